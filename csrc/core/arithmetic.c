@@ -1,0 +1,96 @@
+#include "core/arithmetic.h"
+
+static bool is_byte_integer(Type type) { return type == TYPE_I8 || type == TYPE_U8; }
+
+static Type natural_sum(Type a, Type b) {
+    return is_byte_integer(a) && is_byte_integer(b) ? TYPE_I32 : TYPES[type_promote(a, b)].sum;
+}
+
+static Type with_precision(Type type, Precision precision) {
+    if (precision == PRECISION_INT8) return TYPE_I8;
+    const bool is_wider_float = type == TYPE_F32 || type == TYPE_F64;
+    return precision == PRECISION_FP16 && is_wider_float ? TYPE_F16 : type;
+}
+
+static Type fitted_into(Type wide, Type type) { return type_holds(wide, type) ? type : wide; }
+
+static Status apply_accumulate(Arithmetic *arithmetic, const Options *options) {
+    if (!options->sums_in_fp16) return STATUS_OK;
+    if (arithmetic->a != TYPE_F16 || arithmetic->b != TYPE_F16) {
+        return fail(STATUS_TYPE_ERROR,
+                    "accumulate='fp16' sums float16 operands, but a is %s and b is %s; "
+                    "precision='fp16' rounds wider floats to float16",
+                    type_name(arithmetic->a), type_name(arithmetic->b));
+    }
+    arithmetic->sum = TYPE_F16;
+    return STATUS_OK;
+}
+
+// Derives the rest from the result's type.
+static void settle(Arithmetic *arithmetic) {
+    const Type result = arithmetic->result;
+    if (type_is_float(result)) {
+        const bool is_double = result == TYPE_F64 || arithmetic->sum == TYPE_F64;
+        arithmetic->epilogue = is_double ? TYPE_F64 : TYPE_F32;
+    } else {
+        // An integer result wraps, so the low 32 bits of a sum settle any result up to that size.
+        const bool is_long = type_size(result) == 8 || result == TYPE_BOOL;
+        arithmetic->epilogue = is_long ? TYPE_I64 : TYPE_I32;
+        if (!is_long) arithmetic->sum = TYPE_I32;
+    }
+    if (arithmetic->sum == TYPE_I32 && arithmetic->epilogue != TYPE_I32) arithmetic->sum = TYPE_I64;
+    if (type_size(arithmetic->a) == 8) arithmetic->a = fitted_into(arithmetic->sum, arithmetic->a);
+    if (type_size(arithmetic->b) == 8) arithmetic->b = fitted_into(arithmetic->sum, arithmetic->b);
+}
+
+Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
+                           const Options *options) {
+    arithmetic->a = with_precision(a, options->precision);
+    arithmetic->b = with_precision(b, options->precision);
+    const bool is_integer_pair = !type_is_float(a) && !type_is_float(b);
+    const bool wants_integers = result != TYPE_NONE && !type_is_float(result);
+    arithmetic->sum = natural_sum(arithmetic->a, arithmetic->b);
+    // NumPy promotes uint64 with a signed integer to float64, which an integer result overrules.
+    if (is_integer_pair && wants_integers && arithmetic->sum == TYPE_F64)
+        arithmetic->sum = TYPE_I64;
+
+    const bool asked_for_less = arithmetic->a != a || arithmetic->b != b ||
+                                (options->backends & ~TENSOR_CORE_BACKENDS) == 0;
+    if (result == TYPE_F64 && arithmetic->sum == TYPE_F32 && !asked_for_less) {
+        arithmetic->sum = TYPE_F64;
+    }
+    TRY(apply_accumulate(arithmetic, options));
+
+    arithmetic->result = result == TYPE_NONE ? arithmetic->sum : result;
+    if (result == TYPE_BOOL || (wants_integers && !is_integer_pair)) {
+        return fail(STATUS_TYPE_ERROR,
+                    "a is %s and b is %s, so the result cannot be %s; ask for %s and convert that",
+                    type_name(a), type_name(b), type_name(result), type_name(arithmetic->sum));
+    }
+    settle(arithmetic);
+    return STATUS_OK;
+}
+
+Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
+                             const Options *options) {
+    a = fitted_into(loop, a);
+    b = fitted_into(loop, b);
+    arithmetic->a = with_precision(a, options->precision);
+    arithmetic->b = with_precision(b, options->precision);
+    const bool is_rounded =
+        options->precision == PRECISION_FP16 && (arithmetic->a != a || arithmetic->b != b);
+    arithmetic->sum = is_rounded ? natural_sum(arithmetic->a, arithmetic->b) : TYPES[loop].sum;
+    arithmetic->result = loop;
+    TRY(apply_accumulate(arithmetic, options));
+    settle(arithmetic);
+    return STATUS_OK;
+}
+
+static int64_t largest_magnitude(Type type) {
+    return (INT64_C(1) << TYPES[type].digits) - (TYPES[type].kind != 'i');
+}
+
+int64_t arithmetic_exact_int32_depth(const Arithmetic *arithmetic) {
+    if (arithmetic->a > TYPE_U8 || arithmetic->b > TYPE_U8) return 0;
+    return INT32_MAX / (largest_magnitude(arithmetic->a) * largest_magnitude(arithmetic->b));
+}

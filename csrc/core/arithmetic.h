@@ -1,0 +1,22 @@
+// The types that a product's values pass through, from the operands to the result.
+#pragma once
+
+#include "core/options.h"
+
+typedef struct {
+    Type a, b;     // what each operand is rounded to: its own type, unless the caller asked
+    Type sum;      // of the products
+    Type epilogue; // in which alpha, beta and c apply: float32, float64, int32 or int64
+    Type result;   // what the outcome is rounded to, once
+} Arithmetic;
+
+// `result` is TYPE_NONE for the type of the sum.
+Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
+                           const Options *options);
+
+// `loop` is the type that numpy.matmul would compute in.
+Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
+                             const Options *options);
+
+// The longest K whose int32 sum cannot wrap; 0 unless both operands are 8-bit integers.
+int64_t arithmetic_exact_int32_depth(const Arithmetic *arithmetic);

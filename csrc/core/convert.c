@@ -1,0 +1,186 @@
+// Every pair of types is served by two short loops: a widening to one of four exact lane types,
+// and a narrowing from it. Strides and byte order are dealt with apart, so those loops vectorize.
+#include "core/convert.h"
+
+#include <math.h>
+
+#include "core/integers.h"
+#include "core/minifloat.h"
+
+// The analyzer loses track of a chunk that is filled as bytes and read as numbers.
+// NOLINTBEGIN(clang-analyzer-core.uninitialized.Assign, clang-analyzer-core.CallAndMessage)
+
+enum { CHUNK = 256 };
+
+typedef union {
+    float f32[CHUNK];
+    double f64[CHUNK];
+    int64_t i64[CHUNK];
+    uint64_t u64[CHUNK];
+} Chunk;
+
+#define FOR_EACH(To, to, From, from, expression)                                                   \
+    for (int i = 0; i < count; i++) {                                                              \
+        const From x = ((const From *)(from))[i];                                                  \
+        ((To *)(to))[i] = (To)(expression);                                                        \
+    }
+
+// Returns the lane type, which holds every value of `type`.
+static Type widen(void *restrict lanes, const void *restrict from, Type type, int count) {
+#define WIDEN(Lane, lane_type, From, expression)                                                   \
+    FOR_EACH(Lane, lanes, From, from, expression)                                                  \
+    return lane_type
+    switch (type) {
+    case TYPE_BOOL: WIDEN(int64_t, TYPE_I64, uint8_t, x != 0);
+    case TYPE_I8: WIDEN(int64_t, TYPE_I64, int8_t, x);
+    case TYPE_U8: WIDEN(int64_t, TYPE_I64, uint8_t, x);
+    case TYPE_I16: WIDEN(int64_t, TYPE_I64, int16_t, x);
+    case TYPE_U16: WIDEN(int64_t, TYPE_I64, uint16_t, x);
+    case TYPE_I32: WIDEN(int64_t, TYPE_I64, int32_t, x);
+    case TYPE_U32: WIDEN(int64_t, TYPE_I64, uint32_t, x);
+    case TYPE_E4M3: WIDEN(float, TYPE_F32, uint8_t, minifloat_decode(FLOAT8_E4M3, x));
+    case TYPE_E5M2: WIDEN(float, TYPE_F32, uint8_t, minifloat_decode(FLOAT8_E5M2, x));
+    case TYPE_F16: WIDEN(float, TYPE_F32, uint16_t, minifloat_decode(FLOAT16, x));
+    case TYPE_BF16: WIDEN(float, TYPE_F32, uint16_t, minifloat_decode(BFLOAT16, x));
+    default: memcpy(lanes, from, (size_t)count * type_size(type)); return type;
+    }
+#undef WIDEN
+}
+
+// C leaves a float outside an integer's range undefined. Here it gives what x86 gives.
+static inline uint64_t truncated(double x) {
+    if (x >= 0x1p63 && x < 0x1p64) return (uint64_t)x;
+    return (uint64_t)(fabs(x) < 0x1p63 ? (int64_t)x : INT64_MIN);
+}
+
+// Keeps an inexact result odd, so that a second, coarser rounding gives what one rounding would.
+static inline float rounded_to_odd(double x) {
+    const float nearest = (float)x;
+    if (nearest == x || isnan(x)) return nearest;
+    return float_from_bits((float_bits(nearest) - (fabsf(nearest) > fabs(x))) | 1);
+}
+
+static inline bool encode(Minifloat format, void *restrict to, const float *restrict from,
+                          int count) {
+    unsigned overflowed = 0;
+    for (int i = 0; i < count; i++) {
+        const uint32_t code = minifloat_encode(format, from[i]);
+        const bool was_finite = (float_bits(from[i]) & INT32_MAX) < FLOAT32_INFINITY;
+        overflowed |= was_finite && (code & ~minifloat_sign_bit(format)) >= format.overflow;
+        if (minifloat_sign_bit(format) > UINT8_MAX) {
+            ((uint16_t *)to)[i] = (uint16_t)code;
+        } else {
+            ((uint8_t *)to)[i] = (uint8_t)code;
+        }
+    }
+    return overflowed;
+}
+
+static bool narrow_to_minifloat(void *to, Type type, const Chunk *lanes, Type lane, int count) {
+    float odd[CHUNK];
+    if (lane == TYPE_F64) FOR_EACH(float, odd, double, lanes, rounded_to_odd(x))
+    if (lane == TYPE_I64) FOR_EACH(float, odd, int64_t, lanes, rounded_to_odd((double)x))
+    if (lane == TYPE_U64) FOR_EACH(float, odd, uint64_t, lanes, rounded_to_odd((double)x))
+    const float *from = lane == TYPE_F32 ? lanes->f32 : odd;
+    switch (type) {
+    case TYPE_E4M3: return encode(FLOAT8_E4M3, to, from, count);
+    case TYPE_E5M2: return encode(FLOAT8_E5M2, to, from, count);
+    case TYPE_F16: return encode(FLOAT16, to, from, count);
+    default: return encode(BFLOAT16, to, from, count);
+    }
+}
+
+static bool exceeds_float32(const double *values, int count) {
+    unsigned overflowed = 0;
+    for (int i = 0; i < count; i++) {
+        overflowed |= fabsf((float)values[i]) == INFINITY && fabs(values[i]) != INFINITY;
+    }
+    return overflowed;
+}
+
+static bool narrow(void *restrict to, Type type, const Chunk *restrict lanes, Type lane,
+                   int count) {
+    if (type_is_float(type) && type_size(type) < 4) {
+        return narrow_to_minifloat(to, type, lanes, lane, count);
+    }
+#define NARROW(Lane, integer)                                                                      \
+    switch (type) {                                                                                \
+    case TYPE_BOOL: FOR_EACH(uint8_t, to, Lane, lanes, x != 0) break;                              \
+    case TYPE_I8:                                                                                  \
+    case TYPE_U8: FOR_EACH(uint8_t, to, Lane, lanes, integer) break;                               \
+    case TYPE_I16:                                                                                 \
+    case TYPE_U16: FOR_EACH(uint16_t, to, Lane, lanes, integer) break;                             \
+    case TYPE_I32:                                                                                 \
+    case TYPE_U32: FOR_EACH(uint32_t, to, Lane, lanes, integer) break;                             \
+    case TYPE_F32: FOR_EACH(float, to, Lane, lanes, x) break;                                      \
+    case TYPE_F64: FOR_EACH(double, to, Lane, lanes, x) break;                                     \
+    default: FOR_EACH(uint64_t, to, Lane, lanes, integer) break;                                   \
+    }
+    if (lane == TYPE_F32) NARROW(float, truncated(x))
+    if (lane == TYPE_F64) NARROW(double, truncated(x))
+    if (lane == TYPE_I64) NARROW(int64_t, x)
+    if (lane == TYPE_U64) NARROW(uint64_t, x)
+#undef NARROW
+    return lane == TYPE_F64 && type == TYPE_F32 && exceeds_float32(lanes->f64, count);
+}
+
+// Both lines have one type.
+static void move(Line to, Line from, int64_t count) {
+    const int size = type_size(to.type);
+    const bool swap = to.swapped != from.swapped;
+    if (!swap && to.stride == size && from.stride == size) {
+        memcpy(to.data, from.data, count * size);
+        return;
+    }
+#define MOVE(Word, reversed)                                                                       \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+        Word word;                                                                                 \
+        memcpy(&word, from.data + i * from.stride, sizeof word);                                   \
+        if (swap) word = reversed;                                                                 \
+        memcpy(to.data + i * to.stride, &word, sizeof word);                                       \
+    }
+    if (size == 1) MOVE(uint8_t, (uint8_t)word)
+    if (size == 2) MOVE(uint16_t, __builtin_bswap16(word))
+    if (size == 4) MOVE(uint32_t, __builtin_bswap32(word))
+    if (size == 8) MOVE(uint64_t, __builtin_bswap64(word))
+#undef MOVE
+}
+
+static bool is_plain_array(Line line) {
+    const int size = type_size(line.type);
+    return !line.swapped && line.stride == size && ((uintptr_t)line.data & (size - 1)) == 0;
+}
+
+static bool convert_chunk(Line to, Line from, Type through, int count) {
+    Chunk staged, lanes;
+    if (!is_plain_array(from)) {
+        move(dense_line(&staged, from.type), from, count);
+        from.data = (char *)&staged;
+    }
+    bool overflowed = false;
+    Type lane = widen(&lanes, from.data, from.type, count);
+    if (through != from.type && through != to.type) {
+        overflowed = narrow(&staged, through, &lanes, lane, count);
+        lane = widen(&lanes, &staged, through, count);
+    }
+    if (is_plain_array(to)) return narrow(to.data, to.type, &lanes, lane, count) || overflowed;
+    overflowed |= narrow(&staged, to.type, &lanes, lane, count);
+    move(to, dense_line(&staged, to.type), count);
+    return overflowed;
+}
+
+bool convert_line(Line to, Line from, Type through, int64_t count) {
+    if (to.type == from.type && through == from.type) {
+        move(to, from, count);
+        return false;
+    }
+    bool overflowed = false;
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        overflowed |= convert_chunk(to, from, through, (int)smaller(CHUNK, count - done));
+        to.data += CHUNK * to.stride;
+        from.data += CHUNK * from.stride;
+    }
+    return overflowed;
+}
+
+// NOLINTEND(clang-analyzer-core.uninitialized.Assign, clang-analyzer-core.CallAndMessage)

@@ -1,0 +1,66 @@
+// The kernel table. Back ends register their rows; the planner, tests and benchmarks walk them.
+#pragma once
+
+#include <stdint.h>
+
+#include "core/status.h"
+#include "core/types.h"
+
+// In order of preference.
+typedef enum { BACKEND_WMMA, BACKEND_SIMT, BACKEND_CPU, BACKEND_COUNT } Backend;
+
+extern const char *const BACKEND_NAMES[BACKEND_COUNT];
+
+// Which axis of an operand is contiguous: K, or the other one (M for A, N for B).
+typedef enum { K_MAJOR = 1, MN_MAJOR = 2 } Major;
+
+// GPU kernels read 16 bytes at a time, so an operand's address and pitches are multiples of this.
+enum { GPU_ALIGNMENT = 16 };
+
+// What planning needs to know about a GPU.
+typedef struct {
+    int architecture; // compute capability: 75 for 7.5
+    int multiprocessors;
+    int shared_bytes; // the most shared memory that one block may have
+} GpuTraits;
+
+struct Launch;
+struct Problem;
+struct Run;
+
+// Adds the product of two packed panels to a tile_m x tile_n block of sums, `pitch` elements apart.
+typedef void MicroKernel(int depth, const void *a, const void *b, void *sums, int64_t pitch);
+
+typedef struct Kernel {
+    const char *name;
+    Backend backend;
+    TypeSet operand_types;
+    Type packed_type; // what operands are widened to for it, or TYPE_NONE
+    Type sum_type;
+    int tile_m, tile_n, tile_k;
+    float rate; // multiply-adds a cycle on one busy multiprocessor or core, for the cost model
+    struct {
+        int min_architecture;
+        int shared_bytes;
+        int blocks_per_multiprocessor;
+        unsigned majors;
+        Status (*launch)(const struct Launch *launch, void *stream);
+    } gpu;
+    struct {
+        Status (*drive)(const struct Kernel *kernel, const struct Problem *problem,
+                        struct Run *run);
+        MicroKernel *micro_kernel;
+    } cpu;
+} Kernel;
+
+// `rows` ends with a row that has no name.
+void kernels_register(const Kernel rows[]);
+
+// Ends with NULL.
+const Kernel *const *kernel_table(void);
+
+// `gpu` is NULL where there is none.
+bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu);
+
+// The type in which `kernel` reads values of `type` without loss, or TYPE_NONE if it cannot.
+Type kernel_input_type(const Kernel *kernel, Type type);

@@ -1,0 +1,31 @@
+// What the caller asked for, beside the operands.
+#pragma once
+
+#include "core/kernel.h"
+
+typedef enum { PRECISION_FULL, PRECISION_FP16, PRECISION_INT8 } Precision;
+
+typedef unsigned BackendSet;
+#define BACKEND_BIT(backend) (1U << (backend))
+
+enum {
+    ANY_BACKEND = BACKEND_BIT(BACKEND_COUNT) - 1,
+    GPU_BACKENDS = ANY_BACKEND & ~BACKEND_BIT(BACKEND_CPU),
+    TENSOR_CORE_BACKENDS = GPU_BACKENDS & ~BACKEND_BIT(BACKEND_SIMT),
+};
+
+enum { DEFAULT_DEVICE = -2 }; // beside HOST and a GPU's index
+
+typedef struct {
+    const char *backend_name; // as the caller spelled it
+    BackendSet backends;
+    const Kernel *kernel; // the one kernel allowed, or NULL
+    Precision precision;
+    bool sums_in_fp16;
+    int device;
+    void *stream; // NULL is the legacy default stream
+    int threads;  // 0 leaves it to the environment
+} Options;
+
+// Takes "auto", "gpu", a back end's name or a kernel's. False if it is none of them.
+bool options_set_backend(Options *options, const char *name);

@@ -1,0 +1,94 @@
+// A plan's steps and workspace, and the steps that carry an array from anywhere to anywhere.
+#include "core/plan.h"
+
+#include <string.h>
+
+#include "core/integers.h"
+
+enum { WORKSPACE_ALIGNMENT = 256 };
+
+void plan_begin(Plan *plan, int device) {
+    plan->device = device;
+    plan->host_workspace_bytes = plan->device_workspace_bytes = 0;
+    plan->step_count = 0;
+    plan->choice.kernel = NULL;
+}
+
+void plan_reserve(Plan *plan, View *view, int device, int64_t bytes) {
+    int64_t *used = device == HOST ? &plan->host_workspace_bytes : &plan->device_workspace_bytes;
+    view->data = (char *)(intptr_t)*used; // NOLINT(performance-no-int-to-ptr): an offset for now
+    view->device = device;
+    view->swapped = false;
+    view->in_workspace = true;
+    *used += round_up(bytes, WORKSPACE_ALIGNMENT);
+}
+
+void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from) {
+    Step *step = &plan->steps[plan->step_count++];
+    step->kind = kind;
+    step->subject = subject;
+    step->reads_input = strcmp(subject, "out") != 0;
+    step->to = *to;
+    step->from = *from;
+}
+
+// Adds a copy of `from` into the workspace, in the order of `model`, and returns that copy.
+// Broadcast axes stay broadcast.
+static View add_stopover(Plan *plan, const char *subject, const View *from, const View *model,
+                         int device, Type type) {
+    View compact = *from;
+    view_collapse(&compact, compact.rank);
+    View stopover = compact;
+    stopover.type = type;
+    plan_reserve(plan, &stopover, device, view_lay_out_like(&stopover, model));
+    plan_add(plan, STEP_COPY, subject, &stopover, &compact);
+    view_broadcast(&stopover, from);
+    return stopover;
+}
+
+// The link moves whole ranges, and host threads are slow at transposing. So the device's side of
+// a transfer must be dense, and should be in the host side's order.
+static bool can_cross_link(const View *on_device, const View *on_host) {
+    View in_host_order = *on_device;
+    view_lay_out_like(&in_host_order, on_host);
+    return views_coincide(&in_host_order, on_device);
+}
+
+void plan_add_transfer(Plan *plan, const char *subject, const View *to, const View *from) {
+    View source = *from;
+    if (to->device == from->device) {
+        if (views_overlap(to, from)) {
+            source = add_stopover(plan, subject, from, from, from->device, from->type);
+        }
+    } else if (from->device == HOST) {
+        if (view_is_broadcast(from) || !can_cross_link(to, from)) {
+            source = add_stopover(plan, subject, from, from, to->device, to->type);
+        }
+    } else if (!can_cross_link(from, to)) {
+        plan_reserve(plan, &source, from->device, view_lay_out_like(&source, to));
+        plan_add(plan, STEP_COPY, subject, &source, from);
+    }
+    plan_add(plan, STEP_COPY, subject, to, &source);
+}
+
+void plan_copy(Plan *plan, const View *to, const View *from) {
+    plan_begin(plan, to->device == HOST ? from->device : to->device);
+    if (view_size(to) > 0) plan_add_transfer(plan, "x", to, from);
+}
+
+static void bind_view(View *view, int device, char *workspace) {
+    if (!view->in_workspace || view->device != device) return;
+    view->data = workspace + (intptr_t)view->data;
+    view->in_workspace = false;
+}
+
+void plan_bind(Plan *plan, int device, char *workspace) {
+    for (Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        bind_view(&step->to, device, workspace);
+        bind_view(&step->from, device, workspace);
+    }
+    if (!plan->choice.kernel) return;
+    Problem *p = &plan->problem;
+    View *const views[] = {&p->a, &p->b, &p->c, &p->d};
+    for (int i = 0; i < 4; i++) bind_view(views[i], device, workspace);
+}

@@ -1,0 +1,49 @@
+// A plan is a short list of steps over one workspace. Making one runs nothing and asks nothing of
+// the machine, and running one decides nothing.
+#pragma once
+
+#include "core/choice.h"
+
+typedef enum {
+    STEP_COPY,     // an upload, a download, or packing on either side
+    STEP_MULTIPLY, // the kernel, from the plan's problem into `to`
+    STEP_FINISH,   // the epilogue, for sums that the kernel left in `from`
+} StepKind;
+
+typedef struct {
+    StepKind kind;
+    const char *subject; // "a", "b", "c" or "out"
+    bool reads_input;    // so an overflow in its conversion is worth a warning
+    View to, from;
+} Step;
+
+// Three copies each for a, b and the result, two for c, the kernel and the finish.
+enum { MAX_STEPS = 13 };
+
+typedef struct {
+    int device; // the GPU that takes part, or HOST
+    int64_t host_workspace_bytes, device_workspace_bytes;
+    int step_count;
+    Step steps[MAX_STEPS];
+
+    // For a product only:
+    Choice choice;
+    Problem problem; // as the kernel sees it, with staged views in place of the caller's
+    Major a_major, b_major;
+    bool fused; // the kernel applies the epilogue itself
+} Plan;
+
+// `device` is the GPU to use for kernels or transfers, or HOST if none takes part.
+void plan_product(Plan *plan, const Problem *problem, const Choice *choice, int device);
+
+// The views have one shape and are on at most one GPU. They may overlap.
+void plan_copy(Plan *plan, const View *to, const View *from);
+
+// Turns the plan's offsets into addresses, once its workspace on `device` (or HOST) exists.
+void plan_bind(Plan *plan, int device, char *workspace);
+
+// For the planners of products and copies.
+void plan_begin(Plan *plan, int device);
+void plan_reserve(Plan *plan, View *view, int device, int64_t bytes);
+void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from);
+void plan_add_transfer(Plan *plan, const char *subject, const View *to, const View *from);

@@ -1,0 +1,136 @@
+#include "core/problem.h"
+
+#include "core/integers.h"
+
+static int64_t length_from_end(const View *view, int position) {
+    return position <= view->rank ? view->shape[view->rank - position] : 1;
+}
+
+static Status fail_on_inner_axes(const View *a, const View *b) {
+    const char *hint = "";
+    if (b->rank >= 2 && length_from_end(a, 1) == length_from_end(b, 1)) {
+        hint = b->rank == 2 ? "; did you mean b.T?" : "; did you mean b.mT?";
+    } else if (a->rank >= 2 && length_from_end(a, 2) == length_from_end(b, b->rank > 1 ? 2 : 1)) {
+        hint = a->rank == 2 ? "; did you mean a.T?" : "; did you mean a.mT?";
+    }
+    return fail(STATUS_VALUE_ERROR, "a is %s and b is %s, but a's last axis must match b's %s%s",
+                view_shape_text(a).text, view_shape_text(b).text,
+                b->rank > 1 ? "second to last" : "length", hint);
+}
+
+Status product_shape(View *d, const View *a, const View *b) {
+    if (a->rank == 0 || b->rank == 0) {
+        return fail(STATUS_VALUE_ERROR, "%s is a scalar, but an operand needs at least one axis",
+                    a->rank == 0 ? "a" : "b");
+    }
+    if (length_from_end(a, 1) != length_from_end(b, b->rank > 1 ? 2 : 1)) {
+        return fail_on_inner_axes(a, b);
+    }
+    d->rank = 0;
+    for (int position = (int)larger(a->rank, b->rank); position > 2; position--) {
+        const int64_t of_a = length_from_end(a, position);
+        const int64_t of_b = length_from_end(b, position);
+        if (of_a != of_b && of_a != 1 && of_b != 1) {
+            return fail(STATUS_VALUE_ERROR,
+                        "a is %s and b is %s, but their batch axes must be equal or 1",
+                        view_shape_text(a).text, view_shape_text(b).text);
+        }
+        d->shape[d->rank++] = of_a == 1 ? of_b : of_a;
+    }
+    if (a->rank > 1) d->shape[d->rank++] = view_rows(a);
+    if (b->rank > 1) d->shape[d->rank++] = view_columns(b);
+    return STATUS_OK;
+}
+
+// A vector is a matrix of one row on the left, and of one column on the right.
+static void make_vectors_matrices(Problem *p) {
+    if (p->b.rank == 1) {
+        view_insert_axis(&p->b, 1);
+        view_insert_axis(&p->c, p->c.rank);
+        view_insert_axis(&p->d, p->d.rank);
+    }
+    if (p->a.rank == 1) {
+        view_insert_axis(&p->a, 0);
+        view_insert_axis(&p->c, p->c.rank - 1);
+        view_insert_axis(&p->d, p->d.rank - 1);
+    }
+}
+
+static void broadcast_batch(View *operand, const View *d) {
+    while (operand->rank < d->rank) view_insert_axis(operand, 0);
+    for (int axis = 0; axis < row_axis(d); axis++) {
+        if (operand->shape[axis] == 1) operand->strides[axis] = 0;
+        operand->shape[axis] = d->shape[axis];
+    }
+}
+
+static void mark_unread(View *view) {
+    view->data = 0;
+    for (int axis = 0; axis < view->rank; axis++) view->strides[axis] = 0;
+}
+
+static void transpose(Problem *p) {
+    const View a = p->a;
+    p->a = p->b;
+    p->b = a;
+    const Type a_type = p->arithmetic.a;
+    p->arithmetic.a = p->arithmetic.b;
+    p->arithmetic.b = a_type;
+    View *const views[] = {&p->a, &p->b, &p->c, &p->d};
+    for (int i = 0; i < 4; i++) view_swap_axes(views[i], row_axis(&p->d), column_axis(&p->d));
+    p->transposed = !p->transposed;
+}
+
+// Matrices that share one b, and whose rows follow each other evenly, are one taller product.
+static void fold_batch_into_rows(Problem *p) {
+    View *const stacked[] = {&p->a, &p->c, &p->d};
+    for (int axis = problem_batch_axes(p) - 1; axis >= 0; axis--) {
+        const int64_t m = problem_m(p);
+        const int rows = row_axis(&p->d);
+        bool folds = p->b.strides[axis] == 0;
+        for (int i = 0; i < 3 && m > 1; i++) {
+            folds = folds && stacked[i]->strides[axis] == m * stacked[i]->strides[rows];
+        }
+        if (!folds) continue;
+        for (int i = 0; i < 3; i++) {
+            if (m == 1) stacked[i]->strides[rows] = stacked[i]->strides[axis];
+            stacked[i]->shape[rows] *= stacked[i]->shape[axis];
+            view_remove_axis(stacked[i], axis);
+        }
+        view_remove_axis(&p->b, axis);
+    }
+}
+
+static bool is_column_major(const View *d) {
+    return view_rows(d) > 1 && view_columns(d) > 1 &&
+           magnitude(d->strides[row_axis(d)]) < magnitude(d->strides[column_axis(d)]);
+}
+
+void problem_normalize(Problem *p) {
+    p->transposed = false;
+    if (!problem_reads_c(p)) {
+        p->c = p->d;
+        mark_unread(&p->c);
+    }
+    make_vectors_matrices(p);
+    broadcast_batch(&p->a, &p->d);
+    broadcast_batch(&p->b, &p->d);
+    if (p->alpha.real == 0 || problem_k(p) == 0) {
+        p->alpha = (Scalar){0, 0};
+        p->a.shape[column_axis(&p->a)] = p->b.shape[row_axis(&p->b)] = 0;
+        mark_unread(&p->a);
+        mark_unread(&p->b);
+    }
+    if (views_merge_axes((View *[]){&p->a, &p->b, &p->c, &p->d}, 4, problem_batch_axes(p)) > 0) {
+        fold_batch_into_rows(p);
+        transpose(p);
+        fold_batch_into_rows(p);
+        transpose(p);
+    }
+    if (is_column_major(&p->d)) transpose(p);
+}
+
+bool problem_overwrites_input(const Problem *p) {
+    return views_overlap(&p->d, &p->a) || views_overlap(&p->d, &p->b) ||
+           (views_overlap(&p->d, &p->c) && !views_coincide(&p->d, &p->c));
+}

@@ -1,0 +1,36 @@
+#include "core/run.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/host_copy.h"
+
+static Status run_step(Run *run, const Plan *plan, const Step *step) {
+    if (step->to.device != HOST || step->from.device != HOST) return run->gpu_step(run, plan, step);
+    if (step->kind == STEP_MULTIPLY) {
+        const Kernel *kernel = plan->choice.kernel;
+        return kernel->cpu.drive(kernel, &plan->problem, run);
+    }
+    if (host_copy(&step->to, &step->from, run->threads) && step->reads_input) {
+        run->overflowed = true;
+    }
+    return STATUS_OK;
+}
+
+Status run_plan(Run *run, Plan *plan) {
+    char *workspace = NULL;
+    if (plan->host_workspace_bytes > 0) {
+        workspace = malloc(plan->host_workspace_bytes);
+        if (!workspace) {
+            return fail(STATUS_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes of host workspace",
+                        plan->host_workspace_bytes);
+        }
+        plan_bind(plan, HOST, workspace);
+    }
+    Status status = STATUS_OK;
+    for (int i = 0; i < plan->step_count && status == STATUS_OK; i++) {
+        status = run_step(run, plan, &plan->steps[i]);
+    }
+    free(workspace);
+    return status;
+}
