@@ -1,0 +1,16 @@
+// The CPU back end.
+#pragma once
+
+#include "core/run.h"
+
+void cpu_register_kernels(void);
+
+// The one blocked driver, which every CPU row of the kernel table names.
+Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run);
+
+typedef struct {
+    char names[128]; // separated by spaces
+} CpuFeatures;
+
+// The instruction sets of this CPU that matter to a product.
+CpuFeatures cpu_features(void);
