@@ -1,0 +1,175 @@
+#include "gpu/buffer.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "core/integers.h"
+#include "gpu/pool.h"
+
+struct Buffer {
+    int device;
+    char *address; // only if the memory is the pool's
+    int64_t bytes;
+    void *owner; // only if it is borrowed
+    uint64_t last_stream_id;
+    void *event; // follows the last use, unless that was on the legacy stream
+    bool exported;
+    Buffer *next;
+};
+
+// Guards every buffer's stream and event, and the queue.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+// Destroyed borrowed buffers that the GPU may still be reading, oldest first.
+static Buffer *_Atomic oldest_parting;
+static Buffer *newest_parting;
+
+static Status record(Buffer *buffer, const Stream *stream) {
+    if (!buffer->event) TRY(runtime.create_event(&buffer->event));
+    return runtime.record_event(buffer->event, stream->handle);
+}
+
+static Status switch_stream(Buffer *buffer, const Stream *stream) {
+    if (buffer->last_stream_id == stream->id) return STATUS_OK;
+    if (buffer->last_stream_id == LEGACY_STREAM.id) TRY(record(buffer, &LEGACY_STREAM));
+    TRY(runtime.stream_wait(stream->handle, buffer->event));
+    buffer->last_stream_id = stream->id;
+    return STATUS_OK;
+}
+
+Status buffer_acquire(Buffer *buffer, const Stream *stream) {
+    // A graph cannot wait for work outside it. Whoever replays it orders the two.
+    if (stream->capturing) return STATUS_OK;
+    pthread_mutex_lock(&lock);
+    const Status status = switch_stream(buffer, stream);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+Status buffer_mark_used(Buffer *buffer, const Stream *stream) {
+    Status status = STATUS_OK;
+    pthread_mutex_lock(&lock);
+    if (stream->capturing) {
+        buffer->exported = true; // the graph may be replayed on any stream
+    } else {
+        // Another thread may have used the buffer meanwhile, and the event must cover that too.
+        status = switch_stream(buffer, stream);
+        if (status == STATUS_OK && stream->id != LEGACY_STREAM.id) status = record(buffer, stream);
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static void discard(Buffer *buffer) {
+    if (buffer->event) runtime.destroy_event(buffer->event);
+    free(buffer);
+}
+
+static Status start_life(Buffer *buffer, const GpuScope *scope) {
+    const Stream *stream = &scope->stream;
+    if (stream->capturing && !buffer->owner) {
+        return fail(STATUS_VALUE_ERROR, "an array cannot be allocated while the stream is "
+                                        "capturing a CUDA graph; pass a device array as out=");
+    }
+    if (!stream->capturing) buffer->last_stream_id = stream->id;
+    if (!buffer->owner) TRY(pool_allocate(scope, buffer->bytes, &buffer->address));
+    const Status status = buffer_mark_used(buffer, stream);
+    if (status != STATUS_OK && buffer->address) pool_release(scope, buffer->address, buffer->bytes);
+    return status;
+}
+
+static Status create(const Buffer *model, void *stream, Buffer **created) {
+    Buffer *buffer = malloc(sizeof *buffer);
+    if (!buffer) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
+    *buffer = *model;
+    GpuScope scope;
+    Status status = gpu_enter(&scope, buffer->device, stream);
+    if (status == STATUS_OK) {
+        status = start_life(buffer, &scope);
+        gpu_leave(&scope);
+    }
+    if (status == STATUS_OK) {
+        *created = buffer;
+    } else {
+        discard(buffer);
+    }
+    return status;
+}
+
+Status buffer_allocate(int device, void *stream, int64_t bytes, Buffer **buffer, char **address) {
+    // Kernels fetch the whole aligned chunk that holds an array's last element.
+    bytes = round_up(larger(bytes, 1), GPU_ALIGNMENT);
+    TRY(create(&(Buffer){.device = device, .bytes = bytes}, stream, buffer));
+    *address = (*buffer)->address;
+    return STATUS_OK;
+}
+
+Status buffer_borrow(int device, void *stream, void *owner, Buffer **buffer) {
+    return create(&(Buffer){.device = device, .owner = owner}, stream, buffer);
+}
+
+Status buffer_export(Buffer *buffer, void *stream, bool orders) {
+    GpuScope scope;
+    TRY(gpu_enter(&scope, buffer->device, stream));
+    buffer->exported = true;
+    const Status status = orders ? buffer_acquire(buffer, &scope.stream) : STATUS_OK;
+    gpu_leave(&scope);
+    return status;
+}
+
+static void return_to_pool(Buffer *buffer, const GpuScope *legacy) {
+    if (!buffer->exported && runtime.legacy_stream_is_usable() &&
+        switch_stream(buffer, &LEGACY_STREAM) == STATUS_OK) {
+        pool_release(legacy, buffer->address, buffer->bytes);
+    } else {
+        pool_retire(buffer->device, buffer->address, buffer->bytes);
+    }
+    discard(buffer);
+}
+
+static void queue_for_owner(Buffer *buffer) {
+    if (buffer->last_stream_id == LEGACY_STREAM.id && runtime.legacy_stream_is_usable()) {
+        record(buffer, &LEGACY_STREAM);
+    }
+    pthread_mutex_lock(&lock);
+    if (oldest_parting) {
+        newest_parting->next = buffer;
+    } else {
+        oldest_parting = buffer;
+    }
+    newest_parting = buffer;
+    pthread_mutex_unlock(&lock);
+}
+
+void buffer_destroy(Buffer *buffer) {
+    GpuScope legacy;
+    // This fails in a forked child and once CUDA has shut down. The memory is gone in both cases.
+    if (gpu_enter(&legacy, buffer->device, NULL) != STATUS_OK) {
+        free(buffer);
+        return;
+    }
+    if (buffer->owner) {
+        queue_for_owner(buffer);
+    } else {
+        return_to_pool(buffer, &legacy);
+    }
+    gpu_leave(&legacy);
+}
+
+void *buffer_take_idle_owner(void) {
+    if (!oldest_parting || !gpu_is_started()) return NULL;
+    int capture_mode = 0;
+    runtime.exchange_capture_mode(&capture_mode);
+    pthread_mutex_lock(&lock);
+    void *owner = NULL;
+    Buffer *buffer = oldest_parting;
+    if (buffer && !(buffer->event && runtime.event_is_pending(buffer->event))) {
+        oldest_parting = buffer->next;
+        owner = buffer->owner;
+        discard(buffer);
+    }
+    pthread_mutex_unlock(&lock);
+    runtime.exchange_capture_mode(&capture_mode);
+    return owner;
+}

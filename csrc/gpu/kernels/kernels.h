@@ -1,0 +1,26 @@
+// All that the CUDA files offer to C, and the one thing they need from it.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "core/integers.h"
+#include "gpu/launch.h"
+
+extern const Kernel WMMA_F16_KERNELS[];
+extern const Kernel WMMA_F16_SUM16_KERNELS[];
+extern const Kernel WMMA_I8_KERNELS[];
+extern const Kernel SIMT_KERNELS[];
+
+Status launch_copy(const DeviceCopy *copy, void *stream);
+Status launch_finish(const Finish *finish, void *stream);
+
+// `doing` completes "CUDA failed while ...".
+Status cuda_status(cudaError_t error, const char *doing);
+
+#ifdef __cplusplus
+}
+#endif

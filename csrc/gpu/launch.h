@@ -1,0 +1,53 @@
+// What C hands to the kernels' launchers, which pass it on to the kernels by value.
+#pragma once
+
+#include "core/problem.h"
+
+enum { KERNEL_BATCH_AXES = 3, COPY_AXES = 5 }; // the host loops over any more
+
+typedef struct {
+    char *data;
+    int64_t row_stride, column_stride, batch_strides[KERNEL_BATCH_AXES]; // in bytes
+    Type type;
+} Matrices;
+
+typedef struct {
+    int64_t m, n, batch[KERNEL_BATCH_AXES];
+    int64_t planes;       // of partial sums: one for each piece of K
+    int64_t plane_stride; // in bytes
+} ResultShape;
+
+// d = alpha * sum + beta * c, evaluated in `type`. c has no address if it is not to be read.
+typedef struct {
+    Matrices c, d;
+    Scalar alpha, beta;
+    Type type;
+} Epilogue;
+
+typedef struct Launch {
+    ResultShape shape;
+    int64_t k, split_depth;
+    Matrices a, b;
+    Major a_major, b_major;
+    Epilogue epilogue;
+} Launch;
+
+typedef struct {
+    ResultShape shape;
+    Matrices sums;
+    Epilogue epilogue;
+} Finish;
+
+typedef struct {
+    char *data;
+    int64_t strides[COPY_AXES];
+    Type type;
+} CopySide;
+
+// The last axis is the fastest of `to`. If `transposes`, the one before it is the fastest of
+// `from`.
+typedef struct {
+    int64_t shape[COPY_AXES];
+    CopySide to, from;
+    bool transposes;
+} DeviceCopy;

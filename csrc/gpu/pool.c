@@ -1,0 +1,114 @@
+#include "gpu/pool.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "core/integers.h"
+
+// Waiting for the whole GPU stalls the caller, so it is put off until this much can be reclaimed.
+enum { RETIRED_BYTES_LIMIT = 256 << 20, SMALLEST_ALLOCATION = 512 };
+
+typedef struct Retired {
+    char *address;
+    int64_t bytes;
+    struct Retired *next;
+} Retired;
+
+typedef struct {
+    void *_Atomic handle;
+    atomic_int_fast64_t used_bytes, retired_bytes;
+    Retired *_Atomic retired;
+} Pool;
+
+static Pool pools[MAX_GPUS];
+static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool pool_exists(int device) { return pools[device].handle != NULL; }
+
+static Status create_once(int device) {
+    if (pool_exists(device)) return STATUS_OK;
+    pthread_mutex_lock(&creation_lock);
+    void *handle = pools[device].handle;
+    const Status status = handle ? STATUS_OK : runtime.create_pool(device, &handle);
+    pools[device].handle = handle;
+    pthread_mutex_unlock(&creation_lock);
+    return status;
+}
+
+void pool_release(const GpuScope *scope, char *address, int64_t bytes) {
+    pools[scope->device].used_bytes -= bytes;
+    runtime.release(address, scope->stream.handle);
+}
+
+void pool_retire(int device, char *address, int64_t bytes) {
+    Pool *pool = &pools[device];
+    Retired *entry = malloc(sizeof *entry);
+    if (!entry) return; // losing the memory is safe; reusing it is not
+    *entry = (Retired){address, larger(bytes, SMALLEST_ALLOCATION), pool->retired};
+    pool->used_bytes -= bytes;
+    pool->retired_bytes += entry->bytes;
+    while (!atomic_compare_exchange_weak(&pool->retired, &entry->next, entry)) continue;
+}
+
+Status pool_synchronize(const GpuScope *scope) {
+    Pool *pool = &pools[scope->device];
+    // Only what retired before the wait began is known to be idle after it.
+    Retired *entry = atomic_exchange(&pool->retired, NULL);
+    const Status status = runtime.synchronize_device();
+    while (entry) {
+        Retired *next = entry->next;
+        if (status == STATUS_OK) runtime.release(entry->address, scope->stream.handle);
+        pool->retired_bytes -= entry->bytes;
+        free(entry);
+        entry = next;
+    }
+    return status;
+}
+
+Status pool_empty_cache(const GpuScope *scope) {
+    TRY(pool_synchronize(scope));
+    TRY(runtime.synchronize_stream(scope->stream.handle)); // the pool must see those frees done
+    return pool_exists(scope->device) ? runtime.trim_pool(pools[scope->device].handle) : STATUS_OK;
+}
+
+static Status try_to_allocate(const GpuScope *scope, int64_t bytes, char **address) {
+    // The driver takes its time to refuse what can never fit.
+    if (bytes > gpu_description(scope->device)->memory_bytes) return STATUS_OUT_OF_MEMORY;
+    Pool *pool = &pools[scope->device];
+    TRY(runtime.allocate(pool->handle, bytes, scope->stream.handle, (void **)address));
+    pool->used_bytes += bytes;
+    return STATUS_OK;
+}
+
+Status pool_allocate(const GpuScope *scope, int64_t bytes, char **address) {
+    TRY(create_once(scope->device));
+    const bool may_wait = !scope->stream.capturing;
+    if (may_wait && pools[scope->device].retired_bytes > RETIRED_BYTES_LIMIT) {
+        TRY(pool_synchronize(scope));
+    }
+    Status status = try_to_allocate(scope, bytes, address);
+    if (status == STATUS_OUT_OF_MEMORY && may_wait) {
+        TRY(pool_empty_cache(scope));
+        status = try_to_allocate(scope, bytes, address);
+        // A failed attempt leaves the pool holding what it had gathered so far.
+        if (status == STATUS_OUT_OF_MEMORY) TRY(pool_empty_cache(scope));
+    }
+    if (status != STATUS_OUT_OF_MEMORY) return status;
+    int64_t free_bytes = 0;
+    TRY(runtime.free_memory(&free_bytes));
+    return fail(STATUS_OUT_OF_MEMORY,
+                "cannot allocate %s%" PRId64 " bytes on GPU %d, which has %" PRId64 " bytes free",
+                bytes >= IMPOSSIBLE_SIZE ? "more than " : "", bytes, scope->device, free_bytes);
+}
+
+Status pool_measure(const GpuScope *scope, MemoryUse *use) {
+    Pool *pool = &pools[scope->device];
+    int64_t reserved = 0;
+    if (pool_exists(scope->device)) TRY(runtime.pool_bytes(pool->handle, &reserved));
+    use->used = pool->used_bytes;
+    use->cached = larger(reserved - use->used, 0);
+    use->total = gpu_description(scope->device)->memory_bytes;
+    return runtime.free_memory(&use->free);
+}

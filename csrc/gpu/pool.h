@@ -1,0 +1,24 @@
+// Device memory, from one stream-ordered pool for each GPU.
+#pragma once
+
+#include "gpu/device.h"
+
+// Empties the cache and tries again before it fails.
+Status pool_allocate(const GpuScope *scope, int64_t bytes, char **address);
+
+// The memory is reused once the scope's stream has passed this point.
+void pool_release(const GpuScope *scope, char *address, int64_t bytes);
+
+// For memory that streams unknown to us may still use: it is reused once the whole GPU has been
+// waited for. Makes no CUDA call.
+void pool_retire(int device, char *address, int64_t bytes);
+
+// Both wait for the GPU. The second also gives unused memory back to the driver.
+Status pool_synchronize(const GpuScope *scope);
+Status pool_empty_cache(const GpuScope *scope);
+
+typedef struct {
+    int64_t used, cached, free, total;
+} MemoryUse;
+
+Status pool_measure(const GpuScope *scope, MemoryUse *use);

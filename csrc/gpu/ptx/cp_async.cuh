@@ -1,0 +1,25 @@
+// Copies from global to shared memory that pass by the registers (sm_80 and later).
+#pragma once
+
+#include <cstdint>
+
+namespace ptx {
+
+__device__ __forceinline__ uint32_t shared_address(const void *pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Writes 16 bytes: the first `bytes` of them from `from`, the rest zeros. With `bytes` of 0 it
+// reads nothing; otherwise compute-sanitizer counts all 16 as read.
+__device__ __forceinline__ void copy_async(void *to, const void *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes));
+}
+
+__device__ __forceinline__ void close_copy_group() { asm volatile("cp.async.commit_group;"); }
+
+template <int NEWEST> __device__ __forceinline__ void wait_for_copy_groups_except() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
+}
+
+} // namespace ptx

@@ -1,0 +1,219 @@
+// The runtime of a build with CUDA.
+#include <cuda_runtime_api.h>
+#include <string.h>
+
+#include "gpu/kernels/kernels.h"
+#include "gpu/runtime.h"
+
+Status cuda_status(cudaError_t error, const char *doing) {
+    if (error == cudaSuccess) return STATUS_OK;
+    cudaGetLastError(); // or a later, innocent launch would report it again
+    return fail(error == cudaErrorMemoryAllocation ? STATUS_OUT_OF_MEMORY : STATUS_DEVICE_ERROR,
+                "CUDA failed while %s: %s (%s)", doing, cudaGetErrorString(error),
+                cudaGetErrorName(error));
+}
+
+static void register_kernels(void) {
+    kernels_register(WMMA_F16_KERNELS);
+    kernels_register(WMMA_F16_SUM16_KERNELS);
+    kernels_register(WMMA_I8_KERNELS);
+    kernels_register(SIMT_KERNELS);
+}
+
+static Status count_devices(int *count) {
+    *count = 0;
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    if (driver == 0) return STATUS_OK;
+    const cudaError_t error = cudaGetDeviceCount(count);
+    if (error == cudaSuccess) return STATUS_OK;
+    *count = 0;
+    cudaGetLastError();
+    if (error == cudaErrorNoDevice || error == cudaErrorStubLibrary) return STATUS_OK;
+    if (error == cudaErrorInsufficientDriver) {
+        return fail(STATUS_UNAVAILABLE,
+                    "the NVIDIA driver supports CUDA %d, but tcgemm was built with CUDA %d; update "
+                    "the driver, or rebuild with an older CUDA Toolkit",
+                    driver / 1000, CUDART_VERSION / 1000);
+    }
+    return fail(STATUS_UNAVAILABLE, "CUDA could not start (%s); %s", cudaGetErrorString(error),
+                error == cudaErrorInitializationError
+                    ? "if this process was forked from one that used CUDA, start it with "
+                      "multiprocessing's 'spawn' method instead"
+                    : "check that nvidia-smi works");
+}
+
+static Status describe_device(int device, GpuDescription *description) {
+    struct cudaDeviceProp properties;
+    TRY(cuda_status(cudaGetDeviceProperties(&properties, device), "describing a GPU"));
+    memcpy(description->name, properties.name, sizeof description->name);
+    description->memory_bytes = (int64_t)properties.totalGlobalMem;
+    description->traits = (GpuTraits){
+        .architecture = properties.major * 10 + properties.minor,
+        .multiprocessors = properties.multiProcessorCount,
+        .shared_bytes = (int)properties.sharedMemPerBlockOptin,
+    };
+#ifdef TCGEMM_TURING_ONLY
+    // This build holds only Turing's code, so any card is to be planned for as a Turing.
+    description->traits.architecture = 75;
+    description->traits.shared_bytes = 64 << 10;
+#endif
+    return STATUS_OK;
+}
+
+static Status current_device(int *device) {
+    return cuda_status(cudaGetDevice(device), "asking for the current GPU");
+}
+
+static Status select_device(int device) {
+    return cuda_status(cudaSetDevice(device), "selecting a GPU");
+}
+
+static Status synchronize_device(void) {
+    return cuda_status(cudaDeviceSynchronize(), "waiting for the GPU");
+}
+
+static Status device_of_address(const void *address, int *device) {
+    struct cudaPointerAttributes found;
+    TRY(cuda_status(cudaPointerGetAttributes(&found, address), "looking up an address"));
+    const bool on_gpu = found.type == cudaMemoryTypeDevice || found.type == cudaMemoryTypeManaged;
+    *device = on_gpu ? found.device : HOST;
+    return STATUS_OK;
+}
+
+static Status free_memory(int64_t *bytes) {
+    size_t available = 0, total = 0;
+    TRY(cuda_status(cudaMemGetInfo(&available, &total), "asking for free memory"));
+    *bytes = (int64_t)available;
+    return STATUS_OK;
+}
+
+static Status create_pool(int device, void **pool) {
+    const struct cudaMemPoolProps properties = {
+        .allocType = cudaMemAllocationTypePinned,
+        .location = {.type = cudaMemLocationTypeDevice, .id = device},
+    };
+    cudaMemPool_t created = NULL;
+    TRY(cuda_status(cudaMemPoolCreate(&created, &properties), "creating a memory pool"));
+    *pool = created;
+    // By default a pool gives its free memory back at every synchronization.
+    uint64_t everything = UINT64_MAX;
+    return cuda_status(
+        cudaMemPoolSetAttribute(created, cudaMemPoolAttrReleaseThreshold, &everything),
+        "creating a memory pool");
+}
+
+static Status allocate(void *pool, int64_t bytes, void *stream, void **address) {
+    return cuda_status(cudaMallocFromPoolAsync(address, bytes, pool, stream), "allocating");
+}
+
+static Status release(void *address, void *stream) {
+    return cuda_status(cudaFreeAsync(address, stream), "freeing");
+}
+
+static Status trim_pool(void *pool) {
+    return cuda_status(cudaMemPoolTrimTo(pool, 0), "emptying the memory pool");
+}
+
+static Status pool_bytes(void *pool, int64_t *bytes) {
+    return cuda_status(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, bytes),
+                       "measuring the memory pool");
+}
+
+static Status inspect_stream(void *handle, Stream *stream) {
+    *stream = LEGACY_STREAM;
+    if (!handle || handle == cudaStreamLegacy) return STATUS_OK;
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    TRY(cuda_status(cudaStreamIsCapturing(handle, &capture), "inspecting the stream"));
+    stream->handle = handle;
+    stream->capturing = capture != cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    if (!stream->capturing) TRY(cuda_status(cudaStreamGetId(handle, &id), "inspecting the stream"));
+    stream->id = id + 1;
+    return STATUS_OK;
+}
+
+static Status synchronize_stream(void *stream) {
+    return cuda_status(cudaStreamSynchronize(stream), "waiting for the GPU");
+}
+
+static bool legacy_stream_is_usable(void) {
+    enum cudaStreamCaptureStatus capture;
+    if (cudaStreamIsCapturing(cudaStreamLegacy, &capture) == cudaSuccess) return true;
+    cudaGetLastError();
+    return false;
+}
+
+static void exchange_capture_mode(int *mode) {
+    enum cudaStreamCaptureMode exchanged = *mode ^ cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&exchanged);
+    *mode = (int)exchanged ^ cudaStreamCaptureModeRelaxed;
+}
+
+static Status create_event(void **event) {
+    return cuda_status(cudaEventCreateWithFlags((cudaEvent_t *)event, cudaEventDisableTiming),
+                       "creating an event");
+}
+
+static void destroy_event(void *event) { cudaEventDestroy(event); }
+
+static Status record_event(void *event, void *stream) {
+    return cuda_status(cudaEventRecord(event, stream), "recording an event");
+}
+
+static Status stream_wait(void *stream, void *event) {
+    return cuda_status(cudaStreamWaitEvent(stream, event, 0), "ordering two streams");
+}
+
+static Status host_wait(void *event) {
+    return cuda_status(cudaEventSynchronize(event), "waiting for the GPU");
+}
+
+static bool event_is_pending(void *event) { return cudaEventQuery(event) == cudaErrorNotReady; }
+
+static Status pin(void *address, int64_t bytes) {
+    return cuda_status(cudaHostRegister(address, bytes, cudaHostRegisterPortable),
+                       "pinning host memory");
+}
+
+static Status upload(void *to, const void *from, int64_t bytes, void *stream) {
+    return cuda_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream),
+                       "uploading");
+}
+
+static Status download(void *to, const void *from, int64_t bytes, void *stream) {
+    return cuda_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream),
+                       "downloading");
+}
+
+const Runtime runtime = {
+    .cuda_version = CUDART_VERSION,
+    .register_kernels = register_kernels,
+    .count_devices = count_devices,
+    .describe_device = describe_device,
+    .current_device = current_device,
+    .select_device = select_device,
+    .synchronize_device = synchronize_device,
+    .device_of_address = device_of_address,
+    .free_memory = free_memory,
+    .create_pool = create_pool,
+    .allocate = allocate,
+    .release = release,
+    .trim_pool = trim_pool,
+    .pool_bytes = pool_bytes,
+    .inspect_stream = inspect_stream,
+    .synchronize_stream = synchronize_stream,
+    .legacy_stream_is_usable = legacy_stream_is_usable,
+    .exchange_capture_mode = exchange_capture_mode,
+    .create_event = create_event,
+    .destroy_event = destroy_event,
+    .record_event = record_event,
+    .stream_wait = stream_wait,
+    .host_wait = host_wait,
+    .event_is_pending = event_is_pending,
+    .pin = pin,
+    .upload = upload,
+    .download = download,
+    .launch_copy = launch_copy,
+    .launch_finish = launch_finish,
+};

@@ -1,0 +1,113 @@
+#include "gpu/steps.h"
+
+#include "core/integers.h"
+
+// The leading batch axes, which do not fit in a launch.
+static int looped_axes(const View *view) {
+    return (int)larger(row_axis(view) - KERNEL_BATCH_AXES, 0);
+}
+
+static Matrices matrices(const View *view, int64_t loop_index) {
+    Matrices result = {
+        .data = view->data ? view_address(view, looped_axes(view), loop_index) : 0,
+        .row_stride = view->strides[row_axis(view)],
+        .column_stride = view->strides[column_axis(view)],
+        .type = view->type,
+    };
+    for (int axis = looped_axes(view); axis < row_axis(view); axis++) {
+        result.batch_strides[axis - row_axis(view) + KERNEL_BATCH_AXES] = view->strides[axis];
+    }
+    return result;
+}
+
+static ResultShape result_shape(const Plan *plan, const View *sums) {
+    ResultShape shape = {
+        .m = view_rows(sums),
+        .n = view_columns(sums),
+        .planes = plan->choice.splits,
+        .plane_stride = view_size(sums) * type_size(sums->type),
+    };
+    for (int at = 0; at < KERNEL_BATCH_AXES; at++) {
+        const int axis = row_axis(sums) - KERNEL_BATCH_AXES + at;
+        shape.batch[at] = axis < 0 ? 1 : sums->shape[axis];
+    }
+    return shape;
+}
+
+static Epilogue whole_epilogue(const Problem *p, int64_t loop_index) {
+    return (Epilogue){matrices(&p->c, loop_index), matrices(&p->d, loop_index), p->alpha, p->beta,
+                      p->arithmetic.epilogue};
+}
+
+static Epilogue plain_store(const View *sums, int64_t loop_index) {
+    return (Epilogue){.d = matrices(sums, loop_index), .alpha = {1, 1}, .type = sums->type};
+}
+
+Status gpu_multiply(const GpuScope *scope, const Plan *plan, const View *to) {
+    const Problem *p = &plan->problem;
+    for (int64_t index = 0; index < view_count(to, looped_axes(to)); index++) {
+        const Launch launch = {
+            .shape = result_shape(plan, to),
+            .k = problem_k(p),
+            .split_depth = plan->choice.split_depth,
+            .a = matrices(&p->a, index),
+            .b = matrices(&p->b, index),
+            .a_major = plan->a_major,
+            .b_major = plan->b_major,
+            .epilogue = plan->fused ? whole_epilogue(p, index) : plain_store(to, index),
+        };
+        TRY(plan->choice.kernel->gpu.launch(&launch, scope->stream.handle));
+    }
+    return STATUS_OK;
+}
+
+Status gpu_finish(const GpuScope *scope, const Plan *plan, const View *sums) {
+    for (int64_t index = 0; index < view_count(sums, looped_axes(sums)); index++) {
+        const Finish finish = {result_shape(plan, sums), matrices(sums, index),
+                               whole_epilogue(&plan->problem, index)};
+        TRY(runtime.launch_finish(&finish, scope->stream.handle));
+    }
+    return STATUS_OK;
+}
+
+// Tiles only pay where both of their axes can fill a good part of one.
+static bool arrange_for_transposing(View *to, View *from) {
+    enum { SHORTEST_TILED_AXIS = 8 };
+    const int last = to->rank - 1;
+    int fastest = last;
+    for (int axis = 0; axis < last; axis++) {
+        const int64_t stride = magnitude(from->strides[axis]);
+        if (stride != 0 && stride < magnitude(from->strides[fastest])) fastest = axis;
+    }
+    if (fastest == last || smaller(to->shape[fastest], to->shape[last]) < SHORTEST_TILED_AXIS) {
+        return false;
+    }
+    view_swap_axes(to, fastest, last - 1);
+    view_swap_axes(from, fastest, last - 1);
+    return true;
+}
+
+Status gpu_copy(const GpuScope *scope, const View *to_view, const View *from_view) {
+    View to = *to_view;
+    View from = *from_view;
+    views_simplify(&to, &from);
+    DeviceCopy copy = {.to.type = to.type, .from.type = from.type};
+    copy.transposes = arrange_for_transposing(&to, &from);
+    while (to.rank < COPY_AXES) {
+        view_insert_axis(&to, 0);
+        view_insert_axis(&from, 0);
+    }
+    const int looped = to.rank - COPY_AXES;
+    for (int at = 0; at < COPY_AXES; at++) {
+        const int axis = looped + at;
+        copy.shape[at] = to.shape[axis];
+        copy.to.strides[at] = to.strides[axis];
+        copy.from.strides[at] = from.strides[axis];
+    }
+    for (int64_t index = 0; index < view_count(&to, looped); index++) {
+        copy.to.data = view_address(&to, looped, index);
+        copy.from.data = view_address(&from, looped, index);
+        TRY(runtime.launch_copy(&copy, scope->stream.handle));
+    }
+    return STATUS_OK;
+}
