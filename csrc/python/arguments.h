@@ -1,0 +1,66 @@
+// Sorts a call's arguments by name, in well under a microsecond.
+#pragma once
+
+#include "python/bridge.h"
+
+typedef enum {
+    // The options come first.
+    KEY_BACKEND,
+    KEY_PRECISION,
+    KEY_ACCUMULATE,
+    KEY_DEVICE,
+    KEY_STREAM,
+    KEY_THREADS,
+    OPTION_COUNT,
+
+    KEY_A = OPTION_COUNT,
+    KEY_B,
+    KEY_C,
+    KEY_ALPHA,
+    KEY_BETA,
+    KEY_OUT,
+    KEY_OUT_DTYPE,
+    KEY_DTYPE,
+    KEY_SHAPE,
+    KEY_PRETEND_GPU,
+
+    // Keywords of numpy.matmul that only NumPy acts on.
+    FIRST_NUMPY_KEY,
+    KEY_AXES = FIRST_NUMPY_KEY,
+    KEY_AXIS,
+    KEY_KEEPDIMS,
+    KEY_CASTING,
+    KEY_ORDER,
+    KEY_SUBOK,
+    KEY_SIGNATURE,
+    KEY_COUNT,
+} Key;
+
+#define KEY_BIT(key) (1U << (key))
+
+enum {
+    OPTION_KEYS = KEY_BIT(OPTION_COUNT) - 1,
+    NUMPY_KEYS = KEY_BIT(KEY_COUNT) - KEY_BIT(FIRST_NUMPY_KEY),
+};
+
+typedef struct {
+    Key positional[3];
+    int positional_count, required_count;
+    unsigned keywords;
+} Signature;
+
+// Borrowed references; NULL for what was not given.
+typedef PyObject *Arguments[KEY_COUNT];
+
+// The keys' names, as interned strings.
+extern PyObject *key_names[KEY_COUNT];
+
+Status arguments_init(void);
+
+Status arguments_parse(Arguments arguments, const Signature *signature, PyObject *const *values,
+                       Py_ssize_t count, PyObject *names);
+
+static inline bool is_given(PyObject *argument) { return argument && argument != Py_None; }
+
+#define FASTCALL_PARAMETERS                                                                        \
+    PyObject *Py_UNUSED(module), PyObject *const *values, Py_ssize_t count, PyObject *names

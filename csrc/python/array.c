@@ -1,0 +1,209 @@
+#include "python/array.h"
+
+static const char BUFFER_CAPSULE[] = "tcgemm.buffer";
+
+static PyTypeObject *array_type;
+
+bool is_device_array(PyObject *object) { return PyObject_TypeCheck(object, array_type); }
+
+void release_idle_owners(void) {
+    for (PyObject *owner; (owner = buffer_take_idle_owner());) Py_DECREF(owner);
+}
+
+static void destroy_buffer(PyObject *capsule) {
+    buffer_destroy(PyCapsule_GetPointer(capsule, BUFFER_CAPSULE));
+    release_idle_owners();
+}
+
+static Status make_array(const View *view, PyObject *owner, Buffer *buffer, bool read_only,
+                         PyObject **made) {
+    Array *array = (Array *)PyType_GenericAlloc((PyTypeObject *)hooks.DeviceArray, 0);
+    TRY(raised_unless(array));
+    array->owner = Py_NewRef(owner);
+    array->buffer = buffer;
+    array->read_only = read_only;
+    array->view = *view;
+    *made = (PyObject *)array;
+    return STATUS_OK;
+}
+
+static Status adopt_buffer(const View *view, Buffer *buffer, bool read_only, PyObject **array) {
+    PyObject *owner = PyCapsule_New(buffer, BUFFER_CAPSULE, destroy_buffer);
+    if (!owner) {
+        buffer_destroy(buffer);
+        return STATUS_RAISED;
+    }
+    const Status status = make_array(view, owner, buffer, read_only, array);
+    Py_DECREF(owner);
+    return status;
+}
+
+Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array) {
+    Status status = STATUS_OK;
+    if (view->device == HOST) {
+        npy_intp length = bytes;
+        PyObject *owner = PyArray_SimpleNew(1, &length, NPY_UINT8);
+        TRY(raised_unless(owner));
+        view->data = PyArray_DATA((PyArrayObject *)owner);
+        status = make_array(view, owner, NULL, false, array);
+        Py_DECREF(owner);
+        return status;
+    }
+    Buffer *buffer = NULL;
+    WITHOUT_GIL(status = buffer_allocate(view->device, stream, bytes, &buffer, &view->data));
+    TRY(status);
+    return adopt_buffer(view, buffer, false, array);
+}
+
+static Status locate(View *view) {
+    TRY(gpu_check(0));
+    if (view_size(view) == 0) return STATUS_OK;
+    uintptr_t low_bits = (uintptr_t)view->data;
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->shape[axis] > 1) low_bits |= view->strides[axis];
+    }
+    if (low_bits % type_size(view->type) != 0) {
+        return fail(STATUS_VALUE_ERROR, "a device array's address and strides must be multiples "
+                                        "of its element size; copy it first");
+    }
+    TRY(runtime.device_of_address(view->data, &view->device));
+    if (view->device != HOST) return STATUS_OK;
+    return fail(STATUS_VALUE_ERROR, "an array claims to be on a GPU, but %p is not device memory",
+                (void *)view->data);
+}
+
+Status array_borrow(View *view, PyObject *owner, bool read_only, void *stream, PyObject **array) {
+    TRY(locate(view));
+    Buffer *buffer = NULL;
+    TRY(buffer_borrow(view->device, stream, owner, &buffer));
+    Py_INCREF(owner);
+    return adopt_buffer(view, buffer, read_only, array);
+}
+
+static Status parse_integers(PyObject *value, int64_t *integers, int *count) {
+    *count = PyArray_IntpFromSequence(value, integers, MAX_RANK);
+    TRY(raised_unless(*count >= 0));
+    if (*count <= MAX_RANK) return STATUS_OK;
+    return fail(STATUS_VALUE_ERROR, "an array has at most %d axes, not %d", MAX_RANK, *count);
+}
+
+Status parse_geometry(View *view, PyObject *shape, PyObject *strides) {
+    TRY(parse_integers(shape, view->shape, &view->rank));
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->shape[axis] >= 0) continue;
+        return fail_on_value(STATUS_VALUE_ERROR, "shape", shape, "free of negative lengths");
+    }
+    int rank = view->rank;
+    if (strides) TRY(parse_integers(strides, view->strides, &rank));
+    if (rank == view->rank) return STATUS_OK;
+    return fail_on_value(STATUS_VALUE_ERROR, "strides", strides, "as long as the shape");
+}
+
+static int parse_address(PyObject *value, void *address) {
+    *(void **)address = PyLong_AsVoidPtr(value);
+    return !PyErr_Occurred();
+}
+
+// borrow(address, shape, strides or None, dtype, read_only, owner, stream)
+PyObject *py_borrow(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    View view = {0};
+    PyObject *shape = NULL, *strides = NULL, *dtype = NULL, *owner = NULL, *array = NULL;
+    int read_only = 0;
+    void *stream = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&OOOpOO&", parse_address, &view.data, &shape, &strides,
+                          &dtype, &read_only, &owner, parse_address, &stream)) {
+        return NULL;
+    }
+    Status status = parse_type(dtype, "its type", &view.type);
+    if (status == STATUS_OK) {
+        status = parse_geometry(&view, shape, strides == Py_None ? NULL : strides);
+    }
+    if (status == STATUS_OK && strides == Py_None) view_lay_out(&view);
+    if (status == STATUS_OK) status = array_borrow(&view, owner, read_only, stream, &array);
+    return status == STATUS_OK ? array : raise_status("__cuda_array_interface__", status);
+}
+
+// _view(offset, shape, strides): the caller keeps it inside the array.
+static PyObject *make_view(PyObject *self, PyObject *arguments) {
+    const Array *array = (Array *)self;
+    long long offset = 0;
+    PyObject *shape = NULL, *strides = NULL, *made = NULL;
+    if (!PyArg_ParseTuple(arguments, "LOO", &offset, &shape, &strides)) return NULL;
+    View view = array->view;
+    view.data += offset;
+    Status status = parse_geometry(&view, shape, strides);
+    if (status == STATUS_OK) {
+        status = make_array(&view, array->owner, array->buffer, array->read_only, &made);
+    }
+    return status == STATUS_OK ? made : raise_status("DeviceArray", status);
+}
+
+// _share(stream or None): returns the address, for another library to use on that stream.
+static PyObject *share(PyObject *self, PyObject *stream) {
+    const Array *array = (Array *)self;
+    void *handle = NULL;
+    if (stream != Py_None && !parse_address(stream, (void *)&handle)) return NULL;
+    const Status status =
+        array->buffer ? buffer_export(array->buffer, handle, stream != Py_None) : STATUS_OK;
+    return status == STATUS_OK ? PyLong_FromVoidPtr(array->view.data)
+                               : raise_status("DeviceArray", status);
+}
+
+static const View *view_of(PyObject *self) { return &((Array *)self)->view; }
+
+static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
+    return tuple_of_integers(view_of(self)->shape, view_of(self)->rank);
+}
+
+static PyObject *get_strides(PyObject *self, void *Py_UNUSED(closure)) {
+    return tuple_of_integers(view_of(self)->strides, view_of(self)->rank);
+}
+
+static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
+    return (PyObject *)dtype_of_type(view_of(self)->type);
+}
+
+static PyObject *get_device(PyObject *self, void *Py_UNUSED(closure)) {
+    return device_as_object(view_of(self)->device);
+}
+
+static PyObject *get_read_only(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(((Array *)self)->read_only);
+}
+
+static void deallocate(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    Py_DECREF(((Array *)self)->owner);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF((PyObject *)type);
+}
+
+Status array_init(PyObject *module) {
+    static PyGetSetDef properties[] = {
+        {"shape", get_shape, NULL, "The length of each axis.", NULL},
+        {"strides", get_strides, NULL, "The bytes between neighbours along each axis.", NULL},
+        {"dtype", get_dtype, NULL, "The elements' NumPy type.", NULL},
+        {"device", get_device, NULL, "The GPU's index, or 'cpu'.", NULL},
+        {"_read_only", get_read_only, NULL, NULL, NULL},
+        {0},
+    };
+    static PyMethodDef methods[] = {
+        {"_view", make_view, METH_VARARGS, NULL},
+        {"_share", share, METH_O, NULL},
+        {0},
+    };
+    static PyType_Slot slots[] = {
+        {Py_tp_dealloc, (void *)deallocate},
+        {Py_tp_getset, properties},
+        {Py_tp_methods, methods},
+        {0},
+    };
+    static PyType_Spec spec = {
+        .name = "tcgemm._core.Array",
+        .basicsize = sizeof(Array),
+        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+        .slots = slots,
+    };
+    array_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return raised_unless(array_type && PyModule_AddType(module, array_type) == 0);
+}

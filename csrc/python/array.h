@@ -1,0 +1,36 @@
+// The C half of DeviceArray: a view, and what keeps its memory alive.
+#pragma once
+
+#include "gpu/buffer.h"
+#include "python/bridge.h"
+
+typedef struct {
+    PyObject ob_base;
+    PyObject *owner; // shared by all views: a capsule around `buffer`, or an ndarray on the host
+    Buffer *buffer;  // NULL on the host
+    bool read_only;
+    View view;
+} Array;
+
+Status array_init(PyObject *module);
+
+bool is_device_array(PyObject *object);
+
+static inline PyObject *device_as_object(int device) {
+    return device == HOST ? PyUnicode_FromString("cpu") : PyLong_FromLong(device);
+}
+
+// Allocates `bytes` on the view's device for a view that has everything but its address.
+Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array);
+
+// Wraps device memory that `owner` keeps alive and that is ready in the order of `stream`.
+// The view's device is only used if the view is empty; otherwise its address tells.
+Status array_borrow(View *view, PyObject *owner, bool read_only, void *stream, PyObject **array);
+
+// Lets go of the foreign arrays that the GPU has finished with.
+void release_idle_owners(void);
+
+// Sets a view's rank and shape, and its strides unless `strides` is NULL.
+Status parse_geometry(View *view, PyObject *shape, PyObject *strides);
+
+PyObject *py_borrow(PyObject *module, PyObject *arguments);

@@ -1,0 +1,65 @@
+// What every file of the binding needs: Python, NumPy, and the way from a Status to an exception.
+#pragma once
+
+#include <Python.h>
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PY_ARRAY_UNIQUE_SYMBOL tcgemm_numpy_api
+#ifndef OWNS_NUMPY_API
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "core/status.h"
+#include "core/types.h"
+
+// The parts of the package that are better said in Python. See tcgemm/_hooks.py.
+typedef struct {
+    PyObject *DeviceArray, *BackendUnavailable, *DeviceError;
+    PyObject *option_defaults, *as_operand, *as_output, *check_int8, *matmul_loop, *log_plan;
+} Hooks;
+
+extern Hooks hooks;
+
+PyObject *py_connect(PyObject *module, PyObject *source);
+
+// Raises the exception for a failed status, as "function: message", and returns NULL.
+PyObject *raise_status(const char *function, Status status);
+
+static inline Status raised_unless(bool succeeded) { return succeeded ? STATUS_OK : STATUS_RAISED; }
+
+// For a call made only for its effect.
+static inline Status discard_result(PyObject *result) {
+    const Status status = raised_unless(result != NULL);
+    Py_XDECREF(result);
+    return status;
+}
+
+// Fails with "name is <repr of value>, but it must be <expected>".
+Status fail_on_value(Status status, const char *name, PyObject *value, const char *expected);
+
+// TYPE_NONE for a dtype that is not in the type table.
+Type type_of_dtype(PyArray_Descr *dtype);
+
+// The same, from anything that numpy.dtype takes, but an unknown type is an error.
+Status parse_type(PyObject *value, const char *name, Type *type);
+
+// A new reference.
+PyArray_Descr *dtype_of_type(Type type);
+
+PyObject *tuple_of_integers(const int64_t *values, int count);
+
+// Steals `item`, which may be NULL. Clears the list if anything fails.
+void list_append(PyObject **list, PyObject *item);
+
+// Runs `statement` while other Python threads may.
+#define WITHOUT_GIL(statement)                                                                     \
+    do {                                                                                           \
+        PyThreadState *paused = PyEval_SaveThread();                                               \
+        statement;                                                                                 \
+        PyEval_RestoreThread(paused);                                                              \
+    } while (0)

@@ -1,0 +1,178 @@
+#include "python/call.h"
+
+#include "python/execute.h"
+#include "python/options.h"
+
+Status call_begin(Call *call, const char *function, const Signature *signature,
+                  SpecialArrays special, PyObject *const *values, Py_ssize_t count,
+                  PyObject *names) {
+    call->function = function;
+    call->a = call->b = call->c = call->out = NULL;
+    PyObject **given = call->arguments;
+    TRY(arguments_parse(given, signature, values, count, names));
+    TRY(options_parse(&call->options, given));
+    const Options *options = &call->options;
+    TRY(import_operand(function, "a", given[KEY_A], options, special, &call->a));
+    TRY(import_operand(function, "b", given[KEY_B], options, special, &call->b));
+    if (is_given(given[KEY_C])) {
+        TRY(import_operand(function, "c", given[KEY_C], options, special, &call->c));
+    }
+    // NumPy's functions also take their outputs as a tuple.
+    if (given[KEY_OUT] && PyTuple_Check(given[KEY_OUT]) && PyTuple_Size(given[KEY_OUT]) == 1) {
+        given[KEY_OUT] = PyTuple_GetItem(given[KEY_OUT], 0);
+    }
+    if (!is_given(given[KEY_OUT])) return STATUS_OK;
+    return import_output(function, given[KEY_OUT], options, special, &call->out);
+}
+
+PyObject *call_end(Call *call, Status status, PyObject *result) {
+    // Raising comes first, because freeing an array may replace the status's message.
+    if (status != STATUS_OK) result = raise_status(call->function, status);
+    Py_XDECREF(call->a);
+    Py_XDECREF(call->b);
+    Py_XDECREF(call->c);
+    Py_XDECREF(call->out);
+    return result;
+}
+
+static Status describe_operand(const Call *call, PyObject *array, const char *name, View *view) {
+    TRY(describe_array(array, name, view));
+    if (call->options.precision != PRECISION_INT8 || view->type == TYPE_I8) return STATUS_OK;
+    return discard_result(
+        PyObject_CallFunction(hooks.check_int8, "ssO", call->function, name, array));
+}
+
+static bool fits_result(const View *out, const View *result, int matrix_axes, bool may_add_batch) {
+    if (out->rank < result->rank || (out->rank > result->rank && !may_add_batch)) return false;
+    for (int from_end = 1; from_end <= result->rank; from_end++) {
+        const int64_t length = result->shape[result->rank - from_end];
+        const bool broadcasts = may_add_batch && from_end > matrix_axes && length == 1;
+        if (out->shape[out->rank - from_end] != length && !broadcasts) return false;
+    }
+    return true;
+}
+
+Status call_describe(Call *call, bool out_may_add_batch) {
+    Problem *p = &call->problem;
+    TRY(describe_operand(call, call->a, "a", &p->a));
+    TRY(describe_operand(call, call->b, "b", &p->b));
+    if (!call->out) return product_shape(&p->d, &p->a, &p->b);
+
+    View result;
+    TRY(product_shape(&result, &p->a, &p->b));
+    TRY(describe_output(call->out, "out", &p->d));
+    const int matrix_axes = (p->a.rank > 1) + (p->b.rank > 1);
+    if (fits_result(&p->d, &result, matrix_axes, out_may_add_batch) &&
+        p->d.rank - matrix_axes + 2 <= MAX_RANK) {
+        return STATUS_OK;
+    }
+    return fail(STATUS_VALUE_ERROR, "out is %s, but the result is %s", view_shape_text(&p->d).text,
+                view_shape_text(&result).text);
+}
+
+// The one GPU that the arrays are on, or HOST.
+static Status find_arrays_gpu(const Call *call, int *device) {
+    static const char *const NAMES[] = {"a", "b", "c", "out"};
+    PyObject *const arrays[] = {call->a, call->b, call->c, call->out};
+    const char *first = NULL;
+    *device = HOST;
+    for (int i = 0; i < 4; i++) {
+        if (!buffer_of(arrays[i])) continue;
+        const int found = ((Array *)arrays[i])->view.device;
+        if (first && found != *device) {
+            return fail(STATUS_VALUE_ERROR,
+                        "%s is on GPU %d and %s on GPU %d; move one with to_device", first, *device,
+                        NAMES[i], found);
+        }
+        if (call->options.device >= 0 && found != call->options.device) {
+            return fail(STATUS_VALUE_ERROR, "device is %d, but %s is on GPU %d",
+                        call->options.device, NAMES[i], found);
+        }
+        first = NAMES[i];
+        *device = found;
+    }
+    if (*device != HOST) return gpu_check(*device);
+    // A wrong index must not go unnoticed until a product is large enough to need the GPU.
+    return call->options.device > 0 ? gpu_check(call->options.device) : STATUS_OK;
+}
+
+// `*device` comes in as the arrays' GPU, and goes out as the one that takes part.
+static Status find_gpu_to_multiply_on(const Call *call, int *device, const GpuTraits **gpu) {
+    const Options *options = &call->options;
+    *gpu = NULL;
+    if (!wants_gpu(&call->problem, options)) return STATUS_OK;
+    if (options->device == HOST) {
+        return fail(STATUS_VALUE_ERROR, "device is 'cpu', but backend='%s' needs a GPU",
+                    options->backend_name);
+    }
+    if (*device == HOST && options->backends == ANY_BACKEND) {
+        TRY(device_or_host(options, device));
+    } else if (*device == HOST) {
+        *device = options->device == DEFAULT_DEVICE ? 0 : options->device;
+        TRY(gpu_check(*device));
+    }
+    if (*device != HOST) *gpu = &gpu_description(*device)->traits;
+    return STATUS_OK;
+}
+
+static Status make_plan(Call *call, int device, const GpuTraits *pretended, Plan *plan) {
+    problem_normalize(&call->problem);
+    const GpuTraits *gpu = pretended;
+    if (!pretended) TRY(find_gpu_to_multiply_on(call, &device, &gpu));
+    Choice choice;
+    TRY(choose_kernel(&choice, &call->problem, &call->options, gpu));
+    plan_product(plan, &call->problem, &choice, pretended ? 0 : device);
+    return STATUS_OK;
+}
+
+// A new result is in C order, where the first operand is. Returns its size in bytes.
+static int64_t lay_out_new_result(Problem *p) {
+    p->d.data = NULL;
+    p->d.type = p->arithmetic.result;
+    p->d.device = p->a.device;
+    p->d.swapped = p->d.in_workspace = false;
+    return view_lay_out(&p->d);
+}
+
+static Status allocate_result(Call *call) {
+    View *d = &call->problem.d;
+    const int64_t bytes = lay_out_new_result(&call->problem);
+    if (is_device_array(call->a)) return array_allocate(d, bytes, call->options.stream, &call->out);
+    PyArray_Descr *dtype = dtype_of_type(d->type);
+    TRY(raised_unless(dtype));
+    call->out = PyArray_Empty(d->rank, d->shape, dtype, false);
+    TRY(raised_unless(call->out));
+    d->data = PyArray_DATA((PyArrayObject *)call->out);
+    return STATUS_OK;
+}
+
+Status call_run(Call *call, PyObject **result) {
+    int device = HOST;
+    TRY(find_arrays_gpu(call, &device));
+    const bool has_out = call->out != NULL;
+    if (!has_out) TRY(allocate_result(call));
+    Plan plan;
+    TRY(make_plan(call, device, NULL, &plan));
+    PyObject *const arrays[] = {call->a, call->b, call->c, call->out};
+    TRY(execute(call->function, &plan, &call->options, arrays, 4));
+
+    *result = Py_NewRef(has_out ? call->arguments[KEY_OUT] : call->out);
+    if (!has_out && !is_device_array(*result)) *result = PyArray_Return((PyArrayObject *)*result);
+    return raised_unless(*result);
+}
+
+Status call_explain(Call *call, PyObject **fields) {
+    int device = HOST;
+    TRY(find_arrays_gpu(call, &device));
+    if (!call->out) lay_out_new_result(&call->problem);
+    // Lets tests plan for a GPU that is not at hand.
+    PyObject *pretend = call->arguments[KEY_PRETEND_GPU];
+    GpuTraits pretended;
+    TRY(raised_unless(!pretend ||
+                      PyArg_ParseTuple(pretend, "iii", &pretended.architecture,
+                                       &pretended.multiprocessors, &pretended.shared_bytes)));
+    Plan plan;
+    TRY(make_plan(call, device, pretend ? &pretended : NULL, &plan));
+    *fields = plan_as_dict(&plan);
+    return raised_unless(*fields);
+}

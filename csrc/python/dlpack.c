@@ -1,0 +1,198 @@
+// DLPack capsules, in both directions and both versions. Streams are ordered by the callers.
+#include "python/dlpack.h"
+
+#include "python/array.h"
+
+// The layout of these is fixed by DLPack 1.
+typedef struct {
+    void *data;
+    int32_t device_kind, device_index;
+    int32_t rank;
+    uint8_t type_code, type_bits;
+    uint16_t type_lanes;
+    int64_t *shape;
+    int64_t *strides; // in elements; NULL for C order
+    uint64_t byte_offset;
+} Tensor;
+
+typedef struct Legacy {
+    Tensor tensor;
+    void *context;
+    void (*deleter)(struct Legacy *self);
+} Legacy;
+
+typedef struct Versioned {
+    uint32_t major, minor;
+    void *context;
+    void (*deleter)(struct Versioned *self);
+    uint64_t flags;
+    Tensor tensor;
+} Versioned;
+
+enum { KIND_CPU = 1, KIND_CUDA = 2, KIND_PINNED = 3, KIND_MANAGED = 13 };
+enum { FLAG_READ_ONLY = 1, FLAG_IS_COPY = 2 };
+
+// A consumer renames the capsule when it takes the tensor over.
+static const char LEGACY[] = "dltensor", USED_LEGACY[] = "used_dltensor";
+static const char VERSIONED[] = "dltensor_versioned", USED_VERSIONED[] = "used_dltensor_versioned";
+
+// Calls the deleter of a capsule that nobody has taken over.
+static void delete_if_unused(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, VERSIONED)) {
+        Versioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
+        if (managed->deleter) managed->deleter(managed);
+    } else if (PyCapsule_IsValid(capsule, LEGACY)) {
+        Legacy *managed = PyCapsule_GetPointer(capsule, LEGACY);
+        if (managed->deleter) managed->deleter(managed);
+    }
+}
+
+typedef struct {
+    union {
+        Legacy legacy;
+        Versioned versioned;
+    };
+    PyObject *array;
+    int64_t shape[MAX_RANK], strides[MAX_RANK];
+} Export;
+
+// The consumer may call this on any thread, even after the interpreter is gone.
+static void delete_export(Export *export) {
+    if (Py_IsInitialized()) {
+        const PyGILState_STATE state = PyGILState_Ensure();
+        Py_DECREF(export->array);
+        PyGILState_Release(state);
+    }
+    free(export);
+}
+
+static void delete_legacy(Legacy *managed) { delete_export(managed->context); }
+static void delete_versioned(Versioned *managed) { delete_export(managed->context); }
+
+PyObject *py_to_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Array *array = NULL;
+    int is_versioned = 0, is_copy = 0;
+    if (!PyArg_ParseTuple(arguments, "O!pp", hooks.DeviceArray, &array, &is_versioned, &is_copy)) {
+        return NULL;
+    }
+    Export *export = malloc(sizeof *export);
+    if (!export) return PyErr_NoMemory();
+    const View *view = &array->view;
+    export->array = Py_NewRef((PyObject *)array);
+    for (int axis = 0; axis < view->rank; axis++) {
+        export->shape[axis] = view->shape[axis];
+        export->strides[axis] = view->strides[axis] / type_size(view->type);
+    }
+    const Tensor tensor = {
+        .data = view->data,
+        .device_kind = view->device == HOST ? KIND_CPU : KIND_CUDA,
+        .device_index = view->device == HOST ? 0 : view->device,
+        .rank = view->rank,
+        .type_code = TYPES[view->type].dlpack_code,
+        .type_bits = 8 * type_size(view->type),
+        .type_lanes = 1,
+        .shape = export->shape,
+        .strides = export->strides,
+    };
+    if (is_versioned) {
+        const uint64_t flags =
+            (array->read_only ? FLAG_READ_ONLY : 0) | (is_copy ? FLAG_IS_COPY : 0);
+        export->versioned = (Versioned){1, 1, export, delete_versioned, flags, tensor};
+    } else {
+        export->legacy = (Legacy){tensor, export, delete_legacy};
+    }
+    PyObject *capsule = PyCapsule_New(export, is_versioned ? VERSIONED : LEGACY, delete_if_unused);
+    if (!capsule) delete_export(export);
+    return capsule;
+}
+
+static Status read_type(const Tensor *tensor, Type *type) {
+    for (*type = 0; *type < TYPE_COUNT; ++*type) {
+        if (TYPES[*type].dlpack_code == tensor->type_code &&
+            8 * type_size(*type) == tensor->type_bits && tensor->type_lanes == 1) {
+            return STATUS_OK;
+        }
+    }
+    return fail(STATUS_TYPE_ERROR,
+                "the array's type (code %d, %d bits, %d lanes) is not a bool, an integer or a "
+                "supported real float",
+                tensor->type_code, tensor->type_bits, tensor->type_lanes);
+}
+
+static Status read_tensor(const Tensor *tensor, View *view) {
+    const int kind = tensor->device_kind;
+    const bool on_host = kind == KIND_CPU || kind == KIND_PINNED;
+    if (!on_host && kind != KIND_CUDA && kind != KIND_MANAGED) {
+        return fail(STATUS_TYPE_ERROR,
+                    "the array is on neither the CPU nor a CUDA device, but on "
+                    "one of type %d",
+                    kind);
+    }
+    bool is_sound = tensor->rank >= 0 && tensor->rank <= MAX_RANK && tensor->device_index >= 0 &&
+                    (tensor->shape || tensor->rank == 0);
+    *view = (View){
+        .data = (char *)tensor->data + tensor->byte_offset,
+        .device = on_host ? HOST : tensor->device_index,
+        .rank = tensor->rank,
+    };
+    TRY(read_type(tensor, &view->type));
+    for (int axis = 0; is_sound && axis < view->rank; axis++) {
+        view->shape[axis] = tensor->shape[axis];
+        is_sound = view->shape[axis] >= 0 &&
+                   !(tensor->strides &&
+                     __builtin_mul_overflow(tensor->strides[axis], type_size(view->type),
+                                            &view->strides[axis]));
+    }
+    if (!is_sound || (!tensor->data && view_size(view) > 0)) {
+        return fail(STATUS_VALUE_ERROR, "the array's address, shape or strides are malformed");
+    }
+    if (!tensor->strides) view_lay_out(view);
+    return STATUS_OK;
+}
+
+static Status wrap_host_memory(const View *view, PyObject *owner, bool read_only, PyObject **made) {
+    PyArray_Descr *dtype = dtype_of_type(view->type);
+    TRY(raised_unless(dtype));
+    PyObject *array =
+        PyArray_NewFromDescr(&PyArray_Type, dtype, view->rank, view->shape, view->strides,
+                             view->data, read_only ? 0 : NPY_ARRAY_WRITEABLE, NULL);
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0) {
+        Py_CLEAR(array);
+    }
+    *made = array;
+    return raised_unless(array);
+}
+
+static Status take_over(PyObject *capsule, void *stream, PyObject **array) {
+    const bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
+    if (!is_versioned && !PyCapsule_IsValid(capsule, LEGACY)) {
+        return fail_on_value(STATUS_TYPE_ERROR, "what __dlpack__ returned", capsule,
+                             "a DLPack capsule that has not been used");
+    }
+    const char *name = is_versioned ? VERSIONED : LEGACY;
+    void *managed = PyCapsule_GetPointer(capsule, name);
+    const Versioned *versioned = managed;
+    if (is_versioned && versioned->major != 1) {
+        return fail(STATUS_VALUE_ERROR, "the capsule is of version %u, not 1", versioned->major);
+    }
+    View view;
+    TRY(read_tensor(is_versioned ? &versioned->tensor : &((Legacy *)managed)->tensor, &view));
+    const bool read_only = is_versioned && (versioned->flags & FLAG_READ_ONLY);
+
+    // A second capsule, which is never renamed, calls the deleter when the last view is gone.
+    PyObject *owner = PyCapsule_New(managed, name, delete_if_unused);
+    TRY(raised_unless(owner));
+    PyCapsule_SetName(capsule, is_versioned ? USED_VERSIONED : USED_LEGACY);
+    const Status status = view.device == HOST
+                              ? wrap_host_memory(&view, owner, read_only, array)
+                              : array_borrow(&view, owner, read_only, stream, array);
+    Py_DECREF(owner);
+    return status;
+}
+
+PyObject *py_from_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule = NULL, *stream = NULL, *array = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyLong_Type, &stream)) return NULL;
+    const Status status = take_over(capsule, PyLong_AsVoidPtr(stream), &array);
+    return status == STATUS_OK ? array : raise_status("DLPack", status);
+}

@@ -1,0 +1,107 @@
+// gemm, and explain, which takes the same arguments.
+#include "python/call.h"
+#include "python/products.h"
+
+enum {
+    GEMM_KEYS = OPTION_KEYS | KEY_BIT(KEY_A) | KEY_BIT(KEY_B) | KEY_BIT(KEY_C) |
+        KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_OUT_DTYPE),
+};
+
+static const char FOR_INTEGER_RESULT[] =
+    "integral for an integer result; out_dtype=np.float32 allows fractions";
+
+static bool is_real_scalar(PyObject *value) {
+    if (!PyArray_Check(value)) {
+        return !PyComplex_Check(value) && !PyArray_IsScalar(value, ComplexFloating);
+    }
+    return PyArray_NDIM((PyArrayObject *)value) == 0 && !PyArray_ISCOMPLEX((PyArrayObject *)value);
+}
+
+static Status parse_scalar(PyObject *value, const char *name, Type result, Scalar *scalar) {
+    const bool is_real = is_real_scalar(value);
+    scalar->real = is_real ? PyFloat_AsDouble(value) : 0;
+    if (!is_real || PyErr_Occurred()) {
+        return fail_on_value(STATUS_TYPE_ERROR, name, value, "a real scalar");
+    }
+    scalar->integer = 0;
+    if (type_is_float(result)) return STATUS_OK;
+    if (!isfinite(scalar->real) || scalar->real != floor(scalar->real)) {
+        return fail_on_value(STATUS_TYPE_ERROR, name, value, FOR_INTEGER_RESULT);
+    }
+    PyObject *exact = PyNumber_Long(value); // a double loses the low bits of a large integer
+    TRY(raised_unless(exact));
+    scalar->integer = PyLong_AsUnsignedLongLongMask(exact);
+    Py_DECREF(exact);
+    return STATUS_OK;
+}
+
+static Status parse_result_type(const Call *call, Type *type) {
+    PyObject *out_dtype = call->arguments[KEY_OUT_DTYPE];
+    *type = TYPE_NONE;
+    if (is_given(out_dtype)) TRY(parse_type(out_dtype, "out_dtype", type));
+    if (!call->out) return STATUS_OK;
+    const Type of_out = call->problem.d.type;
+    if (*type != TYPE_NONE && *type != of_out) {
+        return fail(STATUS_TYPE_ERROR, "out is %s, but out_dtype is %s; give one of them",
+                    type_name(of_out), type_name(*type));
+    }
+    *type = of_out;
+    return STATUS_OK;
+}
+
+static Status describe_c(Call *call) {
+    Problem *p = &call->problem;
+    if (!call->c) {
+        return problem_reads_c(p) ? fail(STATUS_VALUE_ERROR,
+                                         "beta is %g, but there is no c to "
+                                         "multiply it by",
+                                         p->beta.real)
+                                  : STATUS_OK;
+    }
+    TRY(describe_array(call->c, "c", &p->c));
+    if (problem_reads_c(p) && type_is_float(p->c.type) && !type_is_float(p->arithmetic.result)) {
+        return fail(STATUS_TYPE_ERROR, "c is %s, but it must be %s", type_name(p->c.type),
+                    FOR_INTEGER_RESULT);
+    }
+    if (view_broadcast(&p->c, &p->d)) return STATUS_OK;
+    TRY(describe_array(call->c, "c", &p->c));
+    return fail(STATUS_VALUE_ERROR, "c is %s, which does not broadcast to the result, %s",
+                view_shape_text(&p->c).text, view_shape_text(&p->d).text);
+}
+
+static Status describe_gemm(Call *call) {
+    Problem *p = &call->problem;
+    TRY(call_describe(call, false));
+    Type result = TYPE_NONE;
+    TRY(parse_result_type(call, &result));
+    TRY(arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, result, &call->options));
+
+    PyObject *alpha = call->arguments[KEY_ALPHA];
+    PyObject *beta = call->arguments[KEY_BETA];
+    p->alpha = (Scalar){1, 1};
+    p->beta = call->c ? (Scalar){1, 1} : (Scalar){0, 0};
+    if (alpha) TRY(parse_scalar(alpha, "alpha", p->arithmetic.result, &p->alpha));
+    if (is_given(beta)) TRY(parse_scalar(beta, "beta", p->arithmetic.result, &p->beta));
+    return describe_c(call);
+}
+
+static PyObject *with_gemm_arguments(const char *function, unsigned keywords,
+                                     Status (*act)(Call *, PyObject **), PyObject *const *values,
+                                     Py_ssize_t count, PyObject *names) {
+    const Signature signature = {{KEY_A, KEY_B, KEY_C}, 3, 2, keywords};
+    Call call;
+    PyObject *result = NULL;
+    Status status = call_begin(&call, function, &signature, REFUSE_SPECIAL, values, count, names);
+    if (status == STATUS_OK) status = describe_gemm(&call);
+    if (status == STATUS_OK) status = act(&call, &result);
+    return call_end(&call, status, result);
+}
+
+PyObject *py_gemm(FASTCALL_PARAMETERS) {
+    return with_gemm_arguments("gemm", GEMM_KEYS, call_run, values, count, names);
+}
+
+PyObject *py_explain(FASTCALL_PARAMETERS) {
+    return with_gemm_arguments("explain", GEMM_KEYS | KEY_BIT(KEY_PRETEND_GPU), call_explain,
+                               values, count, names);
+}

@@ -1,0 +1,87 @@
+#include "python/machine.h"
+
+#include "cpu/cpu.h"
+#include "gpu/pool.h"
+#include "python/array.h"
+
+static Status on_device(int device, Status (*act)(const GpuScope *)) {
+    GpuScope scope;
+    TRY(gpu_enter(&scope, device, NULL));
+    Status status = STATUS_OK;
+    WITHOUT_GIL(status = act(&scope));
+    gpu_leave(&scope);
+    return status;
+}
+
+static PyObject *on_every_used_gpu(const char *function, Status (*act)(const GpuScope *)) {
+    for (int device = 0; device < MAX_GPUS; device++) {
+        const Status status = gpu_was_used(device) ? on_device(device, act) : STATUS_OK;
+        if (status != STATUS_OK) return raise_status(function, status);
+    }
+    release_idle_owners();
+    Py_RETURN_NONE;
+}
+
+PyObject *py_synchronize(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return on_every_used_gpu("synchronize", pool_synchronize);
+}
+
+PyObject *py_empty_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return on_every_used_gpu("empty_cache", pool_empty_cache);
+}
+
+// memory_use(device) -> (used, cached, free, total)
+PyObject *py_memory_use(PyObject *Py_UNUSED(module), PyObject *device) {
+    GpuScope scope;
+    MemoryUse use = {0};
+    int index = 0;
+    if (!PyArg_Parse(device, "i", &index)) return NULL;
+    Status status = gpu_enter(&scope, index, NULL);
+    if (status == STATUS_OK) {
+        status = pool_measure(&scope, &use);
+        gpu_leave(&scope);
+    }
+    if (status != STATUS_OK) return raise_status("memory_info", status);
+    return tuple_of_integers((int64_t[]){use.used, use.cached, use.free, use.total}, 4);
+}
+
+// ([(name, architecture, multiprocessors, bytes), ...], why the first is unusable or None)
+PyObject *py_gpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    int count = 0;
+    gpu_count(&count);
+    PyObject *gpus = PyList_New(0);
+    for (int device = 0; gpus && device < count; device++) {
+        const GpuDescription *gpu = gpu_description(device);
+        list_append(&gpus,
+                    Py_BuildValue("siiL", gpu->name, gpu->traits.architecture,
+                                  gpu->traits.multiprocessors, (long long)gpu->memory_bytes));
+    }
+    return Py_BuildValue("Nz", gpus, gpu_check(0) == STATUS_OK ? NULL : status_message());
+}
+
+static PyObject *type_names(TypeSet types) {
+    PyObject *names = PyList_New(0);
+    for (Type type = 0; names && type < TYPE_COUNT; type++) {
+        if (types & TYPE_BIT(type)) list_append(&names, PyUnicode_FromString(type_name(type)));
+    }
+    return names;
+}
+
+// [(name, back end, available, operand types, sum type, tile), ...]
+PyObject *py_kernels(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    const GpuTraits *gpu = gpu_check(0) == STATUS_OK ? &gpu_description(0)->traits : NULL;
+    PyObject *rows = PyList_New(0);
+    for (const Kernel *const *row = kernel_table(); rows && *row; row++) {
+        const Kernel *kernel = *row;
+        list_append(&rows,
+                    Py_BuildValue("ssONs(iii)", kernel->name, BACKEND_NAMES[kernel->backend],
+                                  kernel_runs_on(kernel, gpu) ? Py_True : Py_False,
+                                  type_names(kernel->operand_types), type_name(kernel->sum_type),
+                                  kernel->tile_m, kernel->tile_n, kernel->tile_k));
+    }
+    return rows;
+}
+
+PyObject *py_cpu_features(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyUnicode_FromString(cpu_features().names);
+}

@@ -1,0 +1,70 @@
+// tcgemm._core. Importing it makes no CUDA call, so a process may still fork and use the GPU.
+#define OWNS_NUMPY_API
+#include "cpu/cpu.h"
+#include "python/array.h"
+#include "python/dlpack.h"
+#include "python/machine.h"
+#include "python/options.h"
+#include "python/products.h"
+#include "python/storage.h"
+
+PyDoc_STRVAR(
+    GEMM_DOC,
+    "gemm(a, b, c=None, *, alpha=1, beta=None, out=None, out_dtype=None, **options)\n--\n\n"
+    "Return alpha * a @ b + beta * c.\n\n"
+    "Shapes follow numpy.matmul, and c broadcasts to the result. beta defaults to 1 when c\n"
+    "is given. The result has the type of the sum (float32 for float16, int32 for int8)\n"
+    "unless out_dtype or out names another, and lives where a lives unless out is given.\n"
+    "See tcgemm.options for the options.");
+
+PyDoc_STRVAR(MATMUL_DOC, "matmul(a, b, /, out=None, *, dtype=None, **options)\n--\n\n"
+                         "Return a @ b, with the result type and the rules of numpy.matmul.\n\n"
+                         "The result lives where a lives unless out is given.\n"
+                         "See tcgemm.options for the options.");
+
+#define FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS
+
+static PyMethodDef functions[] = {
+    {"gemm", FASTCALL(py_gemm), GEMM_DOC},
+    {"matmul", FASTCALL(py_matmul), MATMUL_DOC},
+    {"explain", FASTCALL(py_explain), NULL},
+    {"check_options", FASTCALL(py_check_options), NULL},
+    {"operand", FASTCALL(py_operand), NULL},
+    {"device", FASTCALL(py_device), NULL},
+    {"empty", FASTCALL(py_empty), NULL},
+    {"copy", FASTCALL(py_copy), NULL},
+    {"borrow", py_borrow, METH_VARARGS, NULL},
+    {"to_dlpack", py_to_dlpack, METH_VARARGS, NULL},
+    {"from_dlpack", py_from_dlpack, METH_VARARGS, NULL},
+    {"synchronize", py_synchronize, METH_NOARGS,
+     "Wait for all work on the GPUs that tcgemm has used."},
+    {"empty_cache", py_empty_cache, METH_NOARGS, "Give unused device memory back to the driver."},
+    {"memory_use", py_memory_use, METH_O, NULL},
+    {"gpus", py_gpus, METH_NOARGS, NULL},
+    {"kernels", py_kernels, METH_NOARGS, NULL},
+    {"cpu_features", py_cpu_features, METH_NOARGS, NULL},
+    {"connect", py_connect, METH_O, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "tcgemm._core",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    import_array();
+    PyObject *module = PyModule_Create(&definition);
+    if (!module || arguments_init() != STATUS_OK || array_init(module) != STATUS_OK ||
+        PyModule_AddIntConstant(module, "cuda_version", runtime.cuda_version) < 0) {
+        Py_XDECREF(module);
+        return NULL;
+    }
+    if (!*kernel_table()) {
+        runtime.register_kernels();
+        cpu_register_kernels();
+    }
+    return module;
+}

@@ -1,0 +1,141 @@
+#include "python/options.h"
+
+#include "core/integers.h"
+#include "core/thread_pool.h"
+#include "gpu/device.h"
+
+static bool is_text(PyObject *value, const char *text) {
+    return PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, text) == 0;
+}
+
+static Status parse_backend(Options *options, PyObject *value) {
+    static const char EXPECTED[] =
+        "'auto', 'gpu', 'wmma', 'simt', 'cpu', or a name from tcgemm.kernels()";
+    if (is_given(value)) {
+        const char *name = PyUnicode_Check(value) ? PyUnicode_AsUTF8AndSize(value, NULL) : NULL;
+        if (name && options_set_backend(options, name)) return STATUS_OK;
+        return fail_on_value(STATUS_VALUE_ERROR, "backend", value, EXPECTED);
+    }
+    const char *name = getenv("TCGEMM_BACKEND");
+    if (options_set_backend(options, name && *name ? name : "auto")) return STATUS_OK;
+    return fail(STATUS_VALUE_ERROR, "TCGEMM_BACKEND is '%s', but it must be %s", name, EXPECTED);
+}
+
+static Status parse_precision(Options *options, PyObject *value) {
+    if (is_text(value, "fp16")) {
+        options->precision = PRECISION_FP16;
+    } else if (is_text(value, "int8")) {
+        options->precision = PRECISION_INT8;
+    } else {
+        return fail_on_value(STATUS_VALUE_ERROR, "precision", value, "None, 'fp16' or 'int8'");
+    }
+    return STATUS_OK;
+}
+
+static Status parse_accumulate(Options *options, PyObject *value) {
+    options->sums_in_fp16 = is_text(value, "fp16");
+    if (options->sums_in_fp16) return STATUS_OK;
+    return fail_on_value(STATUS_VALUE_ERROR, "accumulate", value, "None or 'fp16'");
+}
+
+// Numbers past `*number`'s range become its largest value.
+static Status parse_count(PyObject *value, const char *name, const char *expected, int least,
+                          Py_ssize_t *number) {
+    *number = PyBool_Check(value) ? -1 : PyNumber_AsSsize_t(value, NULL);
+    if (*number >= least) return STATUS_OK;
+    const bool is_integer = !PyBool_Check(value) && !PyErr_Occurred();
+    return fail_on_value(is_integer ? STATUS_VALUE_ERROR : STATUS_TYPE_ERROR, name, value,
+                         expected);
+}
+
+static Status parse_device(Options *options, PyObject *value) {
+    static const char EXPECTED[] = "a GPU's index or 'cpu'";
+    if (is_text(value, "cpu")) {
+        options->device = HOST;
+        return STATUS_OK;
+    }
+    if (PyUnicode_Check(value)) return fail_on_value(STATUS_VALUE_ERROR, "device", value, EXPECTED);
+    Py_ssize_t index = 0;
+    TRY(parse_count(value, "device", EXPECTED, 0, &index));
+    options->device = (int)smaller(index, INT_MAX);
+    return STATUS_OK;
+}
+
+static Status parse_stream(Options *options, PyObject *value) {
+    static const char EXPECTED[] = "a CUDA stream's handle, or an object with __cuda_stream__";
+    PyObject *version_and_handle = NULL;
+    PyObject *handle = value;
+    if (!PyLong_Check(value) && PyObject_HasAttrString(value, "__cuda_stream__")) {
+        version_and_handle = PyObject_CallMethod(value, "__cuda_stream__", NULL);
+        TRY(raised_unless(version_and_handle));
+        handle = PyTuple_GetItem(version_and_handle, 1);
+    }
+    Py_ssize_t address = 0;
+    const Status status = handle ? parse_count(handle, "stream", EXPECTED, 0, &address)
+                                 : fail_on_value(STATUS_TYPE_ERROR, "stream", value, EXPECTED);
+    Py_XDECREF(version_and_handle);
+    options->stream = (void *)address; // NOLINT(performance-no-int-to-ptr)
+    return status;
+}
+
+static Status parse_threads(Options *options, PyObject *value) {
+    Py_ssize_t threads = 0;
+    TRY(parse_count(value, "threads", "a positive integer", 1, &threads));
+    options->threads = (int)smaller(threads, MAX_THREADS);
+    return STATUS_OK;
+}
+
+static Status parse_all(Options *options, Arguments arguments, PyObject *defaults) {
+    static Status (*const PARSERS[OPTION_COUNT])(Options *, PyObject *) = {
+        [KEY_BACKEND] = parse_backend,       [KEY_PRECISION] = parse_precision,
+        [KEY_ACCUMULATE] = parse_accumulate, [KEY_DEVICE] = parse_device,
+        [KEY_STREAM] = parse_stream,         [KEY_THREADS] = parse_threads,
+    };
+    *options = (Options){.device = DEFAULT_DEVICE};
+    for (Key key = 0; key < OPTION_COUNT; key++) {
+        PyObject *value = arguments[key];
+        if (!value && defaults != Py_None) value = PyDict_GetItem(defaults, key_names[key]);
+        if (is_given(value) || key == KEY_BACKEND) TRY(PARSERS[key](options, value));
+    }
+    return STATUS_OK;
+}
+
+Status options_parse(Options *options, Arguments arguments) {
+    PyObject *defaults = PyObject_CallNoArgs(hooks.option_defaults);
+    TRY(raised_unless(defaults));
+    const Status status = parse_all(options, arguments, defaults);
+    Py_DECREF(defaults);
+    return status;
+}
+
+Status options_threads(const Options *options, int *threads) {
+    *threads = options->threads;
+    if (*threads > 0) return STATUS_OK;
+    const char *ours = getenv("TCGEMM_NUM_THREADS");
+    const char *openmp = getenv("OMP_NUM_THREADS");
+    long count = 0;
+    if (ours && *ours) {
+        char *end = NULL;
+        count = strtol(ours, &end, 10);
+        if (count < 1 || *end) {
+            return fail(STATUS_VALUE_ERROR,
+                        "TCGEMM_NUM_THREADS is '%s', but it must be a positive integer", ours);
+        }
+    } else if (openmp) {
+        count = strtol(openmp, NULL, 10); // it may be a list, whose first entry is the outer level
+    }
+    *threads = (int)smaller(count > 0 ? count : available_cpus(), MAX_THREADS);
+    return STATUS_OK;
+}
+
+// Returns the thread count that the options stand for.
+PyObject *py_check_options(FASTCALL_PARAMETERS) {
+    static const Signature SIGNATURE = {.keywords = OPTION_KEYS};
+    Arguments arguments;
+    Options options;
+    int threads = 0;
+    Status status = arguments_parse(arguments, &SIGNATURE, values, count, names);
+    if (status == STATUS_OK) status = options_parse(&options, arguments);
+    if (status == STATUS_OK) status = options_threads(&options, &threads);
+    return status == STATUS_OK ? PyLong_FromLong(threads) : raise_status("options", status);
+}

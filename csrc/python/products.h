@@ -1,0 +1,7 @@
+#pragma once
+
+#include "python/arguments.h"
+
+PyObject *py_gemm(FASTCALL_PARAMETERS);
+PyObject *py_explain(FASTCALL_PARAMETERS);
+PyObject *py_matmul(FASTCALL_PARAMETERS);

@@ -1,0 +1,10 @@
+// Making and filling arrays, for tcgemm/_array.py. Each function takes the name of the public
+// function to blame first, and the options as keywords.
+#pragma once
+
+#include "python/arguments.h"
+
+PyObject *py_operand(FASTCALL_PARAMETERS); // (function, x) -> ndarray or DeviceArray
+PyObject *py_device(FASTCALL_PARAMETERS);  // (function) -> where a new array would go
+PyObject *py_empty(FASTCALL_PARAMETERS);   // (function, shape, dtype, array to take the order of)
+PyObject *py_copy(FASTCALL_PARAMETERS);    // (function, to, from), of imported arrays

@@ -1,0 +1,34 @@
+"""Multiply NumPy arrays on NVIDIA tensor cores, or on the CPU where there is no GPU."""
+
+from tcgemm import _core, _hooks
+from tcgemm._array import DeviceArray, empty, to_device
+from tcgemm._core import empty_cache, gemm, matmul, synchronize
+from tcgemm._errors import BackendUnavailable, DeviceError
+from tcgemm._explain import explain
+from tcgemm._machine import info, kernels, memory_info
+from tcgemm._options import options
+from tcgemm._version import __version__
+
+__all__ = [
+    "BackendUnavailable",
+    "DeviceArray",
+    "DeviceError",
+    "__version__",
+    "empty",
+    "empty_cache",
+    "explain",
+    "gemm",
+    "info",
+    "kernels",
+    "matmul",
+    "memory_info",
+    "options",
+    "synchronize",
+    "to_device",
+]
+
+_core.connect(_hooks)
+
+# Pickles and tracebacks name these by their module, and only the public one is there to stay.
+for _public in (BackendUnavailable, DeviceArray, DeviceError, gemm, matmul, to_device):
+    _public.__module__ = __name__

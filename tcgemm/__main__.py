@@ -1,0 +1,38 @@
+"""The command line: python -m tcgemm."""
+
+import argparse
+import sys
+
+import tcgemm
+from tcgemm._demo import run_demo
+
+
+def _size(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="python -m tcgemm", description=tcgemm.__doc__)
+    commands = parser.add_subparsers(dest="command")
+    demo = commands.add_parser("demo", help="multiply on every back end, and check (the default)")
+    demo.add_argument(
+        "size", nargs="?", type=_size, help="M, N and K (default: 4096 with a GPU, else 1024)"
+    )
+    commands.add_parser("info", help="show the build, the devices and the kernels")
+
+    names_command = arguments and arguments[0] in (*commands.choices, "-h", "--help")
+    parsed = parser.parse_args(arguments if names_command else ["demo", *arguments])
+    print(tcgemm.info(), end="\n\n", flush=True)
+    if parsed.command == "info":
+        print(tcgemm.kernels())
+        return 0
+    try:
+        return 0 if run_demo(parsed.size) else 1
+    except MemoryError as error:
+        parser.exit(1, f"{parser.prog}: that size does not fit in memory: {error}\n")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

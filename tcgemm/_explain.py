@@ -1,0 +1,59 @@
+"""What a product would do, without doing it."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tcgemm import _core
+from tcgemm._display import Rows, Table, byte_size
+
+
+class Copy(NamedTuple):
+    action: str  # "upload", "download", "pack" or "copy"
+    array: str  # "a", "b", "c" or "out"
+    from_type: str
+    to_type: str
+    nbytes: int
+
+    def __str__(self) -> str:
+        change = f", {self.from_type} to {self.to_type}" if self.from_type != self.to_type else ""
+        return f"{self.action} {self.array} ({byte_size(self.nbytes)}{change})"
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Table):
+    backend: str
+    kernel: str
+    reason: str
+    batch: int
+    m: int
+    n: int
+    k: int
+    splits: int  # pieces of K
+    fused: bool  # whether the kernel itself applies alpha, beta and c
+    copies: tuple[Copy, ...]
+    workspace: int  # bytes
+
+    def _rows(self) -> Rows:
+        split = f", K in {self.splits} pieces" if self.splits > 1 else ""
+        return [
+            ("product", f"batch {self.batch}, M {self.m}, N {self.n}, K {self.k}"),
+            ("backend", f"{self.backend}: {self.reason}"),
+            ("kernel", f"{self.kernel}{split}{'' if self.fused else ', then a finishing pass'}"),
+            ("copies", ", ".join(map(str, self.copies)) or "none"),
+            ("workspace", byte_size(self.workspace)),
+        ]
+
+
+def _plan(fields: dict[str, Any]) -> Plan:
+    return Plan(**{**fields, "copies": tuple(map(Copy._make, fields["copies"]))})
+
+
+def explain(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Plan:
+    """Return the plan that `gemm` would follow for these arguments. Nothing runs."""
+    return _plan(_core.explain(a, b, c, **gemm_keywords))
+
+
+def log_plan(function: str, fields: dict[str, Any]) -> None:
+    details = "; ".join(f"{name} {value}" for name, value in _plan(fields)._rows())
+    print(f"tcgemm.{function}: {details}", file=sys.stderr, flush=True)

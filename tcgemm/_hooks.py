@@ -1,0 +1,19 @@
+"""Everything that the C module calls back, none of it on the path of a plain product."""
+
+from tcgemm._array import DeviceArray
+from tcgemm._errors import BackendUnavailable, DeviceError
+from tcgemm._explain import log_plan
+from tcgemm._operands import as_operand, as_output, check_int8, matmul_loop
+from tcgemm._options import option_defaults
+
+__all__ = [
+    "BackendUnavailable",
+    "DeviceArray",
+    "DeviceError",
+    "as_operand",
+    "as_output",
+    "check_int8",
+    "log_plan",
+    "matmul_loop",
+    "option_defaults",
+]

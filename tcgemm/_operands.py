@@ -1,0 +1,87 @@
+"""Turns whatever is not a plain ndarray or a DeviceArray into one, sharing its memory."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tcgemm import _core
+from tcgemm._array import DLPACK_CPU, DLPACK_PINNED, LEGACY_STREAM, DeviceArray
+
+Imported = NDArray[Any] | DeviceArray
+
+
+def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
+    """With `defers`, return None for what only NumPy's own machinery treats rightly."""
+    is_masked = isinstance(x, np.ndarray) and hasattr(x, "mask")
+    is_sparse = hasattr(type(x), "nnz")
+    if is_masked or is_sparse:
+        if defers:
+            return None
+        what, cure = ("masked", "filled()") if is_masked else ("sparse", "toarray()")
+        raise TypeError(f"{function}: {name} is a {what} array; pass {name}.{cure}")
+
+    if not isinstance(x, np.ndarray):
+        if hasattr(x, "__dlpack__"):
+            return _from_dlpack(x, stream)
+        if (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
+            return _from_cuda_interface(x, interface, stream)
+    if defers and (isinstance(x, np.matrix) or _overrides_ufuncs(x)):
+        return None
+    return np.asarray(x)
+
+
+def as_output(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
+    if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
+        return as_operand(function, name, x, stream, defers)
+    if defers and _overrides_ufuncs(x):
+        return None
+    raise TypeError(f"{function}: {name} is a {type(x).__name__}, but it must be an array")
+
+
+def _overrides_ufuncs(x: object) -> bool:
+    plain = np.ndarray.__array_ufunc__
+    return getattr(type(x), "__array_ufunc__", plain) is not plain
+
+
+def _from_dlpack(x: Any, stream: int) -> Imported:
+    on_host = x.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED)
+    ordering = {} if on_host else {"stream": stream or LEGACY_STREAM}
+    try:
+        capsule = x.__dlpack__(max_version=(1, 1), **ordering)
+    except TypeError:  # a producer from before DLPack 1
+        capsule = x.__dlpack__(**ordering)
+    return _core.from_dlpack(capsule, stream)
+
+
+def _from_cuda_interface(x: object, interface: dict[str, Any], stream: int) -> DeviceArray:
+    try:
+        (address, read_only), shape = interface["data"], interface["shape"]
+        dtype = np.dtype(interface["typestr"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"__cuda_array_interface__ is malformed: {interface!r}") from error
+    if interface.get("mask") is not None or not dtype.isnative:
+        raise TypeError("__cuda_array_interface__: masks and swapped bytes are not supported")
+    producers_stream = interface.get("stream")
+    if producers_stream == 0:
+        raise ValueError("__cuda_array_interface__: stream is 0, but the legacy stream is 1")
+    strides = interface.get("strides")
+    return _core.borrow(address, shape, strides, dtype, read_only, x, producers_stream or stream)
+
+
+def check_int8(function: str, name: str, x: Imported) -> None:
+    needs = f"{function}: precision='int8' takes host arrays of integers from -128 to 127"
+    if isinstance(x, DeviceArray):
+        raise ValueError(f"{needs}, but {name} is a device array of {x.dtype}")
+    if x.dtype.kind not in "biu":
+        raise ValueError(f"{needs}, but {name} is {x.dtype}")
+    low, high = int(x.min(initial=0)), int(x.max(initial=0))
+    if low < -128 or high > 127:
+        raise ValueError(f"{needs}, but {name} holds {low if low < -128 else high}")
+
+
+def matmul_loop(a: Imported, b: Imported, out: Imported | None, dtype: DTypeLike | None) -> Any:
+    """The type that numpy.matmul would compute in. Raises what it would raise."""
+    dtypes = (a.dtype, b.dtype, None if out is None else out.dtype)
+    signature = (None, None, None if dtype is None else np.dtype(dtype))
+    return np.matmul.resolve_dtypes(dtypes, signature=signature)[2]

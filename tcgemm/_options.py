@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Literal, Protocol, TypedDict, Unpack
+
+from tcgemm import _core
+
+
+class HasCudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+Device = int | Literal["cpu"]
+Stream = int | HasCudaStream
+
+
+class Options(TypedDict, total=False):
+    backend: str | None
+    precision: Literal["fp16", "int8"] | None
+    accumulate: Literal["fp16"] | None
+    device: Device | None
+    stream: Stream | None
+    threads: int | None
+
+
+_defaults: ContextVar[Options | None] = ContextVar("tcgemm.options", default=None)
+option_defaults = _defaults.get
+
+
+def options(**options: Unpack[Options]) -> AbstractContextManager[None]:
+    """Set defaults for the current thread or task, inside a `with` block.
+
+    Each is also a keyword of every product, where any explicit value, None included, wins.
+
+    backend: "auto", "gpu", "wmma", "simt", "cpu" or a kernel's name.
+    precision: "fp16" or "int8" rounds the operands to that format first.
+    accumulate: "fp16" sums float16 products in float16.
+    device: a GPU's index, or "cpu".
+    stream: a CUDA stream's handle, or an object with `__cuda_stream__`.
+    threads: the most host threads to use.
+    """
+    _core.check_options(**options)
+    return _using(options)
+
+
+@contextmanager
+def _using(options: Options) -> Iterator[None]:
+    token = _defaults.set({**(_defaults.get() or Options()), **options})
+    try:
+        yield
+    finally:
+        _defaults.reset(token)
