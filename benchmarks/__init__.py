@@ -1,0 +1,1 @@
+"""Speed against the peers. docs/performance.md has the method and the results."""

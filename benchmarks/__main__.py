@@ -1,0 +1,68 @@
+"""python -m benchmarks: prints each figure beside its target, as Markdown."""
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+
+import tcgemm
+from benchmarks import device, host
+
+SIZE = 4096
+
+Table = Iterator[Sequence[str]]  # the header, then the rows
+
+
+def _verdict(ratio: float, target: float) -> str:
+    return f"{target:.2f}" if ratio >= target else f"{target:.2f}, **missed**"
+
+
+def portable_kernels() -> Table:
+    """The wmma and simt back ends at 4096³, on the device."""
+    yield "Kernel", "Types", "A, B", "TFLOP/s", "Peer", "Peer's TFLOP/s", "Ratio", "Target"
+    for backend, dtype, out_dtype, layout, target in [
+        ("wmma", "float16", "float32", "CF", 0.45),
+        *(("wmma", "float16", "float32", layout, 0.40) for layout in ("CC", "FC", "FF")),
+        ("wmma", "int8", "int32", "CF", 0.36),
+        *(("simt", "float32", "float32", layout, 0.75) for layout in ("CF", "CC")),
+    ]:
+        case = device.Case(SIZE, SIZE, SIZE, dtype, out_dtype, layout)
+        outcome = device.measure(case, backend=backend)
+        yield (
+            f"`{outcome.kernel}`",
+            f"{dtype} to {out_dtype}",
+            ", ".join(layout),
+            f"{case.operations / outcome.seconds / 1e12:.0f}",
+            str(outcome.peer),
+            f"{case.operations / outcome.peer_seconds / 1e12:.0f}",
+            f"{outcome.ratio:.2f}",
+            _verdict(outcome.ratio, target),
+        )
+
+
+def from_numpy() -> Table:
+    """matmul in float16 at 4096³, from NumPy to NumPy."""
+    seconds = host.measure(SIZE)
+    yield *(f"{name}, ms" for name in seconds), "Ratio to CuPy", "Target"
+    ratio = seconds["CuPy"] / seconds["tcgemm"]
+    yield *(f"{1e3 * each:.1f}" for each in seconds.values()), f"{ratio:.2f}", _verdict(ratio, 1)
+
+
+TABLES: dict[str, Callable[[], Table]] = {"portable": portable_kernels, "numpy": from_numpy}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    names = parser.parse_args().only
+    print(f"{tcgemm.info()}\nPyTorch {torch.__version__}")
+    for table in map(TABLES.__getitem__, names):
+        print(f"\n{table.__doc__}\n")
+        for index, row in enumerate(table()):
+            print("|", " | ".join(row), "|", flush=True)
+            if index == 0:
+                print("|" + "---|" * len(row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""One product with its operands on the GPU: tcgemm against the best of PyTorch and cuBLASLt."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+import tcgemm
+from benchmarks import cublaslt
+from benchmarks.timing import Timer, graph_timer, take_turns
+
+ROTATED_BYTES = 160 << 20  # about three times an H100's L2 cache
+MOST_SETS = 512
+FEWEST_CALLS = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    m: int
+    n: int
+    k: int
+    dtype: str
+    out_dtype: str
+    layout: str = "CF"  # the order of a and of b; "CF" makes both K-major
+    batch: int = 1
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.batch * self.m * self.n * self.k
+
+
+@functools.cache
+def _stream() -> Any:
+    return torch.cuda.Stream()
+
+
+def _random(sets: int, shape: tuple[int, int, int], dtype: str, order: str) -> list[Any]:
+    stored = shape if order == "C" else (shape[0], shape[2], shape[1])
+    if dtype == "int8":
+        made = [torch.randint(-128, 128, stored, device="cuda") for _ in range(sets)]
+    else:
+        made = [torch.randn(stored, device="cuda") for _ in range(sets)]
+    converted = [x.to(getattr(torch, dtype)) for x in made]
+    return converted if order == "C" else [x.mT for x in converted]
+
+
+def _pytorch(a: Any, b: Any, out: Any) -> None:
+    if len(a) == 1:
+        a, b, out = a[0], b[0], out[0]
+    multiply = torch.mm if a.ndim == 2 else torch.bmm
+    if a.dtype == torch.int8:
+        torch._int_mm(a, b, out=out)
+    elif a.dtype == out.dtype:
+        multiply(a, b, out=out)
+    else:
+        multiply(a, b, out_dtype=out.dtype, out=out)
+
+
+class Contest:
+    """Sets of random operands, enough to rotate past the cache, and timers that use them."""
+
+    def __init__(self, case: Case) -> None:
+        size, out_size = (getattr(torch, name).itemsize for name in (case.dtype, case.out_dtype))
+        set_bytes = case.batch * ((case.m + case.n) * case.k * size + case.m * case.n * out_size)
+        sets = min(max(math.ceil(ROTATED_BYTES / set_bytes), 2), MOST_SETS)
+        a = _random(sets, (case.batch, case.m, case.k), case.dtype, case.layout[0])
+        b = _random(sets, (case.batch, case.k, case.n), case.dtype, case.layout[1])
+        result_type = getattr(torch, case.out_dtype)
+        out = [a[0].new_empty((case.batch, case.m, case.n), dtype=result_type) for _ in a]
+        self.tensors = list(zip(a, b, out, strict=True))
+        self.arrays = [tuple(map(tcgemm.to_device, tensors)) for tensors in self.tensors]
+        self.expected = a[0].double() @ b[0].double()
+
+    def _timer(self, name: str, multiply: Callable[[int], object]) -> Timer:
+        out = self.tensors[0][2]
+        out.fill_(0)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(_stream()):
+            multiply(0)
+        torch.cuda.synchronize()
+        error = float((out.double() - self.expected).norm() / self.expected.norm())
+        tolerance = max(torch.finfo(out.dtype).eps, 2e-4) if out.is_floating_point() else 0
+        if not error <= tolerance:
+            raise ArithmeticError(f"{name} is wrong: its relative error is {error:.1e}")
+        sets = len(self.tensors)
+        return graph_timer(lambda call: multiply(call % sets), max(sets, FEWEST_CALLS), _stream())
+
+    def ours(self, **options: Any) -> Timer:
+        def multiply(index: int) -> None:
+            a, b, out = self.arrays[index]
+            tcgemm.gemm(a, b, out=out, stream=_stream().cuda_stream, **options)
+
+        return self._timer("tcgemm", multiply)
+
+    def _peer(self, name: str, product: cublaslt.Product) -> Timer | None:
+        try:
+            return self._timer(name, lambda index: product(*self.tensors[index]))
+        except RuntimeError:  # it refuses this product
+            return None
+        except ArithmeticError as error:
+            print(f"left out: {error}")
+            return None
+
+    def best_peers(self) -> dict[str, Timer]:
+        """The fastest two, since a short trial may rank them wrongly. Empty if all refuse."""
+        found = cublaslt.candidates(*self.tensors[0])
+        products = {"PyTorch": _pytorch, **{f"cuBLASLt {i}": f for i, f in enumerate(found)}}
+        timers = {name: t for name, f in products.items() if (t := self._peer(name, f))}
+        seconds = take_turns(timers, rounds=1)
+        return {name: timers[name] for name in sorted(timers, key=seconds.__getitem__)[:2]}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kernel: str
+    seconds: float
+    peer: str | None
+    peer_seconds: float
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_seconds / self.seconds
+
+
+def measure(case: Case, **options: Any) -> Outcome:
+    contest = Contest(case)
+    peers = contest.best_peers()
+    seconds = take_turns({"tcgemm": contest.ours(**options), **peers}, rounds=9)
+    peer = min(peers, key=seconds.__getitem__, default=None)
+    a, b, out = contest.arrays[0]
+    kernel = tcgemm.explain(a, b, out=out, **options).kernel
+    return Outcome(kernel, seconds["tcgemm"], peer, seconds[peer] if peer else math.nan)

@@ -1,0 +1,54 @@
+"""Timers that let the contenders take turns, so that heat and power treat them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+Timer = Callable[[], float]  # runs a contender, and returns the seconds of one call
+
+
+def take_turns(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
+    """The median of each, after one round of warming up."""
+    samples = [{name: timer() for name, timer in timers.items()} for _ in range(rounds + 1)]
+    return {name: statistics.median(sample[name] for sample in samples[1:]) for name in timers}
+
+
+def wall_timer(call: Callable[[int], object]) -> Timer:
+    """`call` gets a number that counts up, to rotate its operands by."""
+    turn = 0
+
+    def timer() -> float:
+        nonlocal turn
+        turn += 1
+        start = time.perf_counter()
+        result = call(turn)
+        seconds = time.perf_counter() - start
+        del result  # freeing it is not part of the call
+        return seconds
+
+    return timer
+
+
+def graph_timer(call: Callable[[int], object], calls: int, stream: Any) -> Timer:
+    """Replays `call(0)` to `call(calls - 1)` as a CUDA graph, which leaves out the host's time."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        for index in range(calls):
+            call(index)
+        graph.capture_end()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def timer() -> float:
+        with torch.cuda.stream(stream):
+            graph.replay()  # keeps the GPU busy while the timed replay is being launched
+            start.record()
+            graph.replay()
+            end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3 / calls
+
+    return timer

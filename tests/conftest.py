@@ -1,0 +1,43 @@
+import hypothesis
+import pytest
+from support import BACKENDS, GENERAL_BACKENDS
+
+import tcgemm
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail the tests that would skip without a GPU"
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := tcgemm.info().gpu_problem):
+        if item.config.getoption("--require-gpu"):
+            pytest.fail(f"needs a GPU: {problem}", pytrace=False)
+        pytest.skip(f"needs a GPU: {problem}")
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Runs the test on each back end, as the default for its products."""
+    with tcgemm.options(backend=request.param):
+        yield request.param
+
+
+@pytest.fixture(params=GENERAL_BACKENDS)
+def general_backend(request):
+    """The same, for the back ends that take every type."""
+    with tcgemm.options(backend=request.param):
+        yield request.param
+
+
+@pytest.fixture(params=["host", "device"])
+def place(request):
+    """Puts an array on the host, or in a DeviceArray."""
+    return tcgemm.to_device if request.param == "device" else lambda x: x

@@ -1,0 +1,208 @@
+"""Sharing memory and streams with PyTorch and CuPy."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from support import assert_product, assert_same, operands
+
+import tcgemm
+
+pytestmark = pytest.mark.gpu
+
+SIZE = 256
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def ones():
+    """Kernels load, and memory is mapped, at first use. Both wait, which would hide a race."""
+    x = tcgemm.to_device(np.ones((SIZE, SIZE), np.float16))
+    (x @ x).numpy()
+    return x
+
+
+class ThroughInterface:
+    """Offers an array through __cuda_array_interface__ alone."""
+
+    def __init__(self, array, **changes):
+        self.array = array
+        self.__cuda_array_interface__ = {**array.__cuda_array_interface__, **changes}
+
+
+def busy_stream(torch):
+    """A non-blocking stream whose next work starts some 50 ms from now."""
+    torch.zeros(1, dtype=torch.float16, device="cuda").fill_(1)
+    torch.cuda.synchronize()
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(100_000_000)
+    return stream
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, ThroughInterface], ids=["dlpack", "interface"])
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_foreign_operands_and_out(library, wrap):
+    module = pytest.importorskip(library)
+    upload = (lambda x: module.tensor(x, device="cuda")) if library == "torch" else module.asarray
+    a, b = operands(70, 90, 50)
+    result = tcgemm.gemm(wrap(upload(a.T.copy()).T), wrap(upload(b)[:, 1:]))
+    assert type(result) is tcgemm.DeviceArray
+    assert_product(result, a, b[:, 1:])
+    out = upload(np.zeros((70, 90), np.float32))
+    tcgemm.gemm(a, b, out=wrap(out))
+    assert_product(np.float32(out.tolist()), a, b)
+
+
+def test_memory_is_shared_both_ways(torch, cupy):
+    x = tcgemm.to_device(np.zeros((4, 6), np.float32))[:, 1::2]
+    views = [
+        torch.from_dlpack(x),
+        torch.as_tensor(ThroughInterface(x), device="cuda"),
+        cupy.from_dlpack(x),
+        cupy.asarray(x),
+    ]
+    for row, view in enumerate(views):
+        tcgemm.to_device(view)[row] = row + 1
+    assert x.numpy()[:, 0].tolist() == [1, 2, 3, 4]
+    assert all(view.tolist() == x.numpy().tolist() for view in views)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_types_that_only_dlpack_names(torch, name):
+    x = torch.tensor([[1, 2], [3, 4]], device="cuda").to(getattr(torch, name))
+    assert tcgemm.gemm(x, x).numpy().tolist() == [[7, 10], [15, 22]]
+    assert torch.from_dlpack(tcgemm.to_device(x)).dtype == x.dtype
+
+
+@pytest.mark.parametrize("protocol", ["dlpack", "interface"])
+def test_an_operand_still_being_filled_is_waited_for(torch, ones, protocol):
+    x = torch.zeros(SIZE, SIZE, dtype=torch.float16, device="cuda")
+    with torch.cuda.stream(stream := busy_stream(torch)):
+        x.fill_(2)
+        operand = x if protocol == "dlpack" else ThroughInterface(x, stream=stream.cuda_stream)
+        result = tcgemm.matmul(operand, ones)
+    assert (result.numpy() == 2 * SIZE).all()
+
+
+def test_cupys_stream_is_waited_for(torch, cupy, ones):
+    x = cupy.zeros((SIZE, SIZE), np.float16)
+    x.fill(1)
+    for wrap in (lambda x: x, ThroughInterface):
+        x.fill(0)
+        with cupy.cuda.Stream.from_external(StreamObject(busy_stream(torch))):
+            x.fill(2)
+            result = tcgemm.matmul(wrap(x), ones)
+        assert (result.numpy() == 2 * SIZE).all()
+
+
+class StreamObject:
+    def __init__(self, stream):
+        self.stream = stream
+
+    def __cuda_stream__(self):
+        return 0, self.stream.cuda_stream
+
+
+@pytest.mark.parametrize("consumer", ["numpy", "product", "dlpack", "interface"])
+def test_a_result_still_being_computed_is_waited_for(torch, cupy, ones, consumer):
+    out = tcgemm.to_device(np.zeros((SIZE, SIZE), np.float16))
+    stream = busy_stream(torch)
+    tcgemm.matmul(ones, ones, out=out, stream=StreamObject(stream))
+    assert not stream.query(), "a product on device arrays must not wait"
+    other = torch.cuda.Stream()
+    if consumer == "numpy":
+        seen = out.numpy()
+    elif consumer == "product":
+        seen = tcgemm.gemm(out, ones, stream=other.cuda_stream).numpy() / SIZE
+    elif consumer == "dlpack":
+        with torch.cuda.stream(other):
+            seen = torch.from_dlpack(out).cpu().numpy()
+    else:
+        seen = cupy.asarray(ThroughInterface(out)).get()
+    assert (seen == SIZE).all()
+
+
+def test_memory_is_not_reused_while_another_stream_reads_it(torch, ones):
+    x = ones.copy()
+    result = tcgemm.matmul(x, ones, stream=busy_stream(torch).cuda_stream)
+    del x
+    for _ in range(4):
+        tcgemm.empty(ones.shape, ones.dtype)[...] = 0
+    assert (result.numpy() == SIZE).all()
+
+
+def test_exported_memory_is_not_reused_while_its_consumer_reads_it(torch, ones):
+    x, seen = ones.copy(), torch.zeros(SIZE, SIZE, dtype=torch.float16, device="cuda")
+    with torch.cuda.stream(stream := busy_stream(torch)):
+        seen.copy_(torch.from_dlpack(x))
+    del x
+    for _ in range(4):
+        tcgemm.empty(ones.shape, ones.dtype)[...] = 0
+    stream.synchronize()
+    assert (seen == 1).all()
+
+
+def test_a_foreign_operand_lives_until_the_kernel_has_read_it(torch, ones):
+    operand = ThroughInterface(torch.ones(SIZE, SIZE, dtype=torch.float16, device="cuda"))
+    alive, out = weakref.ref(operand), ones.copy()
+    tcgemm.matmul(operand, ones, out=out, stream=busy_stream(torch).cuda_stream)
+    del operand
+    gc.collect()
+    assert alive() is not None
+    tcgemm.synchronize()
+    assert alive() is None
+    assert (out.numpy() == SIZE).all()
+
+
+def test_an_array_outlives_the_stream_that_made_it(cupy, ones):
+    result = tcgemm.matmul(ones, ones, stream=cupy.cuda.Stream(non_blocking=True))
+    gc.collect()
+    assert (result.numpy() == SIZE).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int8], ids=["in place", "with workspace"])
+def test_a_product_can_be_captured_in_a_graph(torch, dtype):
+    a, b = map(tcgemm.to_device, operands(96, 112, 128, dtype))
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    out = tcgemm.gemm(a, b, stream=stream.cuda_stream)
+    doomed = [a.copy()]
+    with torch.cuda.graph(graph, stream=stream):
+        tcgemm.gemm(a, b, out=out, stream=stream.cuda_stream)
+        doomed.clear()
+        with pytest.raises(ValueError, match="pass a device array as out="):
+            tcgemm.gemm(a, b, stream=stream.cuda_stream)
+    for value in (1, 2):
+        a[...] = value
+        tcgemm.synchronize()
+        graph.replay()
+        tcgemm.synchronize()
+        assert_product(out, a, b)
+
+
+def test_bad_interfaces_are_refused():
+    x = tcgemm.to_device(np.ones((4, 4), np.float32))
+    address = x.__cuda_array_interface__["data"][0]
+    on_host = np.ones((4, 4), np.float32)
+    for changes, message in [
+        ({"data": (on_host.ctypes.data, False)}, "not device memory"),
+        ({"data": (address + 1, False)}, "multiples of its element size"),
+        ({"data": None}, "malformed"),
+        ({"strides": (4,)}, "as long as the shape"),
+        ({"stream": 0}, "the legacy stream is 1"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            tcgemm.to_device(ThroughInterface(x, **changes))
+    with pytest.raises(ValueError, match="out is read-only"):
+        tcgemm.gemm(x, x, out=ThroughInterface(x, data=(address, True)))
+    assert_same(tcgemm.to_device(ThroughInterface(x, strides=None)), on_host)

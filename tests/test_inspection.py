@@ -1,0 +1,78 @@
+"""info, kernels, explain, TCGEMM_DEBUG, the command line and the examples."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+from support import ROOT, operands, run_python
+
+import tcgemm
+
+
+def test_info_says_why_there_is_no_gpu_or_names_it():
+    info = tcgemm.info()
+    assert info.version == tcgemm.__version__
+    assert (info.gpu_problem or info.gpus[0].name) in repr(info)
+
+
+def test_kernels_have_distinct_names_and_print_as_a_table():
+    kernels = tcgemm.kernels()
+    assert len({kernel.name for kernel in kernels}) == len(kernels)
+    assert all(kernel.available for kernel in kernels if kernel.backend == "cpu")
+    assert (
+        len(repr(kernels).splitlines()) == kernels._repr_html_().count("<tr>") == len(kernels) + 1
+    )
+
+
+def test_text_in_html_stays_text():
+    info = dataclasses.replace(tcgemm.info(), gpu_problem="<script>")
+    assert "&lt;script&gt;" in info._repr_html_()
+
+
+def test_explain_runs_nothing(backend):
+    a, b = operands(70, 80, 90)
+    out = np.zeros((70, 80), np.float32)
+    plan = tcgemm.explain(a, b, out=out)
+    assert not out.any()
+    assert plan.backend == backend
+    assert plan.kernel in [kernel.name for kernel in tcgemm.kernels()]
+    assert plan.kernel in repr(plan)
+    assert bool(plan.copies) == bool(plan.workspace) == (backend != "cpu")
+
+
+def test_a_tiny_host_product_stays_on_the_cpu():
+    assert "too small" in tcgemm.explain(*operands(8, 8, 8)).reason
+
+
+@pytest.mark.gpu
+def test_aligned_device_operands_are_used_in_place():
+    a, b = map(tcgemm.to_device, operands(256, 256, 256))
+    plan = tcgemm.explain(a.T, b[:, :100])
+    assert (plan.copies, plan.workspace) == ((), 0)
+
+
+def test_debug_logs_each_plan(backend, monkeypatch, capfd):
+    a, b = operands(3, 4, 5)
+    monkeypatch.setenv("TCGEMM_DEBUG", "0")
+    tcgemm.gemm(a, b)
+    assert capfd.readouterr().err == ""
+    monkeypatch.setenv("TCGEMM_DEBUG", "1")
+    tcgemm.matmul(a, b)
+    assert re.fullmatch(f"tcgemm.matmul: .*M 3, N 4, K 5.*{backend}_.*\n", capfd.readouterr().err)
+
+
+def test_the_demo_checks_every_back_end_present():
+    rows = run_python("-m", "tcgemm", 100).stdout.splitlines()
+    for backend in {kernel.backend for kernel in tcgemm.kernels() if kernel.available}:
+        checked = [row.split()[0] for row in rows if f" {backend}_" in row and row.endswith(" ok")]
+        assert checked == ["float16", "int8"]
+
+
+def test_the_info_command():
+    assert "cpu_f32_portable" in run_python("-m", "tcgemm", "info").stdout
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(example):
+    assert run_python(example).stdout

@@ -1,0 +1,94 @@
+"""Planning is a pure function, so it is tested for GPUs that are not at hand."""
+
+import numpy as np
+import pytest
+from support import LAYOUTS, in_layout
+
+import tcgemm
+
+pytestmark = pytest.mark.skipif(not tcgemm.info().cuda_version, reason="built without CUDA")
+
+h = np.float16
+
+# Architecture, multiprocessors, and a block's shared memory.
+T4, A100, RTX_4090, H100 = (75, 40, 65536), (80, 108, 166912), (89, 128, 101376), (90, 132, 232448)
+GPUS = [T4, A100, RTX_4090, H100]
+
+
+def plan(gpu, m, n, k, dtype=h, layout="CF", **keywords):
+    a, b = np.empty((m, k), dtype), np.empty((k, n), dtype)
+    a, b = in_layout(a, layout[0]), in_layout(b, layout[1])
+    return tcgemm.explain(a, b, _pretend_gpu=gpu, **keywords)
+
+
+def actions(plan):
+    return [f"{copy.action} {copy.array}" for copy in plan.copies]
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_the_types_choose_the_back_end(gpu):
+    for dtype in (h, np.int8, np.uint8):
+        assert plan(gpu, 512, 512, 512, dtype).backend == "wmma"
+    for dtype in (np.float32, np.float64, np.int16, np.uint64):
+        assert plan(gpu, 512, 512, 512, dtype).backend == "simt"
+    assert plan(gpu, 512, 512, 512, np.float64, precision="fp16").backend == "wmma"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "tile"), [(T4, "128x128"), (A100, "128x256"), (RTX_4090, "128x128"), (H100, "128x256")]
+)
+def test_a_large_product_takes_the_largest_tile_that_fits(gpu, tile):
+    assert plan(gpu, 8192, 8192, 1024, backend="wmma").kernel == f"wmma_f16_{tile}"
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_a_small_product_takes_a_small_tile(gpu):
+    assert plan(gpu, 256, 256, 128, backend="wmma").kernel == "wmma_f16_64x64"
+
+
+def test_a_kernel_that_does_not_fit_is_refused():
+    with pytest.raises(tcgemm.BackendUnavailable, match="this GPU is sm_75 with 64 KiB"):
+        plan(T4, 512, 512, 512, backend="wmma_f16_128x256")
+
+
+def test_k_is_split_only_where_tiles_are_few():
+    assert plan(A100, 128, 128, 65536).splits > 8
+    assert plan(A100, 128, 128, 65536, accumulate="fp16").splits == 1
+    assert plan(A100, 4096, 4096, 4096).splits == 1
+
+
+def test_an_exact_sum_is_split_before_int32_could_wrap():
+    a, b = (np.broadcast_to(np.uint8(1), shape) for shape in ((8192, 100000), (100000, 8192)))
+    assert tcgemm.explain(a, b, _pretend_gpu=A100).splits == 1
+    assert tcgemm.explain(a, b, out_dtype=np.int64, _pretend_gpu=A100).splits == 4
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_float16_is_never_packed_on_the_gpu(layout):
+    assert actions(plan(A100, 333, 555, 77, layout=layout)) == [
+        "upload a",
+        "upload b",
+        "download out",
+    ]
+
+
+def test_bytes_are_packed_unless_k_major():
+    assert "pack b" not in actions(plan(A100, 256, 256, 256, np.int8, "CF"))
+    assert "pack b" in actions(plan(A100, 256, 256, 256, np.int8, "CC"))
+
+
+def test_the_fewest_bytes_cross_the_link():
+    rounded = plan(A100, 256, 256, 256, np.float64, precision="fp16")
+    widened = plan(A100, 256, 256, 256, backend="simt")
+    assert rounded.copies[0].nbytes == widened.copies[0].nbytes == 256 * 256 * 2
+    assert "upload c" not in actions(plan(A100, 256, 256, 256, c=np.ones(256), beta=0))
+    assert actions(plan(A100, 256, 256, 256, c=np.ones(256), alpha=0)) == [
+        "upload c",
+        "download out",
+    ]
+
+
+def test_a_column_major_result_is_the_transposed_product():
+    transposed = plan(A100, 256, 512, 128, out=np.empty((256, 512), np.float32, order="F"))
+    assert actions(transposed) == ["upload b", "upload a", "download out"]
+    assert (transposed.m, transposed.n, transposed.fused) == (256, 512, True)
