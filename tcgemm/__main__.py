@@ -24,14 +24,14 @@ def main(arguments: list[str]) -> int:
 
     names_command = arguments and arguments[0] in (*commands.choices, "-h", "--help")
     parsed = parser.parse_args(arguments if names_command else ["demo", *arguments])
-    print(tcgemm.info(), end="\n\n", flush=True)
-    if parsed.command == "info":
-        print(tcgemm.kernels())
-        return 0
     try:
+        print(tcgemm.info(), end="\n\n", flush=True)
+        if parsed.command == "info":
+            print(tcgemm.kernels())
+            return 0
         return 0 if run_demo(parsed.size) else 1
-    except MemoryError as error:
-        parser.exit(1, f"{parser.prog}: that size does not fit in memory: {error}\n")
+    except (MemoryError, ValueError) as error:  # the size, or a setting in the environment
+        parser.exit(1, f"{parser.prog}: {error}\n")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from tcgemm import _core
 from tcgemm._array import DLPACK_CPU, DLPACK_PINNED, LEGACY_STREAM, DeviceArray
@@ -23,7 +23,15 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
 
     if not isinstance(x, np.ndarray):
         if hasattr(x, "__dlpack__"):
-            return _from_dlpack(x, stream)
+            on_host = x.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED)
+            try:
+                return _from_dlpack(
+                    x, {} if on_host else {"stream": stream or LEGACY_STREAM}, stream
+                )
+            except (BufferError, TypeError):
+                # NumPy has types and byte orders that DLPack, or the type table, lacks.
+                if not (on_host and hasattr(x, "__array__")):
+                    raise
         if (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
             return _from_cuda_interface(x, interface, stream)
     if defers and (isinstance(x, np.matrix) or _overrides_ufuncs(x)):
@@ -34,7 +42,7 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
 def as_output(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
     if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
         return as_operand(function, name, x, stream, defers)
-    if defers and _overrides_ufuncs(x):
+    if defers and (x is ... or isinstance(x, tuple) or _overrides_ufuncs(x)):
         return None
     raise TypeError(f"{function}: {name} is a {type(x).__name__}, but it must be an array")
 
@@ -44,9 +52,7 @@ def _overrides_ufuncs(x: object) -> bool:
     return getattr(type(x), "__array_ufunc__", plain) is not plain
 
 
-def _from_dlpack(x: Any, stream: int) -> Imported:
-    on_host = x.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED)
-    ordering = {} if on_host else {"stream": stream or LEGACY_STREAM}
+def _from_dlpack(x: Any, ordering: dict[str, int], stream: int) -> Imported:
     try:
         capsule = x.__dlpack__(max_version=(1, 1), **ordering)
     except TypeError:  # a producer from before DLPack 1
@@ -80,8 +86,7 @@ def check_int8(function: str, name: str, x: Imported) -> None:
         raise ValueError(f"{needs}, but {name} holds {low if low < -128 else high}")
 
 
-def matmul_loop(a: Imported, b: Imported, out: Imported | None, dtype: DTypeLike | None) -> Any:
+def matmul_loop(a: Imported, b: Imported, out: Imported | None, dtype: Any) -> Any:
     """The type that numpy.matmul would compute in. Raises what it would raise."""
     dtypes = (a.dtype, b.dtype, None if out is None else out.dtype)
-    signature = (None, None, None if dtype is None else np.dtype(dtype))
-    return np.matmul.resolve_dtypes(dtypes, signature=signature)[2]
+    return np.matmul.resolve_dtypes(dtypes, signature=(None, None, dtype))[2]

@@ -34,7 +34,7 @@ class OldProducer(Producer):
 class TamperedProducer(OldProducer):
     """Overwrites 8-byte fields of the tensor, by their offsets."""
 
-    STRIDES, BYTE_OFFSET, DATA = 32, 40, 0
+    DATA, STRIDES, BYTE_OFFSET, DELETER = 0, 32, 40, 56
 
     def __init__(self, array, fields):
         super().__init__(array)
@@ -107,6 +107,22 @@ def test_null_strides_and_a_byte_offset():
     values = np.arange(8.0).reshape(4, 2)
     fields = {TamperedProducer.STRIDES: 0, TamperedProducer.BYTE_OFFSET: 16}
     assert_same(tcgemm.gemm(TamperedProducer(values[:3], fields), np.eye(2)), values[1:])
+
+
+def test_what_dlpack_cannot_carry_comes_through_numpy():
+    class Both(Producer):
+        def __array__(self, dtype=None, copy=None):
+            return self.array
+
+    assert tcgemm.gemm(Both(np.ones(2, ">f4")), Both(np.ones(2, ml_dtypes.bfloat16))) == 2
+    assert tcgemm.matmul(Both(np.array([1j])), [1j]) == -1
+
+
+def test_a_deleter_in_python_does_not_swallow_an_error():
+    deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda tensor: None)
+    fields = {TamperedProducer.DELETER: ctypes.cast(deleter, ctypes.c_void_p).value}
+    with pytest.raises(ValueError, match="must match"):
+        tcgemm.gemm(TamperedProducer(np.ones(2), fields), np.ones(3))
 
 
 def test_what_cannot_be_read_is_refused():

@@ -104,6 +104,11 @@ def test_a_float64_result_is_summed_in_float64(general_backend):
     assert tcgemm.gemm(a, b, out_dtype=np.float64) == 2**24 + 1
 
 
+def test_an_unsigned_sum_uses_all_64_bits_for_a_float_result(general_backend):
+    x = np.uint32([2**32 - 1])
+    assert tcgemm.gemm(x, x, out_dtype=np.float64) == float((2**32 - 1) ** 2)
+
+
 def test_scalars_apply_in_the_results_wider_type(backend):
     one = np.ones((1, 1), h)
     assert tcgemm.gemm(one, one, alpha=1 + 2**-40, out_dtype=np.float64) == 1 + 2**-40

@@ -63,6 +63,17 @@ def test_precision_keeps_numpys_result_type(backend):
     assert_same(tcgemm.matmul(a, b, precision="int8"), a @ b)
 
 
+def test_precision_leaves_integers_alone(general_backend):
+    assert tcgemm.matmul(np.int64([100001]), np.float32([1]), precision="fp16") == 100001
+    assert tcgemm.matmul(np.int64([2049]), np.uint64([1]), precision="fp16") == 2049
+
+
+@pytest.mark.parametrize("dtype", ["f4", np.float32, np.dtypes.Float32DType])
+def test_every_spelling_of_dtype(dtype):
+    x = tcgemm.to_device(h([2048, 1]))
+    assert_same(tcgemm.matmul(x, np.ones(2, h), dtype=dtype), np.float32(2049))
+
+
 def test_out_may_be_positional_a_tuple_or_have_more_batch_axes(backend):
     a, b = operands(3, 4, 5, np.int8)
     out = np.empty((2, 3, 4), np.int8)
@@ -86,6 +97,7 @@ def test_an_overflowing_result_does_not_warn(backend):
         ((np.ones((2, 2)), np.ones((2, 2))), {"out": np.ones((2, 3))}),
         ((np.ones((2, 2)), np.ones((2, 2))), {"out": np.broadcast_to(0.0, (2, 2))}),
         ((np.ones((2, 2)), np.ones((2, 2))), {"out": [[0, 0], [0, 0]]}),
+        ((np.ones((2, 2)), np.ones((2, 2))), {"out": ()}),
         ((np.ones((2, 2)), np.ones((2, 2))), {"where": True}),
         ((np.array(["a"]), np.array(["b"])), {}),
     ],

@@ -166,6 +166,15 @@ def test_a_broadcast_operand_is_not_expanded(backend):
     assert all(copy.nbytes <= 64 * 64 * 4 for copy in plan.copies if copy.array == "b")
 
 
+@pytest.mark.parametrize("dtype", [h, np.int8])
+def test_repeated_rows_and_columns_are_not_expanded(backend, dtype):
+    a, b = (np.broadcast_to(dtype(2), shape) for shape in ((10**6, 10**5), (10**5, 30)))
+    assert tcgemm.explain(a, b).workspace < 200 << 20
+    row, c = np.arange(5000).astype(np.int8) % 3, sample((40, 30), np.int8)
+    result = gemm(np.broadcast_to(row.astype(dtype), (40, 5000)), b[:5000], c)
+    assert_same(result, (2 * row.sum() + c).astype(result.dtype))
+
+
 def test_promotion_narrows_no_operand(backend):
     assert gemm(np.int8([[127]]), np.array([[1]], e4m3)) == 127
     assert gemm(np.array([[2]], e4m3), np.array([[3]], e5m2)) == 6

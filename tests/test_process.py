@@ -143,6 +143,20 @@ def test_exit_with_live_arrays_and_queued_work():
     assert process.stderr == ""
 
 
+def test_exit_while_a_daemon_thread_multiplies():
+    run_script("""
+        import threading, time
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+        keeps_python_exiting = SlowToGo()
+        a = np.broadcast_to(np.float32(1), (1024, 10**9))
+        keywords = {"a": a, "b": a.T, "threads": 2, "backend": "cpu"}
+        threading.Thread(target=tcgemm.gemm, kwargs=keywords, daemon=True).start()
+        time.sleep(0.1)
+    """)
+
+
 def test_calls_leak_no_references(backend):
     a, out = np.ones((4, 4), np.float16), np.empty((4, 4), np.float32)
     on_device = tcgemm.to_device(a)

@@ -54,6 +54,12 @@ Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
     if (is_integer_pair && wants_integers && arithmetic->sum == TYPE_F64)
         arithmetic->sum = TYPE_I64;
 
+    // A float result shows the sum's sign, and products of uint32 need the 64th bit.
+    const bool is_unsigned_pair =
+        type_holds(TYPE_U64, arithmetic->a) && type_holds(TYPE_U64, arithmetic->b);
+    if (is_unsigned_pair && result != TYPE_NONE && type_is_float(result))
+        arithmetic->sum = TYPE_U64;
+
     const bool asked_for_less = arithmetic->a != a || arithmetic->b != b ||
                                 (options->backends & ~TENSOR_CORE_BACKENDS) == 0;
     if (result == TYPE_F64 && arithmetic->sum == TYPE_F32 && !asked_for_less) {
@@ -73,12 +79,11 @@ Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
 
 Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
                              const Options *options) {
-    a = fitted_into(loop, a);
-    b = fitted_into(loop, b);
-    arithmetic->a = with_precision(a, options->precision);
-    arithmetic->b = with_precision(b, options->precision);
-    const bool is_rounded =
-        options->precision == PRECISION_FP16 && (arithmetic->a != a || arithmetic->b != b);
+    const bool rounds_a = with_precision(a, options->precision) != a;
+    const bool rounds_b = with_precision(b, options->precision) != b;
+    arithmetic->a = fitted_into(loop, with_precision(a, options->precision));
+    arithmetic->b = fitted_into(loop, with_precision(b, options->precision));
+    const bool is_rounded = (rounds_a || rounds_b) && options->precision != PRECISION_INT8;
     arithmetic->sum = is_rounded ? natural_sum(arithmetic->a, arithmetic->b) : TYPES[loop].sum;
     arithmetic->result = loop;
     TRY(apply_accumulate(arithmetic, options));

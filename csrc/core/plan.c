@@ -37,7 +37,7 @@ void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, co
 static View add_stopover(Plan *plan, const char *subject, const View *from, const View *model,
                          int device, Type type) {
     View compact = *from;
-    view_collapse(&compact, compact.rank);
+    view_collapse(&compact);
     View stopover = compact;
     stopover.type = type;
     plan_reserve(plan, &stopover, device, view_lay_out_like(&stopover, model));

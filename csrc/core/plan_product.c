@@ -23,11 +23,12 @@ static int fastest_matrix_axis(const View *view) {
 }
 
 // Replaces `view` with a copy on the plan's GPU whose lines along `inner` are aligned. Broadcast
-// axes before `collapse_end` stay broadcast.
+// axes stay broadcast, but for `inner` if it must be contiguous.
 static void restage(Plan *plan, View *view, const char *name, Type type, int inner,
-                    int collapse_end) {
+                    bool is_contiguous) {
     View from = *view;
-    view_collapse(&from, collapse_end);
+    view_collapse(&from);
+    if (is_contiguous) from.shape[inner] = view->shape[inner];
     View to = from;
     to.type = type;
     to.shape[inner] = round_up(from.shape[inner], GPU_ALIGNMENT / type_size(type));
@@ -41,7 +42,7 @@ static void restage(Plan *plan, View *view, const char *name, Type type, int inn
 }
 
 static void convert_on_gpu(Plan *plan, View *view, const char *name, Type type) {
-    restage(plan, view, name, type, fastest_matrix_axis(view), view->rank);
+    restage(plan, view, name, type, fastest_matrix_axis(view), false);
 }
 
 static bool has_aligned_lines(const View *view, int inner) {
@@ -74,7 +75,7 @@ static Major stage_operand_for_gpu(Plan *plan, const Operand *operand) {
     }
     const int inner = contiguous_axis(operand, major);
     if (view->type != input_type || !has_aligned_lines(view, inner)) {
-        restage(plan, view, operand->name, input_type, inner, row_axis(view));
+        restage(plan, view, operand->name, input_type, inner, true);
     }
     return major;
 }
@@ -91,6 +92,14 @@ static bool can_fuse(const Choice *choice, const Arithmetic *arithmetic) {
         sum == arithmetic->epilogue || (arithmetic->epilogue == TYPE_F32 && type_size(sum) <= 4);
     return choice->splits == 1 && has_epilogue &&
            is_fusable(arithmetic->result, arithmetic->epilogue);
+}
+
+// Where all of a's rows, or all of b's columns, are the same memory, one is enough: the finish step
+// spreads its sums over the result.
+static bool drop_repeats(View *operand, int axis) {
+    if (!operand->data || operand->strides[axis] != 0 || operand->shape[axis] == 1) return false;
+    operand->shape[axis] = 1;
+    return true;
 }
 
 static const char *name_of_a(const Problem *p) { return p->transposed ? "b" : "a"; }
@@ -115,7 +124,7 @@ static void stage_inputs_for_gpu(Plan *plan) {
 static void stage_input_for_cpu(Plan *plan, View *view, const char *name) {
     if (view->device == HOST || !view->data) return;
     View from = *view;
-    view_collapse(&from, from.rank);
+    view_collapse(&from);
     View to = from;
     plan_reserve(plan, &to, HOST, view_lay_out_like(&to, &from));
     plan_add_transfer(plan, name, &to, &from);
@@ -131,11 +140,14 @@ static void add_multiply(Plan *plan) {
     }
     // One dense plane of sums for each piece of K, each right after the last.
     View sums = p->d;
+    sums.shape[row_axis(&sums)] = view_rows(&p->a);
+    sums.shape[column_axis(&sums)] = view_columns(&p->b);
     sums.type = plan->choice.kernel->sum_type;
     if (sums.type == TYPE_I64) sums.type = p->arithmetic.sum; // keeps uint64 unsigned
     plan_reserve(plan, &sums, plan->device,
                  saturating_product(view_lay_out(&sums), plan->choice.splits));
     plan_add(plan, STEP_MULTIPLY, "out", &sums, &sums);
+    view_broadcast(&sums, &p->d);
     plan_add(plan, STEP_FINISH, "out", &p->d, &sums);
 }
 
@@ -149,6 +161,8 @@ void plan_product(Plan *plan, const Problem *problem, const Choice *choice, int 
     if (view_size(&p->d) == 0) return;
 
     if (on_gpu) {
+        if (drop_repeats(&p->a, row_axis(&p->a))) plan->fused = false;
+        if (drop_repeats(&p->b, column_axis(&p->b))) plan->fused = false;
         stage_inputs_for_gpu(plan);
     } else {
         stage_input_for_cpu(plan, &p->a, name_of_a(p));

@@ -49,8 +49,8 @@ void view_swap_axes(View *view, int first, int second);
 void view_insert_axis(View *view, int axis); // of length one
 void view_remove_axis(View *view, int axis);
 
-// Shortens each broadcast axis before `end_axis` to one element.
-void view_collapse(View *view, int end_axis);
+// Shortens each broadcast axis to one element.
+void view_collapse(View *view);
 
 // Gives `view` the rank and shape of `target`, by NumPy's rule. False if that is impossible.
 bool view_broadcast(View *view, const View *target);

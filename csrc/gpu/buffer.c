@@ -13,7 +13,7 @@ struct Buffer {
     int64_t bytes;
     void *owner; // only if it is borrowed
     uint64_t last_stream_id;
-    void *event; // follows the last use, unless that was on the legacy stream
+    void *event; // follows the last use, unless that was of the pool's memory on the legacy stream
     bool exported;
     Buffer *next;
 };
@@ -55,7 +55,8 @@ Status buffer_mark_used(Buffer *buffer, const Stream *stream) {
     } else {
         // Another thread may have used the buffer meanwhile, and the event must cover that too.
         status = switch_stream(buffer, stream);
-        if (status == STATUS_OK && stream->id != LEGACY_STREAM.id) status = record(buffer, stream);
+        const bool leaves_event = stream->id != LEGACY_STREAM.id || buffer->owner;
+        if (status == STATUS_OK && leaves_event) status = record(buffer, stream);
     }
     pthread_mutex_unlock(&lock);
     return status;
@@ -129,9 +130,6 @@ static void return_to_pool(Buffer *buffer, const GpuScope *legacy) {
 }
 
 static void queue_for_owner(Buffer *buffer) {
-    if (buffer->last_stream_id == LEGACY_STREAM.id && runtime.legacy_stream_is_usable()) {
-        record(buffer, &LEGACY_STREAM);
-    }
     pthread_mutex_lock(&lock);
     if (oldest_parting) {
         newest_parting->next = buffer;

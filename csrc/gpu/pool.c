@@ -85,7 +85,8 @@ static Status try_to_allocate(const GpuScope *scope, int64_t bytes, char **addre
 Status pool_allocate(const GpuScope *scope, int64_t bytes, char **address) {
     TRY(create_once(scope->device));
     const bool may_wait = !scope->stream.capturing;
-    if (may_wait && pools[scope->device].retired_bytes > RETIRED_BYTES_LIMIT) {
+    if (may_wait && pools[scope->device].retired_bytes > RETIRED_BYTES_LIMIT &&
+        runtime.legacy_stream_is_usable()) {
         TRY(pool_synchronize(scope));
     }
     Status status = try_to_allocate(scope, bytes, address);

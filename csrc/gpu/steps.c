@@ -25,7 +25,7 @@ static ResultShape result_shape(const Plan *plan, const View *sums) {
         .m = view_rows(sums),
         .n = view_columns(sums),
         .planes = plan->choice.splits,
-        .plane_stride = view_size(sums) * type_size(sums->type),
+        .plane_stride = view_span(sums),
     };
     for (int at = 0; at < KERNEL_BATCH_AXES; at++) {
         const int axis = row_axis(sums) - KERNEL_BATCH_AXES + at;

@@ -1,5 +1,7 @@
 #include "python/array.h"
 
+#include "core/integers.h"
+
 static const char BUFFER_CAPSULE[] = "tcgemm.buffer";
 
 static PyTypeObject *array_type;
@@ -41,6 +43,10 @@ static Status adopt_buffer(const View *view, Buffer *buffer, bool read_only, PyO
 Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array) {
     Status status = STATUS_OK;
     if (view->device == HOST) {
+        if (bytes >= IMPOSSIBLE_SIZE) {
+            return fail(STATUS_OUT_OF_MEMORY, "an array of shape %s is too large",
+                        view_shape_text(view).text);
+        }
         npy_intp length = bytes;
         PyObject *owner = PyArray_SimpleNew(1, &length, NPY_UINT8);
         TRY(raised_unless(owner));
@@ -56,7 +62,9 @@ Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array)
 }
 
 static Status locate(View *view) {
-    TRY(gpu_check(0));
+    int count = 0;
+    TRY(gpu_count(&count));
+    if (count == 0) return gpu_check(0);
     if (view_size(view) == 0) return STATUS_OK;
     uintptr_t low_bits = (uintptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) {

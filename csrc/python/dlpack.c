@@ -38,6 +38,9 @@ static const char VERSIONED[] = "dltensor_versioned", USED_VERSIONED[] = "used_d
 
 // Calls the deleter of a capsule that nobody has taken over.
 static void delete_if_unused(PyObject *capsule) {
+    // A deleter may run Python code, which must not see or clear an exception that is on its way.
+    PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
     if (PyCapsule_IsValid(capsule, VERSIONED)) {
         Versioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
         if (managed->deleter) managed->deleter(managed);
@@ -45,6 +48,7 @@ static void delete_if_unused(PyObject *capsule) {
         Legacy *managed = PyCapsule_GetPointer(capsule, LEGACY);
         if (managed->deleter) managed->deleter(managed);
     }
+    PyErr_Restore(type, value, traceback);
 }
 
 typedef struct {

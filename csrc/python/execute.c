@@ -1,5 +1,6 @@
 #include "python/execute.h"
 
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -51,6 +52,9 @@ static bool signal_handler_raised(Run *run) {
     if (self->next_check == 0) self->next_check = now + SECONDS_BETWEEN_SIGNAL_CHECKS;
     if (now < self->next_check) return false;
     self->next_check = 0;
+    // Only the main thread runs signal handlers. Any other that asks for the GIL while Python exits
+    // is ended on the spot, with the pool's threads still using its stack.
+    if (syscall(SYS_gettid) != getpid()) return false;
     PyEval_RestoreThread(self->thread);
     const bool raised = PyErr_CheckSignals() < 0;
     self->thread = PyEval_SaveThread();

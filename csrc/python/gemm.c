@@ -7,9 +7,6 @@ enum {
         KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_OUT_DTYPE),
 };
 
-static const char FOR_INTEGER_RESULT[] =
-    "integral for an integer result; out_dtype=np.float32 allows fractions";
-
 static bool is_real_scalar(PyObject *value) {
     if (!PyArray_Check(value)) {
         return !PyComplex_Check(value) && !PyArray_IsScalar(value, ComplexFloating);
@@ -26,7 +23,9 @@ static Status parse_scalar(PyObject *value, const char *name, Type result, Scala
     scalar->integer = 0;
     if (type_is_float(result)) return STATUS_OK;
     if (!isfinite(scalar->real) || scalar->real != floor(scalar->real)) {
-        return fail_on_value(STATUS_TYPE_ERROR, name, value, FOR_INTEGER_RESULT);
+        return fail_on_value(
+            STATUS_TYPE_ERROR, name, value,
+            "integral for an integer result; out_dtype=np.float32 allows fractions");
     }
     PyObject *exact = PyNumber_Long(value); // a double loses the low bits of a large integer
     TRY(raised_unless(exact));
@@ -60,8 +59,10 @@ static Status describe_c(Call *call) {
     }
     TRY(describe_array(call->c, "c", &p->c));
     if (problem_reads_c(p) && type_is_float(p->c.type) && !type_is_float(p->arithmetic.result)) {
-        return fail(STATUS_TYPE_ERROR, "c is %s, but it must be %s", type_name(p->c.type),
-                    FOR_INTEGER_RESULT);
+        return fail(STATUS_TYPE_ERROR,
+                    "c is %s, but an integer result needs an integer type; "
+                    "out_dtype=np.float32 allows any",
+                    type_name(p->c.type));
     }
     if (view_broadcast(&p->c, &p->d)) return STATUS_OK;
     TRY(describe_array(call->c, "c", &p->c));
