@@ -29,7 +29,7 @@ def portable_kernels() -> Table:
         case = device.Case(SIZE, SIZE, SIZE, dtype, out_dtype, layout)
         outcome = device.measure(case, backend=backend)
         yield (
-            f"`{outcome.kernel}`",
+            f"`{outcome.plan.kernel}`",
             f"{dtype} to {out_dtype}",
             ", ".join(layout),
             f"{case.operations / outcome.seconds / 1e12:.0f}",

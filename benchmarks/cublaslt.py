@@ -12,8 +12,14 @@ CANDIDATES = 8
 WORKSPACE_BYTES = 64 << 20
 
 # From cublasLt.h, cublas_api.h and library_types.h.
-_DATA_TYPES = {torch.float32: 0, torch.float16: 2, torch.int8: 3, torch.int32: 10}
-_COMPUTE_32F, _COMPUTE_32I = 68, 72
+_DATA_TYPES = {
+    torch.float32: 0,
+    torch.float16: 2,
+    torch.int8: 3,
+    torch.int32: 10,
+    torch.bfloat16: 14,
+}
+_COMPUTE_32F, _COMPUTE_32I, _COMPUTE_32F_FAST_TF32 = 68, 72, 77
 _TRANSA, _TRANSB = 3, 4
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MAX_WORKSPACE_BYTES = 1
@@ -56,14 +62,14 @@ def _layout(x: Any) -> c_void_p:
     return _create("MatrixLayout", _DATA_TYPES[x.dtype], *geometry, attributes=attributes)
 
 
-def candidates(a: Any, b: Any, out: Any) -> list[Product]:
+def candidates(a: Any, b: Any, out: Any, in_tf32: bool) -> list[Product]:
     """The tensors are 3-D, and `out` is row-major. The list is empty if cuBLASLt refuses them."""
     library, handle, workspace = _library()
     is_integer = a.dtype == torch.int8
     # cuBLASLt is column-major, so it computes out.T = b.T @ a.T.
     operation = _create(
         "MatmulDesc",
-        _COMPUTE_32I if is_integer else _COMPUTE_32F,
+        _COMPUTE_32I if is_integer else _COMPUTE_32F_FAST_TF32 if in_tf32 else _COMPUTE_32F,
         _DATA_TYPES[torch.int32 if is_integer else torch.float32],
         attributes={_TRANSA: c_int(not b.is_contiguous()), _TRANSB: c_int(not a.is_contiguous())},
     )

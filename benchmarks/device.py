@@ -14,7 +14,7 @@ from benchmarks.timing import Timer, graph_timer, take_turns
 
 ROTATED_BYTES = 160 << 20  # about three times an H100's L2 cache
 MOST_SETS = 512
-FEWEST_CALLS = 4
+CALLS_OF_LARGE, CALLS_OF_SMALL = 4, 16  # the fewest in a graph
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Case:
     m: int
     n: int
     k: int
-    dtype: str
+    dtype: str  # "tf32" is float32, rounded
     out_dtype: str
     layout: str = "CF"  # the order of a and of b; "CF" makes both K-major
     batch: int = 1
@@ -31,20 +31,28 @@ class Case:
     def operations(self) -> int:
         return 2 * self.batch * self.m * self.n * self.k
 
+    @property
+    def stored_type(self) -> Any:
+        return torch.float32 if self.dtype == "tf32" else getattr(torch, self.dtype)
+
 
 @functools.cache
 def _stream() -> Any:
     return torch.cuda.Stream()
 
 
-def _random(sets: int, shape: tuple[int, int, int], dtype: str, order: str) -> list[Any]:
+def _random(sets: int, shape: tuple[int, int, int], dtype: Any, order: str) -> list[Any]:
     stored = shape if order == "C" else (shape[0], shape[2], shape[1])
-    if dtype == "int8":
-        made = [torch.randint(-128, 128, stored, device="cuda") for _ in range(sets)]
+    if dtype == torch.int8:
+        made = [torch.randint(-128, 128, stored, dtype=dtype, device="cuda") for _ in range(sets)]
     else:
-        made = [torch.randn(stored, device="cuda") for _ in range(sets)]
-    converted = [x.to(getattr(torch, dtype)) for x in made]
-    return converted if order == "C" else [x.mT for x in converted]
+        made = [torch.randn(stored, device="cuda").to(dtype) for _ in range(sets)]
+    return made if order == "C" else [x.mT for x in made]
+
+
+@functools.cache
+def _one() -> Any:
+    return torch.ones((), device="cuda")
 
 
 def _pytorch(a: Any, b: Any, out: Any) -> None:
@@ -53,6 +61,8 @@ def _pytorch(a: Any, b: Any, out: Any) -> None:
     multiply = torch.mm if a.ndim == 2 else torch.bmm
     if a.dtype == torch.int8:
         torch._int_mm(a, b, out=out)
+    elif a.dtype == torch.float8_e4m3fn:
+        torch._scaled_mm(a, b, _one(), _one(), out_dtype=out.dtype, use_fast_accum=False, out=out)
     elif a.dtype == out.dtype:
         multiply(a, b, out=out)
     else:
@@ -63,12 +73,14 @@ class Contest:
     """Sets of random operands, enough to rotate past the cache, and timers that use them."""
 
     def __init__(self, case: Case) -> None:
-        size, out_size = (getattr(torch, name).itemsize for name in (case.dtype, case.out_dtype))
+        self.case = case
+        self.precision = "tf32" if case.dtype == "tf32" else None
+        result_type = getattr(torch, case.out_dtype)
+        size, out_size = case.stored_type.itemsize, result_type.itemsize
         set_bytes = case.batch * ((case.m + case.n) * case.k * size + case.m * case.n * out_size)
         sets = min(max(math.ceil(ROTATED_BYTES / set_bytes), 2), MOST_SETS)
-        a = _random(sets, (case.batch, case.m, case.k), case.dtype, case.layout[0])
-        b = _random(sets, (case.batch, case.k, case.n), case.dtype, case.layout[1])
-        result_type = getattr(torch, case.out_dtype)
+        a = _random(sets, (case.batch, case.m, case.k), case.stored_type, case.layout[0])
+        b = _random(sets, (case.batch, case.k, case.n), case.stored_type, case.layout[1])
         out = [a[0].new_empty((case.batch, case.m, case.n), dtype=result_type) for _ in a]
         self.tensors = list(zip(a, b, out, strict=True))
         self.arrays = [tuple(map(tcgemm.to_device, tensors)) for tensors in self.tensors]
@@ -82,16 +94,21 @@ class Contest:
             multiply(0)
         torch.cuda.synchronize()
         error = float((out.double() - self.expected).norm() / self.expected.norm())
-        tolerance = max(torch.finfo(out.dtype).eps, 2e-4) if out.is_floating_point() else 0
+        least = 1e-3 if self.precision else 2e-4
+        tolerance = max(torch.finfo(out.dtype).eps, least) if out.is_floating_point() else 0
         if not error <= tolerance:
             raise ArithmeticError(f"{name} is wrong: its relative error is {error:.1e}")
         sets = len(self.tensors)
-        return graph_timer(lambda call: multiply(call % sets), max(sets, FEWEST_CALLS), _stream())
+        fewest = CALLS_OF_LARGE if self.case.operations > 1e11 else CALLS_OF_SMALL
+        calls = sets * math.ceil(fewest / sets)
+        return graph_timer(lambda call: multiply(call % sets), calls, _stream())
 
     def ours(self, **options: Any) -> Timer:
+        keywords = {"stream": _stream().cuda_stream, "precision": self.precision, **options}
+
         def multiply(index: int) -> None:
             a, b, out = self.arrays[index]
-            tcgemm.gemm(a, b, out=out, stream=_stream().cuda_stream, **options)
+            tcgemm.gemm(a, b, out=out, **keywords)
 
         return self._timer("tcgemm", multiply)
 
@@ -106,7 +123,10 @@ class Contest:
 
     def best_peers(self) -> dict[str, Timer]:
         """The fastest two, since a short trial may rank them wrongly. Empty if all refuse."""
-        found = cublaslt.candidates(*self.tensors[0])
+        in_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.precision is not None
+        a, b, out = self.tensors[0]
+        # For float8, the peer is torch._scaled_mm alone.
+        found = [] if a.dtype == torch.float8_e4m3fn else cublaslt.candidates(a, b, out, in_tf32)
         products = {"PyTorch": _pytorch, **{f"cuBLASLt {i}": f for i, f in enumerate(found)}}
         timers = {name: t for name, f in products.items() if (t := self._peer(name, f))}
         seconds = take_turns(timers, rounds=1)
@@ -115,7 +135,7 @@ class Contest:
 
 @dataclass(frozen=True)
 class Outcome:
-    kernel: str
+    plan: Any
     seconds: float
     peer: str | None
     peer_seconds: float
@@ -131,5 +151,5 @@ def measure(case: Case, **options: Any) -> Outcome:
     seconds = take_turns({"tcgemm": contest.ours(**options), **peers}, rounds=9)
     peer = min(peers, key=seconds.__getitem__, default=None)
     a, b, out = contest.arrays[0]
-    kernel = tcgemm.explain(a, b, out=out, **options).kernel
-    return Outcome(kernel, seconds["tcgemm"], peer, seconds[peer] if peer else math.nan)
+    plan = tcgemm.explain(a, b, out=out, precision=contest.precision, **options)
+    return Outcome(plan, seconds["tcgemm"], peer, seconds[peer] if peer else math.nan)

@@ -1,5 +1,7 @@
 """Timers that let the contenders take turns, so that heat and power treat them alike."""
 
+import functools
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -11,8 +13,12 @@ Timer = Callable[[], float]  # runs a contender, and returns the seconds of one 
 
 
 def take_turns(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
-    """The median of each, after one round of warming up."""
-    samples = [{name: timer() for name, timer in timers.items()} for _ in range(rounds + 1)]
+    """The median of each, after one round of warming up.
+
+    A GPU's clock sinks and recovers within milliseconds, so each round has another order.
+    """
+    shuffled = functools.partial(random.Random(0).sample, list(timers), len(timers))
+    samples = [{name: timers[name]() for name in shuffled()} for _ in range(rounds + 1)]
     return {name: statistics.median(sample[name] for sample in samples[1:]) for name in timers}
 
 

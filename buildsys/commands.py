@@ -10,8 +10,10 @@ import numpy as np
 SOURCES = Path("csrc")
 
 # Machine code for Turing, Ampere and Hopper, and PTX that the driver compiles for later GPUs.
-_ARCHITECTURES = ["arch=compute_75,code=sm_75", "arch=compute_80,code=[sm_80,sm_90,compute_80]"]
-_TURING_PTX = ["arch=compute_75,code=compute_75"]
+_TURING = "arch=compute_75,code=sm_75"
+_AMPERE_AND_LATER = "arch=compute_80,code=[sm_80,sm_90,compute_80]"
+_NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_tf32.cu"}
+_STARTING_EARLY = {"pack.cu", "finish.cu"}  # which takes an instruction that compute_80 lacks
 
 
 def _is_set(name: str) -> bool:
@@ -45,18 +47,29 @@ def c_flags(source: Path, cuda: Path | None) -> list[str]:
     return flags + shlex.split(os.environ.get("CFLAGS", ""))
 
 
-def _cuda_flags() -> list[str]:
+def _architectures(source: Path) -> list[str]:
+    if source.parent.name == "hopper":
+        return ["arch=compute_90a,code=sm_90a"]
+    if source.name in _NOT_FOR_TURING:
+        return [_AMPERE_AND_LATER]
+    if _is_set("TCGEMM_TURING_ONLY"):
+        return ["arch=compute_75,code=compute_75"]
+    if source.name in _STARTING_EARLY:
+        return [_TURING, "arch=compute_80,code=[sm_80,compute_80]", "arch=compute_90,code=sm_90"]
+    return [_TURING, _AMPERE_AND_LATER]
+
+
+def _cuda_flags(source: Path) -> list[str]:
     # With these, the module needs no C++ library.
     host = "-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics"
     flags = ["-std=c++17", f"-I{SOURCES}", "-O3", "--threads=0", f"-Xcompiler={host},-Wall,-Wextra"]
     flags += ["-Xptxas=--warn-on-spills", "-Xfatbin=-compress-all"]
-    architectures = _TURING_PTX if _is_set("TCGEMM_TURING_ONLY") else _ARCHITECTURES
-    flags += [f"-gencode={architecture}" for architecture in architectures]
+    flags += [f"-gencode={architecture}" for architecture in _architectures(source)]
     return flags + (["--Werror=all-warnings"] if _is_set("TCGEMM_WERROR") else [])
 
 
 def compile_command(source: Path, cuda: Path | None) -> list[str]:
     """All but the names of the outputs."""
     if cuda and source.suffix == ".cu":
-        return [str(cuda / "bin/nvcc"), *_cuda_flags(), "-c", str(source)]
+        return [str(cuda / "bin/nvcc"), *_cuda_flags(source), "-c", str(source)]
     return [*c_compiler(), *c_flags(source, cuda), "-c", str(source)]

@@ -12,7 +12,12 @@ from numpy.typing import NDArray
 import tcgemm
 from tcgemm._display import text_table
 
-_PLACES = {"cpu": "CPU", "simt": "GPU, no tensor cores", "wmma": "GPU, tensor cores"}
+_PLACES = {
+    "cpu": "CPU",
+    "simt": "GPU, no tensor cores",
+    "wmma": "GPU, tensor cores",
+    "wgmma": "GPU, Hopper's tensor cores",
+}
 _HEADER = ("operands", "runs on", "kernel", "ms", "TFLOP/s", "ms from NumPy", "error", "check")
 
 

@@ -30,12 +30,15 @@ class Plan(Table):
     n: int
     k: int
     splits: int  # pieces of K
+    cluster: tuple[int, int, int]  # blocks that work together, along the kernel's M, N and K
     fused: bool  # whether the kernel itself applies alpha, beta and c
     copies: tuple[Copy, ...]
     workspace: int  # bytes
 
     def _rows(self) -> Rows:
         split = f", K in {self.splits} pieces" if self.splits > 1 else ""
+        if (blocks := max(self.cluster)) > 1:
+            split += f", clusters of {blocks} along {'MNK'[self.cluster.index(blocks)]}"
         return [
             ("product", f"batch {self.batch}, M {self.m}, N {self.n}, K {self.k}"),
             ("backend", f"{self.backend}: {self.reason}"),

@@ -16,7 +16,7 @@ Stream = int | HasCudaStream
 
 class Options(TypedDict, total=False):
     backend: str | None
-    precision: Literal["fp16", "int8"] | None
+    precision: Literal["fp16", "bf16", "tf32", "int8"] | None
     accumulate: Literal["fp16"] | None
     device: Device | None
     stream: Stream | None
@@ -32,8 +32,8 @@ def options(**options: Unpack[Options]) -> AbstractContextManager[None]:
 
     Each is also a keyword of every product, where any explicit value, None included, wins.
 
-    backend: "auto", "gpu", "wmma", "simt", "cpu" or a kernel's name.
-    precision: "fp16" or "int8" rounds the operands to that format first.
+    backend: "auto", "gpu", "wgmma", "wmma", "simt", "cpu" or a kernel's name.
+    precision: "fp16", "bf16", "tf32" or "int8" rounds the operands to that format first.
     accumulate: "fp16" sums float16 products in float16.
     device: a GPU's index, or "cpu".
     stream: a CUDA stream's handle, or an object with `__cuda_stream__`.

@@ -16,11 +16,20 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("hopper"):
+            item.add_marker("gpu")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (problem := tcgemm.info().gpu_problem):
         if item.config.getoption("--require-gpu"):
             pytest.fail(f"needs a GPU: {problem}", pytrace=False)
         pytest.skip(f"needs a GPU: {problem}")
+    if item.get_closest_marker("hopper") and tcgemm.info().gpus[0].architecture != 90:
+        pytest.skip("needs a Hopper GPU")
 
 
 @pytest.fixture(params=BACKENDS)

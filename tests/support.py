@@ -20,7 +20,7 @@ def on_gpu(*values, **keywords):
 
 
 GENERAL_BACKENDS = ["cpu", on_gpu("simt")]
-BACKENDS = [*GENERAL_BACKENDS, on_gpu("wmma")]
+BACKENDS = [*GENERAL_BACKENDS, on_gpu("wmma"), pytest.param("wgmma", marks=pytest.mark.hopper)]
 
 INTEGER_TYPES = [np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu"]
 FLOAT_TYPES = [np.dtype(f"f{size}") for size in (2, 4, 8)]
@@ -54,6 +54,12 @@ def in_layout(x, order):
     return np.ascontiguousarray(x) if order == "C" else np.ascontiguousarray(x.mT).mT
 
 
+def rounded_to_tf32(x):
+    """To 11 binary digits, ties to even. For values in float32's normal range."""
+    fraction, exponent = np.frexp(np.asarray(x, np.float64))
+    return np.ldexp(np.rint(fraction * 2**11), exponent - 11).astype(np.float32)
+
+
 def assert_same(actual, expected):
     np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
 
@@ -74,6 +80,7 @@ def assert_product(actual, a, b, c=None, *, alpha=1, beta=1, summed_in=np.float3
         assert_same(actual, np.asarray(expected).astype(actual.dtype))
         return
 
+    may_use_float8_cores = all(x.itemsize == 1 and x.dtype.kind not in "iu" for x in (a, b))
     a, b, c = (x.astype(np.float64) for x in (a, b, c))
     expected = alpha * (a @ b) + beta * c
     assert actual.shape == expected.shape
@@ -83,6 +90,8 @@ def assert_product(actual, a, b, c=None, *, alpha=1, beta=1, summed_in=np.float3
     bound = (k + 3) * np.finfo(np.promote_types(summed_in, np.float32)).eps * terms
     if summed_in == np.float16:
         bound += (k // 16 + 1) * 2.0**-11 * (terms + 2.0**-14)
+    if may_use_float8_cores:  # they chop each term, and each group of 32, to 13 fraction bits
+        bound += (min(k, 128) + 8) * 2.0**-13 * terms
     result = ml_dtypes.finfo(actual.dtype.newbyteorder("="))
     bound += float(result.eps) / 2 * (abs(expected) + bound) + float(result.smallest_subnormal)
     wrong = ~(abs(actual.astype(np.float64) - expected) <= bound)

@@ -1,10 +1,20 @@
 """Walks the kernel table."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 import pytest
-from support import LAYOUTS, assert_product, assert_same, in_layout, is_integer, operands, sample
+from support import (
+    LAYOUTS,
+    assert_product,
+    assert_same,
+    in_layout,
+    is_integer,
+    operands,
+    rounded_to_tf32,
+    sample,
+)
 
 import tcgemm
 
@@ -22,8 +32,9 @@ def kernel(request):
     if not kernel.available:
         pytest.skip("this GPU cannot run the kernel")
     accumulate = "fp16" if kernel.sum_type == "float16" else None
-    with tcgemm.options(backend=kernel.name, accumulate=accumulate):
-        yield kernel
+    precision = "tf32" if kernel.operand_types == ("tf32",) else None
+    with tcgemm.options(backend=kernel.name, accumulate=accumulate, precision=precision):
+        yield dataclasses.replace(kernel, operand_types=("float32",)) if precision else kernel
 
 
 def check(kernel, a, b, c=None, **scalars):
@@ -31,6 +42,8 @@ def check(kernel, a, b, c=None, **scalars):
     result = tcgemm.gemm(a, b, c, out_dtype=out_dtype, **scalars)
     assert result.dtype == out_dtype
     summed_in = np.float32 if is_integer(kernel.sum_type) else np.dtype(kernel.sum_type)
+    if "tf32" in kernel.name:
+        a, b = rounded_to_tf32(a), rounded_to_tf32(b)
     assert_product(result, a, b, c, summed_in=summed_in, **scalars)
 
 

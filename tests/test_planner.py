@@ -27,11 +27,12 @@ def actions(plan):
 
 @pytest.mark.parametrize("gpu", GPUS)
 def test_the_types_choose_the_back_end(gpu):
+    tensor_cores = "wgmma" if gpu == H100 else "wmma"
     for dtype in (h, np.int8, np.uint8):
-        assert plan(gpu, 512, 512, 512, dtype).backend == "wmma"
+        assert plan(gpu, 512, 512, 512, dtype).backend == tensor_cores
     for dtype in (np.float32, np.float64, np.int16, np.uint64):
         assert plan(gpu, 512, 512, 512, dtype).backend == "simt"
-    assert plan(gpu, 512, 512, 512, np.float64, precision="fp16").backend == "wmma"
+    assert plan(gpu, 512, 512, 512, np.float64, precision="fp16").backend == tensor_cores
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,9 @@ static Type natural_sum(Type a, Type b) {
     return is_byte_integer(a) && is_byte_integer(b) ? TYPE_I32 : TYPES[type_promote(a, b)].sum;
 }
 
-static Type with_precision(Type type, Precision precision) {
-    if (precision == PRECISION_INT8) return TYPE_I8;
-    const bool is_wider_float = type == TYPE_F32 || type == TYPE_F64;
-    return precision == PRECISION_FP16 && is_wider_float ? TYPE_F16 : type;
+static Type with_precision(Type type, Type precision) {
+    if (precision == TYPE_NONE) return type;
+    return precision == TYPE_I8 || type == TYPE_F32 || type == TYPE_F64 ? precision : type;
 }
 
 static Type fitted_into(Type wide, Type type) { return type_holds(wide, type) ? type : wide; }
@@ -83,7 +82,7 @@ Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
     const bool rounds_b = with_precision(b, options->precision) != b;
     arithmetic->a = fitted_into(loop, with_precision(a, options->precision));
     arithmetic->b = fitted_into(loop, with_precision(b, options->precision));
-    const bool is_rounded = (rounds_a || rounds_b) && options->precision != PRECISION_INT8;
+    const bool is_rounded = (rounds_a || rounds_b) && options->precision != TYPE_I8;
     arithmetic->sum = is_rounded ? natural_sum(arithmetic->a, arithmetic->b) : TYPES[loop].sum;
     arithmetic->result = loop;
     TRY(apply_accumulate(arithmetic, options));

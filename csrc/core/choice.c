@@ -1,21 +1,23 @@
 #include "core/choice.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "core/cost.h"
 #include "core/integers.h"
 
 // A round trip to the GPU takes some 40 microseconds, in which one core does about this much.
 static const double SMALL_PRODUCT = 64.0 * 64 * 64;
 
-// The cost model counts a multiprocessor's cycles.
-static const double STEP_LATENCY = 350; // of one stage, when too few blocks hide it
-static const double FILL_AND_DRAIN_STEPS = 3;
-static const double LAUNCH_CYCLES = 5000;
-static const double MEMORY_BYTES_PER_CYCLE = 12; // each multiprocessor's share
-
 enum {
-    MAX_VOLUNTARY_SPLITS = 256,
-    MAX_SPLIT_DEPTH = 1 << 27, // kernels count the bytes of their K in 32 bits
+    MAX_VOLUNTARY_PLANES = 256,
+    MAX_PLANE_DEPTH = 1 << 27, // kernels count the bytes of their K in 32 bits
+    MAX_WGMMA_COUNT = 1 << 30, // and wgmma's count all coordinates and tiles in 32 bits
+    REMEMBERED_CHOICES = 64,
+};
+
+static const Cluster CLUSTERS[] = {
+    {1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {1, 1, 4}, {1, 1, MAX_CLUSTER_SPLITS},
 };
 
 static bool touches_gpu(const Problem *p) {
@@ -32,12 +34,12 @@ bool wants_gpu(const Problem *problem, const Options *options) {
 }
 
 // The longest piece of K that `kernel` sums as the problem demands; 0 if it cannot at all.
-static int64_t longest_split(const Kernel *kernel, const Arithmetic *arithmetic) {
+static int64_t deepest_plane(const Kernel *kernel, const Arithmetic *arithmetic) {
     if (kernel_input_type(kernel, arithmetic->a) == TYPE_NONE ||
         kernel_input_type(kernel, arithmetic->b) == TYPE_NONE) {
         return 0;
     }
-    const int64_t limit = kernel->backend == BACKEND_CPU ? INT64_MAX : MAX_SPLIT_DEPTH;
+    const int64_t limit = kernel->backend == BACKEND_CPU ? INT64_MAX : MAX_PLANE_DEPTH;
     const Type sum = arithmetic->sum == TYPE_U64 ? TYPE_I64 : arithmetic->sum;
     if (kernel->sum_type == sum) return limit;
     if (kernel->sum_type == TYPE_I32 && sum == TYPE_I64) {
@@ -46,51 +48,52 @@ static int64_t longest_split(const Kernel *kernel, const Arithmetic *arithmetic)
     return 0;
 }
 
-static double gpu_cycles(const Choice *choice, const Problem *problem, const GpuTraits *gpu) {
-    const Kernel *kernel = choice->kernel;
-    const double blocks = (double)divide_up(problem_m(problem), kernel->tile_m) *
-                          (double)divide_up(problem_n(problem), kernel->tile_n) *
-                          (double)problem_batch(problem) * (double)choice->splits;
-    const double blocks_each = ceil(blocks / gpu->multiprocessors);
-    const double rounds = ceil(blocks_each / kernel->gpu.blocks_per_multiprocessor);
-    const double step_work = (double)kernel->tile_m * kernel->tile_n * kernel->tile_k;
-    const double step_cycles = fmax(blocks_each * step_work / kernel->rate, rounds * STEP_LATENCY);
-    const double steps = (double)divide_up(choice->split_depth, kernel->tile_k);
-    double cycles = (steps + FILL_AND_DRAIN_STEPS) * step_cycles;
-    if (choice->splits > 1) {
-        const double partial_bytes =
-            (double)view_size(&problem->d) * (double)choice->splits * type_size(kernel->sum_type);
-        cycles += LAUNCH_CYCLES + 2 * partial_bytes / MEMORY_BYTES_PER_CYCLE / gpu->multiprocessors;
-    }
-    return cycles;
+typedef struct {
+    Choice choice;
+    double cost;
+} Best;
+
+// Returns the cost of `kernel` with about this division.
+static double consider(Best *best, const Kernel *kernel, Division division, const Workload *work) {
+    const int64_t unit = (int64_t)kernel->tile_k * division.cluster.k;
+    const int64_t even_share = round_up(larger(divide_up(work->k, division.planes), 1), unit);
+    Choice choice = {.kernel = kernel, .division = division};
+    choice.plane_depth =
+        smaller(even_share, deepest_plane(kernel, &work->arithmetic) / unit * unit);
+    choice.division.planes = divide_up(work->k, choice.plane_depth);
+    const double cost = predict_cycles(&choice, work);
+    if (cost < best->cost) *best = (Best){choice, cost};
+    return cost;
 }
 
-// Returns the cycles of the best way to split K.
-static double choose_splits(Choice *choice, const Problem *problem, const GpuTraits *gpu,
-                            int64_t longest) {
-    const int64_t k = problem_k(problem);
-    const int64_t step = choice->kernel->tile_k;
+static void consider_divisions(Best *best, const Kernel *kernel, const Workload *work,
+                               const Division *forced) {
     // Partial sums are added in float32, which is not the float16 sum that was asked for.
-    const int64_t most = problem->arithmetic.sum == TYPE_F16 ? 1 : MAX_VOLUNTARY_SPLITS;
-    double best = INFINITY;
-    for (int64_t splits = 1; splits <= most; splits *= 2) {
-        Choice trial = *choice;
-        const int64_t even_share = round_up(larger(divide_up(k, splits), 1), step);
-        trial.split_depth = smaller(even_share, longest / step * step);
-        trial.splits = larger(divide_up(k, trial.split_depth), 1);
-        const double cycles = gpu_cycles(&trial, problem, gpu);
-        if (cycles >= best) break;
-        best = cycles;
-        *choice = trial;
+    const int64_t most_planes = work->arithmetic.sum == TYPE_F16 ? 1 : MAX_VOLUNTARY_PLANES;
+    const size_t clusters =
+        kernel->backend == BACKEND_WGMMA ? sizeof CLUSTERS / sizeof *CLUSTERS : 1;
+    for (const Cluster *cluster = CLUSTERS; cluster < CLUSTERS + clusters; cluster++) {
+        if (cluster->k > most_planes) continue;
+        if (forced) {
+            const bool is_possible = memcmp(cluster, &forced->cluster, sizeof *cluster) == 0 &&
+                                     forced->planes > 0 && forced->planes <= most_planes;
+            if (is_possible) consider(best, kernel, *forced, work);
+            continue;
+        }
+        double previous = INFINITY;
+        for (int64_t planes = 1; planes <= most_planes; planes *= 2) {
+            const double cost = consider(best, kernel, (Division){*cluster, planes}, work);
+            if (cost >= previous) break;
+            previous = cost;
+        }
     }
-    return best;
 }
 
 static const char *reason_for(const Kernel *kernel, const Problem *problem,
                               const Options *options) {
     if (options->kernel) return "the kernel was named";
     if (options->backends == BACKEND_BIT(kernel->backend)) return "the back end was named";
-    if (kernel->backend == BACKEND_WMMA) return "tensor cores take these types";
+    if (BACKEND_BIT(kernel->backend) & TENSOR_CORE_BACKENDS) return "tensor cores take these types";
     if (kernel->backend == BACKEND_SIMT)
         return "no tensor-core kernel keeps these types' precision";
     if (options->device == HOST) return "the device was named";
@@ -98,14 +101,40 @@ static const char *reason_for(const Kernel *kernel, const Problem *problem,
                              : "there is no usable GPU";
 }
 
+static bool is_too_large(const Kernel *kernel, const Workload *work) {
+    if (kernel->backend != BACKEND_WGMMA) return false;
+    const int64_t tiles = divide_up(work->m, kernel->tile_m) * divide_up(work->n, kernel->tile_n);
+    const int64_t planes = divide_up(work->k, deepest_plane(kernel, &work->arithmetic));
+    const int64_t units = saturating_product(tiles * work->batch, planes);
+    return larger(larger(work->m, work->n), larger(work->k, units)) > MAX_WGMMA_COUNT;
+}
+
+static bool is_allowed(const Kernel *kernel, const Options *options, const GpuTraits *gpu) {
+    const BackendSet here = gpu ? GPU_BACKENDS : BACKEND_BIT(BACKEND_CPU);
+    return (options->backends & here & BACKEND_BIT(kernel->backend)) &&
+           (!options->kernel || options->kernel == kernel) && kernel_runs_on(kernel, gpu);
+}
+
 static Status fail_without_kernel(const Problem *problem, const Options *options,
                                   const GpuTraits *gpu) {
+    if (options->backends == BACKEND_BIT(BACKEND_WGMMA) && gpu->architecture != 90) {
+        return fail(STATUS_UNAVAILABLE, "backend='%s' needs sm_90 (Hopper), but this GPU is sm_%d",
+                    options->backend_name, gpu->architecture);
+    }
     const Kernel *named = options->kernel;
     if (named && gpu && !kernel_runs_on(named, gpu)) {
         return fail(STATUS_UNAVAILABLE,
                     "%s needs sm_%d and %d KiB of shared memory, but this GPU is sm_%d with %d KiB",
                     named->name, named->gpu.min_architecture, named->gpu.shared_bytes >> 10,
                     gpu->architecture, gpu->shared_bytes >> 10);
+    }
+    for (const Kernel *const *row = kernel_table(); gpu && *row; row++) {
+        if (!is_allowed(*row, options, gpu) || !deepest_plane(*row, &problem->arithmetic)) continue;
+        if (options->division) return fail(STATUS_VALUE_ERROR, "no kernel has that _division");
+        return fail(
+            STATUS_VALUE_ERROR,
+            "backend='%s' takes M, N, K and a count of tiles up to 2^30; use backend='auto'",
+            options->backend_name);
     }
     const Arithmetic *types = &problem->arithmetic;
     const bool could_round = type_is_float(types->a) && type_size(types->a) > 2;
@@ -116,31 +145,67 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
                 could_round ? ", or round the operands with precision='fp16'" : "");
 }
 
-static bool is_allowed(const Kernel *kernel, const Options *options, const GpuTraits *gpu) {
-    const BackendSet here = gpu ? GPU_BACKENDS : BACKEND_BIT(BACKEND_CPU);
-    return (options->backends & here & BACKEND_BIT(kernel->backend)) &&
-           (!options->kernel || options->kernel == kernel) && kernel_runs_on(kernel, gpu);
+static Choice choose_for_cpu(const Problem *problem, const Options *options) {
+    const int64_t k = problem_k(problem);
+    Choice choice = {.division = {CLUSTERS[0], 1}, .plane_depth = k};
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        if (is_allowed(*row, options, NULL) &&
+            deepest_plane(*row, &problem->arithmetic) >= larger(k, 1) &&
+            (!choice.kernel || (*row)->rate > choice.kernel->rate)) {
+            choice.kernel = *row;
+        }
+    }
+    return choice;
+}
+
+// Back ends and operand types round differently, so only the types choose among them, never the
+// sizes: the first back end that can, with its narrowest operands.
+static int rank(const Kernel *kernel) {
+    return (int)kernel->backend * TYPE_COUNT + __builtin_ctz(kernel->operand_types);
+}
+
+static Choice search_for_gpu(const Workload *work, const Options *options) {
+    Best best = {.cost = INFINITY};
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        const Kernel *kernel = *row;
+        const int lead = best.choice.kernel ? rank(best.choice.kernel) - rank(kernel) : 1;
+        if (lead < 0 || !is_allowed(kernel, options, &work->gpu)) continue;
+        if (!deepest_plane(kernel, &work->arithmetic) || is_too_large(kernel, work)) continue;
+        if (lead > 0) best = (Best){.cost = INFINITY};
+        consider_divisions(&best, kernel, work, options->division);
+    }
+    return best.choice;
+}
+
+// A search takes longer than a launch, so each thread remembers its recent ones.
+static Choice choose_for_gpu(const Problem *problem, const Options *options, const GpuTraits *gpu) {
+    static _Thread_local struct {
+        Workload work;
+        BackendSet backends;
+        const Kernel *named;
+        Choice choice;
+    } memory[REMEMBERED_CHOICES];
+    const Workload work = {problem_m(problem),     problem_n(problem),  problem_k(problem),
+                           problem_batch(problem), problem->arithmetic, *gpu};
+    if (options->division) return search_for_gpu(&work, options);
+
+    const uint64_t hash =
+        ((((uint64_t)work.m * 31 + work.n) * 31 + work.k) * 31 + work.batch) * 31 +
+        work.arithmetic.result;
+    const size_t slot = hash * 0x9E3779B97F4A7C15 / (UINT64_MAX / REMEMBERED_CHOICES + 1);
+    if (memcmp(&memory[slot].work, &work, sizeof work) != 0 ||
+        memory[slot].backends != options->backends || memory[slot].named != options->kernel) {
+        memory[slot].work = work;
+        memory[slot].backends = options->backends;
+        memory[slot].named = options->kernel;
+        memory[slot].choice = search_for_gpu(&work, options);
+    }
+    return memory[slot].choice;
 }
 
 Status choose_kernel(Choice *choice, const Problem *problem, const Options *options,
                      const GpuTraits *gpu) {
-    choice->kernel = 0;
-    double best = INFINITY;
-    for (const Kernel *const *row = kernel_table(); *row; row++) {
-        const Kernel *kernel = *row;
-        if (!is_allowed(kernel, options, gpu)) continue;
-        // Back ends round differently, so the types alone choose among them, never the sizes.
-        if (choice->kernel && choice->kernel->backend < kernel->backend) continue;
-        const int64_t longest = longest_split(kernel, &problem->arithmetic);
-        if (longest == 0 || (!gpu && longest < problem_k(problem))) continue;
-
-        Choice trial = {.kernel = kernel, .splits = 1, .split_depth = problem_k(problem)};
-        const double cost = gpu ? choose_splits(&trial, problem, gpu, longest) : 1 / kernel->rate;
-        if (!choice->kernel || kernel->backend < choice->kernel->backend || cost < best) {
-            *choice = trial;
-            best = cost;
-        }
-    }
+    *choice = gpu ? choose_for_gpu(problem, options, gpu) : choose_for_cpu(problem, options);
     if (!choice->kernel) return fail_without_kernel(problem, options, gpu);
     choice->reason = reason_for(choice->kernel, problem, options);
     return STATUS_OK;

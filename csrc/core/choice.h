@@ -1,4 +1,4 @@
-// Where a product runs, with which kernel, and in how many pieces of K.
+// Where a product runs, with which kernel, and how it is divided.
 #pragma once
 
 #include "core/problem.h"
@@ -6,8 +6,8 @@
 typedef struct {
     const Kernel *kernel;
     const char *reason;
-    int64_t splits;      // pieces of K, whose sums the finish step adds in order
-    int64_t split_depth; // K of each piece but the last
+    Division division;   // with no planes at all if a GPU is given a K of 0
+    int64_t plane_depth; // K of each plane but the last
 } Choice;
 
 // Needs no description of the GPU, so that a product for the CPU never starts CUDA.

@@ -42,6 +42,7 @@ static Type widen(void *restrict lanes, const void *restrict from, Type type, in
     case TYPE_E5M2: WIDEN(float, TYPE_F32, uint8_t, minifloat_decode(FLOAT8_E5M2, x));
     case TYPE_F16: WIDEN(float, TYPE_F32, uint16_t, minifloat_decode(FLOAT16, x));
     case TYPE_BF16: WIDEN(float, TYPE_F32, uint16_t, minifloat_decode(BFLOAT16, x));
+    case TYPE_TF32: WIDEN(float, TYPE_F32, float, x);
     default: memcpy(lanes, from, (size_t)count * type_size(type)); return type;
     }
 #undef WIDEN
@@ -67,7 +68,9 @@ static inline bool encode(Minifloat format, void *restrict to, const float *rest
         const uint32_t code = minifloat_encode(format, from[i]);
         const bool was_finite = (float_bits(from[i]) & INT32_MAX) < FLOAT32_INFINITY;
         overflowed |= was_finite && (code & ~minifloat_sign_bit(format)) >= format.overflow;
-        if (minifloat_sign_bit(format) > UINT8_MAX) {
+        if (minifloat_sign_bit(format) > UINT16_MAX) { // stored as the float32 of the same value
+            ((uint32_t *)to)[i] = code << (FLOAT32_FRACTION_BITS - format.fraction_bits);
+        } else if (minifloat_sign_bit(format) > UINT8_MAX) {
             ((uint16_t *)to)[i] = (uint16_t)code;
         } else {
             ((uint8_t *)to)[i] = (uint8_t)code;
@@ -86,6 +89,7 @@ static bool narrow_to_minifloat(void *to, Type type, const Chunk *lanes, Type la
     case TYPE_E4M3: return encode(FLOAT8_E4M3, to, from, count);
     case TYPE_E5M2: return encode(FLOAT8_E5M2, to, from, count);
     case TYPE_F16: return encode(FLOAT16, to, from, count);
+    case TYPE_TF32: return encode(TF32, to, from, count);
     default: return encode(BFLOAT16, to, from, count);
     }
 }
@@ -100,7 +104,7 @@ static bool exceeds_float32(const double *values, int count) {
 
 static bool narrow(void *restrict to, Type type, const Chunk *restrict lanes, Type lane,
                    int count) {
-    if (type_is_float(type) && type_size(type) < 4) {
+    if (type_is_float(type) && type < TYPE_F32) {
         return narrow_to_minifloat(to, type, lanes, lane, count);
     }
 #define NARROW(Lane, integer)                                                                      \

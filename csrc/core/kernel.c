@@ -3,6 +3,7 @@
 enum { MAX_KERNELS = 128 };
 
 const char *const BACKEND_NAMES[BACKEND_COUNT] = {
+    [BACKEND_WGMMA] = "wgmma",
     [BACKEND_WMMA] = "wmma",
     [BACKEND_SIMT] = "simt",
     [BACKEND_CPU] = "cpu",
@@ -19,6 +20,8 @@ const Kernel *const *kernel_table(void) { return table; }
 
 bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu) {
     if (kernel->backend == BACKEND_CPU) return true;
+    // Later architectures dropped the instruction.
+    if (kernel->backend == BACKEND_WGMMA) return gpu && gpu->architecture == 90;
     return gpu && gpu->architecture >= kernel->gpu.min_architecture &&
            gpu->shared_bytes >= kernel->gpu.shared_bytes;
 }

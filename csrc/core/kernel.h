@@ -7,7 +7,7 @@
 #include "core/types.h"
 
 // In order of preference.
-typedef enum { BACKEND_WMMA, BACKEND_SIMT, BACKEND_CPU, BACKEND_COUNT } Backend;
+typedef enum { BACKEND_WGMMA, BACKEND_WMMA, BACKEND_SIMT, BACKEND_CPU, BACKEND_COUNT } Backend;
 
 extern const char *const BACKEND_NAMES[BACKEND_COUNT];
 
@@ -16,6 +16,21 @@ typedef enum { K_MAJOR = 1, MN_MAJOR = 2 } Major;
 
 // GPU kernels read 16 bytes at a time, so an operand's address and pitches are multiples of this.
 enum { GPU_ALIGNMENT = 16 };
+
+// The blocks of a wgmma kernel that work together; at most one of these is above 1. A pair along M
+// or N loads its common operand once. Blocks along K each sum a piece, and add them up themselves.
+typedef struct {
+    int m, n, k;
+} Cluster;
+
+enum { MAX_CLUSTER_SPLITS = 8 };
+
+// How a product is shared out among blocks, beyond their tile.
+typedef struct {
+    Cluster cluster;
+    int64_t
+        planes; // pieces of K, whose sums go to the workspace for the finish step to add in order
+} Division;
 
 // What planning needs to know about a GPU.
 typedef struct {

@@ -15,6 +15,7 @@ typedef struct {
 
 static const Minifloat FLOAT16 = {5, 10, 0x7C00, 0x7E00};
 static const Minifloat BFLOAT16 = {8, 7, 0x7F80, 0x7FC0};
+static const Minifloat TF32 = {8, 10, 0x3FC00, 0x3FE00};
 static const Minifloat FLOAT8_E4M3 = {4, 3, 0x7F, 0x7F};
 static const Minifloat FLOAT8_E5M2 = {5, 2, 0x7C, 0x7E};
 

@@ -3,8 +3,6 @@
 
 #include "core/kernel.h"
 
-typedef enum { PRECISION_FULL, PRECISION_FP16, PRECISION_INT8 } Precision;
-
 typedef unsigned BackendSet;
 #define BACKEND_BIT(backend) (1U << (backend))
 
@@ -19,8 +17,9 @@ enum { DEFAULT_DEVICE = -2 }; // beside HOST and a GPU's index
 typedef struct {
     const char *backend_name; // as the caller spelled it
     BackendSet backends;
-    const Kernel *kernel; // the one kernel allowed, or NULL
-    Precision precision;
+    const Kernel *kernel;     // the one kernel allowed, or NULL
+    const Division *division; // the one division allowed, or NULL
+    Type precision;           // what operands are rounded to, or TYPE_NONE
     bool sums_in_fp16;
     int device;
     void *stream; // NULL is the legacy default stream

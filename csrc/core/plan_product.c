@@ -45,13 +45,18 @@ static void convert_on_gpu(Plan *plan, View *view, const char *name, Type type) 
     restage(plan, view, name, type, fastest_matrix_axis(view), false);
 }
 
-static bool has_aligned_lines(const View *view, int inner) {
+static bool reads_in_place(const Kernel *kernel, const View *view, Type input_type, int inner) {
+    // Hopper's copy engine rounds float32 to tf32 as it reads, but cannot step backwards.
+    const bool uses_copy_engine = kernel->backend == BACKEND_WGMMA;
+    const bool rounds = uses_copy_engine && view->type == TYPE_F32 && input_type == TYPE_TF32;
+    if (view->type != input_type && !rounds) return false;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->shape[axis] == 1) continue;
         const int64_t stride = view->strides[axis];
         if (axis == inner ? stride != type_size(view->type) : stride % GPU_ALIGNMENT != 0) {
             return false;
         }
+        if (stride < 0 && uses_copy_engine) return false;
     }
     return (uintptr_t)view->data % GPU_ALIGNMENT == 0;
 }
@@ -62,10 +67,7 @@ static Major stage_operand_for_gpu(Plan *plan, const Operand *operand) {
     View *view = operand->view;
     Major major = fastest_matrix_axis(view) == operand->k_axis ? K_MAJOR : MN_MAJOR;
     if (!(kernel->gpu.majors & major)) major = (Major)kernel->gpu.majors;
-    if (view->shape[operand->k_axis] == 0) {
-        view->type = input_type;
-        return major;
-    }
+    if (view->shape[operand->k_axis] == 0) return major;
 
     // Rounding happens before the link and widening after it, so the fewest bytes cross.
     const bool rounds_twice =
@@ -74,7 +76,7 @@ static Major stage_operand_for_gpu(Plan *plan, const Operand *operand) {
         convert_on_gpu(plan, view, operand->name, operand->value_type);
     }
     const int inner = contiguous_axis(operand, major);
-    if (view->type != input_type || !has_aligned_lines(view, inner)) {
+    if (!reads_in_place(kernel, view, input_type, inner)) {
         restage(plan, view, operand->name, input_type, inner, true);
     }
     return major;
@@ -90,7 +92,7 @@ static bool can_fuse(const Choice *choice, const Arithmetic *arithmetic) {
     const Type sum = choice->kernel->sum_type;
     const bool has_epilogue =
         sum == arithmetic->epilogue || (arithmetic->epilogue == TYPE_F32 && type_size(sum) <= 4);
-    return choice->splits == 1 && has_epilogue &&
+    return choice->division.planes == 1 && has_epilogue &&
            is_fusable(arithmetic->result, arithmetic->epilogue);
 }
 
@@ -145,8 +147,8 @@ static void add_multiply(Plan *plan) {
     sums.type = plan->choice.kernel->sum_type;
     if (sums.type == TYPE_I64) sums.type = p->arithmetic.sum; // keeps uint64 unsigned
     plan_reserve(plan, &sums, plan->device,
-                 saturating_product(view_lay_out(&sums), plan->choice.splits));
-    plan_add(plan, STEP_MULTIPLY, "out", &sums, &sums);
+                 saturating_product(view_lay_out(&sums), plan->choice.division.planes));
+    if (plan->choice.division.planes > 0) plan_add(plan, STEP_MULTIPLY, "out", &sums, &sums);
     view_broadcast(&sums, &p->d);
     plan_add(plan, STEP_FINISH, "out", &p->d, &sums);
 }

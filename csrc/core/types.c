@@ -16,6 +16,7 @@ const TypeInfo TYPES[TYPE_COUNT] = {
     [TYPE_E5M2] = {"float8_e5m2",   1,   'f',  3,     5,      12,    false,   TYPE_F32},
     [TYPE_F16]  = {"float16",       2,   'f', 11,     5,       2,    true,    TYPE_F32},
     [TYPE_BF16] = {"bfloat16",      2,   'f',  8,     8,       4,    false,   TYPE_F32},
+    [TYPE_TF32] = {"tf32",          4,   'f', 11,     8,      -1,    false,   TYPE_F32},
     [TYPE_F32]  = {"float32",       4,   'f', 24,     8,       2,    true,    TYPE_F32},
     [TYPE_F64]  = {"float64",       8,   'f', 53,    11,       2,    true,    TYPE_F64},
 };

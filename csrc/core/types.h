@@ -18,6 +18,7 @@ typedef enum {
     TYPE_E5M2,
     TYPE_F16,
     TYPE_BF16,
+    TYPE_TF32, // a float32 with only 10 fraction bits; never the type of a caller's array
     TYPE_F32,
     TYPE_F64,
     TYPE_COUNT,

@@ -3,8 +3,6 @@
 
 #include "gpu/runtime.h"
 
-enum { MAX_GPUS = 64 };
-
 // Starts CUDA on the first call. No driver or no GPU is a count of 0; GPUs that cannot be used are
 // STATUS_UNAVAILABLE, with the cause and the cure.
 Status gpu_count(int *count);

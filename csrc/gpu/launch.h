@@ -3,6 +3,7 @@
 
 #include "core/problem.h"
 
+enum { MAX_GPUS = 64 };
 enum { KERNEL_BATCH_AXES = 3, COPY_AXES = 5 }; // the host loops over any more
 
 typedef struct {
@@ -26,9 +27,11 @@ typedef struct {
 
 typedef struct Launch {
     ResultShape shape;
-    int64_t k, split_depth;
+    int64_t k, plane_depth;
     Matrices a, b;
     Major a_major, b_major;
+    Cluster cluster;
+    int multiprocessors;
     Epilogue epilogue;
 } Launch;
 

@@ -14,7 +14,13 @@ Status cuda_status(cudaError_t error, const char *doing) {
 }
 
 static void register_kernels(void) {
+    kernels_register(WGMMA_WIDE_KERNELS);
+    kernels_register(WGMMA_MEDIUM_KERNELS);
+    kernels_register(WGMMA_NARROW_KERNELS);
+    kernels_register(WGMMA_OTHER_SUMS_KERNELS);
     kernels_register(WMMA_F16_KERNELS);
+    kernels_register(WMMA_BF16_KERNELS);
+    kernels_register(WMMA_TF32_KERNELS);
     kernels_register(WMMA_F16_SUM16_KERNELS);
     kernels_register(WMMA_I8_KERNELS);
     kernels_register(SIMT_KERNELS);

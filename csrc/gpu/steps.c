@@ -24,7 +24,7 @@ static ResultShape result_shape(const Plan *plan, const View *sums) {
     ResultShape shape = {
         .m = view_rows(sums),
         .n = view_columns(sums),
-        .planes = plan->choice.splits,
+        .planes = plan->choice.division.planes,
         .plane_stride = view_span(sums),
     };
     for (int at = 0; at < KERNEL_BATCH_AXES; at++) {
@@ -49,11 +49,13 @@ Status gpu_multiply(const GpuScope *scope, const Plan *plan, const View *to) {
         const Launch launch = {
             .shape = result_shape(plan, to),
             .k = problem_k(p),
-            .split_depth = plan->choice.split_depth,
+            .plane_depth = plan->choice.plane_depth,
             .a = matrices(&p->a, index),
             .b = matrices(&p->b, index),
             .a_major = plan->a_major,
             .b_major = plan->b_major,
+            .cluster = plan->choice.division.cluster,
+            .multiprocessors = gpu_description(scope->device)->traits.multiprocessors,
             .epilogue = plan->fused ? whole_epilogue(p, index) : plain_store(to, index),
         };
         TRY(plan->choice.kernel->gpu.launch(&launch, scope->stream.handle));

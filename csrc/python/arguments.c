@@ -17,6 +17,7 @@ static const char *const SPELLINGS[KEY_COUNT] = {
     [KEY_DTYPE] = "dtype",
     [KEY_SHAPE] = "shape",
     [KEY_PRETEND_GPU] = "_pretend_gpu",
+    [KEY_DIVISION] = "_division",
     [KEY_AXES] = "axes",
     [KEY_AXIS] = "axis",
     [KEY_KEEPDIMS] = "keepdims",

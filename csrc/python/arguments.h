@@ -22,7 +22,10 @@ typedef enum {
     KEY_OUT_DTYPE,
     KEY_DTYPE,
     KEY_SHAPE,
+
+    // For tests and benchmarks.
     KEY_PRETEND_GPU,
+    KEY_DIVISION,
 
     // Keywords of numpy.matmul that only NumPy acts on.
     FIRST_NUMPY_KEY,

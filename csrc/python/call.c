@@ -37,7 +37,7 @@ PyObject *call_end(Call *call, Status status, PyObject *result) {
 
 static Status describe_operand(const Call *call, PyObject *array, const char *name, View *view) {
     TRY(describe_array(array, name, view));
-    if (call->options.precision != PRECISION_INT8 || view->type == TYPE_I8) return STATUS_OK;
+    if (call->options.precision != TYPE_I8 || view->type == TYPE_I8) return STATUS_OK;
     return discard_result(
         PyObject_CallFunction(hooks.check_int8, "ssO", call->function, name, array));
 }
@@ -119,8 +119,16 @@ static Status make_plan(Call *call, int device, const GpuTraits *pretended, Plan
     problem_normalize(&call->problem);
     const GpuTraits *gpu = pretended;
     if (!pretended) TRY(find_gpu_to_multiply_on(call, &device, &gpu));
+    Options options = call->options;
+    Division forced;
+    if (is_given(call->arguments[KEY_DIVISION])) {
+        Cluster *cluster = &forced.cluster;
+        TRY(raised_unless(PyArg_ParseTuple(call->arguments[KEY_DIVISION], "(iii)l", &cluster->m,
+                                           &cluster->n, &cluster->k, &forced.planes)));
+        options.division = &forced;
+    }
     Choice choice;
-    TRY(choose_kernel(&choice, &call->problem, &call->options, gpu));
+    TRY(choose_kernel(&choice, &call->problem, &options, gpu));
     plan_product(plan, &call->problem, &choice, pretended ? 0 : device);
     return STATUS_OK;
 }

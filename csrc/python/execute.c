@@ -123,11 +123,12 @@ static PyObject *copies_as_list(const Plan *plan) {
 PyObject *plan_as_dict(const Plan *plan) {
     const Problem *p = &plan->problem;
     const Choice *choice = &plan->choice;
+    const Cluster *cluster = &choice->division.cluster;
     const long long m = p->transposed ? problem_n(p) : problem_m(p);
     const long long n = p->transposed ? problem_m(p) : problem_n(p);
     // clang-format off
     return Py_BuildValue(
-        "{ss ss ss sL sL sL sL sL sO sN sL}",
+        "{ss ss ss sL sL sL sL sL s(iii) sO sN sL}",
         "backend", BACKEND_NAMES[choice->kernel->backend],
         "kernel", choice->kernel->name,
         "reason", choice->reason,
@@ -135,7 +136,8 @@ PyObject *plan_as_dict(const Plan *plan) {
         "m", m,
         "n", n,
         "k", (long long)problem_k(p),
-        "splits", (long long)choice->splits,
+        "splits", (long long)choice->division.planes * cluster->k,
+        "cluster", cluster->m, cluster->n, cluster->k,
         "fused", plan->fused ? Py_True : Py_False,
         "copies", copies_as_list(plan),
         "workspace", (long long)plan->host_workspace_bytes + plan->device_workspace_bytes);

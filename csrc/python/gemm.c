@@ -4,7 +4,8 @@
 
 enum {
     GEMM_KEYS = OPTION_KEYS | KEY_BIT(KEY_A) | KEY_BIT(KEY_B) | KEY_BIT(KEY_C) |
-        KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_OUT_DTYPE),
+        KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_OUT_DTYPE) |
+        KEY_BIT(KEY_DIVISION),
 };
 
 static bool is_real_scalar(PyObject *value) {

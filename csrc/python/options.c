@@ -10,7 +10,7 @@ static bool is_text(PyObject *value, const char *text) {
 
 static Status parse_backend(Options *options, PyObject *value) {
     static const char EXPECTED[] =
-        "'auto', 'gpu', 'wmma', 'simt', 'cpu', or a name from tcgemm.kernels()";
+        "'auto', 'gpu', 'wgmma', 'wmma', 'simt', 'cpu', or a name from tcgemm.kernels()";
     if (is_given(value)) {
         const char *name = PyUnicode_Check(value) ? PyUnicode_AsUTF8AndSize(value, NULL) : NULL;
         if (name && options_set_backend(options, name)) return STATUS_OK;
@@ -22,14 +22,14 @@ static Status parse_backend(Options *options, PyObject *value) {
 }
 
 static Status parse_precision(Options *options, PyObject *value) {
-    if (is_text(value, "fp16")) {
-        options->precision = PRECISION_FP16;
-    } else if (is_text(value, "int8")) {
-        options->precision = PRECISION_INT8;
-    } else {
-        return fail_on_value(STATUS_VALUE_ERROR, "precision", value, "None, 'fp16' or 'int8'");
+    static const char *const NAMES[TYPE_COUNT] = {
+        [TYPE_F16] = "fp16", [TYPE_BF16] = "bf16", [TYPE_TF32] = "tf32", [TYPE_I8] = "int8"};
+    for (options->precision = 0; options->precision < TYPE_COUNT; options->precision++) {
+        if (NAMES[options->precision] && is_text(value, NAMES[options->precision]))
+            return STATUS_OK;
     }
-    return STATUS_OK;
+    return fail_on_value(STATUS_VALUE_ERROR, "precision", value,
+                         "None, 'fp16', 'bf16', 'tf32' or 'int8'");
 }
 
 static Status parse_accumulate(Options *options, PyObject *value) {
@@ -91,7 +91,7 @@ static Status parse_all(Options *options, Arguments arguments, PyObject *default
         [KEY_ACCUMULATE] = parse_accumulate, [KEY_DEVICE] = parse_device,
         [KEY_STREAM] = parse_stream,         [KEY_THREADS] = parse_threads,
     };
-    *options = (Options){.device = DEFAULT_DEVICE};
+    *options = (Options){.precision = TYPE_NONE, .device = DEFAULT_DEVICE};
     for (Key key = 0; key < OPTION_COUNT; key++) {
         PyObject *value = arguments[key];
         if (!value && defaults != Py_None) value = PyDict_GetItem(defaults, key_names[key]);

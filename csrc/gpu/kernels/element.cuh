@@ -17,6 +17,18 @@ template <class T> __device__ __forceinline__ void write(char *at, T value) {
     *reinterpret_cast<T *>(at) = value;
 }
 
+// Where the compiler cannot tell that an address is in global memory, and would use a slower
+// access.
+template <class T> __device__ __forceinline__ T read_global(const char *at) {
+    __builtin_assume(__isGlobal(at));
+    return read<T>(at);
+}
+
+template <class T> __device__ __forceinline__ void write_global(char *at, T value) {
+    __builtin_assume(__isGlobal(at));
+    write(at, value);
+}
+
 template <class Number> __device__ __forceinline__ Number read_as(const char *at, Type type) {
     switch (type) {
     case TYPE_BOOL: return Number(read<uint8_t>(at) != 0);
@@ -32,6 +44,7 @@ template <class Number> __device__ __forceinline__ Number read_as(const char *at
     case TYPE_E5M2: return Number(float(read<__nv_fp8_e5m2>(at)));
     case TYPE_F16: return Number(float(read<half>(at)));
     case TYPE_BF16: return Number(float(read<nv_bfloat16>(at)));
+    case TYPE_TF32:
     case TYPE_F32: return Number(read<float>(at));
     default: return Number(read<double>(at));
     }
@@ -48,6 +61,19 @@ template <class Number> __device__ __forceinline__ uint64_t integer_bits(Number 
     }
 }
 
+// To nearest, ties to even, as the copy engine rounds.
+__device__ __forceinline__ uint32_t rounded_to_tf32(float value) {
+    constexpr uint32_t DROPPED = (1 << 13) - 1;
+    const uint32_t bits = __float_as_uint(value);
+    return (isnan(value) ? INT32_MAX : bits + DROPPED / 2 + (bits >> 13 & 1)) & ~DROPPED;
+}
+
+// An inexact float32 is made odd, so that the two roundings give what one would.
+__device__ __forceinline__ uint32_t rounded_to_tf32(double value) {
+    const float chopped = __double2float_rz(value);
+    return rounded_to_tf32(__uint_as_float(__float_as_uint(chopped) | (chopped != value)));
+}
+
 // The bits of `value` as an element of `type`, rounded once, in the low end of the result.
 template <class Number> __device__ __forceinline__ uint64_t encode_as(Number value, Type type) {
     using Real = std::conditional_t<std::is_same_v<Number, float>, float, double>;
@@ -57,6 +83,7 @@ template <class Number> __device__ __forceinline__ uint64_t encode_as(Number val
     case TYPE_E5M2: return __nv_cvt_double_to_fp8(double(value), __NV_NOSAT, __NV_E5M2);
     case TYPE_F16: return __half_as_ushort(half(Real(value)));
     case TYPE_BF16: return __bfloat16_as_ushort(nv_bfloat16(Real(value)));
+    case TYPE_TF32: return rounded_to_tf32(Real(value));
     case TYPE_F32: return __float_as_uint(float(value));
     case TYPE_F64: return __double_as_longlong(double(value));
     default: return integer_bits(value);

@@ -48,33 +48,62 @@ struct BatchIndex {
     }
 };
 
-// A grid's x ends at 2^31, so launch_blocks goes on in y, and may start a few blocks too many.
+// A grid's x ends at 2^31, so launch_kernel goes on in y, and may start a few blocks too many.
 __device__ __forceinline__ int64_t block_number() {
     return static_cast<int64_t>(blockIdx.y) * gridDim.x + blockIdx.x;
 }
 
-// A kernel must ask, once on each GPU, for more than 48 KiB of shared memory.
-template <auto KERNEL> Status allow_shared_memory(int bytes) {
-    static std::atomic<uint64_t> allowed_devices;
+struct Geometry {
+    int64_t blocks;
+    int threads;
+    int shared_bytes = 0;
+    int cluster_size = 1;
+    bool starts_early = false; // the kernel calls wait_for_previous_kernel
+};
+
+// Once on each GPU, lets a kernel have all the shared memory there is, and finds out whether the
+// code that runs there can wait for the previous kernel.
+template <auto KERNEL> Status prepare_kernel(bool &can_start_early) {
+    static std::atomic<int> architectures[MAX_GPUS];
+    const char *doing = "preparing a kernel";
     int device = 0;
-    TRY(cuda_status(cudaGetDevice(&device), "preparing a kernel"));
-    if (allowed_devices >> device & 1) return STATUS_OK;
-    TRY(cuda_status(
-        cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-        "preparing a kernel"));
-    allowed_devices |= uint64_t{1} << device;
+    TRY(cuda_status(cudaGetDevice(&device), doing));
+    if (architectures[device] == 0) {
+        cudaFuncAttributes kernel;
+        int limit = 0;
+        TRY(cuda_status(cudaFuncGetAttributes(&kernel, KERNEL), doing));
+        TRY(cuda_status(
+            cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+            doing));
+        TRY(cuda_status(cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                             limit - static_cast<int>(kernel.sharedSizeBytes)),
+                        doing));
+        architectures[device] = kernel.ptxVersion;
+    }
+    can_start_early = architectures[device] >= 90;
     return STATUS_OK;
 }
 
-template <auto KERNEL, class... Arguments>
-Status launch_blocks(int64_t blocks, int threads, int shared_bytes, void *stream,
-                     const Arguments &...arguments) {
-    if (shared_bytes > 0) TRY(allow_shared_memory<KERNEL>(shared_bytes));
-    const int64_t rows = pieces(blocks, INT32_MAX);
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(pieces(blocks, rows), rows);
-    config.blockDim = dim3(threads);
-    config.dynamicSmemBytes = shared_bytes;
-    config.stream = static_cast<cudaStream_t>(stream);
-    return cuda_status(cudaLaunchKernelEx(&config, KERNEL, arguments...), "launching a kernel");
+template <auto KERNEL, class... Parameters>
+Status launch_kernel(const Geometry &geometry, void *stream, const Parameters &...parameters) {
+    bool can_start_early = false;
+    TRY(prepare_kernel<KERNEL>(can_start_early));
+    cudaLaunchAttribute attributes[2] = {};
+    const int64_t rows = pieces(geometry.blocks, INT32_MAX);
+    cudaLaunchConfig_t config = {dim3(pieces(geometry.blocks, rows), rows),
+                                 dim3(geometry.threads),
+                                 static_cast<size_t>(geometry.shared_bytes),
+                                 static_cast<cudaStream_t>(stream),
+                                 attributes,
+                                 0};
+    if (geometry.starts_early && can_start_early) {
+        attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (geometry.cluster_size > 1) {
+        attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+        attributes[config.numAttrs++].val.clusterDim = {
+            static_cast<unsigned>(geometry.cluster_size), 1, 1};
+    }
+    return cuda_status(cudaLaunchKernelEx(&config, KERNEL, parameters...), "launching a kernel");
 }

@@ -10,6 +10,12 @@ extern "C" {
 #include "core/integers.h"
 #include "gpu/launch.h"
 
+extern const Kernel WGMMA_WIDE_KERNELS[];
+extern const Kernel WGMMA_MEDIUM_KERNELS[];
+extern const Kernel WGMMA_NARROW_KERNELS[];
+extern const Kernel WGMMA_OTHER_SUMS_KERNELS[];
+extern const Kernel WMMA_BF16_KERNELS[];
+extern const Kernel WMMA_TF32_KERNELS[];
 extern const Kernel WMMA_F16_KERNELS[];
 extern const Kernel WMMA_F16_SUM16_KERNELS[];
 extern const Kernel WMMA_I8_KERNELS[];

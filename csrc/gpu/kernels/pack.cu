@@ -2,6 +2,7 @@
 // runs of 16 bytes, and a copy that transposes passes them through a tile in shared memory.
 #include "gpu/kernels/epilogue.cuh"
 #include "gpu/kernels/grid.cuh"
+#include "gpu/ptx/launch_order.cuh"
 
 namespace {
 
@@ -35,45 +36,58 @@ __device__ uint4 read_unaligned(const char *from) {
             __funnelshift_r(w2, w3, 8 * excess), __funnelshift_r(w3, w4, 8 * excess)};
 }
 
-// Reads the run that starts at element `start` of a line along `axis`.
+// Out of line, so that a run that moves whole is never taken apart.
 template <class Word>
-__device__ Run<Word> read_run(const DeviceCopy &copy, const char *line, int axis, int64_t start) {
-    const int64_t stride = copy.from.strides[axis];
-    const int64_t left = copy.shape[axis] - start;
-    const char *from = line + start * stride;
-    const bool converts = copy.from.type != copy.to.type;
+__device__ __noinline__ uint4 read_elements(const char *from, int64_t stride, int count,
+                                            Type from_type, Type to_type) {
     Run<Word> run = {};
-    if (!converts && stride == sizeof(Word) && left >= RUN<Word>) {
-        if (reinterpret_cast<uintptr_t>(from) % RUN_BYTES == 0) return {read<uint4>(from)};
-        if (start > 0 && (left - RUN<Word>)*stride >= 4) return {read_unaligned(from)};
-    }
-    if (converts) {
+    if (from_type != to_type) {
 #pragma unroll
         for (int i = 0; i < RUN<Word>; i++) {
-            if (i < left) run.words[i] = convert(from + i * stride, copy.from.type, copy.to.type);
+            if (i < count) run.words[i] = convert(from + i * stride, from_type, to_type);
         }
     } else {
 #pragma unroll
         for (int i = 0; i < RUN<Word>; i++) {
-            if (i < left) run.words[i] = read<Word>(from + i * stride);
+            if (i < count) run.words[i] = read<Word>(from + i * stride);
         }
     }
-    return run;
+    return run.whole;
 }
 
 template <class Word>
-__device__ void write_run(const DeviceCopy &copy, char *line, int64_t start, const Run<Word> &run) {
+__device__ __noinline__ void write_elements(char *to, int64_t stride, int count, uint4 whole) {
+    const Run<Word> run = {whole};
+#pragma unroll
+    for (int i = 0; i < RUN<Word>; i++) {
+        if (i < count) write(to + i * stride, run.words[i]);
+    }
+}
+
+// Reads the run that starts at element `start` of a line along `axis`.
+template <class Word>
+__device__ uint4 read_run(const DeviceCopy &copy, const char *line, int axis, int64_t start) {
+    const int64_t stride = copy.from.strides[axis];
+    const int64_t left = copy.shape[axis] - start;
+    const char *from = line + start * stride;
+    if (copy.from.type == copy.to.type && stride == sizeof(Word) && left >= RUN<Word>) {
+        if (reinterpret_cast<uintptr_t>(from) % RUN_BYTES == 0) return read<uint4>(from);
+        if (start > 0 && (left - RUN<Word>)*stride >= 4) return read_unaligned(from);
+    }
+    return read_elements<Word>(from, stride, min(left, int64_t{RUN<Word>}), copy.from.type,
+                               copy.to.type);
+}
+
+template <class Word>
+__device__ void write_run(const DeviceCopy &copy, char *line, int64_t start, uint4 run) {
     const int64_t stride = copy.to.strides[LAST];
     const int64_t left = copy.shape[LAST] - start;
     char *to = line + start * stride;
     if (stride == sizeof(Word) && left >= RUN<Word> &&
         reinterpret_cast<uintptr_t>(to) % RUN_BYTES == 0) {
-        return write(to, run.whole);
+        return write(to, run);
     }
-#pragma unroll
-    for (int i = 0; i < RUN<Word>; i++) {
-        if (i < left) write(to + i * stride, run.words[i]);
-    }
+    write_elements<Word>(to, stride, min(left, int64_t{RUN<Word>}), run);
 }
 
 struct Origins {
@@ -95,45 +109,65 @@ template <int AXES> __device__ Origins take_origins(const DeviceCopy &copy, int6
 
 template <class Word>
 __global__ void __launch_bounds__(THREADS) copy_kernel(const DeviceCopy copy) {
+    ptx::let_next_kernel_start();
     int64_t number = block_number() * THREADS + threadIdx.x;
     const int64_t start = take_digit(number, pieces(copy.shape[LAST], RUN<Word>)) * RUN<Word>;
     const Origins line = take_origins<LAST>(copy, number);
-    if (number == 0) write_run(copy, line.to, start, read_run<Word>(copy, line.from, LAST, start));
+    ptx::wait_for_previous_kernel();
+    if (number == 0)
+        write_run<Word>(copy, line.to, start, read_run<Word>(copy, line.from, LAST, start));
 }
 
 template <class Word>
-__global__ void __launch_bounds__(THREADS) transpose_kernel(const DeviceCopy copy) {
+__global__ void __launch_bounds__(THREADS, 4) transpose_kernel(const DeviceCopy copy) {
     constexpr int SIDE = TILE<Word>;
     constexpr int LINES_AT_ONCE = THREADS / TILE_RUNS;
     // tile[j] holds column j. Its runs are shuffled, so that reading across columns hits every
     // bank.
     __shared__ Run<Word> tile[SIDE][TILE_RUNS];
 
+    ptx::let_next_kernel_start();
     int64_t number = block_number();
     const int64_t first_column = take_digit(number, pieces(copy.shape[LAST], SIDE)) * SIDE;
     const int64_t first_row = take_digit(number, pieces(copy.shape[LAST - 1], SIDE)) * SIDE;
     const Origins matrix = take_origins<LAST - 1>(copy, number);
+    const int run = threadIdx.x % TILE_RUNS, line = threadIdx.x / TILE_RUNS;
+    ptx::wait_for_previous_kernel();
     if (number > 0) return;
-    const int run = threadIdx.x % TILE_RUNS;
 
+    // All loads are on their way before the first is needed.
+    constexpr int PASSES = pieces(SIDE, LINES_AT_ONCE);
+    uint4 loaded[PASSES] = {};
 #pragma unroll
-    for (int pass = 0; pass < pieces(SIDE, LINES_AT_ONCE); pass++) {
-        const int j = pass * LINES_AT_ONCE + threadIdx.x / TILE_RUNS;
-        if (j >= SIDE || first_column + j >= copy.shape[LAST]) break;
+    for (int pass = 0; pass < PASSES; pass++) {
+        const int j = pass * LINES_AT_ONCE + line;
+        if (j >= SIDE || first_column + j >= copy.shape[LAST]) continue;
         const char *column = matrix.from + (first_column + j) * copy.from.strides[LAST];
-        tile[j][run ^ j / RUN<Word>] =
-            read_run<Word>(copy, column, LAST - 1, first_row + run * RUN<Word>);
+        loaded[pass] = read_run<Word>(copy, column, LAST - 1, first_row + run * RUN<Word>);
+    }
+#pragma unroll
+    for (int pass = 0; pass < PASSES; pass++) {
+        const int j = pass * LINES_AT_ONCE + line;
+        if (j < SIDE) tile[j][run ^ j / RUN<Word>].whole = loaded[pass];
     }
     __syncthreads();
-    for (int i = threadIdx.x / TILE_RUNS; i < SIDE; i += LINES_AT_ONCE) {
-        if (first_row + i >= copy.shape[LAST - 1]) break;
-        Run<Word> gathered;
+
+    // A thread takes as many neighbouring rows as fill one bank, and sorts them in registers.
+    const int i = line * PASSES;
+    if (i >= SIDE) return;
+    Run<Word> runs[PASSES];
 #pragma unroll
-        for (int j = 0; j < RUN<Word>; j++) {
-            gathered.words[j] = tile[run * RUN<Word> + j][i / RUN<Word> ^ run].words[i % RUN<Word>];
-        }
-        char *row = matrix.to + (first_row + i) * copy.to.strides[LAST - 1];
-        write_run(copy, row, first_column + run * RUN<Word>, gathered);
+    for (int j = 0; j < RUN<Word>; j++) {
+        const Word *first = &tile[run * RUN<Word> + j][i / RUN<Word> ^ run].words[i % RUN<Word>];
+        const auto rows = *reinterpret_cast<const Vector<Word, PASSES> *>(first);
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) runs[pass].words[j] = rows.values[pass];
+    }
+#pragma unroll
+    for (int pass = 0; pass < PASSES; pass++) {
+        if (first_row + i + pass >= copy.shape[LAST - 1]) break;
+        char *row = matrix.to + (first_row + i + pass) * copy.to.strides[LAST - 1];
+        write_run<Word>(copy, row, first_column + run * RUN<Word>, runs[pass].whole);
     }
 }
 
@@ -143,10 +177,11 @@ template <class Word> Status launch_with(const DeviceCopy &copy, void *stream) {
     const int64_t columns = copy.shape[LAST];
     if (copy.transposes) {
         const int64_t tiles = matrices * pieces(rows, TILE<Word>) * pieces(columns, TILE<Word>);
-        return launch_blocks<transpose_kernel<Word>>(tiles, THREADS, 0, stream, copy);
+        return launch_kernel<transpose_kernel<Word>>({tiles, THREADS, 0, 1, true}, stream, copy);
     }
     const int64_t runs = matrices * rows * pieces(columns, RUN<Word>);
-    return launch_blocks<copy_kernel<Word>>(pieces(runs, THREADS), THREADS, 0, stream, copy);
+    return launch_kernel<copy_kernel<Word>>({pieces(runs, THREADS), THREADS, 0, 1, true}, stream,
+                                            copy);
 }
 
 } // namespace

@@ -148,8 +148,8 @@ __device__ __forceinline__ void sum_products(Warp &warp, SharedMemory<Warp> &sha
     // Spreading the copies keeps the load unit free for fragments. Turing's must start early.
     constexpr int FETCH_PARTS = HAS_ASYNC_COPY ? SLICES - 1 : 1;
 
-    const int64_t first_k = task.plane * launch.split_depth;
-    const int depth = min(launch.k - first_k, launch.split_depth);
+    const int64_t first_k = task.plane * launch.plane_depth;
+    const int depth = min(launch.k - first_k, launch.plane_depth);
     StageRing<Warp> ring(shared.stages, launch, task, first_k, depth);
     typename Warp::Fragments fragments[2];
 
@@ -198,7 +198,8 @@ __device__ __forceinline__ void store_sums(const Warp &warp, SharedMemory<Warp> 
 #pragma unroll 1
         for (int i = lane_row; i < STRIP_ROWS && row < launch.shape.m; i += ROWS_AT_ONCE) {
             const auto sums = *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
-            finish_quad(epilogue, sums, c, d, count);
+            finish_run(epilogue, sums,
+                       {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count});
             row += ROWS_AT_ONCE;
             c += ROWS_AT_ONCE * epilogue.c.row_stride;
             d += ROWS_AT_ONCE * epilogue.d.row_stride;
@@ -233,7 +234,7 @@ template <class Warp> Status launch_pipelined(const Launch *launch, void *stream
     const ResultShape &result = launch->shape;
     const int64_t blocks = pieces(result.m, Shape::M) * pieces(result.n, Shape::N) *
                            matrix_count(result) * result.planes;
-    return launch_blocks<pipelined_gemm<Warp>>(blocks, Shape::THREADS, sizeof(SharedMemory<Warp>),
+    return launch_kernel<pipelined_gemm<Warp>>({blocks, Shape::THREADS, sizeof(SharedMemory<Warp>)},
                                                stream, *launch);
 }
 
@@ -250,16 +251,18 @@ template <class Warp>
 constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate,
                                Status (*launch)(const Launch *, void *) = launch_pipelined<Warp>) {
     using Shape = typename Warp::Shape;
-    return {
-        name,
-        family.backend,
-        family.operand_types,
-        family.packed_type,
-        family.sum_type,
-        Shape::M,
-        Shape::N,
-        Shape::STEP_BYTES / Warp::TileA::ELEMENT_BYTES,
-        rate,
-        {Shape::MIN_ARCHITECTURE, sizeof(SharedMemory<Warp>), Shape::BLOCKS, family.majors, launch},
-        {}};
+    const bool turing_lacks_type =
+        family.operand_types & (TYPE_BIT(TYPE_BF16) | TYPE_BIT(TYPE_TF32));
+    return {name,
+            family.backend,
+            family.operand_types,
+            family.packed_type,
+            family.sum_type,
+            Shape::M,
+            Shape::N,
+            Shape::STEP_BYTES / Warp::TileA::ELEMENT_BYTES,
+            rate,
+            {turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE, sizeof(SharedMemory<Warp>),
+             Shape::BLOCKS, family.majors, launch},
+            {}};
 }

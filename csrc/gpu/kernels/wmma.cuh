@@ -3,7 +3,7 @@
 
 #include <mma.h>
 
-#include "gpu/kernels/pipelined.cuh"
+#include "gpu/kernels/mma_warp.cuh"
 
 // The wide block needs more shared memory than Turing or a GeForce has; the others fit everywhere.
 //                             M    N    step bytes, warp's M and N, stages, blocks, architecture
@@ -67,20 +67,26 @@ template <class Shape_, class Element, class Sum_, Major A_MAJOR, Major B_MAJOR>
     }
 };
 
+// The WMMA API loads bfloat16 an element at a time, and runs out of registers.
+template <class Shape, class Element, class Sum, Major A_MAJOR, Major B_MAJOR>
+using TwoByteWarp = std::conditional_t<std::is_same_v<Element, half>,
+                                       WmmaWarp<Shape, Element, Sum, A_MAJOR, B_MAJOR>,
+                                       MmaWarp<Shape, Element, Element, A_MAJOR, B_MAJOR>>;
+
 template <class Shape, class Element, class Sum>
 Status launch_in_any_layout(const Launch *launch, void *stream) {
     constexpr Status (*BY_LAYOUT[2][2])(const Launch *, void *) = {
-        {launch_pipelined<WmmaWarp<Shape, Element, Sum, K_MAJOR, K_MAJOR>>,
-         launch_pipelined<WmmaWarp<Shape, Element, Sum, K_MAJOR, MN_MAJOR>>},
-        {launch_pipelined<WmmaWarp<Shape, Element, Sum, MN_MAJOR, K_MAJOR>>,
-         launch_pipelined<WmmaWarp<Shape, Element, Sum, MN_MAJOR, MN_MAJOR>>},
+        {launch_pipelined<TwoByteWarp<Shape, Element, Sum, K_MAJOR, K_MAJOR>>,
+         launch_pipelined<TwoByteWarp<Shape, Element, Sum, K_MAJOR, MN_MAJOR>>},
+        {launch_pipelined<TwoByteWarp<Shape, Element, Sum, MN_MAJOR, K_MAJOR>>,
+         launch_pipelined<TwoByteWarp<Shape, Element, Sum, MN_MAJOR, MN_MAJOR>>},
     };
     return BY_LAYOUT[launch->a_major == MN_MAJOR][launch->b_major == MN_MAJOR](launch, stream);
 }
 
 template <class Shape, class Element, class Sum>
 constexpr Kernel wmma_row(const char *name, Type operand_type, Type sum_type, float rate) {
-    return pipelined_row<WmmaWarp<Shape, Element, Sum, K_MAJOR, K_MAJOR>>(
+    return pipelined_row<TwoByteWarp<Shape, Element, Sum, K_MAJOR, K_MAJOR>>(
         name, {BACKEND_WMMA, TYPE_BIT(operand_type), TYPE_NONE, sum_type, K_MAJOR | MN_MAJOR}, rate,
         launch_in_any_layout<Shape, Element, Sum>);
 }

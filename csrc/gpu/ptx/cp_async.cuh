@@ -1,13 +1,9 @@
 // Copies from global to shared memory that pass by the registers (sm_80 and later).
 #pragma once
 
-#include <cstdint>
+#include "gpu/ptx/shared.cuh"
 
 namespace ptx {
-
-__device__ __forceinline__ uint32_t shared_address(const void *pointer) {
-    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
 
 // Writes 16 bytes: the first `bytes` of them from `from`, the rest zeros. With `bytes` of 0 it
 // reads nothing; otherwise compute-sanitizer counts all 16 as read.

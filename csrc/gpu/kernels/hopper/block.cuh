@@ -1,0 +1,76 @@
+// A block's shape, and the plan of its shared memory.
+#pragma once
+
+#include "gpu/kernels/hopper/arguments.cuh"
+#include "gpu/kernels/hopper/ring.cuh"
+
+enum class Summing {
+    PLAIN,    // in the tensor cores, as float32 or int32
+    PROMOTED, // float8: each step in the tensor cores, and the steps in float32
+    IN_HALF,  // in the tensor cores, as float16
+};
+
+template <int M_, int N_, Summing SUMMING_ = Summing::PLAIN> struct HopperShape {
+    static constexpr int M = M_, N = N_;
+    static constexpr Summing SUMMING = SUMMING_;
+    static constexpr int CONSUMERS = M / WARPGROUP_ROWS;
+    static constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
+    // A block with one consumer can share its multiprocessor with a second, or with the next
+    // kernel's.
+    static constexpr int BLOCKS = CONSUMERS == 2 ? 1 : 2;
+    static constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 240 : 232, OTHER_REGISTERS = 24;
+
+    static constexpr int SUMS = N / 2;                         // of each consumer thread
+    static constexpr int PARTIAL_SUMS = SUMS < 64 ? SUMS : 64; // if they are promoted
+    static constexpr int LOOP_REGISTERS =
+        SUMS + (SUMMING == Summing::PROMOTED ? PARTIAL_SUMS + 40 : 32);
+    static constexpr int OUTBOX_CHUNKS = (CONSUMER_REGISTERS - LOOP_REGISTERS) / CHUNK_WORDS;
+};
+
+// The operands' stages, then each consumer's chunks, then the chunks' barriers, then the stages'.
+template <class Shape> class SharedPlan {
+  public:
+    __device__ SharedPlan(const Arguments &arguments, const char *memory)
+        : arguments(arguments), start(ptx::uniform(ptx::shared_address(memory))) {}
+
+    __device__ Stage stage(int index = 0) const {
+        return {start + index * arguments.stage_bytes,
+                barriers(Shape::CONSUMERS * CHUNK_BUFFERS + index)};
+    }
+
+    __device__ Stage chunk(int consumer, int index = 0) const {
+        const int number = consumer * CHUNK_BUFFERS + index;
+        return {start + arguments.ring_bytes + number * CHUNK_BYTES, barriers(number)};
+    }
+
+    __device__ Ring chunks(int consumer) const {
+        return {chunk(consumer), CHUNK_BYTES, CHUNK_BUFFERS};
+    }
+
+    // A barrier takes some 50 cycles to set up, so the consumer warps share them out.
+    __device__ void initialize(unsigned warp) const {
+        if (!ptx::is_elected_lane()) return;
+        if (warp % 4 >= 4 - CHUNK_BUFFERS) chunk(warp / 4, warp % CHUNK_BUFFERS).initialize(4, 1);
+#pragma unroll 1
+        for (int index = warp; index < arguments.stages; index += 4 * Shape::CONSUMERS) {
+            // A stage that a pair of blocks fills together is empty only once both have read it.
+            stage(index).initialize(PRODUCER_WARPS, Shape::CONSUMERS * arguments.sharing_blocks);
+        }
+        ptx::Barrier::publish();
+    }
+
+    // Every thread of the block calls this before it uses a barrier.
+    __device__ void wait_until_initialized() const {
+        ptx::synchronize_block();
+        if (arguments.sharing_blocks > 1) ptx::meet_cluster();
+    }
+
+  private:
+    const Arguments &arguments;
+    uint32_t start;
+
+    __device__ uint32_t barriers(int number) const {
+        return start + arguments.ring_bytes + Shape::CONSUMERS * CHUNK_BUFFERS * CHUNK_BYTES +
+               number * Stage::BARRIER_BYTES;
+    }
+};

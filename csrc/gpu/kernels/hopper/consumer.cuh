@@ -1,0 +1,153 @@
+// A warpgroup that multiplies 64 rows of each of its block's tiles, and stores them.
+#pragma once
+
+#include "gpu/kernels/hopper/finish_tile.cuh"
+#include "gpu/kernels/hopper/instructions.cuh"
+#include "gpu/kernels/hopper/outbox.cuh"
+#include "gpu/kernels/hopper/split_k.cuh"
+
+template <class Shape> class Consumer {
+  public:
+    __device__ Consumer(const Arguments &arguments, const SharedPlan<Shape> &shared, unsigned warp)
+        : arguments(arguments), shared(shared), warp(warp), outbox(arguments, own_chunk_rows()),
+          ring({ptx::uniform(ptx::describe_tile(shared.stage().start + own_rows_of_a())),
+                shared.stage().barriers},
+               arguments.stage_bytes / ptx::DESCRIPTOR_UNIT, arguments.stages),
+          a_to_b(
+              ptx::uniform((arguments.feeds[1].offset - own_rows_of_a()) / ptx::DESCRIPTOR_UNIT)) {
+        // A warpgroup's products end together, so each of its warps can tell one block for them
+        // all.
+        const uint32_t rank = ptx::rank_in_cluster() ^ (warp & (arguments.sharing_blocks - 1));
+        const uint32_t here = shared.stage().start;
+        to_told_block = ptx::uniform(ptx::address_in_block(here, rank) - here);
+        tells = warp % 4 < arguments.sharing_blocks && ptx::is_elected_lane();
+    }
+
+    __device__ void run() {
+        const Schedule &schedule = arguments.schedule;
+        shared.wait_until_initialized();
+        for (uint32_t unit = ptx::cluster_number(); unit < schedule.units;
+             unit += schedule.clusters) {
+            sum();
+            store(unit);
+        }
+#pragma unroll 1
+        while (!outbox.is_empty()) outbox.send_next();
+        // A block's shared memory must outlive its partners' last use of it.
+        if (arguments.sharing_blocks * schedule.cluster.k > 1) ptx::meet_cluster();
+    }
+
+  private:
+    const Arguments &arguments;
+    const SharedPlan<Shape> &shared;
+    unsigned warp;
+    Outbox<Shape> outbox;
+    Ring ring; // its stages start with the descriptor of this warpgroup's rows of a
+    uint32_t a_to_b, to_told_block;
+    int tells;
+    uint32_t sums[Shape::SUMS];
+
+    __device__ int own_rows_of_a() const { return warp / 4 * WARPGROUP_ROWS * LINE_BYTES; }
+
+    __device__ Stage own_chunk_rows() const {
+        const Stage chunk = shared.chunk(warp / 4);
+        return {chunk.start + warp % 4 * WARP_ROWS * LINE_BYTES, chunk.barriers};
+    }
+
+    __device__ void release(const Stage &stage, bool has_read = true) const {
+        ptx::Barrier{stage.empty().address + to_told_block}.arrive_if(tells && has_read);
+    }
+
+    __device__ void store(uint32_t unit) {
+        const bool stores = stores_rows_of(warp / 4, arguments);
+        if (arguments.schedule.cluster.k > 1) {
+            const bool has_rows = warp * WARP_ROWS < arguments.m;
+            gather_sums<Shape::CONSUMERS * WARPGROUP>(sums, arguments, shared.stage().start, stores,
+                                                      has_rows);
+        }
+        if (stores && arguments.word != Word::NONE) return outbox.post(sums);
+        if (stores) {
+            Tile tile = find_tile<Shape>(arguments.schedule, unit);
+            tile.row += warp * WARP_ROWS;
+            if (tile.row < arguments.m)
+                finish_warp_tile(sums, tile, arguments, {own_chunk_rows().start});
+        }
+        outbox.forget();
+    }
+
+    // Calls `multiply` for each step of a tile. Runs of steps alternate with the last tile's
+    // chunks, until those are all sent.
+    template <class Multiply> __device__ void walk_steps(const Multiply &multiply) {
+        const int steps = arguments.schedule.steps;
+        int step = 0;
+        do {
+            const int end =
+                outbox.is_empty() ? steps : min(step + arguments.steps_per_chunk, steps);
+            with_instruction<Shape::SUMMING>(arguments.instruction, [&](auto instruction) {
+                Ring position = ring; // or the compiler keeps a copy of it for each instruction
+#pragma unroll 1
+                do {
+                    multiply(instruction, position.wait_until_full(), step > 0);
+                } while (++step < end);
+                ring = position;
+            });
+#pragma unroll 1
+            while (!outbox.is_empty()) {
+                outbox.send_next();
+                if (step < steps) break;
+            }
+        } while (step < steps);
+    }
+
+    template <int WORDS> __device__ void sum_in_tensor_cores(uint32_t (&words)[WORDS]) {
+        Stage previous = {};
+        walk_steps([&](auto instruction, const Stage &stage, bool adds) {
+            instruction.start(words, stage.start, stage.start + a_to_b, adds);
+            ptx::wait_for_products_except<1>(); // the stage before this one is now free
+            release(previous, adds);
+            previous = stage;
+        });
+        ptx::wait_for_sums(words);
+        release(previous);
+    }
+
+    __device__ void sum() {
+        if constexpr (Shape::SUMMING == Summing::PLAIN) {
+            sum_in_tensor_cores(sums);
+        } else if constexpr (Shape::SUMMING == Summing::IN_HALF) {
+            uint32_t pairs[Shape::SUMS / 2] = {};
+            sum_in_tensor_cores(pairs);
+#pragma unroll
+            for (int i = 0; i < Shape::SUMS; i++) {
+                sums[i] = __float_as_uint(__ushort_as_half(pairs[i / 2] >> i % 2 * 16));
+            }
+        } else {
+#pragma unroll
+            for (uint32_t &sum : sums) sum = 0;
+            walk_steps([&](auto instruction, const Stage &stage, bool) {
+                add_promoted(instruction, stage);
+            });
+        }
+    }
+
+    // Tensor cores keep only 13 fraction bits of a float8 sum, so each step starts from zero and is
+    // added here, in float32. The other consumer keeps them busy meanwhile.
+    template <class Instruction>
+    __device__ void add_promoted(Instruction instruction, const Stage &stage) {
+        constexpr int PARTS = Shape::SUMS / Shape::PARTIAL_SUMS;
+        constexpr int PART_OF_B = Shape::N / PARTS * LINE_BYTES / ptx::DESCRIPTOR_UNIT;
+        uint32_t partial[Shape::PARTIAL_SUMS] = {};
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            // Unless the second part seems to need the first's registers, it is given others, which
+            // spill.
+            const bool never = part > 0 && arguments.has_integer_sums;
+            instruction.start(partial, stage.start, stage.start + a_to_b + part * PART_OF_B, never);
+            ptx::wait_for_sums(partial);
+            if (part == PARTS - 1) release(stage);
+#pragma unroll
+            for (int i = 0; i < Shape::PARTIAL_SUMS; i++)
+                ptx::add_as_floats(sums[part * Shape::PARTIAL_SUMS + i], partial[i]);
+        }
+    }
+};

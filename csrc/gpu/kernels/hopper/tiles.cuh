@@ -1,0 +1,43 @@
+// Which tiles a block computes, and in what order.
+#pragma once
+
+#include "gpu/kernels/hopper/arguments.cuh"
+#include "gpu/ptx/cluster.cuh"
+
+struct Tile {
+    int row, column;
+    int batch[KERNEL_BATCH_AXES]; // in the result, where planes go on along the first axis
+
+    // The address of one of its elements in c or d.
+    __device__ char *element(const Matrices &matrices, int down, int across) const {
+        const BatchIndex matrix = {{batch[0], batch[1], batch[2]}};
+        return matrix.element(matrices, row + down, column + across);
+    }
+};
+
+// A block's place in its cluster, which lies along only one axis.
+__device__ __forceinline__ Cluster place_in(const Cluster &cluster) {
+    const int rank = ptx::rank_in_cluster();
+    return {rank & (cluster.m - 1), rank & (cluster.n - 1), rank & (cluster.k - 1)};
+}
+
+// Units go down each column of a band, and bands run to and fro, so that the turn finds B in L2.
+template <class Shape>
+__device__ __forceinline__ Tile find_tile(const Schedule &schedule, uint32_t unit) {
+    const Cluster &cluster = schedule.cluster;
+    const Cluster place = place_in(cluster);
+    uint32_t band = schedule.per_matrix.take(unit);
+    uint32_t across = schedule.per_band.take(band);
+    const Divisor height =
+        band < schedule.full_bands ? schedule.band_height : schedule.last_band_height;
+    const uint32_t down = band * schedule.band_height.value + height.take(across);
+    if (band % 2) across = schedule.units_across - 1 - across;
+
+    Tile tile;
+    tile.row = (down * cluster.m + place.m) * Shape::M;
+    tile.column = (across * cluster.n + place.n) * Shape::N;
+    tile.batch[2] = schedule.batch[2].take(unit);
+    tile.batch[1] = schedule.batch[1].take(unit);
+    tile.batch[0] = unit;
+    return tile;
+}

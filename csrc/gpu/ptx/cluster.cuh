@@ -1,0 +1,81 @@
+// Blocks that run together and can reach each other's shared memory, and the warps within them.
+#pragma once
+
+#include "gpu/ptx/shared.cuh"
+
+namespace ptx {
+
+// In a launch without clusters, each block is one.
+__device__ __forceinline__ uint32_t cluster_number() { return __clusterIdx().x; }
+__device__ __forceinline__ uint32_t rank_in_cluster() { return __clusterRelativeBlockRank(); }
+
+// Waits for every thread of the cluster that has not exited, and orders nothing.
+__device__ __forceinline__ void meet_cluster() {
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// The same, and then sees what they wrote to their own shared memory.
+__device__ __forceinline__ void synchronize_cluster() {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+#else
+    asm volatile("fence.acq_rel.cluster;" ::: "memory"); // which waits for L2 as well
+#endif
+    meet_cluster();
+}
+
+// Unlike __syncthreads, each warp may come to it in a branch of its own.
+__device__ __forceinline__ void synchronize_block() {
+    asm volatile("barrier.sync 0;" ::: "memory");
+}
+
+template <int THREADS> __device__ __forceinline__ void synchronize_first_threads() {
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
+// The place in block `rank` that `local` has in this one.
+__device__ __forceinline__ uint32_t address_in_block(uint32_t local, uint32_t rank) {
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(local), "r"(rank));
+    return address;
+}
+
+__device__ __forceinline__ uint4 load_from_cluster(uint32_t address) {
+    uint4 value;
+    asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "r"(address)
+                 : "memory");
+    return value;
+}
+
+// A whole warpgroup trades registers with the rest of its block.
+template <int COUNT> __device__ __forceinline__ void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> __device__ __forceinline__ void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+// For a value that is the same in every lane. The compiler then knows that, and keeps it in a
+// register instead of working it out again at each use.
+__device__ __forceinline__ uint32_t uniform(uint32_t value) { return __shfl_sync(~0U, value, 0); }
+
+// Read anew each time, so that the compiler keeps nothing that follows from it in a register.
+__device__ __forceinline__ unsigned read_lane() {
+    unsigned lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    __builtin_assume(lane < 32);
+    return lane;
+}
+
+// True in one lane of a converged warp. Unlike `lane == 0`, the compiler knows that it is only one.
+__device__ __forceinline__ bool is_elected_lane() {
+    uint32_t elected;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(elected));
+    return elected;
+}
+
+} // namespace ptx

@@ -1,0 +1,160 @@
+// Hopper's tensor-core instruction: a warpgroup multiplies 64 rows by N columns, 32 bytes of K at a
+// time, from shared memory, in the background.
+#pragma once
+
+#include "gpu/kernels/kernels.h"
+#include "gpu/ptx/shared.cuh"
+
+namespace ptx {
+
+constexpr int DESCRIPTOR_UNIT = 16; // bytes
+
+// The low word of a tile's descriptor: its address, and the distance between the 64 x 64 boxes of
+// an MN-major tile.
+__device__ __forceinline__ uint32_t describe_tile(uint32_t address) {
+    constexpr uint32_t BOX_BYTES = 64 * 128;
+    return address % (1 << 18) / DESCRIPTOR_UNIT | BOX_BYTES / DESCRIPTOR_UNIT << 16;
+}
+
+// Products are issued between begin_products and commit_products, which makes them a group.
+__device__ __forceinline__ void begin_products() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void commit_products() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int NEWEST> __device__ __forceinline__ void wait_for_products_except() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(NEWEST) : "memory");
+}
+
+// After this the sums may be read: the compiler cannot move a read of them above it.
+template <int COUNT> __device__ __forceinline__ void wait_for_sums(uint32_t (&sums)[COUNT]) {
+    wait_for_products_except<0>();
+#pragma unroll
+    for (uint32_t &sum : sums) asm volatile("" : "+r"(sum)::"memory");
+}
+
+// Casting instead would make the compiler keep each sum twice, as a word and as a float.
+__device__ __forceinline__ void add_as_floats(uint32_t &sum, uint32_t term) {
+    asm volatile("add.rn.f32 %0, %0, %1;" : "+r"(sum) : "r"(term));
+}
+
+// Volatile, or the compiler would scale every sum before it knew which way they are to be stored.
+__device__ __forceinline__ float times(uint32_t sum, float factor) {
+    float product;
+    asm volatile("mul.rn.f32 %0, %1, %2;" : "=f"(product) : "r"(sum), "f"(factor));
+    return product;
+}
+
+// The instruction names each of its N / 2 registers, so each width needs its own text.
+// clang-format off
+#define NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10"
+#define NAMES_32 NAMES_16 ",%11,%12,%13,%14,%15,%16,%17,%18"
+#define NAMES_48 NAMES_32 ",%19,%20,%21,%22,%23,%24,%25,%26"
+#define NAMES_64 NAMES_48 ",%27,%28,%29,%30,%31,%32,%33,%34"
+#define NAMES_80 NAMES_64 ",%35,%36,%37,%38,%39,%40,%41,%42"
+#define NAMES_96 NAMES_80 ",%43,%44,%45,%46,%47,%48,%49,%50"
+#define NAMES_112 NAMES_96 ",%51,%52,%53,%54,%55,%56,%57,%58"
+#define NAMES_128 NAMES_112 ",%59,%60,%61,%62,%63,%64,%65,%66"
+#define NAMES_144 NAMES_128 ",%67,%68,%69,%70,%71,%72,%73,%74"
+#define NAMES_160 NAMES_144 ",%75,%76,%77,%78,%79,%80,%81,%82"
+#define NAMES_176 NAMES_160 ",%83,%84,%85,%86,%87,%88,%89,%90"
+#define NAMES_192 NAMES_176 ",%91,%92,%93,%94,%95,%96,%97,%98"
+#define NAMES_208 NAMES_192 ",%99,%100,%101,%102,%103,%104,%105,%106"
+#define NAMES_224 NAMES_208 ",%107,%108,%109,%110,%111,%112,%113,%114"
+#define NAMES_240 NAMES_224 ",%115,%116,%117,%118,%119,%120,%121,%122"
+#define NAMES_256 NAMES_240 ",%123,%124,%125,%126,%127,%128,%129,%130"
+#define EIGHT(i) "+r"(sums[i]), "+r"(sums[(i) + 1]), "+r"(sums[(i) + 2]), "+r"(sums[(i) + 3]), \
+                 "+r"(sums[(i) + 4]), "+r"(sums[(i) + 5]), "+r"(sums[(i) + 6]), "+r"(sums[(i) + 7])
+#define SUMS_16 EIGHT(0)
+#define SUMS_32 SUMS_16, EIGHT(8)
+#define SUMS_48 SUMS_32, EIGHT(16)
+#define SUMS_64 SUMS_48, EIGHT(24)
+#define SUMS_80 SUMS_64, EIGHT(32)
+#define SUMS_96 SUMS_80, EIGHT(40)
+#define SUMS_112 SUMS_96, EIGHT(48)
+#define SUMS_128 SUMS_112, EIGHT(56)
+#define SUMS_144 SUMS_128, EIGHT(64)
+#define SUMS_160 SUMS_144, EIGHT(72)
+#define SUMS_176 SUMS_160, EIGHT(80)
+#define SUMS_192 SUMS_176, EIGHT(88)
+#define SUMS_208 SUMS_192, EIGHT(96)
+#define SUMS_224 SUMS_208, EIGHT(104)
+#define SUMS_240 SUMS_224, EIGHT(112)
+#define SUMS_256 SUMS_240, EIGHT(120)
+
+// The descriptor's high word: the 128-byte swizzle, and 1024 bytes from 8 lines to the next 8.
+#define SWIZZLED "0x40000040"
+
+// 32 bytes of K further on is along the line in a K-major tile, and 16 lines down in an MN-major one.
+#define NEXT_SLICE_0 "2"
+#define NEXT_SLICE_1 "128"
+
+#define SLICE(N, shape_and_types, adds, modifiers, a_is_mn, b_is_mn)                               \
+    "mov.b64 a, {%0, " SWIZZLED "}; mov.b64 b, {%1, " SWIZZLED "};"                                \
+    "wgmma.mma_async.sync.aligned.m64n" shape_and_types " {" NAMES_##N "}, a, b, " adds modifiers ";" \
+    "add.u32 %0, %0, " NEXT_SLICE_##a_is_mn "; add.u32 %1, %1, " NEXT_SLICE_##b_is_mn ";"
+
+// Four slices share a statement, because the compiler takes long over each with this many operands.
+// The inputs pose as outputs, so that their numbers do not depend on the width.
+#define STEP(N, condition, shape_and_types, modifiers, a_is_mn, b_is_mn)                           \
+    if constexpr (condition)                                                                       \
+        asm volatile("{.reg .b64 a, b; .reg .pred adds; setp.ne.b32 adds, %2, 0;"                  \
+                     SLICE(N, shape_and_types, "adds", modifiers, a_is_mn, b_is_mn)                \
+                     SLICE(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn)                   \
+                     SLICE(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn)                   \
+                     SLICE(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn) "}"               \
+                     : "+r"(a), "+r"(b), "+r"(adds), SUMS_##N)
+
+#define ISSUE(N, condition, shape_and_types, modifiers) STEP(N, condition, shape_and_types, modifiers, 0, 0)
+
+#define ISSUE_IN_LAYOUT(N, is_type, shape_and_types, a_is_mn, b_is_mn)                                \
+    STEP(N, (is_type) && (A_MAJOR == MN_MAJOR) == (a_is_mn) && (B_MAJOR == MN_MAJOR) == (b_is_mn), \
+         shape_and_types, ", 1, 1, " #a_is_mn ", " #b_is_mn, a_is_mn, b_is_mn)
+
+#define ISSUE_IN_ANY_LAYOUT(N, is_type, shape_and_types)                                              \
+    ISSUE_IN_LAYOUT(N, is_type, shape_and_types, 0, 0);                                               \
+    ISSUE_IN_LAYOUT(N, is_type, shape_and_types, 0, 1);                                               \
+    ISSUE_IN_LAYOUT(N, is_type, shape_and_types, 1, 0);                                               \
+    ISSUE_IN_LAYOUT(N, is_type, shape_and_types, 1, 1)
+
+// sums = a * b + (adds ? sums : 0), over 128 bytes of K.
+// Of each 8 columns, lane i of warp w holds columns 2 * (i % 4) and
+// the next: two sums of row 16 * w + i / 4, then two of the row 8 below. They are float32 or int32.
+#define DEFINE_WIDTH(N)                                                                            \
+    template <Type A, Type B, Major A_MAJOR, Major B_MAJOR>                                        \
+    __device__ __forceinline__ void multiply_async(uint32_t (&sums)[(N) / 2], uint32_t a,          \
+                                                   uint32_t b, int adds) {                         \
+        ISSUE_IN_ANY_LAYOUT(N, A == TYPE_F16, #N "k16.f32.f16.f16");                                       \
+        ISSUE_IN_ANY_LAYOUT(N, A == TYPE_BF16, #N "k16.f32.bf16.bf16");                                    \
+        ISSUE(N, A == TYPE_TF32, #N "k8.f32.tf32.tf32", ", 1, 1");                                    \
+        ISSUE(N, A == TYPE_I8 && B == TYPE_I8, #N "k32.s32.s8.s8", "");                               \
+        ISSUE(N, A == TYPE_I8 && B == TYPE_U8, #N "k32.s32.s8.u8", "");                               \
+        ISSUE(N, A == TYPE_U8 && B == TYPE_I8, #N "k32.s32.u8.s8", "");                               \
+        ISSUE(N, A == TYPE_U8 && B == TYPE_U8, #N "k32.s32.u8.u8", "");                               \
+        ISSUE(N, A == TYPE_E4M3 && B == TYPE_E4M3, #N "k32.f32.e4m3.e4m3", ", 1, 1");                 \
+        ISSUE(N, A == TYPE_E4M3 && B == TYPE_E5M2, #N "k32.f32.e4m3.e5m2", ", 1, 1");                 \
+        ISSUE(N, A == TYPE_E5M2 && B == TYPE_E4M3, #N "k32.f32.e5m2.e4m3", ", 1, 1");                 \
+        ISSUE(N, A == TYPE_E5M2 && B == TYPE_E5M2, #N "k32.f32.e5m2.e5m2", ", 1, 1");                 \
+    }
+
+DEFINE_WIDTH(16)  DEFINE_WIDTH(32)  DEFINE_WIDTH(48)  DEFINE_WIDTH(64)
+DEFINE_WIDTH(80)  DEFINE_WIDTH(96)  DEFINE_WIDTH(112) DEFINE_WIDTH(128)
+DEFINE_WIDTH(144) DEFINE_WIDTH(160) DEFINE_WIDTH(176) DEFINE_WIDTH(192)
+DEFINE_WIDTH(208) DEFINE_WIDTH(224) DEFINE_WIDTH(240) DEFINE_WIDTH(256)
+
+// The same for float16 sums, two to a register, which take the registers of half the width.
+#define DEFINE_WIDTH_IN_HALF(N, HALF_N)                                                            \
+    template <Major A_MAJOR, Major B_MAJOR>                                                        \
+    __device__ __forceinline__ void multiply_in_half_async(uint32_t (&sums)[(N) / 4], uint32_t a,  \
+                                                           uint32_t b, int adds) {                 \
+        ISSUE_IN_ANY_LAYOUT(HALF_N, true, #N "k16.f16.f16.f16");                                   \
+    }
+
+DEFINE_WIDTH_IN_HALF(64, 32)
+DEFINE_WIDTH_IN_HALF(256, 128)
+// clang-format on
+
+} // namespace ptx
