@@ -1,20 +1,16 @@
 """python -m benchmarks: prints each figure beside its target, as Markdown."""
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
 import tcgemm
-from benchmarks import device, host
+from benchmarks import device, hopper, host
+from benchmarks.tables import Table, print_as_markdown, verdict
 
 SIZE = 4096
-
-Table = Iterator[Sequence[str]]  # the header, then the rows
-
-
-def _verdict(ratio: float, target: float) -> str:
-    return f"{target:.2f}" if ratio >= target else f"{target:.2f}, **missed**"
 
 
 def portable_kernels() -> Table:
@@ -29,14 +25,14 @@ def portable_kernels() -> Table:
         case = device.Case(SIZE, SIZE, SIZE, dtype, out_dtype, layout)
         outcome = device.measure(case, backend=backend)
         yield (
-            f"`{outcome.plan.kernel}`",
+            f"`{outcome.kernel}`",
             f"{dtype} to {out_dtype}",
             ", ".join(layout),
             f"{case.operations / outcome.seconds / 1e12:.0f}",
             str(outcome.peer),
             f"{case.operations / outcome.peer_seconds / 1e12:.0f}",
             f"{outcome.ratio:.2f}",
-            _verdict(outcome.ratio, target),
+            verdict(outcome.ratio, target),
         )
 
 
@@ -45,23 +41,30 @@ def from_numpy() -> Table:
     seconds = host.measure(SIZE)
     yield *(f"{name}, ms" for name in seconds), "Ratio to CuPy", "Target"
     ratio = seconds["CuPy"] / seconds["tcgemm"]
-    yield *(f"{1e3 * each:.1f}" for each in seconds.values()), f"{ratio:.2f}", _verdict(ratio, 1)
+    yield *(f"{1e3 * each:.1f}" for each in seconds.values()), f"{ratio:.2f}", verdict(ratio, 1)
 
 
-TABLES: dict[str, Callable[[], Table]] = {"portable": portable_kernels, "numpy": from_numpy}
+TABLES: dict[str, Callable[[], Table]] = {
+    "shapes": hopper.shapes,
+    "classes": hopper.classes,
+    "others": hopper.others,
+    "unseen": hopper.unseen,
+    "portable": portable_kernels,
+    "numpy": from_numpy,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
-    names = parser.parse_args().only
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also plot the shapes")
+    arguments = parser.parse_args()
     print(f"{tcgemm.info()}\nPyTorch {torch.__version__}")
-    for table in map(TABLES.__getitem__, names):
+    for table in map(TABLES.__getitem__, arguments.only):
         print(f"\n{table.__doc__}\n")
-        for index, row in enumerate(table()):
-            print("|", " | ".join(row), "|", flush=True)
-            if index == 0:
-                print("|" + "---|" * len(row))
+        print_as_markdown(table())
+    if arguments.plot:
+        hopper.plot(arguments.plot)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from benchmarks.timing import Timer, graph_timer, take_turns
 
 ROTATED_BYTES = 160 << 20  # about three times an H100's L2 cache
 MOST_SETS = 512
+ROUNDS = 15
 CALLS_OF_LARGE, CALLS_OF_SMALL = 4, 16  # the fewest in a graph
 
 
@@ -135,7 +136,7 @@ class Contest:
 
 @dataclass(frozen=True)
 class Outcome:
-    plan: Any
+    kernel: str
     seconds: float
     peer: str | None
     peer_seconds: float
@@ -148,8 +149,8 @@ class Outcome:
 def measure(case: Case, **options: Any) -> Outcome:
     contest = Contest(case)
     peers = contest.best_peers()
-    seconds = take_turns({"tcgemm": contest.ours(**options), **peers}, rounds=9)
+    seconds = take_turns({"tcgemm": contest.ours(**options), **peers}, ROUNDS)
     peer = min(peers, key=seconds.__getitem__, default=None)
     a, b, out = contest.arrays[0]
     plan = tcgemm.explain(a, b, out=out, precision=contest.precision, **options)
-    return Outcome(plan, seconds["tcgemm"], peer, seconds[peer] if peer else math.nan)
+    return Outcome(plan.kernel, seconds["tcgemm"], peer, seconds[peer] if peer else math.nan)

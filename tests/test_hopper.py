@@ -1,13 +1,13 @@
 """What the wgmma back end adds: clusters, blocks that take many tiles, and the copy engine.
 
-Operands are small integers, so that every type and order of summation must give the exact result.
+Most operands are small integers, so that every type and order of summation must give the exact result.
 """
 
 import functools
 
 import numpy as np
 import pytest
-from support import LAYOUTS, assert_same, in_layout
+from support import LAYOUTS, assert_same, in_layout, operands
 
 import tcgemm
 
@@ -134,3 +134,18 @@ def test_float8_sums_are_promoted(dtype):
     assert tcgemm.explain(a, b).kernel.startswith("wgmma_fp8")
     result = tcgemm.gemm(a, b, _division=(ALONE, 1))
     np.testing.assert_allclose(result, a.astype("f8") @ b.astype("f8"), rtol=3e-3)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 700, 9000), (200, 130, 20000), (900, 1100, 600)])
+def test_no_layout_changes_a_bit(m, n, k):
+    a, b = operands(m, n, k)
+    expected = tcgemm.gemm(a, b)
+    for layout in LAYOUTS:
+        x, y = (tcgemm.to_device(in_layout(*pair)) for pair in zip((a, b), layout, strict=True))
+        assert_same(tcgemm.gemm(x, y), expected)
+        assert_same(tcgemm.gemm(x, y, out=np.empty((m, n), np.float32, order="F")), expected)
+
+
+def test_the_copy_engine_rounds_to_tf32_without_a_packing_step():
+    a = tcgemm.empty((512, 512), np.float32)
+    assert tcgemm.explain(a, a.T, precision="tf32").copies == ()

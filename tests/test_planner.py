@@ -93,3 +93,78 @@ def test_a_column_major_result_is_the_transposed_product():
     transposed = plan(A100, 256, 512, 128, out=np.empty((256, 512), np.float32, order="F"))
     assert actions(transposed) == ["upload b", "upload a", "download out"]
     assert (transposed.m, transposed.n, transposed.fused) == (256, 512, True)
+
+
+@pytest.mark.parametrize(
+    ("a_type", "b_type", "precision", "on_t4", "on_a100", "on_h100"),
+    [
+        ("bfloat16", "bfloat16", None, "simt_f32", "wmma_bf16", "wgmma_bf16"),
+        ("float32", "float64", "bf16", "simt_f32", "wmma_bf16", "wgmma_bf16"),
+        ("float32", "float32", "tf32", "simt_f32", "wmma_tf32", "wgmma_tf32"),
+        ("float16", "bfloat16", None, "simt_f32", "wmma_tf32", "wgmma_tf32"),
+        ("float8_e4m3fn", "float8_e5m2", None, "wmma_f16", "wmma_f16", "wgmma_fp8"),
+        ("float8_e4m3fn", "int8", None, "wmma_f16", "wmma_f16", "wgmma_f16"),
+        ("float32", "bfloat16", None, "simt_f32", "simt_f32", "simt_f32"),
+    ],
+)
+def test_the_narrowest_kernel_that_loses_nothing(
+    a_type, b_type, precision, on_t4, on_a100, on_h100
+):
+    for size in (100, 3000):
+        a, b = np.empty((size, size), a_type), np.empty((size, size), b_type)
+        for gpu, family in [(T4, on_t4), (A100, on_a100), (H100, on_h100)]:
+            kernel = tcgemm.explain(a, b, precision=precision, _pretend_gpu=gpu).kernel
+            assert kernel.rpartition("_")[0] == family
+
+
+@pytest.mark.parametrize("gpu", [A100, (100, 148, 232448)])
+def test_wgmma_is_refused_on_any_other_architecture(gpu):
+    assert plan(gpu, 512, 512, 512).backend == "wmma"
+    with pytest.raises(tcgemm.BackendUnavailable, match=rf"needs sm_90.*is sm_{gpu[0]}"):
+        plan(gpu, 512, 512, 512, backend="wgmma")
+
+
+def test_sizes_past_wgmmas_counters_go_to_wmma():
+    a, b = np.broadcast_to(h(1), (2, 2**31)), np.broadcast_to(h(1), (2**31, 2))
+    assert tcgemm.explain(a, b, _pretend_gpu=H100).backend == "wmma"
+    with pytest.raises(ValueError, match="this large; use backend='auto'"):
+        tcgemm.explain(a, b, backend="wgmma", _pretend_gpu=H100)
+
+
+def test_a_narrower_tile_fills_the_last_wave():
+    assert plan(H100, 8192, 8192, 1024).kernel == "wgmma_f16_128x256"
+    assert plan(H100, 8192, 768, 3072).kernel == "wgmma_f16_128x192"
+
+
+@pytest.mark.parametrize("m", [1, 16, 64])
+def test_a_decode_sized_product_keeps_every_multiprocessor_reading(m):
+    chosen = plan(H100, m, 4096, 14336)
+    width = int(chosen.kernel.rpartition("x")[2])
+    assert 4096 // width * chosen.splits >= 128
+    assert chosen.fused
+
+
+def test_an_odd_result_pitch_takes_no_second_pass():
+    chosen = plan(H100, 2048, 50257, 768, out_dtype=h)
+    assert (actions(chosen), chosen.fused) == (["upload a", "upload b", "download out"], True)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_no_layout_changes_how_k_is_split(gpu):
+    random = np.random.default_rng(0)
+    for m, n, k in np.exp(random.uniform([1, 1, 6], [7, 7, 10], (60, 3))).astype(int):
+        a, b = np.empty((m, k), h), np.empty((k, n), h)
+        plans = [
+            tcgemm.explain(x, y, out=np.empty((m, n), "f4", order), _pretend_gpu=gpu)
+            for x, y in [(a, b), (np.empty_like(a, order="F"), np.empty_like(b, order="F"))]
+            for order in "CF"
+        ]
+        assert len({(each.splits, each.cluster[2]) for each in plans}) == 1
+
+
+def test_remembered_choices_do_not_leak_between_options():
+    backends = ["auto", "wmma", "wgmma_f16_64x16", "wgmma_f16_128x96", "simt"]
+    for backend in backends * 2:
+        assert plan(H100, 640, 640, 640, backend=backend).kernel.startswith(
+            backend.replace("auto", "wgmma")
+        )

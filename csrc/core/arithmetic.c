@@ -1,5 +1,9 @@
 #include "core/arithmetic.h"
 
+#include "core/integers.h"
+
+enum { MAX_PLANE_DEPTH = 1 << 27 }; // GPU kernels count the bytes of their K in 32 bits
+
 static bool is_byte_integer(Type type) { return type == TYPE_I8 || type == TYPE_U8; }
 
 static Type natural_sum(Type a, Type b) {
@@ -94,7 +98,22 @@ static int64_t largest_magnitude(Type type) {
     return (INT64_C(1) << TYPES[type].digits) - (TYPES[type].kind != 'i');
 }
 
-int64_t arithmetic_exact_int32_depth(const Arithmetic *arithmetic) {
+// The longest K whose int32 sum cannot wrap; 0 unless both operands are 8-bit integers.
+static int64_t exact_int32_depth(const Arithmetic *arithmetic) {
     if (arithmetic->a > TYPE_U8 || arithmetic->b > TYPE_U8) return 0;
     return INT32_MAX / (largest_magnitude(arithmetic->a) * largest_magnitude(arithmetic->b));
+}
+
+int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *kernel) {
+    if (kernel_input_type(kernel, arithmetic->a) == TYPE_NONE ||
+        kernel_input_type(kernel, arithmetic->b) == TYPE_NONE) {
+        return 0;
+    }
+    const int64_t limit = kernel->backend == BACKEND_CPU ? INT64_MAX : MAX_PLANE_DEPTH;
+    const Type sum = arithmetic->sum == TYPE_U64 ? TYPE_I64 : arithmetic->sum;
+    if (kernel->sum_type == sum) return limit;
+    if (kernel->sum_type == TYPE_I32 && sum == TYPE_I64) {
+        return smaller(limit, exact_int32_depth(arithmetic));
+    }
+    return 0;
 }

@@ -18,5 +18,5 @@ Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
 Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
                              const Options *options);
 
-// The longest K whose int32 sum cannot wrap; 0 unless both operands are 8-bit integers.
-int64_t arithmetic_exact_int32_depth(const Arithmetic *arithmetic);
+// The longest piece of K that `kernel` sums as demanded; 0 if it cannot at all.
+int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *kernel);

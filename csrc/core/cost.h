@@ -3,10 +3,16 @@
 
 #include "core/choice.h"
 
-// All that the model knows of a product. Layouts are left out, so that they cannot change how K is
-// split, and with it the result's bits.
+// How operands lie in memory, as far as that matters for speed.
+typedef enum {
+    A_STRADDLES = 1, // its lines do not start on cache lines
+    B_STRADDLES = 2,
+    B_IS_MN_MAJOR = 4,
+} LayoutFlag;
+
+// All that the model knows of a product. It has no padding, so that it can be compared as bytes.
 typedef struct {
-    int64_t m, n, k, batch;
+    int64_t m, n, k, batch, layout;
     Arithmetic arithmetic;
     GpuTraits gpu;
 } Workload;

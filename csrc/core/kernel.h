@@ -16,14 +16,13 @@ typedef enum { K_MAJOR = 1, MN_MAJOR = 2 } Major;
 
 // GPU kernels read 16 bytes at a time, so an operand's address and pitches are multiples of this.
 enum { GPU_ALIGNMENT = 16 };
+enum { GPU_CACHE_LINE = 128 };
 
 // The blocks of a wgmma kernel that work together; at most one of these is above 1. A pair along M
 // or N loads its common operand once. Blocks along K each sum a piece, and add them up themselves.
 typedef struct {
     int m, n, k;
 } Cluster;
-
-enum { MAX_CLUSTER_SPLITS = 8 };
 
 // How a product is shared out among blocks, beyond their tile.
 typedef struct {

@@ -26,3 +26,9 @@ bool options_set_backend(Options *options, const char *name) {
     }
     return false;
 }
+
+bool options_allow(const Options *options, const Kernel *kernel, const GpuTraits *gpu) {
+    const BackendSet here = gpu ? GPU_BACKENDS : BACKEND_BIT(BACKEND_CPU);
+    return (options->backends & here & BACKEND_BIT(kernel->backend)) &&
+           (!options->kernel || options->kernel == kernel) && kernel_runs_on(kernel, gpu);
+}

@@ -28,3 +28,6 @@ typedef struct {
 
 // Takes "auto", "gpu", a back end's name or a kernel's. False if it is none of them.
 bool options_set_backend(Options *options, const char *name);
+
+// Whether `kernel` may run on `gpu`, or on the CPU if that is NULL.
+bool options_allow(const Options *options, const Kernel *kernel, const GpuTraits *gpu);

@@ -13,13 +13,12 @@ static int contiguous_axis(const Operand *operand, Major major) {
     return major == K_MAJOR ? operand->k_axis : operand->mn_axis;
 }
 
-// The axis that is cheapest to walk. One that holds a single value does not count.
-static int fastest_matrix_axis(const View *view) {
-    const int rows = row_axis(view);
-    const int columns = column_axis(view);
-    if (view->shape[rows] == 1 || view->strides[rows] == 0) return columns;
-    if (view->shape[columns] == 1 || view->strides[columns] == 0) return rows;
-    return magnitude(view->strides[rows]) < magnitude(view->strides[columns]) ? rows : columns;
+// Kernels read lines that start on cache lines faster, which is worth an eighth more memory at
+// most.
+static int64_t padded_length(int64_t length, Type type) {
+    const int64_t cache_line = GPU_CACHE_LINE / type_size(type);
+    return round_up(length,
+                    length >= 8 * cache_line ? cache_line : GPU_ALIGNMENT / type_size(type));
 }
 
 // Replaces `view` with a copy on the plan's GPU whose lines along `inner` are aligned. Broadcast
@@ -31,7 +30,7 @@ static void restage(Plan *plan, View *view, const char *name, Type type, int inn
     if (is_contiguous) from.shape[inner] = view->shape[inner];
     View to = from;
     to.type = type;
-    to.shape[inner] = round_up(from.shape[inner], GPU_ALIGNMENT / type_size(type));
+    to.shape[inner] = padded_length(from.shape[inner], type);
     view_swap_axes(&to, inner, column_axis(&to));
     plan_reserve(plan, &to, plan->device, view_lay_out(&to));
     view_swap_axes(&to, inner, column_axis(&to));
@@ -42,7 +41,7 @@ static void restage(Plan *plan, View *view, const char *name, Type type, int inn
 }
 
 static void convert_on_gpu(Plan *plan, View *view, const char *name, Type type) {
-    restage(plan, view, name, type, fastest_matrix_axis(view), false);
+    restage(plan, view, name, type, view_fastest_matrix_axis(view), false);
 }
 
 static bool reads_in_place(const Kernel *kernel, const View *view, Type input_type, int inner) {
@@ -65,7 +64,7 @@ static Major stage_operand_for_gpu(Plan *plan, const Operand *operand) {
     const Kernel *kernel = plan->choice.kernel;
     const Type input_type = kernel_input_type(kernel, operand->value_type);
     View *view = operand->view;
-    Major major = fastest_matrix_axis(view) == operand->k_axis ? K_MAJOR : MN_MAJOR;
+    Major major = view_fastest_matrix_axis(view) == operand->k_axis ? K_MAJOR : MN_MAJOR;
     if (!(kernel->gpu.majors & major)) major = (Major)kernel->gpu.majors;
     if (view->shape[operand->k_axis] == 0) return major;
 

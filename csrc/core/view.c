@@ -44,6 +44,14 @@ bool view_is_broadcast(const View *view) {
     return false;
 }
 
+int view_fastest_matrix_axis(const View *view) {
+    const int rows = row_axis(view);
+    const int columns = column_axis(view);
+    if (view->shape[rows] == 1 || view->strides[rows] == 0) return columns;
+    if (view->shape[columns] == 1 || view->strides[columns] == 0) return rows;
+    return magnitude(view->strides[rows]) < magnitude(view->strides[columns]) ? rows : columns;
+}
+
 bool views_overlap(const View *x, const View *y) {
     if (x->device != y->device || !x->data || !y->data) return false;
     if (x->in_workspace || y->in_workspace) return false;

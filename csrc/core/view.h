@@ -39,6 +39,10 @@ int64_t view_span(const View *view);
 
 bool view_is_broadcast(const View *view);
 
+// The one of its last two axes that is cheapest to walk. One that holds a single value does not
+// count.
+int view_fastest_matrix_axis(const View *view);
+
 // May err towards true: it compares address ranges.
 bool views_overlap(const View *x, const View *y);
 

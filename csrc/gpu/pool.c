@@ -10,6 +10,15 @@
 // Waiting for the whole GPU stalls the caller, so it is put off until this much can be reclaimed.
 enum { RETIRED_BYTES_LIMIT = 256 << 20, SMALLEST_ALLOCATION = 512 };
 
+// Going to the driver and back costs a third of a small product's call, so a few small allocations
+// that the legacy stream has freed are kept for it.
+enum { SPARES = 8, LARGEST_SPARE = 1 << 20 };
+
+typedef struct {
+    char *address;
+    int64_t bytes;
+} Spare;
+
 typedef struct Retired {
     char *address;
     int64_t bytes;
@@ -20,10 +29,13 @@ typedef struct {
     void *_Atomic handle;
     atomic_int_fast64_t used_bytes, retired_bytes;
     Retired *_Atomic retired;
+    Spare spares[SPARES];
+    int next_spare;
 } Pool;
 
 static Pool pools[MAX_GPUS];
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool pool_exists(int device) { return pools[device].handle != NULL; }
 
@@ -37,9 +49,37 @@ static Status create_once(int device) {
     return status;
 }
 
+static bool may_be_spare(const GpuScope *scope, int64_t bytes) {
+    return scope->stream.id == LEGACY_STREAM.id && bytes <= LARGEST_SPARE;
+}
+
+// Keeps `spare`, which may be empty, and returns the one that it displaces.
+static Spare exchange_spare(Pool *pool, Spare spare) {
+    pthread_mutex_lock(&spares_lock);
+    const Spare displaced = pool->spares[pool->next_spare];
+    pool->spares[pool->next_spare] = spare;
+    pool->next_spare = (pool->next_spare + 1) % SPARES;
+    pthread_mutex_unlock(&spares_lock);
+    return displaced;
+}
+
+static char *take_spare(Pool *pool, int64_t bytes) {
+    char *address = NULL;
+    pthread_mutex_lock(&spares_lock);
+    for (Spare *spare = pool->spares; !address && spare < pool->spares + SPARES; spare++) {
+        if (spare->bytes != bytes) continue;
+        address = spare->address;
+        *spare = (Spare){0};
+    }
+    pthread_mutex_unlock(&spares_lock);
+    return address;
+}
+
 void pool_release(const GpuScope *scope, char *address, int64_t bytes) {
-    pools[scope->device].used_bytes -= bytes;
-    runtime.release(address, scope->stream.handle);
+    Pool *pool = &pools[scope->device];
+    pool->used_bytes -= bytes;
+    if (may_be_spare(scope, bytes)) address = exchange_spare(pool, (Spare){address, bytes}).address;
+    if (address) runtime.release(address, scope->stream.handle);
 }
 
 void pool_retire(int device, char *address, int64_t bytes) {
@@ -68,16 +108,25 @@ Status pool_synchronize(const GpuScope *scope) {
 }
 
 Status pool_empty_cache(const GpuScope *scope) {
+    Pool *pool = &pools[scope->device];
+    for (int i = 0; i < SPARES; i++) {
+        const Spare spare = exchange_spare(pool, (Spare){0});
+        if (!spare.address) continue;
+        pool->used_bytes += spare.bytes;
+        pool_retire(scope->device, spare.address, spare.bytes);
+    }
     TRY(pool_synchronize(scope));
     TRY(runtime.synchronize_stream(scope->stream.handle)); // the pool must see those frees done
-    return pool_exists(scope->device) ? runtime.trim_pool(pools[scope->device].handle) : STATUS_OK;
+    return pool_exists(scope->device) ? runtime.trim_pool(pool->handle) : STATUS_OK;
 }
 
 static Status try_to_allocate(const GpuScope *scope, int64_t bytes, char **address) {
     // The driver takes its time to refuse what can never fit.
     if (bytes > gpu_description(scope->device)->memory_bytes) return STATUS_OUT_OF_MEMORY;
     Pool *pool = &pools[scope->device];
-    TRY(runtime.allocate(pool->handle, bytes, scope->stream.handle, (void **)address));
+    *address = may_be_spare(scope, bytes) ? take_spare(pool, bytes) : NULL;
+    if (!*address)
+        TRY(runtime.allocate(pool->handle, bytes, scope->stream.handle, (void **)address));
     pool->used_bytes += bytes;
     return STATUS_OK;
 }

@@ -18,7 +18,7 @@ struct Tile {
 // A block's place in its cluster, which lies along only one axis.
 __device__ __forceinline__ Cluster place_in(const Cluster &cluster) {
     const int rank = ptx::rank_in_cluster();
-    return {rank & (cluster.m - 1), rank & (cluster.n - 1), rank & (cluster.k - 1)};
+    return {cluster.m > 1 ? rank : 0, cluster.n > 1 ? rank : 0, cluster.k > 1 ? rank : 0};
 }
 
 // Units go down each column of a band, and bands run to and fro, so that the turn finds B in L2.

@@ -1,0 +1,178 @@
+"""The default back end against the peers, on the shapes in shapes.csv and on random ones."""
+
+import csv
+import dataclasses
+import functools
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+import tcgemm
+from benchmarks import device
+from benchmarks.device import Case, Contest, Outcome
+from benchmarks.tables import Table, verdict
+from benchmarks.timing import take_turns
+
+TYPES = [("float16", "float16"), ("float16", "float32"), ("int8", "int32")]
+TYPE_NAMES = [" to ".join(pair) for pair in TYPES]
+CLASS_TARGETS = {"large": 1, "layer": 1, "batched": 1, "skinny": 1.03, "small": 1.05, "ragged": 2.5}
+SHAPE_TARGET = 0.9
+RANDOM_SHAPES = 30
+
+measure = functools.cache(device.measure)
+
+
+def _listed(dtype: str, out_dtype: str, only: str | None = None) -> Iterator[tuple[str, Case]]:
+    with Path(__file__).with_name("shapes.csv").open() as file:
+        for row in csv.DictReader(file):
+            m, n, k, batch = (int(row[name]) for name in ("m", "n", "k", "batch"))
+            if only in (None, row["class"]):
+                yield row["class"], Case(m, n, k, dtype, out_dtype, batch=batch)
+
+
+def _shape(case: Case) -> str:
+    return f"{f'{case.batch} of ' if case.batch > 1 else ''}{case.m} x {case.n} x {case.k}"
+
+
+def _cell(outcome: Outcome) -> str:
+    ratio = f"{outcome.ratio:.2f}" if outcome.peer else "refused"
+    return f"{ratio} ({outcome.seconds * 1e6:.1f} µs)"
+
+
+def _ratios(cases: Iterator[tuple[str, Case]]) -> list[float]:
+    return [outcome.ratio for _, case in cases if (outcome := measure(case)).peer]
+
+
+def shapes() -> Table:
+    """Each shape, K-major: the peer's time over tcgemm's, and tcgemm's time."""
+    yield "Class", "M x N x K", *TYPE_NAMES
+    for row in zip(*(_listed(*pair) for pair in TYPES), strict=True):
+        yield row[0][0], _shape(row[0][1]), *(_cell(measure(case)) for _, case in row)
+
+
+def classes() -> Table:
+    """The geometric mean of each class."""
+    yield "Class", *TYPE_NAMES, "Target"
+    for name, target in CLASS_TARGETS.items():
+        means = [statistics.geometric_mean(_ratios(_listed(*pair, name))) for pair in TYPES]
+        judged = means[:2] if name == "ragged" else means  # its target is for float16
+        yield name, *(f"{mean:.3f}" for mean in means), verdict(min(judged), target)
+    worst = [min(_ratios(_listed(*pair))) for pair in TYPES]
+    yield "worst shape", *(f"{each:.3f}" for each in worst), verdict(min(worst), SHAPE_TARGET)
+
+
+def _speedup(case: Case, baseline: Case) -> float:
+    contests = {"case": Contest(case), "baseline": Contest(baseline)}
+    seconds = take_turns({name: each.ours() for name, each in contests.items()}, device.ROUNDS)
+    return seconds["baseline"] / seconds["case"]
+
+
+def _call_timer(call: Callable[[], object]) -> Callable[[], float]:
+    def timer(calls: int = 2000) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    return timer
+
+
+def _call_seconds() -> dict[str, float]:
+    a, b = (torch.randn(64, 64, dtype=torch.float16, device="cuda") for _ in range(2))
+    x, y = (tcgemm.to_device(each.cpu().numpy()) for each in (a, b))
+    torch.testing.assert_close(torch.from_dlpack(tcgemm.matmul(x, y)), a @ b)
+    calls = {"tcgemm": lambda: tcgemm.matmul(x, y), "PyTorch": lambda: torch.matmul(a, b)}
+    return take_turns({name: _call_timer(call) for name, call in calls.items()}, device.ROUNDS)
+
+
+def others() -> Table:
+    """Other types and layouts, and the cost of a call."""
+    yield "Product", "Against", "Ratio", "Target"
+
+    def row(product: str, against: str, ratio: float, target: float) -> tuple[str, ...]:
+        return product, against, f"{ratio:.2f}", verdict(ratio, target)
+
+    for pair in [("bfloat16", "bfloat16"), ("tf32", "float32"), ("float8_e4m3fn", "bfloat16")]:
+        mean = statistics.geometric_mean(_ratios(_listed(*pair, "large")))
+        yield row(f"{' to '.join(pair)}, large class", "the peer", mean, 0.97)
+
+    large = [case for _, case in _listed("int8", "int32", "large")]
+    mean = statistics.geometric_mean(
+        _speedup(dataclasses.replace(c, layout="CC"), c) for c in large
+    )
+    yield row("int8 in C order, large class", "our own K-major", mean, 0.85)
+
+    for _, case in _listed("int8", "int32"):
+        if not measure(case).peer:
+            floats = dataclasses.replace(case, dtype="float16", out_dtype="float32")
+            yield row(f"int8, {_shape(case)}", "our own float16", _speedup(case, floats), 1)
+
+    seconds = _call_seconds()
+    product = f"calls of `matmul`, 64³, no graph ({seconds['tcgemm'] * 1e6:.1f} µs each)"
+    yield row(product, "PyTorch", seconds["PyTorch"] / seconds["tcgemm"], 2)
+
+
+def _random_cases(seed: int) -> Iterator[Case]:
+    """Sizes are log-uniform, and multiples of 16 along N and K, so that the peers do well on them."""
+    source = random.Random(seed)
+
+    def size(least: int, most: int, unit: int = 1) -> int:
+        return unit * round(math.exp(source.uniform(math.log(least), math.log(most))) / unit)
+
+    while True:
+        dtype, out_dtype = source.choice(TYPES)
+        layout = source.choice(["CF", "CC"]) if dtype == "float16" else "CF"
+        batch = size(2, 256) if source.random() < 0.2 else 1
+        case = Case(
+            size(8, 16384),
+            size(32, 16384, 16),
+            size(64, 16384, 16),
+            dtype,
+            out_dtype,
+            layout,
+            batch,
+        )
+        if 1e7 < case.operations < 5e11:
+            yield case
+
+
+def unseen() -> Table:
+    """Random shapes, none of which the cost model was fitted to."""
+    yield "M x N x K", "Types", "A, B", "Kernel", "Ratio"
+    ratios = []
+    for case, _ in zip(_random_cases(seed=2026), range(RANDOM_SHAPES), strict=False):
+        outcome = measure(case)
+        ratios += [outcome.ratio] if outcome.peer else []
+        types = f"{case.dtype} to {case.out_dtype}"
+        yield _shape(case), types, ", ".join(case.layout), f"`{outcome.kernel}`", _cell(outcome)
+    yield "geometric mean", "", "", "", f"{statistics.geometric_mean(ratios):.3f}"
+
+
+def plot(path: Path) -> None:
+    from matplotlib import pyplot as plt
+
+    rows = list(_listed(*TYPES[0]))
+    figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
+    for name, pair, marker in zip(TYPE_NAMES, TYPES, "os^", strict=True):
+        ratios = [measure(case).ratio for _, case in _listed(*pair)]
+        axes.plot(ratios, range(len(rows)), marker, label=name, alpha=0.75)
+    axes.axvline(1, color="black", linewidth=0.8)
+    ticks = [0.9, 1, 1.25, 1.5, 2, 3, 4, 6]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.set_yticks(range(len(rows)), [f"{name}: {_shape(case)}" for name, case in rows])
+    axes.minorticks_off()
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    axes.set_xlabel(
+        f"times as fast as the best of cuBLASLt and PyTorch, on an {tcgemm.info().gpus[0].name}"
+    )
+    with plt.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

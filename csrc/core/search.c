@@ -1,0 +1,171 @@
+#include "core/search.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "core/cost.h"
+#include "core/integers.h"
+
+enum {
+    MAX_VOLUNTARY_PLANES = 256,
+    MAX_WGMMA_COUNT = 1 << 30, // its coordinates and tiles are counted in 32 bits
+    REMEMBERED_SEARCHES = 64,
+};
+
+static const Cluster CLUSTERS[] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1},
+                                   {1, 1, 2}, {1, 1, 4}, {1, 1, 8}};
+
+typedef struct {
+    Workload work;
+    const Options *options;
+    const Choice *model; // if there is one, K must be split as it is there
+    Choice best;
+    double best_cycles;
+} Search;
+
+static void consider(Search *search, const Choice *choice) {
+    const double cycles = predict_cycles(choice, &search->work);
+    if (cycles >= search->best_cycles) return;
+    search->best = *choice;
+    search->best_cycles = cycles;
+}
+
+static void consider_planes(Search *search, const Kernel *kernel, Cluster cluster, int64_t planes) {
+    const Workload *work = &search->work;
+    const int64_t unit = (int64_t)kernel->tile_k * cluster.k;
+    const int64_t even_share = round_up(larger(divide_up(work->k, planes), 1), unit);
+    const int64_t depth =
+        smaller(even_share, arithmetic_deepest_plane(&work->arithmetic, kernel) / unit * unit);
+    consider(search, &(Choice){.kernel = kernel,
+                               .division = {cluster, divide_up(work->k, depth)},
+                               .plane_depth = depth});
+}
+
+static void consider_cluster(Search *search, const Kernel *kernel, Cluster cluster) {
+    const Workload *work = &search->work;
+    const Choice *model = search->model;
+    const Division *forced = search->options->division;
+    // Partial sums are added in float32, which is not the float16 sum that was asked for.
+    const int64_t most_pieces = work->arithmetic.sum == TYPE_F16 ? 1 : MAX_VOLUNTARY_PLANES;
+    if (cluster.k > most_pieces) return;
+    if (forced) {
+        const bool matches = memcmp(&cluster, &forced->cluster, sizeof cluster) == 0;
+        if (matches && forced->planes > 0 && forced->planes <= most_pieces)
+            consider_planes(search, kernel, cluster, forced->planes);
+    } else if (model) {
+        if (cluster.k != model->division.cluster.k) return;
+        consider(search, &(Choice){.kernel = kernel,
+                                   .division = {cluster, model->division.planes},
+                                   .plane_depth = model->plane_depth});
+    } else {
+        consider_planes(search, kernel, cluster, 1);
+        if (cluster.k > 1) return;
+        // As many as fill the GPU, then half of that, and so on.
+        const int64_t tiles = round_up(divide_up(work->m, kernel->tile_m), cluster.m) *
+                              round_up(divide_up(work->n, kernel->tile_n), cluster.n) * work->batch;
+        const int64_t room =
+            (int64_t)work->gpu.multiprocessors * kernel->gpu.blocks_per_multiprocessor;
+        for (int64_t planes = smaller(room / larger(tiles, 1), most_pieces); planes > 1;
+             planes /= 2) {
+            consider_planes(search, kernel, cluster, planes);
+        }
+    }
+}
+
+static bool can_run(const Kernel *kernel, const Search *search) {
+    const Workload *work = &search->work;
+    if (!options_allow(search->options, kernel, &work->gpu)) return false;
+    const int64_t depth = arithmetic_deepest_plane(&work->arithmetic, kernel);
+    if (depth == 0 || kernel->backend != BACKEND_WGMMA) return depth > 0;
+    const int64_t most_tiles = saturating_product(
+        divide_up(work->m, 16) * divide_up(work->n, 16) * work->batch, divide_up(work->k, depth));
+    return larger(larger(work->m, work->n), larger(work->k, most_tiles)) <= MAX_WGMMA_COUNT;
+}
+
+// Back ends and operand types round differently, so only the types choose among them, never the
+// sizes: the first back end that can, with its narrowest operands.
+static int rank(const Kernel *kernel) {
+    return (int)kernel->backend * TYPE_COUNT + __builtin_ctz(kernel->operand_types);
+}
+
+static Choice find_cheapest(const Workload *work, const Options *options, const Choice *model) {
+    Search search = {*work, options, model, .best_cycles = INFINITY};
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        const Kernel *kernel = *row;
+        const int lead = search.best.kernel ? rank(search.best.kernel) - rank(kernel) : 1;
+        if (lead < 0 || !can_run(kernel, &search)) continue;
+        if (lead > 0) search.best_cycles = INFINITY;
+        const size_t clusters =
+            kernel->backend == BACKEND_WGMMA ? sizeof CLUSTERS / sizeof *CLUSTERS : 1;
+        for (size_t i = 0; i < clusters; i++) consider_cluster(&search, kernel, CLUSTERS[i]);
+    }
+    return search.best;
+}
+
+// How K is split decides the result's bits, so it is settled for the plainest layout. The real one
+// then chooses among the tiles, which all give the same bits.
+static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
+                                   const Options *options) {
+    Workload plain = *work;
+    plain.m = is_transposed ? work->n : work->m;
+    plain.n = is_transposed ? work->m : work->n;
+    const int element_bytes =
+        (int)larger(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
+    plain.layout = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
+    const Choice first = find_cheapest(&plain, options, NULL);
+    return first.kernel ? find_cheapest(work, options, &first) : first;
+}
+
+// An operand that has to be copied first gets a good pitch then.
+static bool straddles(const View *operand) {
+    const int slow_axis =
+        row_axis(operand) + column_axis(operand) - view_fastest_matrix_axis(operand);
+    const int64_t pitch = operand->strides[slow_axis];
+    return operand->device != HOST && pitch % GPU_ALIGNMENT == 0 && pitch % GPU_CACHE_LINE != 0;
+}
+
+static Workload describe(const Problem *p, const GpuTraits *gpu) {
+    const bool b_is_mn_major =
+        type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
+    const int layout = (straddles(&p->a) ? A_STRADDLES : 0) | (straddles(&p->b) ? B_STRADDLES : 0) |
+                       (b_is_mn_major ? B_IS_MN_MAJOR : 0);
+    return (Workload){problem_m(p), problem_n(p),  problem_k(p), problem_batch(p),
+                      layout,       p->arithmetic, *gpu};
+}
+
+// A search takes longer than a launch, so each thread remembers its recent ones.
+typedef struct {
+    Workload work;
+    bool is_transposed;
+    BackendSet backends;
+    const Kernel *named;
+    Choice choice;
+} Memory;
+
+static Memory *memory_for(const Workload *work) {
+    static _Thread_local Memory memories[REMEMBERED_SEARCHES];
+    const int64_t parts[] = {work->m,
+                             work->n,
+                             work->k,
+                             work->batch,
+                             work->layout,
+                             work->arithmetic.a,
+                             work->arithmetic.result};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        hash = (hash + parts[i]) * 0x9E3779B97F4A7C15;
+    return &memories[hash / (UINT64_MAX / REMEMBERED_SEARCHES + 1)];
+}
+
+Choice search_gpu_kernels(const Problem *problem, const Options *options, const GpuTraits *gpu) {
+    const Workload work = describe(problem, gpu);
+    if (options->division) return find_cheapest(&work, options, NULL);
+    Memory *memory = memory_for(&work);
+    if (memcmp(&memory->work, &work, sizeof work) != 0 ||
+        memory->is_transposed != problem->transposed || memory->backends != options->backends ||
+        memory->named != options->kernel) {
+        *memory = (Memory){work, problem->transposed, options->backends, options->kernel,
+                           search_in_two_rounds(&work, problem->transposed, options)};
+    }
+    return memory->choice;
+}
