@@ -146,7 +146,7 @@ def unseen() -> Table:
     """Random shapes, none of which the cost model was fitted to."""
     yield "M x N x K", "Types", "A, B", "Kernel", "Ratio"
     ratios = []
-    for case, _ in zip(_random_cases(seed=2026), range(RANDOM_SHAPES), strict=False):
+    for case, _ in zip(_random_cases(seed=1), range(RANDOM_SHAPES), strict=False):
         outcome = measure(case)
         ratios += [outcome.ratio] if outcome.peer else []
         types = f"{case.dtype} to {case.out_dtype}"

@@ -100,6 +100,15 @@ def test_results_with_any_pitch_leave_their_neighbours_alone(cluster, out_dtype)
         assert_same(frame, whole)
 
 
+@pytest.mark.parametrize("cluster", CLUSTERS)
+@kernels("f16")
+def test_tiles_that_overlap_at_the_edges_update_c_once(kernel, cluster):
+    a, b, expected = integer_problem(2 * kernel.tile[0] + 21, 2 * kernel.tile[1] + 11, 200)
+    c = tcgemm.to_device(np.ones_like(expected))
+    multiply(kernel, a, b, cluster=cluster, c=c, beta=3, out=c)
+    assert_same(c, expected + 3)
+
+
 @pytest.mark.sanitize
 def test_pitches_that_are_negative_zero_or_overlapping():
     torch = pytest.importorskip("torch")

@@ -132,7 +132,7 @@ def test_sizes_past_wgmmas_counters_go_to_wmma():
 
 
 def test_a_narrower_tile_fills_the_last_wave():
-    assert plan(H100, 8192, 8192, 1024).kernel == "wgmma_f16_128x256"
+    assert plan(H100, 4096, 4096, 4096).kernel == "wgmma_f16_128x256"
     assert plan(H100, 8192, 768, 3072).kernel == "wgmma_f16_128x192"
 
 

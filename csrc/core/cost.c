@@ -1,4 +1,4 @@
-// The constants are in cycles and bytes. Those for wgmma were fitted to timings of some 450
+// The constants are in cycles and bytes. Those for wgmma were fitted to timings of some 300
 // products, each with dozens of kernels and divisions, on an H200.
 #include "core/cost.h"
 
@@ -21,7 +21,7 @@ static double count_results(const Workload *work) {
 
 // Writing planes of partial sums, and the finish step's launch and pass over them.
 static double planes_cycles(const Choice *choice, const Workload *work) {
-    const double LAUNCH = 5400, BYTES_PER_CYCLE = 4.4; // on each multiprocessor
+    const double LAUNCH = 4700, BYTES_PER_CYCLE = 4.5; // on each multiprocessor
     if (choice->division.planes <= 1) return 0;
     const double bytes =
         count_results(work) * (double)choice->division.planes * type_size(choice->kernel->sum_type);
@@ -42,14 +42,16 @@ static double pipelined_cycles(const Choice *choice, const Workload *work) {
 // What one block of a wgmma kernel does in a step, and at the end of a tile.
 typedef struct {
     double tensor_cycles;
-    double lines;    // of 128 bytes, that arrive in its shared memory
+    double copy_cycles;
     double requests; // to L2
     double written;  // bytes
 } BlockWork;
 
+static double cycles_per_line(bool straddles) { return straddles ? 2.8 : 1.8; }
+
 // L2 merges neighbours' requests for a whole line by itself, so a pair saves little on those.
 static double requests_per_line(bool straddles, int sharers) {
-    return straddles ? 2.4 / sharers : sharers > 1 ? 0.9 : 1;
+    return straddles ? 1.85 / sharers : sharers > 1 ? 0.9 : 1;
 }
 
 static BlockWork describe_block(const Choice *choice, const Workload *work) {
@@ -69,7 +71,8 @@ static BlockWork describe_block(const Choice *choice, const Workload *work) {
     const double width = fmax(kernel->tile_n, (64 + kernel->tile_n) / 2.0);
     return (BlockWork){
         .tensor_cycles = kernel->tile_m * width * kernel->tile_k / kernel->rate,
-        .lines = a_lines + b_lines,
+        .copy_cycles = a_lines * cycles_per_line(work->layout & A_STRADDLES) +
+                       b_lines * cycles_per_line(b_straddles),
         .requests = a_lines * requests_per_line(work->layout & A_STRADDLES, cluster.n) +
                     b_lines * requests_per_line(b_straddles, cluster.m),
         .written = (double)(rows * columns * type_size(result)),
@@ -79,7 +82,7 @@ static BlockWork describe_block(const Choice *choice, const Workload *work) {
 static double device_memory_cycles(const Choice *choice, const Workload *work, double blocks) {
     const double BYTES_PER_CYCLE = 2500;
     const double PAIR_SLOWDOWN = 1.1; // each waits for the other's misses too
-    const double IDLE_SLOWDOWN = 0.3; // for each idle multiprocessor to a busy one
+    const double IDLE_SLOWDOWN = 0.2; // for each idle multiprocessor to a busy one
     const int element_bytes = GPU_CACHE_LINE / choice->kernel->tile_k;
     const double bytes =
         (double)(work->m + work->n) * (double)work->k * (double)work->batch * element_bytes +
@@ -91,7 +94,7 @@ static double device_memory_cycles(const Choice *choice, const Workload *work, d
 }
 
 static double cluster_cycles(const Choice *choice, const Workload *work, double rounds) {
-    const double PAIR = 400, SPLIT = 1150, EACH_PIECE = 270, BYTES_PER_CYCLE = 17;
+    const double PAIR = 400, SPLIT = 660, EACH_PIECE = 145, BYTES_PER_CYCLE = 11;
     const Cluster cluster = choice->division.cluster;
     if (cluster.k == 1) return cluster.m * cluster.n > 1 ? PAIR : 0;
     const double piece_bytes =
@@ -99,19 +102,23 @@ static double cluster_cycles(const Choice *choice, const Workload *work, double 
     return rounds * (SPLIT + (cluster.k - 1) * (EACH_PIECE + piece_bytes / BYTES_PER_CYCLE));
 }
 
-// Limits that overlap, but never perfectly: the result is a little above the largest.
-static double overlapped(const double limits[], int count) {
-    double cubes = 0;
-    for (int i = 0; i < count; i++) cubes += limits[i] * limits[i] * limits[i];
-    return cbrt(cubes);
+// The limits overlap, but not perfectly, unless the tensor cores' part is long enough to settle in.
+static double overlapped(double tensor, const double others[], int count) {
+    const double SETTLING_CYCLES = 100000;
+    double largest = tensor, cubes = tensor * tensor * tensor;
+    for (int i = 0; i < count; i++) {
+        largest = fmax(largest, others[i]);
+        cubes += others[i] * others[i] * others[i];
+    }
+    return largest + (cbrt(cubes) - largest) / (1 + tensor / SETTLING_CYCLES);
 }
 
 static double wgmma_cycles(const Choice *choice, const Workload *work) {
-    const double SHORTEST_STEP = 150, EACH_TILE = 750, EACH_BLOCK = 4, EACH_LINE = 1.75;
-    const double REQUESTS_PER_CYCLE = 89, WRITTEN_PER_CYCLE = 22, LAST_WRITTEN_PER_CYCLE = 39;
+    const double SHORTEST_STEP = 150, EACH_TILE = 970, EACH_BLOCK = 5.5;
+    const double REQUESTS_PER_CYCLE = 73, WRITTEN_PER_CYCLE = 22.5, LAST_WRITTEN_PER_CYCLE = 29;
     // Power limits the clock, so all work slows the whole GPU a little, even where there is time
     // for it.
-    const double TENSOR_ENERGY = 0.24, REQUEST_ENERGY = 0.11;
+    const double TENSOR_ENERGY = 0.05, REQUEST_ENERGY = 0.04;
     const double ROOM_FOR_LARGE_CLUSTERS =
         0.91; // of the multiprocessors: a cluster lies within one group
 
@@ -124,18 +131,18 @@ static double wgmma_cycles(const Choice *choice, const Workload *work) {
     const double rounds = ceil(tiles_each / kernel->gpu.blocks_per_multiprocessor);
 
     const double l2 = blocks * steps * block.requests / REQUESTS_PER_CYCLE;
-    const double limits[] = {
-        steps * fmax(tiles_each * block.tensor_cycles, rounds * SHORTEST_STEP) + rounds * EACH_TILE,
-        tiles_each * steps * block.lines * EACH_LINE,
-        l2,
-        device_memory_cycles(choice, work, blocks),
-        fmax(blocks / splits / all, 1) * block.written / WRITTEN_PER_CYCLE,
-    };
+    const double tensor =
+        steps * fmax(tiles_each * block.tensor_cycles, rounds * SHORTEST_STEP) + rounds * EACH_TILE;
+    const double copying = tiles_each * steps * block.copy_cycles;
+    // A tile of a step or two is mostly stores, and its loads queue behind them.
+    const double writing = fmax(blocks / splits / all, 1) * block.written / WRITTEN_PER_CYCLE +
+                           (steps <= 2 ? 0.6 * copying : 0);
+    const double limits[] = {copying, writing, l2, device_memory_cycles(choice, work, blocks)};
     const double energy =
         TENSOR_ENERGY * blocks / all * steps * block.tensor_cycles + REQUEST_ENERGY * l2;
     const double start = EACH_BLOCK * fmin(blocks, all * kernel->gpu.blocks_per_multiprocessor);
     const double end = block.written * 64 / kernel->tile_m / LAST_WRITTEN_PER_CYCLE;
-    return start + overlapped(limits, sizeof limits / sizeof *limits) + energy +
+    return start + overlapped(tensor, limits, sizeof limits / sizeof *limits) + energy +
            cluster_cycles(choice, work, rounds) + end;
 }
 

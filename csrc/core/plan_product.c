@@ -13,12 +13,12 @@ static int contiguous_axis(const Operand *operand, Major major) {
     return major == K_MAJOR ? operand->k_axis : operand->mn_axis;
 }
 
-// Kernels read lines that start on cache lines faster, which is worth an eighth more memory at
-// most.
-static int64_t padded_length(int64_t length, Type type) {
+// Kernels read lines that start on cache lines much faster. Padding crosses the link with the rest,
+// so an upload gets it only where it adds an eighth at most.
+static int64_t padded_length(int64_t length, Type type, bool is_uploaded) {
     const int64_t cache_line = GPU_CACHE_LINE / type_size(type);
-    return round_up(length,
-                    length >= 8 * cache_line ? cache_line : GPU_ALIGNMENT / type_size(type));
+    const bool pays = length > (is_uploaded ? 8 : 1) * cache_line;
+    return round_up(length, pays ? cache_line : GPU_ALIGNMENT / type_size(type));
 }
 
 // Replaces `view` with a copy on the plan's GPU whose lines along `inner` are aligned. Broadcast
@@ -30,7 +30,7 @@ static void restage(Plan *plan, View *view, const char *name, Type type, int inn
     if (is_contiguous) from.shape[inner] = view->shape[inner];
     View to = from;
     to.type = type;
-    to.shape[inner] = padded_length(from.shape[inner], type);
+    to.shape[inner] = padded_length(from.shape[inner], type, from.device == HOST);
     view_swap_axes(&to, inner, column_axis(&to));
     plan_reserve(plan, &to, plan->device, view_lay_out(&to));
     view_swap_axes(&to, inner, column_axis(&to));

@@ -48,7 +48,8 @@ struct Schedule {
     uint32_t units, clusters;
     uint32_t units_across, full_bands;
     Divisor per_matrix, per_band, band_height, last_band_height, batch[KERNEL_BATCH_AXES];
-    int steps; // of each tile; those past the end of K bring zeros
+    int last_row, last_column; // where a tile may start
+    int steps;                 // of each tile; those past the end of K bring zeros
 };
 
 // What 32 bits of the result hold, if it needs no c and suits the copy engine.

@@ -69,8 +69,9 @@ template <class Shape> class Consumer {
         if (stores) {
             Tile tile = find_tile<Shape>(arguments.schedule, unit);
             tile.row += warp * WARP_ROWS;
-            if (tile.row < arguments.m)
+            if (tile.row < arguments.m && int(warp) * WARP_ROWS >= tile.repeated_rows) {
                 finish_warp_tile(sums, tile, arguments, {own_chunk_rows().start});
+            }
         }
         outbox.forget();
     }

@@ -41,7 +41,9 @@ __device__ __forceinline__ void finish_warp_tile(const uint32_t (&sums)[SUMS], c
         for (int row = 0; row < WARP_ROWS; row++)
             column.values[row] = ptx::load_word(buffer.at(row, 4 * lane));
         __syncwarp();
-        if (first + lane < columns) finish_words(arguments, column, run);
+        // Where c is also the result, to finish an element twice would be wrong.
+        if (first + lane >= tile.repeated_columns && first + lane < columns)
+            finish_words(arguments, column, run);
         run.c += WARP * c.column_stride;
         run.d += WARP * d.column_stride;
     }

@@ -100,6 +100,8 @@ Schedule make_schedule(const HopperKernel &kernel, const Launch &launch) {
     schedule.cluster = cluster;
     schedule.units = down * across * matrix_count(launch.shape) * launch.shape.planes;
     schedule.units_across = across;
+    schedule.last_row = larger(round_up(launch.shape.m, WARP_ROWS) - kernel.tile_m, 0);
+    schedule.last_column = larger(round_up(launch.shape.n, GPU_ALIGNMENT / 2) - kernel.tile_n, 0);
     schedule.full_bands = down / band;
     schedule.per_matrix = Divisor(down * across);
     schedule.per_band = Divisor(band * across);

@@ -4,9 +4,12 @@
 #include "gpu/kernels/hopper/arguments.cuh"
 #include "gpu/ptx/cluster.cuh"
 
+// The copy engine takes four times as long over a line of zeros as over a real one. So a tile that
+// would reach far past the result's edge moves back, and repeats some of its neighbour's sums.
 struct Tile {
     int row, column;
-    int batch[KERNEL_BATCH_AXES]; // in the result, where planes go on along the first axis
+    int repeated_rows, repeated_columns; // at its start; the rows are whole warps'
+    int batch[KERNEL_BATCH_AXES];        // in the result, where planes go on along the first axis
 
     // The address of one of its elements in c or d.
     __device__ char *element(const Matrices &matrices, int down, int across) const {
@@ -34,8 +37,12 @@ __device__ __forceinline__ Tile find_tile(const Schedule &schedule, uint32_t uni
     if (band % 2) across = schedule.units_across - 1 - across;
 
     Tile tile;
-    tile.row = (down * cluster.m + place.m) * Shape::M;
-    tile.column = (across * cluster.n + place.n) * Shape::N;
+    const int row = (down * cluster.m + place.m) * Shape::M,
+              column = (across * cluster.n + place.n) * Shape::N;
+    tile.row = min(row, schedule.last_row);
+    tile.column = min(column, schedule.last_column);
+    tile.repeated_rows = row - tile.row;
+    tile.repeated_columns = column - tile.column;
     tile.batch[2] = schedule.batch[2].take(unit);
     tile.batch[1] = schedule.batch[1].take(unit);
     tile.batch[0] = unit;
