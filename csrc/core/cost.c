@@ -84,9 +84,13 @@ static double device_memory_cycles(const Choice *choice, const Workload *work, d
     const double PAIR_SLOWDOWN = 1.1; // each waits for the other's misses too
     const double IDLE_SLOWDOWN = 0.2; // for each idle multiprocessor to a busy one
     const int element_bytes = GPU_CACHE_LINE / choice->kernel->tile_k;
-    const double bytes =
-        (double)(work->m + work->n) * (double)work->k * (double)work->batch * element_bytes +
-        count_results(work) * type_size(work->arithmetic.result);
+    // A row that several tiles write, each at its own time, costs a little more for each break.
+    const double BREAK_BYTES = 16;
+    const double row_bytes = (double)work->n * type_size(work->arithmetic.result) +
+                             BREAK_BYTES * (pieces(work->n, choice->kernel->tile_n) - 1);
+    const double bytes = ((double)(work->m + work->n) * (double)work->k * element_bytes +
+                          (double)work->m * row_bytes) *
+                         (double)work->batch;
     const Cluster cluster = choice->division.cluster;
     const double idle_to_busy = fmax(work->gpu.multiprocessors / blocks - 1, 0);
     return bytes / BYTES_PER_CYCLE * (cluster.m * cluster.n > 1 ? PAIR_SLOWDOWN : 1) *
@@ -134,9 +138,7 @@ static double wgmma_cycles(const Choice *choice, const Workload *work) {
     const double tensor =
         steps * fmax(tiles_each * block.tensor_cycles, rounds * SHORTEST_STEP) + rounds * EACH_TILE;
     const double copying = tiles_each * steps * block.copy_cycles;
-    // A tile of a step or two is mostly stores, and its loads queue behind them.
-    const double writing = fmax(blocks / splits / all, 1) * block.written / WRITTEN_PER_CYCLE +
-                           (steps <= 2 ? 0.6 * copying : 0);
+    const double writing = fmax(blocks / splits / all, 1) * block.written / WRITTEN_PER_CYCLE;
     const double limits[] = {copying, writing, l2, device_memory_cycles(choice, work, blocks)};
     const double energy =
         TENSOR_ENERGY * blocks / all * steps * block.tensor_cycles + REQUEST_ENERGY * l2;
