@@ -19,6 +19,23 @@ def on_gpu(*values, **keywords):
     return pytest.param(*values, marks=pytest.mark.gpu, **keywords)
 
 
+def sanitizer_marks(kernel):
+    """wgmma's rows share one kernel's code, so a few stand for all under compute-sanitizer."""
+    chosen = (
+        "f16_128x208",
+        "f16_64x16",
+        "i8_128x256",
+        "tf32_64x96",
+        "fp8_64x64",
+        "f16_sum16_64x64",
+    )
+    return (
+        [pytest.mark.sanitize]
+        if kernel.backend != "wgmma" or kernel.name.removeprefix("wgmma_") in chosen
+        else []
+    )
+
+
 GENERAL_BACKENDS = ["cpu", on_gpu("simt")]
 BACKENDS = [*GENERAL_BACKENDS, on_gpu("wmma"), pytest.param("wgmma", marks=pytest.mark.hopper)]
 

@@ -7,7 +7,7 @@ import functools
 
 import numpy as np
 import pytest
-from support import LAYOUTS, assert_same, in_layout, operands
+from support import LAYOUTS, assert_same, in_layout, operands, sanitizer_marks
 
 import tcgemm
 
@@ -21,7 +21,9 @@ STORED_TYPES = {"tf32": "float32"}
 def kernels(*families):
     rows = [k for k in tcgemm.kernels() if k.backend == "wgmma"]
     chosen = [k for k in rows if k.name.rpartition("_")[0].removeprefix("wgmma_") in families]
-    return pytest.mark.parametrize("kernel", chosen, ids=lambda kernel: kernel.name)
+    return pytest.mark.parametrize(
+        "kernel", [pytest.param(k, id=k.name, marks=sanitizer_marks(k)) for k in chosen]
+    )
 
 
 @functools.lru_cache(maxsize=4)
@@ -44,7 +46,6 @@ def multiply(kernel, a, b, layout="CF", cluster=ALONE, planes=1, **keywords):
     )
 
 
-@pytest.mark.sanitize
 @kernels("f16", "i8", "fp8")
 def test_every_cluster_with_a_ragged_last_tile_and_step(kernel):
     m, n, k = 2 * kernel.tile[0] + 9, 2 * kernel.tile[1] + 20, 18 * kernel.tile[2] + 7
@@ -57,7 +58,6 @@ def test_every_cluster_with_a_ragged_last_tile_and_step(kernel):
         assert_same(result, expected.astype(kernel.sum_type))
 
 
-@pytest.mark.sanitize
 @kernels("f16", "tf32")
 def test_clusters_larger_than_the_product(kernel):
     a, b, expected = integer_problem(3, 5, 7)

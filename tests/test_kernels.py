@@ -14,19 +14,17 @@ from support import (
     operands,
     rounded_to_tf32,
     sample,
+    sanitizer_marks,
 )
 
 import tcgemm
 
-pytestmark = pytest.mark.sanitize
+
+def marks(kernel):
+    return [] if kernel.backend == "cpu" else [pytest.mark.gpu, *sanitizer_marks(kernel)]
 
 
-@pytest.fixture(
-    params=[
-        pytest.param(k, id=k.name, marks=[] if k.backend == "cpu" else [pytest.mark.gpu])
-        for k in tcgemm.kernels()
-    ]
-)
+@pytest.fixture(params=[pytest.param(k, id=k.name, marks=marks(k)) for k in tcgemm.kernels()])
 def kernel(request):
     kernel = request.param
     if not kernel.available:
