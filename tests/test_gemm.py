@@ -230,3 +230,10 @@ class TestAccumulate:
         a[0], a[16::16] = 2048, 1  # each 1 is half a unit in the last place, and rounds away
         assert tcgemm.gemm(a, np.ones(160, h), accumulate="fp16") == 2048
         assert tcgemm.gemm(a, np.ones(160, h)) == 2057
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("n", [16, 15])
+def test_split_k_with_more_batch_axes_than_one_launch_takes(backend, n):
+    a, b = sample((2, 1, 2, 1, 16, 256), np.int8, 1), sample((1, 3, 1, 2, 256, n), np.int8, 2)
+    assert_product(tcgemm.gemm(a, b, _division=((1, 1, 1), 2)), a, b)

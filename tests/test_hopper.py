@@ -4,6 +4,7 @@ Most operands are small integers, so that every type and order of summation must
 """
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -158,3 +159,9 @@ def test_no_layout_changes_a_bit(m, n, k):
 def test_the_copy_engine_rounds_to_tf32_without_a_packing_step():
     a = tcgemm.empty((512, 512), np.float32)
     assert tcgemm.explain(a, a.T, precision="tf32").copies == ()
+
+
+def test_a_new_threads_first_call_needs_no_other_cuda_call_before_it():
+    x, y = tcgemm.to_device(np.ones((64, 64), "f2")), tcgemm.empty((64, 64), "f4")
+    with ThreadPoolExecutor(1) as pool:
+        assert_same(pool.submit(tcgemm.gemm, x, x, out=y).result(), np.full((64, 64), 64, "f4"))

@@ -168,3 +168,8 @@ def test_remembered_choices_do_not_leak_between_options():
         assert plan(H100, 640, 640, 640, backend=backend).kernel.startswith(
             backend.replace("auto", "wgmma")
         )
+
+
+def test_a_type_that_turing_lacks_names_the_architecture():
+    with pytest.raises(tcgemm.BackendUnavailable, match=r"needs sm_80.*is sm_75"):
+        plan(T4, 512, 512, 512, np.float32, backend="wmma", precision="tf32")

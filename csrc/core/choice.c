@@ -33,6 +33,15 @@ static const char *reason_for(const Kernel *kernel, const Problem *problem,
                              : "there is no usable GPU";
 }
 
+static bool has_kernel(const Problem *problem, const Options *options, const GpuTraits *gpu) {
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        if (options_allow(options, *row, gpu) &&
+            arithmetic_deepest_plane(&problem->arithmetic, *row))
+            return true;
+    }
+    return false;
+}
+
 static Status fail_without_kernel(const Problem *problem, const Options *options,
                                   const GpuTraits *gpu) {
     if (options->backends == BACKEND_BIT(BACKEND_WGMMA) && gpu->architecture != 90) {
@@ -46,14 +55,17 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
                     named->name, named->gpu.min_architecture, named->gpu.shared_bytes >> 10,
                     gpu->architecture, gpu->shared_bytes >> 10);
     }
-    for (const Kernel *const *row = kernel_table(); gpu && *row; row++) {
-        if (!options_allow(options, *row, gpu) ||
-            !arithmetic_deepest_plane(&problem->arithmetic, *row))
-            continue;
+    if (gpu && has_kernel(problem, options, gpu)) {
         if (options->division) return fail(STATUS_VALUE_ERROR, "no kernel has that _division");
         return fail(STATUS_VALUE_ERROR,
                     "backend='%s' takes no M, N, K or batch this large; use backend='auto'",
                     options->backend_name);
+    }
+    const GpuTraits ampere = {80, 1, INT32_MAX};
+    if (gpu && gpu->architecture < ampere.architecture && has_kernel(problem, options, &ampere)) {
+        return fail(STATUS_UNAVAILABLE,
+                    "backend='%s' needs sm_80 for bfloat16 and tf32, but this GPU is sm_%d",
+                    options->backend_name, gpu->architecture);
     }
     const Arithmetic *types = &problem->arithmetic;
     const bool could_round = type_is_float(types->a) && type_size(types->a) > 2;

@@ -139,7 +139,7 @@ static void add_multiply(Plan *plan) {
         plan_add(plan, STEP_MULTIPLY, "out", &p->d, &p->d);
         return;
     }
-    // One dense plane of sums for each piece of K, each right after the last.
+    // Each matrix has a dense plane of sums for each piece of K, one right after the other.
     View sums = p->d;
     sums.shape[row_axis(&sums)] = view_rows(&p->a);
     sums.shape[column_axis(&sums)] = view_columns(&p->b);
@@ -147,6 +147,9 @@ static void add_multiply(Plan *plan) {
     if (sums.type == TYPE_I64) sums.type = p->arithmetic.sum; // keeps uint64 unsigned
     plan_reserve(plan, &sums, plan->device,
                  saturating_product(view_lay_out(&sums), plan->choice.division.planes));
+    for (int axis = 0; axis < row_axis(&sums); axis++) {
+        sums.strides[axis] = saturating_product(sums.strides[axis], plan->choice.division.planes);
+    }
     if (plan->choice.division.planes > 0) plan_add(plan, STEP_MULTIPLY, "out", &sums, &sums);
     view_broadcast(&sums, &p->d);
     plan_add(plan, STEP_FINISH, "out", &p->d, &sums);

@@ -25,7 +25,9 @@ static ResultShape result_shape(const Plan *plan, const View *sums) {
         .m = view_rows(sums),
         .n = view_columns(sums),
         .planes = plan->choice.division.planes,
-        .plane_stride = view_span(sums),
+        .plane_stride = (view_rows(sums) - 1) * sums->strides[row_axis(sums)] +
+                        (view_columns(sums) - 1) * sums->strides[column_axis(sums)] +
+                        type_size(sums->type),
     };
     for (int at = 0; at < KERNEL_BATCH_AXES; at++) {
         const int axis = row_axis(sums) - KERNEL_BATCH_AXES + at;

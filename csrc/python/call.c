@@ -123,8 +123,8 @@ static Status make_plan(Call *call, int device, const GpuTraits *pretended, Plan
     Division forced;
     if (is_given(call->arguments[KEY_DIVISION])) {
         Cluster *cluster = &forced.cluster;
-        TRY(raised_unless(PyArg_ParseTuple(call->arguments[KEY_DIVISION], "(iii)l", &cluster->m,
-                                           &cluster->n, &cluster->k, &forced.planes)));
+        TRY(raised_unless(PyArg_Parse(call->arguments[KEY_DIVISION], "((iii)l)", &cluster->m,
+                                      &cluster->n, &cluster->k, &forced.planes)));
         options.division = &forced;
     }
     Choice choice;

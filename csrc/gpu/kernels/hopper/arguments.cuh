@@ -47,7 +47,7 @@ struct Schedule {
     Cluster cluster;
     uint32_t units, clusters;
     uint32_t units_across, full_bands;
-    Divisor per_matrix, per_band, band_height, last_band_height, batch[KERNEL_BATCH_AXES];
+    Divisor per_matrix, per_band, band_height, last_band_height, middle_batch, last_batch, planes;
     int last_row, last_column; // where a tile may start
     int steps;                 // of each tile; those past the end of K bring zeros
 };

@@ -107,9 +107,9 @@ Schedule make_schedule(const HopperKernel &kernel, const Launch &launch) {
     schedule.per_band = Divisor(band * across);
     schedule.band_height = Divisor(band);
     schedule.last_band_height = Divisor(larger(down % band, 1));
-    for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++) {
-        schedule.batch[axis] = Divisor(launch.shape.batch[axis]);
-    }
+    schedule.middle_batch = Divisor(launch.shape.batch[1]);
+    schedule.last_batch = Divisor(launch.shape.batch[2] * launch.shape.planes);
+    schedule.planes = Divisor(launch.shape.planes);
     schedule.steps =
         pieces(launch.plane_depth * type_size(launch.a.type), int64_t{LINE_BYTES} * cluster.k);
     schedule.clusters = pieces(schedule.units, units_per_cluster(kernel, launch, schedule));
@@ -134,9 +134,9 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
     arguments.m = shape.m;
     arguments.n = shape.n;
     arguments.epilogue = launch.epilogue;
-    // Planes are dense and follow each other, so they go on along the first batch axis.
+    // A matrix's planes follow each other, so they lengthen the last batch axis.
     Matrices &d = arguments.epilogue.d;
-    if (shape.planes > 1) d.batch_strides[0] = shape.plane_stride / shape.batch[0];
+    if (shape.planes > 1) d.batch_strides[2] = shape.plane_stride;
     arguments.alpha = static_cast<float>(launch.epilogue.alpha.real);
     arguments.result_is_large =
         shape.m * shape.n * matrix_count(shape) * type_size(d.type) > CACHED_BYTES;
@@ -147,7 +147,7 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
                      : d.type == TYPE_F32  ? Word::FLOAT
                                            : Word::INTEGER;
     return make_tensor_map(arguments.result_map, {d, shape.n, shape.m, d.row_stride},
-                           {shape.planes * shape.batch[0], shape.batch[1], shape.batch[2]},
+                           {shape.batch[0], shape.batch[1], shape.batch[2] * shape.planes},
                            WARPGROUP_ROWS);
 }
 

@@ -52,8 +52,9 @@ template <class Shape> class Producer {
     __device__ ptx::BoxCorner first_corner(uint32_t unit) const {
         const Schedule &schedule = arguments.schedule;
         Tile tile = find_tile<Shape>(schedule, unit);
-        uint32_t plane = tile.batch[0];
-        tile.batch[0] = schedule.batch[0].take(plane);
+        uint32_t matrix = tile.batch[2];
+        const uint32_t plane = schedule.planes.take(matrix);
+        tile.batch[2] = matrix;
         const int step =
             (plane * schedule.cluster.k + place_in(schedule.cluster).k) * schedule.steps;
         const int start = is_a ? tile.row : tile.column;

@@ -9,7 +9,7 @@
 struct Tile {
     int row, column;
     int repeated_rows, repeated_columns; // at its start; the rows are whole warps'
-    int batch[KERNEL_BATCH_AXES];        // in the result, where planes go on along the first axis
+    int batch[KERNEL_BATCH_AXES];        // in the result, where planes lengthen the last axis
 
     // The address of one of its elements in c or d.
     __device__ char *element(const Matrices &matrices, int down, int across) const {
@@ -43,8 +43,8 @@ __device__ __forceinline__ Tile find_tile(const Schedule &schedule, uint32_t uni
     tile.column = min(column, schedule.last_column);
     tile.repeated_rows = row - tile.row;
     tile.repeated_columns = column - tile.column;
-    tile.batch[2] = schedule.batch[2].take(unit);
-    tile.batch[1] = schedule.batch[1].take(unit);
+    tile.batch[2] = schedule.last_batch.take(unit);
+    tile.batch[1] = schedule.middle_batch.take(unit);
     tile.batch[0] = unit;
     return tile;
 }
