@@ -119,7 +119,7 @@ def others() -> Table:
 
 
 def _random_cases(seed: int) -> Iterator[Case]:
-    """Sizes are log-uniform, and multiples of 16 along N and K, so that the peers do well on them."""
+    """Sizes are log-uniform. N and K are multiples of 16, which suits the peers."""
     source = random.Random(seed)
 
     def size(least: int, most: int, unit: int = 1) -> int:

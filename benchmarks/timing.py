@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
-
 Timer = Callable[[], float]  # runs a contender, and returns the seconds of one call
 
 
@@ -40,6 +38,8 @@ def wall_timer(call: Callable[[int], object]) -> Timer:
 
 def graph_timer(call: Callable[[int], object], calls: int, stream: Any) -> Timer:
     """Replays `call(0)` to `call(calls - 1)` as a CUDA graph, which leaves out the host's time."""
+    import torch  # the CPU's benchmarks do without it
+
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):
         graph.capture_begin()

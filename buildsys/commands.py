@@ -1,6 +1,7 @@
 """The sources, and the command that compiles each."""
 
 import os
+import platform
 import shlex
 import sysconfig
 from pathlib import Path
@@ -15,6 +16,13 @@ _AMPERE_AND_LATER = "arch=compute_80,code=[sm_80,sm_90,compute_80]"
 _NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_tf32.cu"}
 _STARTING_EARLY = {"pack.cu", "finish.cu"}  # which takes an instruction that compute_80 lacks
 
+# Only these files get more than the baseline's instructions; their kernels are chosen at run time.
+_X86_KERNELS = {
+    "avx2.c": ["-mavx2", "-mfma", "-mf16c"],
+    "avx_vnni.c": ["-mavx2", "-mavxvnni"],
+    "avx512.c": ["-mavx512f", "-mavx512bw", "-mavx512vnni", "-mavx512bf16"],
+}
+
 
 def _is_set(name: str) -> bool:
     return os.environ.get(name, "0") not in ("", "0")
@@ -26,9 +34,11 @@ def c_compiler() -> list[str]:
 
 def sources(cuda: Path | None) -> list[Path]:
     """The slowest come first, so that no core is left waiting for one at the end."""
-    unwanted = "runtime_absent.c" if cuda else "runtime_cuda.c"
+    unwanted = {"runtime_absent.c" if cuda else "runtime_cuda.c"}
+    if platform.machine() != "x86_64":
+        unwanted.update(_X86_KERNELS)
     kernels = sorted(SOURCES.rglob("*.cu"), reverse=True) if cuda else []
-    return kernels + [path for path in sorted(SOURCES.rglob("*.c")) if path.name != unwanted]
+    return kernels + [path for path in sorted(SOURCES.rglob("*.c")) if path.name not in unwanted]
 
 
 def c_flags(source: Path, cuda: Path | None) -> list[str]:
@@ -37,6 +47,7 @@ def c_flags(source: Path, cuda: Path | None) -> list[str]:
     flags += ["-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
     flags += ["-fno-strict-aliasing", "-Wall", "-Wextra", "-Wshadow"]
     flags += ["-Werror" if _is_set("TCGEMM_WERROR") else "-Werror=implicit-function-declaration"]
+    flags += _X86_KERNELS.get(source.name, [])
     if source.parent.name == "python":
         flags += ["-isystem", sysconfig.get_path("include"), "-isystem", np.get_include()]
         flags += ["-DPy_LIMITED_API=0x030B0000", "-DNPY_TARGET_VERSION=NPY_2_0_API_VERSION"]

@@ -1,6 +1,6 @@
 """What the wgmma back end adds: clusters, blocks that take many tiles, and the copy engine.
 
-Most operands are small integers, so that every type and order of summation must give the exact result.
+Most operands are small integers, so that any type and order of summation gives the exact result.
 """
 
 import functools

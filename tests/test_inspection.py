@@ -19,7 +19,7 @@ def test_info_says_why_there_is_no_gpu_or_names_it():
 def test_kernels_have_distinct_names_and_print_as_a_table():
     kernels = tcgemm.kernels()
     assert len({kernel.name for kernel in kernels}) == len(kernels)
-    assert all(kernel.available for kernel in kernels if kernel.backend == "cpu")
+    assert all(kernel.available for kernel in kernels if kernel.name.endswith("_portable"))
     assert (
         len(repr(kernels).splitlines()) == kernels._repr_html_().count("<tr>") == len(kernels) + 1
     )

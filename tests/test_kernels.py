@@ -28,7 +28,7 @@ def marks(kernel):
 def kernel(request):
     kernel = request.param
     if not kernel.available:
-        pytest.skip("this GPU cannot run the kernel")
+        pytest.skip("this machine cannot run the kernel")
     accumulate = "fp16" if kernel.sum_type == "float16" else None
     precision = "tf32" if kernel.operand_types == ("tf32",) else None
     with tcgemm.options(backend=kernel.name, accumulate=accumulate, precision=precision):

@@ -1,6 +1,6 @@
 #include "core/choice.h"
 
-#include <stddef.h>
+#include <string.h>
 
 #include "core/integers.h"
 #include "core/search.h"
@@ -44,11 +44,15 @@ static bool has_kernel(const Problem *problem, const Options *options, const Gpu
 
 static Status fail_without_kernel(const Problem *problem, const Options *options,
                                   const GpuTraits *gpu) {
-    if (options->backends == BACKEND_BIT(BACKEND_WGMMA) && gpu->architecture != 90) {
+    if (gpu && options->backends == BACKEND_BIT(BACKEND_WGMMA) && gpu->architecture != 90) {
         return fail(STATUS_UNAVAILABLE, "backend='%s' needs sm_90 (Hopper), but this GPU is sm_%d",
                     options->backend_name, gpu->architecture);
     }
     const Kernel *named = options->kernel;
+    if (named && !gpu && !kernel_runs_on(named, NULL)) {
+        return fail(STATUS_UNAVAILABLE, "this CPU lacks the instructions of %s; use backend='cpu'",
+                    named->name);
+    }
     if (named && gpu && !kernel_runs_on(named, gpu)) {
         return fail(STATUS_UNAVAILABLE,
                     "%s needs sm_%d and %d KiB of shared memory, but this GPU is sm_%d with %d KiB",
@@ -76,17 +80,36 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
                 could_round ? ", or round the operands with precision='fp16'" : "");
 }
 
-static Choice choose_for_cpu(const Problem *problem, const Options *options) {
-    const int64_t k = problem_k(problem);
-    Choice choice = {.division = {{1, 1, 1}, 1}, .plane_depth = k};
+static const Kernel *fastest_cpu_kernel(const Problem *problem, const Options *options) {
+    const Kernel *fastest = NULL;
     for (const Kernel *const *row = kernel_table(); *row; row++) {
-        if (options_allow(options, *row, NULL) &&
-            arithmetic_deepest_plane(&problem->arithmetic, *row) >= larger(k, 1) &&
-            (!choice.kernel || (*row)->rate > choice.kernel->rate)) {
-            choice.kernel = *row;
+        if (options_allow(options, *row, NULL) && (!fastest || (*row)->rate > fastest->rate) &&
+            arithmetic_deepest_plane(&problem->arithmetic, *row) >= larger(problem_k(problem), 1)) {
+            fastest = *row;
         }
     }
-    return choice;
+    return fastest;
+}
+
+// Walking the table takes as long as a tiny product, so each thread remembers its last answer.
+static Choice choose_for_cpu(const Problem *problem, const Options *options) {
+    static _Thread_local struct {
+        Arithmetic arithmetic;
+        int64_t k;
+        BackendSet backends;
+        const Kernel *named, *kernel;
+    } last;
+    if (memcmp(&last.arithmetic, &problem->arithmetic, sizeof last.arithmetic) != 0 ||
+        last.k != problem_k(problem) || last.backends != options->backends ||
+        last.named != options->kernel) {
+        last.arithmetic = problem->arithmetic;
+        last.k = problem_k(problem);
+        last.backends = options->backends;
+        last.named = options->kernel;
+        last.kernel = fastest_cpu_kernel(problem, options);
+    }
+    return (Choice){
+        .kernel = last.kernel, .division = {{1, 1, 1}, 1}, .plane_depth = problem_k(problem)};
 }
 
 Status choose_kernel(Choice *choice, const Problem *problem, const Options *options,

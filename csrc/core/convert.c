@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "core/convert_fast.h"
 #include "core/integers.h"
 #include "core/minifloat.h"
 
@@ -19,7 +20,7 @@ typedef union {
     uint64_t u64[CHUNK];
 } Chunk;
 
-#define FOR_EACH(To, to, From, from, expression)                                                   \
+#define CONVERT_EACH(To, to, From, from, expression)                                               \
     for (int i = 0; i < count; i++) {                                                              \
         const From x = ((const From *)(from))[i];                                                  \
         ((To *)(to))[i] = (To)(expression);                                                        \
@@ -28,7 +29,7 @@ typedef union {
 // Returns the lane type, which holds every value of `type`.
 static Type widen(void *restrict lanes, const void *restrict from, Type type, int count) {
 #define WIDEN(Lane, lane_type, From, expression)                                                   \
-    FOR_EACH(Lane, lanes, From, from, expression)                                                  \
+    CONVERT_EACH(Lane, lanes, From, from, expression)                                              \
     return lane_type
     switch (type) {
     case TYPE_BOOL: WIDEN(int64_t, TYPE_I64, uint8_t, x != 0);
@@ -81,9 +82,9 @@ static inline bool encode(Minifloat format, void *restrict to, const float *rest
 
 static bool narrow_to_minifloat(void *to, Type type, const Chunk *lanes, Type lane, int count) {
     float odd[CHUNK];
-    if (lane == TYPE_F64) FOR_EACH(float, odd, double, lanes, rounded_to_odd(x))
-    if (lane == TYPE_I64) FOR_EACH(float, odd, int64_t, lanes, rounded_to_odd((double)x))
-    if (lane == TYPE_U64) FOR_EACH(float, odd, uint64_t, lanes, rounded_to_odd((double)x))
+    if (lane == TYPE_F64) CONVERT_EACH(float, odd, double, lanes, rounded_to_odd(x))
+    if (lane == TYPE_I64) CONVERT_EACH(float, odd, int64_t, lanes, rounded_to_odd((double)x))
+    if (lane == TYPE_U64) CONVERT_EACH(float, odd, uint64_t, lanes, rounded_to_odd((double)x))
     const float *from = lane == TYPE_F32 ? lanes->f32 : odd;
     switch (type) {
     case TYPE_E4M3: return encode(FLOAT8_E4M3, to, from, count);
@@ -109,16 +110,16 @@ static bool narrow(void *restrict to, Type type, const Chunk *restrict lanes, Ty
     }
 #define NARROW(Lane, integer)                                                                      \
     switch (type) {                                                                                \
-    case TYPE_BOOL: FOR_EACH(uint8_t, to, Lane, lanes, x != 0) break;                              \
+    case TYPE_BOOL: CONVERT_EACH(uint8_t, to, Lane, lanes, x != 0) break;                          \
     case TYPE_I8:                                                                                  \
-    case TYPE_U8: FOR_EACH(uint8_t, to, Lane, lanes, integer) break;                               \
+    case TYPE_U8: CONVERT_EACH(uint8_t, to, Lane, lanes, integer) break;                           \
     case TYPE_I16:                                                                                 \
-    case TYPE_U16: FOR_EACH(uint16_t, to, Lane, lanes, integer) break;                             \
+    case TYPE_U16: CONVERT_EACH(uint16_t, to, Lane, lanes, integer) break;                         \
     case TYPE_I32:                                                                                 \
-    case TYPE_U32: FOR_EACH(uint32_t, to, Lane, lanes, integer) break;                             \
-    case TYPE_F32: FOR_EACH(float, to, Lane, lanes, x) break;                                      \
-    case TYPE_F64: FOR_EACH(double, to, Lane, lanes, x) break;                                     \
-    default: FOR_EACH(uint64_t, to, Lane, lanes, integer) break;                                   \
+    case TYPE_U32: CONVERT_EACH(uint32_t, to, Lane, lanes, integer) break;                         \
+    case TYPE_F32: CONVERT_EACH(float, to, Lane, lanes, x) break;                                  \
+    case TYPE_F64: CONVERT_EACH(double, to, Lane, lanes, x) break;                                 \
+    default: CONVERT_EACH(uint64_t, to, Lane, lanes, integer) break;                               \
     }
     if (lane == TYPE_F32) NARROW(float, truncated(x))
     if (lane == TYPE_F64) NARROW(double, truncated(x))
@@ -150,14 +151,9 @@ static void move(Line to, Line from, int64_t count) {
 #undef MOVE
 }
 
-static bool is_plain_array(Line line) {
-    const int size = type_size(line.type);
-    return !line.swapped && line.stride == size && ((uintptr_t)line.data & (size - 1)) == 0;
-}
-
 static bool convert_chunk(Line to, Line from, Type through, int count) {
     Chunk staged, lanes;
-    if (!is_plain_array(from)) {
+    if (!line_is_plain(from)) {
         move(dense_line(&staged, from.type), from, count);
         from.data = (char *)&staged;
     }
@@ -167,7 +163,7 @@ static bool convert_chunk(Line to, Line from, Type through, int count) {
         overflowed = narrow(&staged, through, &lanes, lane, count);
         lane = widen(&lanes, &staged, through, count);
     }
-    if (is_plain_array(to)) return narrow(to.data, to.type, &lanes, lane, count) || overflowed;
+    if (line_is_plain(to)) return narrow(to.data, to.type, &lanes, lane, count) || overflowed;
     overflowed |= narrow(&staged, to.type, &lanes, lane, count);
     move(to, dense_line(&staged, to.type), count);
     return overflowed;
@@ -177,6 +173,10 @@ bool convert_line(Line to, Line from, Type through, int64_t count) {
     if (to.type == from.type && through == from.type) {
         move(to, from, count);
         return false;
+    }
+    if ((through == from.type || through == to.type) && line_is_plain(from) && line_is_plain(to)) {
+        FastConversion *convert = fast_conversion(to.type, from.type);
+        if (convert) return convert(to.data, from.data, count);
     }
     bool overflowed = false;
     for (int64_t done = 0; done < count; done += CHUNK) {

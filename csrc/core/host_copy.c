@@ -34,6 +34,7 @@ static void copy_range(void *context, int64_t task, int seat) {
 bool host_copy(const View *to, const View *from, int threads) {
     Copy copy = {*to, *from, view_size(to), TASK_BYTES / type_size(from->type), false};
     views_simplify(&copy.to, &copy.from);
-    parallel_for(threads, divide_up(copy.size, copy.task_size), copy_range, &copy);
+    const int64_t tasks = divide_up(copy.size, copy.task_size);
+    parallel_for(threads_for(threads, tasks), tasks, copy_range, &copy);
     return copy.overflowed;
 }

@@ -1,6 +1,6 @@
 #include "core/kernel.h"
 
-enum { MAX_KERNELS = 128 };
+enum { MAX_KERNELS = 256 };
 
 const char *const BACKEND_NAMES[BACKEND_COUNT] = {
     [BACKEND_WGMMA] = "wgmma",
@@ -19,7 +19,8 @@ void kernels_register(const Kernel rows[]) {
 const Kernel *const *kernel_table(void) { return table; }
 
 bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu) {
-    if (kernel->backend == BACKEND_CPU) return true;
+    if (kernel->backend == BACKEND_CPU)
+        return !kernel->cpu.is_supported || kernel->cpu.is_supported();
     // Later architectures dropped the instruction.
     if (kernel->backend == BACKEND_WGMMA) return gpu && gpu->architecture == 90;
     return gpu && gpu->architecture >= kernel->gpu.min_architecture &&

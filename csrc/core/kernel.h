@@ -42,8 +42,8 @@ struct Launch;
 struct Problem;
 struct Run;
 
-// Adds the product of two packed panels to a tile_m x tile_n block of sums, `pitch` elements apart.
-typedef void MicroKernel(int depth, const void *a, const void *b, void *sums, int64_t pitch);
+struct MicroTile;
+struct ThinStep;
 
 typedef struct Kernel {
     const char *name;
@@ -63,7 +63,11 @@ typedef struct Kernel {
     struct {
         Status (*drive)(const struct Kernel *kernel, const struct Problem *problem,
                         struct Run *run);
-        MicroKernel *micro_kernel;
+        bool (*is_supported)(void); // NULL if every CPU runs it
+        void (*multiply_tile)(const struct MicroTile *tile);
+        void (*multiply_thin)(const struct ThinStep *step); // may be NULL
+        int thin_lanes;
+        TypeSet thin_types; // of the large operand, which multiply_thin reads in place
     } cpu;
 } Kernel;
 

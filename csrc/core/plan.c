@@ -28,8 +28,8 @@ void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, co
     step->kind = kind;
     step->subject = subject;
     step->reads_input = strcmp(subject, "out") != 0;
-    step->to = *to;
-    step->from = *from;
+    view_copy(&step->to, to);
+    view_copy(&step->from, from);
 }
 
 // Adds a copy of `from` into the workspace, in the order of `model`, and returns that copy.

@@ -159,7 +159,7 @@ void plan_product(Plan *plan, const Problem *problem, const Choice *choice, int 
     plan_begin(plan, device);
     plan->choice = *choice;
     Problem *p = &plan->problem;
-    *p = *problem;
+    problem_copy(p, problem);
     const bool on_gpu = choice->kernel->backend != BACKEND_CPU;
     plan->fused = !on_gpu || can_fuse(choice, &p->arithmetic);
     if (view_size(&p->d) == 0) return;

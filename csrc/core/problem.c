@@ -2,6 +2,17 @@
 
 #include "core/integers.h"
 
+void problem_copy(Problem *to, const Problem *from) {
+    view_copy(&to->a, &from->a);
+    view_copy(&to->b, &from->b);
+    view_copy(&to->c, &from->c);
+    view_copy(&to->d, &from->d);
+    to->arithmetic = from->arithmetic;
+    to->alpha = from->alpha;
+    to->beta = from->beta;
+    to->transposed = from->transposed;
+}
+
 static int64_t length_from_end(const View *view, int position) {
     return position <= view->rank ? view->shape[view->rank - position] : 1;
 }
@@ -109,7 +120,7 @@ static bool is_column_major(const View *d) {
 void problem_normalize(Problem *p) {
     p->transposed = false;
     if (!problem_reads_c(p)) {
-        p->c = p->d;
+        view_copy(&p->c, &p->d);
         mark_unread(&p->c);
     }
     make_vectors_matrices(p);

@@ -19,6 +19,8 @@ typedef struct Problem {
 
 static inline bool problem_reads_c(const Problem *problem) { return problem->beta.real != 0; }
 
+void problem_copy(Problem *to, const Problem *from);
+
 // Sets the rank and shape of `d` to those of a @ b, by numpy.matmul's rules.
 Status product_shape(View *d, const View *a, const View *b);
 

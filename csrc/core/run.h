@@ -4,7 +4,7 @@
 #include "core/plan.h"
 
 typedef struct Run {
-    int threads;
+    int threads; // the most to use; 0 for one on each CPU
 
     // Asked now and then, on the calling thread only, while the CPU multiplies. May be NULL.
     bool (*should_stop)(struct Run *run);

@@ -5,8 +5,12 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <time.h>
 
 #include "core/integers.h"
+
+// Waking a thread takes tens of microseconds, so one watches about this long before it sleeps.
+enum { WATCH_NANOSECONDS = 100000 };
 
 typedef struct Job {
     Task *task;
@@ -14,7 +18,8 @@ typedef struct Job {
     int64_t count;
     atomic_int_fast64_t next_index;
     int free_seats;
-    int helpers_at_work;
+    atomic_int helpers_at_work;
+    cpu_set_t cpus; // the caller's, or empty if they are unknown
     struct Job *next;
 } Job;
 
@@ -24,6 +29,7 @@ typedef struct {
     pthread_cond_t helper_left;
     Job *jobs;
     int workers;
+    atomic_uint jobs_posted;
 } Pool;
 
 #define EMPTY_POOL                                                                                 \
@@ -52,17 +58,44 @@ static Job *job_with_a_free_seat(void) {
     return job;
 }
 
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+// Yielding lets the thread that is waited for run, if it shares this CPU.
+static bool may_watch_on(int64_t since) {
+    return sched_yield() == 0 && nanoseconds() - since < WATCH_NANOSECONDS;
+}
+
+// The lock is held before and after.
+static Job *wait_for_a_job(void) {
+    Job *job = job_with_a_free_seat();
+    if (job) return job;
+    const unsigned seen = pool.jobs_posted;
+    pthread_mutex_unlock(&pool.lock);
+    for (const int64_t since = nanoseconds(); pool.jobs_posted == seen && may_watch_on(since);)
+        continue;
+    pthread_mutex_lock(&pool.lock);
+    while (pool.jobs_posted == seen) pthread_cond_wait(&pool.job_posted, &pool.lock);
+    return job_with_a_free_seat();
+}
+
 static void *serve(void *unused) {
+    cpu_set_t own_cpus;
+    CPU_ZERO(&own_cpus);
     pthread_mutex_lock(&pool.lock);
     while (true) {
-        Job *job = job_with_a_free_seat();
-        if (!job) {
-            pthread_cond_wait(&pool.job_posted, &pool.lock);
-            continue;
-        }
+        Job *job = wait_for_a_job();
+        if (!job) continue;
         const int seat = job->free_seats--;
         job->helpers_at_work++;
         pthread_mutex_unlock(&pool.lock);
+        if (!CPU_EQUAL(&own_cpus, &job->cpus)) {
+            own_cpus = job->cpus;
+            sched_setaffinity(0, sizeof own_cpus, &own_cpus);
+        }
         work_on(job, seat);
         pthread_mutex_lock(&pool.lock);
         if (--job->helpers_at_work == 0) pthread_cond_broadcast(&pool.helper_left);
@@ -85,15 +118,19 @@ static void grow_to(int workers) {
 }
 
 static void post(Job *job) {
+    sched_getaffinity(0, sizeof job->cpus, &job->cpus);
     pthread_mutex_lock(&pool.lock);
     grow_to(job->free_seats);
     job->next = pool.jobs;
     pool.jobs = job;
+    pool.jobs_posted++;
     pthread_mutex_unlock(&pool.lock);
     pthread_cond_broadcast(&pool.job_posted);
 }
 
 static void withdraw(Job *job) {
+    for (const int64_t since = nanoseconds(); job->helpers_at_work > 0 && may_watch_on(since);)
+        continue;
     pthread_mutex_lock(&pool.lock);
     Job **link = &pool.jobs;
     while (*link != job) link = &(*link)->next;
@@ -104,14 +141,22 @@ static void withdraw(Job *job) {
 
 void parallel_for(int threads, int64_t count, Task *task, void *context) {
     const int helpers = (int)smaller(threads, count) - 1;
+    if (helpers <= 0) {
+        for (int64_t index = 0; index < count; index++) task(context, index, 0);
+        return;
+    }
     Job job = {.task = task, .context = context, .count = count, .free_seats = helpers};
-    if (helpers > 0) post(&job);
+    post(&job);
     work_on(&job, 0);
-    if (helpers > 0) withdraw(&job);
+    withdraw(&job);
 }
 
-int available_cpus(void) {
+int threads_for(int limit, int64_t tasks) {
+    if (tasks <= 1) return 1;
     cpu_set_t allowed;
     // The call fails only where the machine has more CPUs than the set has bits.
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MAX_THREADS;
+    if (limit == 0)
+        limit =
+            sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MAX_THREADS;
+    return (int)smaller(limit, tasks);
 }

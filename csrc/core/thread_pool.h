@@ -1,4 +1,5 @@
-// The host threads, shared by all calls. They start on demand and sleep when idle.
+// The host threads, shared by all calls. They start on demand, run where their caller may,
+// and sleep when idle.
 #pragma once
 
 #include <stdint.h>
@@ -13,5 +14,6 @@ typedef void Task(void *context, int64_t index, int seat);
 // even if no other thread is free or can be started.
 void parallel_for(int threads, int64_t count, Task *task, void *context);
 
-// The CPUs that this process may run on.
-int available_cpus(void);
+// How many of `limit` threads, or if that is 0 of the CPUs that this thread may run on, should
+// share `tasks` tasks.
+int threads_for(int limit, int64_t tasks);

@@ -1,7 +1,9 @@
 // A strided array in host or device memory. It owns nothing.
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "core/types.h"
 
@@ -20,6 +22,15 @@ typedef struct {
     int64_t shape[MAX_RANK];
     int64_t strides[MAX_RANK]; // in bytes; zero along a broadcast axis
 } View;
+
+// Assignment would copy all MAX_RANK axes, which shows in a tiny product's time.
+static inline void view_copy(View *to, const View *from) {
+    memcpy(to, from, offsetof(View, shape));
+    for (int axis = 0; axis < from->rank; axis++) {
+        to->shape[axis] = from->shape[axis];
+        to->strides[axis] = from->strides[axis];
+    }
+}
 
 // The last two axes of a view are its matrix.
 static inline int row_axis(const View *view) { return view->rank - 2; }

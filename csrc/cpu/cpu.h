@@ -5,7 +5,7 @@
 
 void cpu_register_kernels(void);
 
-// The one blocked driver, which every CPU row of the kernel table names.
+// Every CPU row of the kernel table names this.
 Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run);
 
 typedef struct {

@@ -1,127 +1,79 @@
-// Cuts the result into blocks, and gives each block to one thread for the whole of K. A thread
-// packs its own operands and keeps its sums in cache until the epilogue, so scratch memory does
-// not grow with the operands, and neither the blocks' size nor the thread count changes a bit.
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
+#include "cpu/driver.h"
 
 #include "core/integers.h"
 #include "core/thread_pool.h"
-#include "cpu/cpu.h"
 #include "cpu/epilogue.h"
-#include "cpu/pack.h"
+#include "cpu/scratch.h"
 
 enum {
-    LARGEST_BLOCK = 256, // with its packed operands, it about fills a level 2 cache
-    SMALLEST_BLOCK = 32,
-    BLOCKS_PER_THREAD = 4,
-    WORK_PER_THREAD = 1 << 19, // multiply-adds that repay waking one
-    CACHE_LINE = 64,
+    CYCLES_PER_THREAD = 20000, // that repay calling on one
+    STACK_SCRATCH_BYTES = 24 << 10,
 };
 
-_Static_assert(2 * LARGEST_BLOCK <= MAX_PACKED_EXTENT && 2 * LARGEST_BLOCK <= MAX_EPILOGUE_LINE,
-               "a block, rounded up to whole tiles, must fit the line buffers");
-
 typedef struct {
-    const Kernel *kernel;
-    const Problem *problem;
-    Run *run;
-    Packing a, b;
-    Type sum_type; // as stored between steps of K
-    int block_m, block_n;
+    Driver *driver;
+    const Method *method;
     int64_t blocks_m, blocks_n;
-    int64_t a_bytes, b_bytes, scratch_bytes; // a seat's scratch: packed A, packed B, sums
     char *scratch;
-    atomic_bool stopped, overflowed;
-} Driver;
+    int64_t scratch_bytes; // for each seat
+} Job;
 
-typedef struct {
-    int64_t matrix, row, column;
-    int rows, columns;
-    char *packed_a, *packed_b, *sums;
-} Block;
-
-static char *element(const View *view, int64_t matrix, int64_t row, int64_t column) {
-    return view_address(view, row_axis(view), matrix) + row * view->strides[row_axis(view)] +
-           column * view->strides[column_axis(view)];
-}
-
-static void add_step(Driver *driver, const Block *block, int64_t k, int depth) {
-    const Kernel *kernel = driver->kernel;
-    char *a = element(driver->a.view, block->matrix, block->row, k);
-    char *b = element(driver->b.view, block->matrix, k, block->column);
-    if (cpu_pack(&driver->a, block->packed_a, a, block->rows, depth)) driver->overflowed = true;
-    if (cpu_pack(&driver->b, block->packed_b, b, block->columns, depth)) driver->overflowed = true;
-
-    const int64_t lane_bytes = (int64_t)depth * type_size(driver->a.packed_type);
-    for (int64_t j = 0; j < block->columns; j += kernel->tile_n) {
-        for (int64_t i = 0; i < block->rows; i += kernel->tile_m) {
-            char *sums = block->sums + (i * driver->block_n + j) * type_size(driver->sum_type);
-            kernel->cpu.micro_kernel(depth, block->packed_a + i * lane_bytes,
-                                     block->packed_b + j * lane_bytes, sums, driver->block_n);
-        }
-    }
-}
-
-static void finish_block(Driver *driver, const Block *block) {
-    const Problem *problem = driver->problem;
-    for (int64_t i = 0; i < block->rows; i++) {
-        char *sums = block->sums + i * driver->block_n * type_size(driver->sum_type);
-        char *c = problem_reads_c(problem)
-                      ? element(&problem->c, block->matrix, block->row + i, block->column)
-                      : NULL;
-        char *d = element(&problem->d, block->matrix, block->row + i, block->column);
-        if (cpu_finish_line(problem, dense_line(sums, driver->sum_type), c, d, block->columns)) {
-            driver->overflowed = true;
-        }
-    }
-}
-
-static bool has_stopped(Driver *driver, int seat) {
+bool driver_has_stopped(Driver *driver, const Block *block) {
     Run *run = driver->run;
-    if (seat == 0 && !driver->stopped && run->should_stop && run->should_stop(run)) {
+    if (block->seat == 0 && !driver->stopped && run->should_stop && run->should_stop(run))
         driver->stopped = true;
-    }
     return driver->stopped;
 }
 
-static void multiply_block(void *context, int64_t index, int seat) {
-    Driver *driver = context;
-    if (driver->stopped) return;
-    const Problem *problem = driver->problem;
-    Block block = {
-        .matrix = index / driver->blocks_n / driver->blocks_m,
-        .row = index / driver->blocks_n % driver->blocks_m * driver->block_m,
-        .column = index % driver->blocks_n * driver->block_n,
-        .packed_a = driver->scratch + seat * driver->scratch_bytes,
-    };
-    block.rows = (int)smaller(driver->block_m, problem_m(problem) - block.row);
-    block.columns = (int)smaller(driver->block_n, problem_n(problem) - block.column);
-    block.packed_b = block.packed_a + driver->a_bytes;
-    block.sums = block.packed_b + driver->b_bytes;
-
-    memset(block.sums, 0, (size_t)driver->block_m * driver->block_n * type_size(driver->sum_type));
-    const int step = driver->kernel->tile_k;
-    for (int64_t k = 0; k < problem_k(problem); k += step) {
-        if (has_stopped(driver, seat)) return;
-        add_step(driver, &block, k, (int)smaller(step, problem_k(problem) - k));
-    }
-    finish_block(driver, &block);
+static int result_axis(const Driver *driver, bool along_rows) {
+    const View *d = &driver->problem->d;
+    return along_rows != driver->is_swapped ? row_axis(d) : column_axis(d);
 }
 
-// Large blocks pack the least, but every thread should get several.
-static int64_t cut_into_blocks(Driver *driver, int threads) {
-    const int64_t m = problem_m(driver->problem);
-    const int64_t n = problem_n(driver->problem);
-    for (int side = LARGEST_BLOCK;; side /= 2) {
-        driver->block_m = (int)round_up(divide_up(m, divide_up(m, side)), driver->kernel->tile_m);
-        driver->block_n = (int)round_up(divide_up(n, divide_up(n, side)), driver->kernel->tile_n);
-        driver->blocks_m = divide_up(m, driver->block_m);
-        driver->blocks_n = divide_up(n, driver->block_n);
-        const int64_t blocks = problem_batch(driver->problem) * driver->blocks_m * driver->blocks_n;
-        const bool is_enough = threads == 1 || blocks >= (int64_t)threads * BLOCKS_PER_THREAD;
-        if (is_enough || side == SMALLEST_BLOCK) return blocks;
+static int64_t offset_in_result(const Driver *driver, const View *view, int64_t row,
+                                int64_t column) {
+    return row * view->strides[result_axis(driver, true)] +
+           column * view->strides[result_axis(driver, false)];
+}
+
+void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, int first_column,
+                       int count) {
+    const Problem *p = driver->problem;
+    for (int done = 0; done < count; done += MAX_EPILOGUE_LINE) {
+        const Line line =
+            dense_line(sums + (int64_t)done * type_size(driver->sum_type), driver->sum_type);
+        char *c =
+            block->c ? block->c + offset_in_result(driver, &p->c, row, first_column + done) : NULL;
+        char *d = block->d + offset_in_result(driver, &p->d, row, first_column + done);
+        const int length = (int)smaller(count - done, MAX_EPILOGUE_LINE);
+        driver_note_overflow(driver,
+                             cpu_finish_line(p, line, c, d, result_axis(driver, false), length));
     }
+}
+
+static char *in_matrix(const View *view, int64_t matrix, int64_t offset) {
+    return view->data ? view_address(view, row_axis(view), matrix) + offset : NULL;
+}
+
+static void multiply_block(void *context, int64_t index, int seat) {
+    const Job *job = context;
+    Driver *driver = job->driver;
+    if (driver->stopped) return;
+    const Problem *p = driver->problem;
+    const int64_t matrix = index / job->blocks_n / job->blocks_m;
+    const int64_t row = index / job->blocks_n % job->blocks_m * driver->block_m;
+    const int64_t column = index % job->blocks_n * driver->block_n;
+    const Block block = {
+        .rows = (int)smaller(driver->block_m, driver->m - row),
+        .columns = (int)smaller(driver->block_n, driver->n - column),
+        .a = in_matrix(driver->a.view, matrix, row * driver->a.extent_stride),
+        .b = in_matrix(driver->b.view, matrix, column * driver->b.extent_stride),
+        .c = in_matrix(&p->c, matrix, offset_in_result(driver, &p->c, row, column)),
+        .d = in_matrix(&p->d, matrix, offset_in_result(driver, &p->d, row, column)),
+        .scratch = job->scratch + seat * job->scratch_bytes,
+        .seat = seat,
+    };
+    job->method->multiply(driver, &block);
 }
 
 static Type stored_sum_type(const Kernel *kernel, const Arithmetic *arithmetic) {
@@ -129,35 +81,63 @@ static Type stored_sum_type(const Kernel *kernel, const Arithmetic *arithmetic) 
     return kernel->sum_type == TYPE_I64 ? arithmetic->sum : kernel->sum_type;
 }
 
+static void swap_operands(Driver *driver) {
+    const Operand a = driver->a;
+    const int64_t m = driver->m;
+    driver->a = driver->b;
+    driver->b = a;
+    driver->m = driver->n;
+    driver->n = m;
+    driver->is_swapped = !driver->is_swapped;
+}
+
+static const Method *choose_method(Driver *driver) {
+    if (driver->n < driver->m && driver->n <= MOST_THIN_ROWS) swap_operands(driver);
+    if (thin_can_multiply(driver)) return &THIN;
+    if (driver->is_swapped) swap_operands(driver);
+    return &BLOCKED;
+}
+
+// Each element of an operand or the result costs about a quarter of a cycle, besides its products.
+static int64_t estimate_cycles(const Driver *driver) {
+    const double m = (double)driver->m, n = (double)driver->n, k = (double)driver->k;
+    const double each = m * n * k / (driver->kernel->rate + 1) + (m * k + k * n + m * n) / 4 + 100;
+    const double cycles = each * (double)problem_batch(driver->problem);
+    return cycles < (double)IMPOSSIBLE_SIZE ? (int64_t)cycles : IMPOSSIBLE_SIZE;
+}
+
 Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
     const Arithmetic *types = &problem->arithmetic;
-    const Type packed_type = kernel_input_type(kernel, types->a);
-    const int rows = row_axis(&problem->d);
-    const int columns = column_axis(&problem->d);
+    const View *a = &problem->a, *b = &problem->b;
+    const int rows = row_axis(a), columns = column_axis(a);
     Driver driver = {
         .kernel = kernel,
         .problem = problem,
         .run = run,
-        .a = {&problem->a, rows, columns, types->a, packed_type, kernel->tile_m},
-        .b = {&problem->b, columns, rows, types->b, packed_type, kernel->tile_n},
+        .a = {a, problem_m(problem) > 1 ? a->strides[rows] : 0, a->strides[columns], types->a,
+              kernel_input_type(kernel, types->a)},
+        .b = {b, problem_n(problem) > 1 ? b->strides[columns] : 0, b->strides[rows], types->b,
+              kernel_input_type(kernel, types->b)},
+        .m = problem_m(problem),
+        .n = problem_n(problem),
+        .k = problem_k(problem),
         .sum_type = stored_sum_type(kernel, types),
     };
-    const int64_t work = saturating_product(view_size(&problem->d), problem_k(problem) + 1);
-    int threads = (int)smaller(run->threads, divide_up(work, WORK_PER_THREAD));
-    const int64_t blocks = cut_into_blocks(&driver, threads);
+    Job job = {&driver, choose_method(&driver), 0, 0, NULL, 0};
+    int threads = threads_for(run->threads, estimate_cycles(&driver) / CYCLES_PER_THREAD);
+    job.scratch_bytes = round_up(job.method->cut(&driver, threads), CACHE_LINE);
+    job.blocks_m = divide_up(driver.m, driver.block_m);
+    job.blocks_n = divide_up(driver.n, driver.block_n);
+    const int64_t blocks = problem_batch(problem) * job.blocks_m * job.blocks_n;
     threads = (int)smaller(threads, blocks);
 
-    const int64_t lane_bytes = smaller(kernel->tile_k, problem_k(problem)) * type_size(packed_type);
-    const int64_t sum_bytes = (int64_t)driver.block_m * driver.block_n * type_size(driver.sum_type);
-    driver.a_bytes = round_up(driver.block_m * lane_bytes, CACHE_LINE);
-    driver.b_bytes = round_up(driver.block_n * lane_bytes, CACHE_LINE);
-    driver.scratch_bytes = driver.a_bytes + driver.b_bytes + round_up(sum_bytes, CACHE_LINE);
-    driver.scratch = aligned_alloc(CACHE_LINE, threads * driver.scratch_bytes);
-    if (!driver.scratch) {
+    _Alignas(CACHE_LINE) char on_stack[STACK_SCRATCH_BYTES];
+    const int64_t bytes = threads * job.scratch_bytes;
+    job.scratch = bytes <= STACK_SCRATCH_BYTES ? on_stack : scratch_take(bytes);
+    if (!job.scratch)
         return fail(STATUS_OUT_OF_MEMORY, "cannot allocate scratch memory for %d threads", threads);
-    }
-    parallel_for(threads, blocks, multiply_block, &driver);
-    free(driver.scratch);
+    parallel_for(threads, blocks, multiply_block, &job);
+    if (job.scratch != on_stack) scratch_give_back(job.scratch);
     run->overflowed |= driver.overflowed;
     return driver.stopped ? STATUS_RAISED : STATUS_OK;
 }

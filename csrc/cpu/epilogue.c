@@ -22,19 +22,22 @@ static void scale_and_add(const Problem *problem, Values *sums, const Values *c,
 #undef APPLY
 }
 
-bool cpu_finish_line(const Problem *problem, Line sums, char *c, char *d, int count) {
+bool cpu_finish_line(const Problem *problem, Line sums, char *c, char *d, int axis, int count) {
     const Type type = problem->arithmetic.epilogue;
-    const int columns = column_axis(&problem->d);
+    const bool reads_c = problem_reads_c(problem);
+    const Line result = view_line(&problem->d, d, axis);
+    if (!reads_c && problem->alpha.real == 1 && sums.type == type) {
+        convert_line(result, sums, problem->arithmetic.result, count);
+        return false;
+    }
     Values values, addends;
     bool overflowed = false;
     convert_line(dense_line(&values, type), sums, type, count);
-    const bool reads_c = problem_reads_c(problem);
     if (reads_c) {
-        const Line from = view_line(&problem->c, c, columns);
+        const Line from = view_line(&problem->c, c, axis);
         overflowed = convert_line(dense_line(&addends, type), from, type, count);
     }
     scale_and_add(problem, &values, reads_c ? &addends : 0, count);
-    convert_line(view_line(&problem->d, d, columns), dense_line(&values, type),
-                 problem->arithmetic.result, count);
+    convert_line(result, dense_line(&values, type), problem->arithmetic.result, count);
     return overflowed;
 }

@@ -1,19 +1,34 @@
+// Brings one step of an operand into the words that kernels read.
 #pragma once
 
-#include "core/view.h"
+#include "cpu/kernels/kernels.h"
 
-enum { MAX_PACKED_EXTENT = 512 };
+enum { MAX_PACKED_EXTENT = 1152, PANEL_SLACK = 4 };
 
-// How to pack one operand. Its extent is M for A, and N for B.
+// One operand. Its extent is M for a, and N for b.
 typedef struct {
     const View *view;
-    int extent_axis, k_axis;
+    int64_t extent_stride, k_stride;
     Type value_type;  // values are rounded to this,
     Type packed_type; // and then widened to this
-    int panel_width;
-} Packing;
+} Operand;
 
-// Packs the extent x depth block at `from` as a row of panels. A panel holds panel_width values
-// for each k in turn, and the last is filled up with zeros.
-// Returns whether a finite value became infinite.
-bool cpu_pack(const Packing *packing, char *to, char *from, int extent, int depth);
+static inline int word_bytes(Type type) { return type_size(type) == 8 ? 8 : 4; }
+
+// Whether its elements are already of `type`, as C reads it.
+bool operand_is_native(const Operand *operand, Type type);
+
+// Whether it is cheaper to walk along K than across.
+bool operand_runs_along_k(const Operand *operand);
+
+// Both take the extent x depth block at `from`, fill up the last word with zeros, and return
+// whether a finite value became infinite.
+
+// Rows of words along K, `pitch` bytes apart.
+bool pack_rows(const Operand *operand, char *to, int64_t pitch, char *from, int extent, int depth);
+
+// Panels, each `width` words for each word of K in turn, and `pitch` bytes apart. The last is
+// filled up with zeros. A panel needs room for PANEL_SLACK more words of K. If the operand runs
+// along K, `width` must be a multiple of 16 bytes.
+bool pack_panels(const Operand *operand, char *to, int64_t pitch, int width, char *from, int extent,
+                 int depth);

@@ -124,7 +124,7 @@ Status options_threads(const Options *options, int *threads) {
     } else if (openmp) {
         count = strtol(openmp, NULL, 10); // it may be a list, whose first entry is the outer level
     }
-    *threads = (int)smaller(count > 0 ? count : available_cpus(), MAX_THREADS);
+    *threads = (int)smaller(larger(count, 0), MAX_THREADS);
     return STATUS_OK;
 }
 
@@ -137,5 +137,6 @@ PyObject *py_check_options(FASTCALL_PARAMETERS) {
     Status status = arguments_parse(arguments, &SIGNATURE, values, count, names);
     if (status == STATUS_OK) status = options_parse(&options, arguments);
     if (status == STATUS_OK) status = options_threads(&options, &threads);
-    return status == STATUS_OK ? PyLong_FromLong(threads) : raise_status("options", status);
+    return status == STATUS_OK ? PyLong_FromLong(threads_for(threads, MAX_THREADS))
+                               : raise_status("options", status);
 }

@@ -1,77 +1,77 @@
-// Micro-kernels in the compiler's generic 16-byte vectors, which become SSE2 or NEON with no flags.
+// Kernels in the compiler's generic 16-byte vectors, which become SSE2 or NEON with no flags.
 // Six rows of two vectors fill twelve of the sixteen registers that x86 has.
+#include "core/integers.h"
 #include "core/minifloat.h"
-#include "cpu/cpu.h"
+#include "cpu/kernels/thin.h"
 
-enum { ROWS = 6, VECTORS = 2, VECTOR_BYTES = 16, DEPTH = 256 };
+DEFINE_VECTOR(Floats, float, 16);
+DEFINE_VECTOR(Doubles, double, 16);
+DEFINE_VECTOR(SignedWords, int32_t, 16);
+DEFINE_VECTOR(Words, uint32_t, 16); // unsigned, so that sums wrap
+DEFINE_VECTOR(Longs, uint64_t, 16);
 
-typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
-typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
-typedef int32_t SignedWords __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint32_t Words __attribute__((vector_size(VECTOR_BYTES))); // unsigned, so that sums wrap
-typedef uint64_t Longs __attribute__((vector_size(VECTOR_BYTES)));
+#define MULTIPLY_ADD(sums, a, b) ((sums) + (a) * (b))
 
-#define FOR_EACH_VECTOR                                                                            \
-    for (int i = 0; i < ROWS; i++)                                                                 \
-        for (int j = 0; j < VECTORS; j++)
-
-// Multiplies two panels into `tile`, and then runs `update` on each vector `*sum` of the sums.
-#define DEFINE_MICRO_KERNEL(name, Number, Vector, SumVector, update)                               \
-    static void name(int depth, const void *a, const void *b, void *sums, int64_t pitch) {         \
-        Vector tile[ROWS][VECTORS] = {0};                                                          \
-        for (int k = 0; k < depth; k++) {                                                          \
-            FOR_EACH_VECTOR {                                                                      \
-                tile[i][j] +=                                                                      \
-                    ((const Number *)a)[k * ROWS + i] * ((const Vector *)b)[k * VECTORS + j];      \
-            }                                                                                      \
-        }                                                                                          \
-        FOR_EACH_VECTOR {                                                                          \
-            __typeof__(SumVector) *sum = (SumVector *)((Number *)sums + i * pitch) + j;            \
-            *sum += (update);                                                                      \
-        }                                                                                          \
-    }
-
-DEFINE_MICRO_KERNEL(multiply_f32, float, Floats, Floats, tile[i][j])
-DEFINE_MICRO_KERNEL(multiply_f64, double, Doubles, Doubles, tile[i][j])
-DEFINE_MICRO_KERNEL(multiply_i32, uint32_t, Words, Words, tile[i][j])
-DEFINE_MICRO_KERNEL(multiply_i64, uint64_t, Longs, Longs, tile[i][j])
+DEFINE_MICRO_KERNEL(multiply_f32, float, Floats, 2, MULTIPLY_ADD, Floats, UNCHANGED)
+DEFINE_MICRO_KERNEL(multiply_f64, double, Doubles, 2, MULTIPLY_ADD, Doubles, UNCHANGED)
+DEFINE_MICRO_KERNEL(multiply_i32, uint32_t, Words, 2, MULTIPLY_ADD, Words, UNCHANGED)
+DEFINE_MICRO_KERNEL(multiply_i64, uint64_t, Longs, 2, MULTIPLY_ADD, Longs, UNCHANGED)
 
 // SSE2 cannot multiply 32-bit integers, but float32 holds one step's sum of 8-bit products exactly.
-_Static_assert(255 * 255 * DEPTH <= 1 << 24, "a step's sum must be exact in float32");
-DEFINE_MICRO_KERNEL(multiply_i8, float, Floats, Words,
-                    (Words) __builtin_convertvector(tile[i][j], SignedWords))
+_Static_assert(255 * 255 * STEP_WORDS <= 1 << 24, "a step's sum must be exact in float32");
+#define TO_WORDS(sums, tile, j) ((Words) __builtin_convertvector(sums, SignedWords))
+DEFINE_MICRO_KERNEL(multiply_i8, float, Floats, 2, MULTIPLY_ADD, Words, TO_WORDS)
 
 // Rounds the running sums to float16 after every 16 products, as tensor cores do.
-static void multiply_f16_sum16(int depth, const void *a, const void *b, void *sums, int64_t pitch) {
-    enum { GROUP = 16, COLUMNS = VECTORS * VECTOR_BYTES / sizeof(float) };
-    for (int64_t k = 0; k < depth; k += GROUP) {
-        multiply_f32(depth - k < GROUP ? (int)(depth - k) : GROUP, (const float *)a + k * ROWS,
-                     (const float *)b + k * COLUMNS, sums, pitch);
-        for (int i = 0; i < ROWS; i++) {
-            float *row = (float *)sums + i * pitch;
-            for (int j = 0; j < COLUMNS; j++) {
+static void multiply_f16_sum16(const MicroTile *tile) {
+    enum { GROUP = 16, COLUMNS = 8 };
+    MicroTile group = *tile;
+    for (int left = tile->words; left > 0; left -= GROUP) {
+        group.words = (int)smaller(left, GROUP);
+        multiply_f32(&group);
+        for (int i = 0; i < tile->rows; i++) {
+            float *row = (float *)(tile->sums + i * tile->sums_stride);
+            for (int j = 0; j < COLUMNS; j++)
                 row[j] = minifloat_decode(FLOAT16, minifloat_encode(FLOAT16, row[j]));
-            }
         }
+        group.a += GROUP * tile->a_word_stride;
+        group.b += GROUP * tile->b_word_stride;
+        group.adds = true;
     }
 }
 
-#define ROW(suffix, operands, packed, Number, sum, speed)                                          \
-    {                                                                                              \
-        .name = "cpu_" #suffix "_portable", .backend = BACKEND_CPU, .operand_types = (operands),   \
-        .packed_type = (packed), .sum_type = (sum), .tile_m = ROWS,                                \
-        .tile_n = VECTORS * (int)(VECTOR_BYTES / sizeof(Number)), .tile_k = DEPTH,                 \
-        .rate = (speed), .cpu = {cpu_drive, multiply_##suffix}                                     \
+static ALWAYS_INLINE Floats load_floats(const char *from, Type type) {
+    if (type == TYPE_F32) return *(const Floats *)from;
+    Floats floats;
+    FOR_EACH (i, 4) {
+        if (type == TYPE_F16) floats[i] = minifloat_decode(FLOAT16, ((const uint16_t *)from)[i]);
+        if (type == TYPE_BF16) floats[i] = minifloat_decode(BFLOAT16, ((const uint16_t *)from)[i]);
+        if (type == TYPE_I8) floats[i] = ((const int8_t *)from)[i];
+        if (type == TYPE_U8) floats[i] = ((const uint8_t *)from)[i];
     }
+    return floats;
+}
 
-static const Kernel PORTABLE_KERNELS[] = {
-    ROW(f32, TYPE_BIT(TYPE_F32), TYPE_NONE, float, TYPE_F32, 6),
-    ROW(f64, TYPE_BIT(TYPE_F64), TYPE_NONE, double, TYPE_F64, 3),
-    ROW(f16_sum16, TYPE_BIT(TYPE_F16), TYPE_F32, float, TYPE_F16, 2),
-    ROW(i8, TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), TYPE_F32, float, TYPE_I32, 6),
-    ROW(i32, TYPE_BIT(TYPE_I32), TYPE_NONE, int32_t, TYPE_I32, 2),
-    ROW(i64, TYPE_BIT(TYPE_I64), TYPE_NONE, int64_t, TYPE_I64, 1),
+#define LOAD_DOUBLES(from, type) ((void)(type), *(const Doubles *)(from))
+
+DEFINE_THIN_KERNEL(thin_floats, float, Floats, MULTIPLY_ADD, load_floats)
+DEFINE_THIN_KERNEL(thin_doubles, double, Doubles, MULTIPLY_ADD, LOAD_DOUBLES)
+
+static void thin_f32(const ThinStep *step) { WITH_EACH_THIN_TYPE(thin_floats, step); }
+static void thin_f64(const ThinStep *step) { thin_doubles(step, TYPE_F64, 8); }
+
+const Kernel PORTABLE_KERNELS[] = {
+    CPU_ROW("cpu_f32_portable", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 8, 6, NULL,
+            multiply_f32, thin_f32, 4, THIN_FLOATS),
+    CPU_ROW("cpu_f64_portable", TYPE_BIT(TYPE_F64), TYPE_NONE, 1, TYPE_F64, 4, 3, NULL,
+            multiply_f64, thin_f64, 2, TYPE_BIT(TYPE_F64)),
+    CPU_ROW("cpu_f16_sum16_portable", TYPE_BIT(TYPE_F16), TYPE_F32, 1, TYPE_F16, 8, 2, NULL,
+            multiply_f16_sum16, NULL, 0, 0),
+    CPU_ROW("cpu_i8_portable", BYTES, TYPE_F32, 1, TYPE_I32, 8, 6, NULL, multiply_i8, thin_f32, 4,
+            BYTES),
+    CPU_ROW("cpu_i32_portable", TYPE_BIT(TYPE_I32), TYPE_NONE, 1, TYPE_I32, 8, 2, NULL,
+            multiply_i32, NULL, 0, 0),
+    CPU_ROW("cpu_i64_portable", TYPE_BIT(TYPE_I64), TYPE_NONE, 1, TYPE_I64, 4, 1, NULL,
+            multiply_i64, NULL, 0, 0),
     {0},
 };
-
-void cpu_register_kernels(void) { kernels_register(PORTABLE_KERNELS); }

@@ -148,6 +148,7 @@ __global__ void __launch_bounds__(THREADS, 4) transpose_kernel(const DeviceCopy 
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
         const int j = pass * LINES_AT_ONCE + line;
+        // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): it takes `line` to be negative
         if (j < SIDE) tile[j][run ^ j / RUN<Word>].whole = loaded[pass];
     }
     __syncthreads();

@@ -70,18 +70,18 @@ template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes
 
 // One kernel is a row of the table for each family of types.
 #define HOPPER_ROWS(M, N)                                                                          \
-    hopper_row<HopperShape<M, N>>("wgmma_f16_" #M "x" #N, {TYPE_BIT(TYPE_F16), TYPE_F32, 2}),      \
-        hopper_row<HopperShape<M, N>>("wgmma_bf16_" #M "x" #N,                                     \
-                                      {TYPE_BIT(TYPE_BF16), TYPE_F32, 2}),                         \
-        hopper_row<HopperShape<M, N>>("wgmma_tf32_" #M "x" #N,                                     \
-                                      {TYPE_BIT(TYPE_TF32), TYPE_F32, 4}),                         \
-        hopper_row<HopperShape<M, N>>("wgmma_i8_" #M "x" #N,                                       \
-                                      {TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), TYPE_I32, 1})
+    hopper_row<HopperShape<(M), (N)>>("wgmma_f16_" #M "x" #N, {TYPE_BIT(TYPE_F16), TYPE_F32, 2}),  \
+        hopper_row<HopperShape<(M), (N)>>("wgmma_bf16_" #M "x" #N,                                 \
+                                          {TYPE_BIT(TYPE_BF16), TYPE_F32, 2}),                     \
+        hopper_row<HopperShape<(M), (N)>>("wgmma_tf32_" #M "x" #N,                                 \
+                                          {TYPE_BIT(TYPE_TF32), TYPE_F32, 4}),                     \
+        hopper_row<HopperShape<(M), (N)>>("wgmma_i8_" #M "x" #N,                                   \
+                                          {TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), TYPE_I32, 1})
 
 #define HOPPER_FP8_ROW(M, N)                                                                       \
-    hopper_row<HopperShape<M, N, Summing::PROMOTED>>(                                              \
+    hopper_row<HopperShape<(M), (N), Summing::PROMOTED>>(                                          \
         "wgmma_fp8_" #M "x" #N, {TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_E5M2), TYPE_F32, 1})
 
 #define HOPPER_SUM16_ROW(M, N)                                                                     \
-    hopper_row<HopperShape<M, N, Summing::IN_HALF>>("wgmma_f16_sum16_" #M "x" #N,                  \
-                                                    {TYPE_BIT(TYPE_F16), TYPE_F16, 2})
+    hopper_row<HopperShape<(M), (N), Summing::IN_HALF>>("wgmma_f16_sum16_" #M "x" #N,              \
+                                                        {TYPE_BIT(TYPE_F16), TYPE_F16, 2})

@@ -1,0 +1,50 @@
+// What the two ways of multiplying share. Each cuts the result into blocks, and one thread takes a
+// block through the whole of K. So scratch memory does not grow with the operands, and the thread
+// count changes no bit.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "cpu/pack.h"
+
+typedef struct {
+    const Kernel *kernel;
+    const Problem *problem;
+    Run *run;
+    Operand a, b;
+    bool is_swapped; // `a` is the problem's b.T and `b` its a.T, so rows here are the result's
+                     // columns
+    int64_t m, n, k;
+    Type sum_type; // as stored between steps of K
+    int block_m, block_n;
+    atomic_bool stopped, overflowed;
+} Driver;
+
+typedef struct {
+    int rows, columns;
+    char *a, *b, *c, *d; // the first element of each
+    char *scratch;
+    int seat;
+} Block;
+
+typedef struct {
+    // Sets the driver's block sizes, and returns the scratch bytes that one thread needs.
+    int64_t (*cut)(Driver *driver, int threads);
+    void (*multiply)(Driver *driver, const Block *block);
+} Method;
+
+extern const Method BLOCKED, THIN;
+
+// Whether THIN can take the product, once its few rows are a's.
+bool thin_can_multiply(const Driver *driver);
+
+// To be asked often. If so, the block is abandoned.
+bool driver_has_stopped(Driver *driver, const Block *block);
+
+// Runs the epilogue on `count` sums of one row of the block.
+void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, int first_column,
+                       int count);
+
+static inline void driver_note_overflow(Driver *driver, bool overflowed) {
+    if (overflowed) driver->overflowed = true;
+}

@@ -1,0 +1,48 @@
+// AVX2 with FMA and F16C: six rows of two vectors, which leaves four registers for a and b.
+#include <immintrin.h>
+
+#include "cpu/kernels/thin.h"
+
+DEFINE_VECTOR(Floats, float, 32);
+DEFINE_VECTOR(Doubles, double, 32);
+DEFINE_VECTOR(Words, uint32_t, 32);
+
+#define FLOATS(sums, a, b) _mm256_fmadd_ps(a, b, sums)
+#define DOUBLES(sums, a, b) _mm256_fmadd_pd(a, b, sums)
+
+// Bytes are widened to 16 bits first, because the instruction that multiplies bytes saturates.
+#define PAIRS(sums, a, b) ((sums) + (Words)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))
+
+DEFINE_MICRO_KERNEL(multiply_f32, float, Floats, 2, FLOATS, Floats, UNCHANGED)
+DEFINE_MICRO_KERNEL(multiply_f64, double, Doubles, 2, DOUBLES, Doubles, UNCHANGED)
+DEFINE_MICRO_KERNEL(multiply_i8, uint32_t, Words, 2, PAIRS, Words, UNCHANGED)
+
+static ALWAYS_INLINE Floats load_floats(const char *from, Type type) {
+    const __m128i *narrow = (const __m128i *)from;
+    switch (type) {
+    case TYPE_F16: return _mm256_cvtph_ps(_mm_loadu_si128(narrow));
+    case TYPE_BF16:
+        return (Floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(narrow)), 16);
+    case TYPE_I8: return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(narrow)));
+    case TYPE_U8: return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(narrow)));
+    default: return *(const Floats *)from;
+    }
+}
+
+#define LOAD_DOUBLES(from, type) ((void)(type), *(const Doubles *)(from))
+
+DEFINE_THIN_KERNEL(thin_floats, float, Floats, FLOATS, load_floats)
+DEFINE_THIN_KERNEL(thin_doubles, double, Doubles, DOUBLES, LOAD_DOUBLES)
+
+void multiply_thin_f32_avx2(const ThinStep *step) { WITH_EACH_THIN_TYPE(thin_floats, step); }
+void multiply_thin_f64_avx2(const ThinStep *step) { thin_doubles(step, TYPE_F64, 8); }
+
+const Kernel AVX2_KERNELS[] = {
+    CPU_ROW("cpu_f32_avx2", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 16, 16, cpu_has_avx2,
+            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS),
+    CPU_ROW("cpu_f64_avx2", TYPE_BIT(TYPE_F64), TYPE_NONE, 1, TYPE_F64, 8, 8, cpu_has_avx2,
+            multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64)),
+    CPU_ROW("cpu_i8_avx2", BYTES, TYPE_I16, 2, TYPE_I32, 16, 24, cpu_has_avx2, multiply_i8,
+            multiply_thin_f32_avx2, 8, BYTES),
+    {0},
+};

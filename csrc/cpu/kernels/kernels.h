@@ -1,0 +1,65 @@
+// What the CPU's drivers ask of a kernel.
+//
+// Micro-kernels read words: one element of 4 or 8 bytes, or 4 bytes of narrower ones that are
+// neighbours along K. A step of K is STEP_WORDS words. Each sum starts every step from zero, takes
+// its products in the order of K, and is then added to the total; so no way of cutting up M or N
+// changes a bit.
+#pragma once
+
+#include "cpu/cpu.h"
+
+enum { STEP_WORDS = 256, TILE_ROWS = 6, MOST_THIN_ROWS = 8, THIN_LINES = 4, CACHE_LINE = 64 };
+
+// One step of up to TILE_ROWS rows of tile_n sums. Strides are in bytes.
+typedef struct MicroTile {
+    const char *a, *b; // b is tile_n words for each k
+    int64_t a_row_stride, a_word_stride, b_word_stride;
+    char *sums;
+    int64_t sums_stride;
+    int rows, words;
+    bool adds; // to the sums that are there
+
+    // For kernels that multiply unsigned bytes by signed ones.
+    bool b_is_unsigned;
+    const char *excess; // for each column, what to take off its sums; may be NULL
+} MicroTile;
+
+// A few rows of a by THIN_LINES lines of a large b, which is read where it lies. `a` and `sums` are
+// float32, or float64 if b is. Each sum is kept as `lanes` parts: part i takes, in order, every k
+// that leaves the remainder i. That suits a b that runs along K, and costs one that does not
+// nothing.
+typedef struct ThinStep {
+    const char *a, *b; // a's rows are followed by zeros
+    Type b_type;
+    int64_t a_pitch, b_pitch, sums_pitch;
+    char *sums;
+    int rows, length; // of each line
+    // If so, lines are columns, and all the parts of each are written. Otherwise they are rows that
+    // lie `lanes` apart in K, and one part of each column is added to.
+    bool along_k;
+} ThinStep;
+
+extern const Kernel PORTABLE_KERNELS[], AVX2_KERNELS[], AVX_VNNI_KERNELS[], AVX512_KERNELS[];
+
+bool cpu_has_avx2(void);
+bool cpu_has_avx_vnni(void);
+bool cpu_has_avx512(void);
+bool cpu_has_avx512_vnni(void);
+bool cpu_has_avx512_bf16(void);
+
+// Thin products are bound by memory, so every x86 kernel shares these.
+void multiply_thin_f32_avx2(const ThinStep *step);
+void multiply_thin_f64_avx2(const ThinStep *step);
+
+enum {
+    BYTES = TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8),
+    THIN_FLOATS = TYPE_BIT(TYPE_F32) | TYPE_BIT(TYPE_F16) | TYPE_BIT(TYPE_BF16),
+};
+
+// `group` is the elements in a word, and `...` is the rest of Kernel.cpu.
+#define CPU_ROW(kernel_name, operands, packed, group, sum, columns, speed, ...)                    \
+    {                                                                                              \
+        .name = (kernel_name), .backend = BACKEND_CPU, .operand_types = (operands),                \
+        .packed_type = (packed), .sum_type = (sum), .tile_m = TILE_ROWS, .tile_n = (columns),      \
+        .tile_k = STEP_WORDS * (group), .rate = (speed), .cpu = {cpu_drive, __VA_ARGS__}           \
+    }
