@@ -17,12 +17,8 @@ DEFINE_VECTOR(Words, uint32_t, 64);
 
 static inline Words add_pairs(Words sums, Words a, Words b) {
     Words products = (Words)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-    __asm__(
-        ""
-        : "+v"(products)); // or the compiler may fuse this and the addition into a VNNI instruction
-    sums += products;
-    KEEP_ORDER(products, a,
-               b); // or the compiler may fuse this and the addition into a VNNI instruction
+    // Or the compiler may fuse this and the addition into a VNNI instruction.
+    KEEP_ORDER(products, a, b);
     return sums + products;
 }
 
