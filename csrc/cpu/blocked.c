@@ -7,13 +7,14 @@
 #include "cpu/driver.h"
 
 enum {
-    LARGEST_BLOCK = 1024, // packing then takes a fiftieth of the time
+    MOST_ROWS = 1024,
+    MOST_COLUMNS = 2048, // packing then takes a few hundredths of the time
     SMALLEST_BLOCK = 48,
     SLAB_ROW_BYTES = 1024,
     LEVEL_1_BYTES = 32 << 10,
 };
 
-_Static_assert(LARGEST_BLOCK + 64 <= MAX_PACKED_EXTENT,
+_Static_assert(MOST_ROWS + TILE_ROWS <= MAX_PACKED_EXTENT,
                "a block of whole tiles must fit the line buffers");
 
 // Where a block's pieces lie in its scratch memory, and which need none.
@@ -39,10 +40,12 @@ static Layout lay_out(const Driver *driver) {
     Layout at = {.word = word_bytes(a->packed_type), .group = kernel->tile_k / STEP_WORDS};
     const int64_t words = smaller(divide_up(driver->k, at.group), STEP_WORDS);
     at.slab_columns = (int)smaller(SLAB_ROW_BYTES / at.word, driver->block_n);
-    // Packing repays only where it converts, or lets a strided operand stay in cache.
+    // Packing repays only where the copy is read several times, or lets a strided operand stay in
+    // cache.
     const bool a_is_compact =
         magnitude(a->k_stride) == at.word || words * magnitude(a->k_stride) <= LEVEL_1_BYTES;
-    at.reads_a_in_place = at.group == 1 && operand_is_native(a, a->packed_type) && a_is_compact;
+    at.reads_a_in_place = at.group == 1 && operand_is_native(a, a->packed_type) && a_is_compact &&
+                          driver->block_n <= at.slab_columns;
     at.reads_b_in_place = at.group == 1 && operand_is_native(b, b->packed_type) &&
                           b->extent_stride == at.word &&
                           words * magnitude(b->k_stride) <= LEVEL_1_BYTES;
@@ -74,8 +77,7 @@ static int share(int64_t length, int64_t pieces, int unit) {
 // Large blocks pack the least, but the threads should end together.
 static int64_t cut(Driver *driver, int threads) {
     const double PACKING = 12; // an element, in multiply-adds
-    int64_t down = divide_up(driver->m, LARGEST_BLOCK),
-            across = divide_up(driver->n, LARGEST_BLOCK);
+    int64_t down = divide_up(driver->m, MOST_ROWS), across = divide_up(driver->n, MOST_COLUMNS);
     double best = INFINITY;
     for (int64_t blocks = 0; blocks < INT64_C(4) * threads;) {
         const int rows = share(driver->m, down, TILE_ROWS),
