@@ -7,8 +7,6 @@
 
 #include "cpu/kernels/kernels.h"
 
-enum { B_PREFETCH_BYTES = 1024 };
-
 #define PRAGMA(text) _Pragma(#text)
 #define FOR_EACH(index, count)                                                                     \
     PRAGMA(GCC unroll 8) for (int64_t index = 0; (index) < (count); (index)++)
@@ -45,8 +43,6 @@ enum { B_PREFETCH_BYTES = 1024 };
         const int64_t a_stride = tile->a_word_stride, b_stride = tile->b_word_stride;              \
         PRAGMA(GCC unroll 4) for (int left = tile->words; left > 0; left--) {                      \
             Vector row_of_b[VECTORS];                                                              \
-            FOR_EACH (line, (int64_t)sizeof row_of_b / CACHE_LINE)                                 \
-                __builtin_prefetch(b + B_PREFETCH_BYTES + line * CACHE_LINE);                      \
             FOR_EACH (j, VECTORS) row_of_b[j] = ((const Vector *)b)[j];                            \
             FOR_EACH (i, TILE_ROWS) {                                                              \
                 Word word;                                                                         \
