@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tcgemm
-from benchmarks.tables import Table, print_as_markdown, verdict
+from benchmarks.tables import RATIO_HEADER, Table, print_as_markdown, ratio_row, verdict
 from benchmarks.timing import Timer, take_turns
 
 LAYOUTS = ["CC", "CF", "FC", "FF"]
@@ -111,20 +111,19 @@ def _torch_timer(a: Array, b: Array) -> Timer | None:
 
 def others() -> Table:
     """Bytes, vectors and small matrices."""
-    yield "Product", "Against", "Ratio", "Target"
-
-    def row(product: str, against: str, ratio: float, target: float) -> tuple[str, ...]:
-        return product, against, f"{ratio:.2f}", verdict(ratio, target)
+    yield RATIO_HEADER
 
     available = {kernel.name for kernel in tcgemm.kernels() if kernel.available}
     a, b = _operands(2048, 2048, 2048, "int8")
     if any("vnni" in name for name in available):
-        yield row(
+        yield ratio_row(
             "int8 with VNNI, 2048³", "the BLAS", _ratio(_against_blas(tcgemm.gemm, a, b, 7)), 3
         )
         if peer := _torch_timer(a, b):
             seconds = take_turns({"tcgemm": _timer(tcgemm.gemm, a, b), "PyTorch": peer}, 7)
-            yield row("int8 with VNNI, 2048³", "PyTorch", seconds["PyTorch"] / seconds["tcgemm"], 1)
+            yield ratio_row(
+                "int8 with VNNI, 2048³", "PyTorch", seconds["PyTorch"] / seconds["tcgemm"], 1
+            )
     if "cpu_i8_avx2" in available:
         timers = {
             name: _timer(
@@ -135,15 +134,17 @@ def others() -> Table:
             for name, dtype in [("i8", "int8"), ("f32", "float32")]
         }
         seconds = take_turns(timers, 7)
-        yield row("int8 with AVX2, 2048³", "our own float32", seconds["f32"] / seconds["i8"], 1)
+        yield ratio_row(
+            "int8 with AVX2, 2048³", "our own float32", seconds["f32"] / seconds["i8"], 1
+        )
     for layout in ("CC", "CF"):
         seconds = _against_blas(tcgemm.matmul, *_operands(1, 4096, 4096, "float16", layout), 7)
-        yield row(
+        yield ratio_row(
             f"float16, 1 x 4096 x 4096, b in {layout[1]} order", "the BLAS", _ratio(seconds), 1.5
         )
     for size in (4, 8, 16, 32, 64, 128, 256):
         seconds = _against_blas(tcgemm.matmul, *_operands(size, size, size, "float32"), 7)
-        yield row(
+        yield ratio_row(
             f"float32, {size}³ ({seconds['tcgemm'] * 1e6:.1f} µs)",
             "`numpy.matmul`",
             _ratio(seconds),

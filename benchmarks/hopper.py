@@ -15,7 +15,7 @@ import torch
 import tcgemm
 from benchmarks import device
 from benchmarks.device import Case, Contest, Outcome
-from benchmarks.tables import Table, verdict
+from benchmarks.tables import RATIO_HEADER, Table, ratio_row, verdict
 from benchmarks.timing import take_turns
 
 TYPES = [("float16", "float16"), ("float16", "float32"), ("int8", "int32")]
@@ -93,29 +93,26 @@ def _call_seconds() -> dict[str, float]:
 
 def others() -> Table:
     """Other types and layouts, and the cost of a call."""
-    yield "Product", "Against", "Ratio", "Target"
-
-    def row(product: str, against: str, ratio: float, target: float) -> tuple[str, ...]:
-        return product, against, f"{ratio:.2f}", verdict(ratio, target)
+    yield RATIO_HEADER
 
     for pair in [("bfloat16", "bfloat16"), ("tf32", "float32"), ("float8_e4m3fn", "bfloat16")]:
         mean = statistics.geometric_mean(_ratios(_listed(*pair, "large")))
-        yield row(f"{' to '.join(pair)}, large class", "the peer", mean, 0.97)
+        yield ratio_row(f"{' to '.join(pair)}, large class", "the peer", mean, 0.97)
 
     large = [case for _, case in _listed("int8", "int32", "large")]
     mean = statistics.geometric_mean(
         _speedup(dataclasses.replace(c, layout="CC"), c) for c in large
     )
-    yield row("int8 in C order, large class", "our own K-major", mean, 0.85)
+    yield ratio_row("int8 in C order, large class", "our own K-major", mean, 0.85)
 
     for _, case in _listed("int8", "int32"):
         if not measure(case).peer:
             floats = dataclasses.replace(case, dtype="float16", out_dtype="float32")
-            yield row(f"int8, {_shape(case)}", "our own float16", _speedup(case, floats), 1)
+            yield ratio_row(f"int8, {_shape(case)}", "our own float16", _speedup(case, floats), 1)
 
     seconds = _call_seconds()
     product = f"calls of `matmul`, 64³, no graph ({seconds['tcgemm'] * 1e6:.1f} µs each)"
-    yield row(product, "PyTorch", seconds["PyTorch"] / seconds["tcgemm"], 2)
+    yield ratio_row(product, "PyTorch", seconds["PyTorch"] / seconds["tcgemm"], 2)
 
 
 def _random_cases(seed: int) -> Iterator[Case]:

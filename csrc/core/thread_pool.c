@@ -141,14 +141,10 @@ static void withdraw(Job *job) {
 
 void parallel_for(int threads, int64_t count, Task *task, void *context) {
     const int helpers = (int)smaller(threads, count) - 1;
-    if (helpers <= 0) {
-        for (int64_t index = 0; index < count; index++) task(context, index, 0);
-        return;
-    }
     Job job = {.task = task, .context = context, .count = count, .free_seats = helpers};
-    post(&job);
+    if (helpers > 0) post(&job);
     work_on(&job, 0);
-    withdraw(&job);
+    if (helpers > 0) withdraw(&job);
 }
 
 int threads_for(int limit, int64_t tasks) {

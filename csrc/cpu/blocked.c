@@ -20,9 +20,9 @@ _Static_assert(MOST_ROWS + TILE_ROWS <= MAX_PACKED_EXTENT,
 // Where a block's pieces lie in its scratch memory, and which need none.
 typedef struct {
     int word, group, slab_columns;
-    bool reads_a_in_place, reads_b_in_place, sums_in_result, flips_a;
+    bool reads_a_in_place, reads_b_in_place, sums_in_result, keeps_every_row, flips_a;
     int64_t a_row_pitch, a_strip_bytes, b_panel_bytes, sums_pitch;
-    int64_t a, b, excess, sums, edge, end;
+    int64_t b, excess, edge, sums, end; // a comes first
 } Layout;
 
 // The sums are the result as they are.
@@ -63,10 +63,9 @@ static Layout lay_out(const Driver *driver) {
     at.edge = at.excess + (at.flips_a ? at.slab_columns * at.word : 0);
     at.sums = at.edge + (int64_t)TILE_ROWS * kernel->tile_n * at.word;
     // Sums of a single step are finished a strip at a time.
-    const int kept_rows = at.sums_in_result            ? 0
-                          : driver->k > kernel->tile_k ? driver->block_m
-                                                       : TILE_ROWS;
-    at.end = at.sums + kept_rows * at.sums_pitch;
+    at.keeps_every_row = at.sums_in_result || driver->k > kernel->tile_k;
+    const int kept_rows = at.keeps_every_row ? driver->block_m : TILE_ROWS;
+    at.end = at.sums + (at.sums_in_result ? 0 : kept_rows * at.sums_pitch);
     return at;
 }
 
@@ -92,7 +91,11 @@ static int64_t cut(Driver *driver, int threads) {
         }
         const bool can_narrow = columns > larger(SMALLEST_BLOCK, driver->kernel->tile_n);
         if (threads == 1 || (rows <= SMALLEST_BLOCK && !can_narrow)) break;
-        *(rows > SMALLEST_BLOCK && (2 * rows > columns || !can_narrow) ? &down : &across) += 1;
+        if (rows > SMALLEST_BLOCK && (2 * rows > columns || !can_narrow)) {
+            down++;
+        } else {
+            across++;
+        }
     }
     return lay_out(driver).end;
 }
@@ -118,7 +121,7 @@ static void flip_signs(char *bytes, int64_t count) {
 static void prepare_a(BlockStep *step) {
     const Operand *a = &step->driver->a;
     const Layout *at = step->at;
-    char *packed = step->block->scratch + at->a;
+    char *packed = step->block->scratch;
     const int rows = step->block->rows;
     MicroTile *tile = &step->first;
     step->a_source = step->block->a + step->k * a->k_stride;
@@ -143,7 +146,7 @@ static void prepare_a(BlockStep *step) {
 static void pack_strip(const BlockStep *step, int row, int rows) {
     const Operand *a = &step->driver->a;
     const Layout *at = step->at;
-    char *packed = step->block->scratch + at->a + row * at->a_row_pitch;
+    char *packed = step->block->scratch + row * at->a_row_pitch;
     driver_note_overflow(step->driver,
                          pack_rows(a, packed, at->a_row_pitch,
                                    step->a_source + row * a->extent_stride, rows, step->depth));
@@ -228,7 +231,7 @@ static void multiply_strip(const BlockStep *step, const Slab *slab, int row) {
     tile.sums_stride = at->sums_in_result
                            ? driver->problem->d.strides[row_axis(&driver->problem->d)]
                            : at->sums_pitch;
-    const int64_t kept_row = at->sums_in_result || driver->k > driver->kernel->tile_k ? row : 0;
+    const int64_t kept_row = at->keeps_every_row ? row : 0;
     char *sums = (at->sums_in_result ? block->d : block->scratch + at->sums) +
                  kept_row * tile.sums_stride + (int64_t)slab->first * at->word;
 

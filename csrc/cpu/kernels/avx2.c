@@ -29,8 +29,6 @@ static ALWAYS_INLINE Floats load_floats(const char *from, Type type) {
     }
 }
 
-#define LOAD_DOUBLES(from, type) ((void)(type), *(const Doubles *)(from))
-
 DEFINE_THIN_KERNEL(thin_floats, float, Floats, FLOATS, load_floats)
 DEFINE_THIN_KERNEL(thin_doubles, double, Doubles, DOUBLES, LOAD_DOUBLES)
 

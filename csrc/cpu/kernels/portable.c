@@ -52,8 +52,6 @@ static ALWAYS_INLINE Floats load_floats(const char *from, Type type) {
     return floats;
 }
 
-#define LOAD_DOUBLES(from, type) ((void)(type), *(const Doubles *)(from))
-
 DEFINE_THIN_KERNEL(thin_floats, float, Floats, MULTIPLY_ADD, load_floats)
 DEFINE_THIN_KERNEL(thin_doubles, double, Doubles, MULTIPLY_ADD, LOAD_DOUBLES)
 

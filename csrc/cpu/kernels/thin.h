@@ -70,6 +70,9 @@
         }                                                                                          \
     }
 
+// float64 is never widened. `Doubles` is the including file's vector.
+#define LOAD_DOUBLES(from, type) ((void)(type), *(const Doubles *)(from))
+
 #define WITH_EACH_THIN_TYPE(kernel, step)                                                          \
     switch ((step)->b_type) {                                                                      \
     case TYPE_F16: kernel(step, TYPE_F16, 2); break;                                               \
