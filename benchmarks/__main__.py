@@ -36,21 +36,14 @@ def portable_kernels() -> Table:
         )
 
 
-def from_numpy() -> Table:
-    """matmul in float16 at 4096³, from NumPy to NumPy."""
-    seconds = host.measure(SIZE)
-    yield *(f"{name}, ms" for name in seconds), "Ratio to CuPy", "Target"
-    ratio = seconds["CuPy"] / seconds["tcgemm"]
-    yield *(f"{1e3 * each:.1f}" for each in seconds.values()), f"{ratio:.2f}", verdict(ratio, 1)
-
-
 TABLES: dict[str, Callable[[], Table]] = {
     "shapes": hopper.shapes,
     "classes": hopper.classes,
     "others": hopper.others,
     "unseen": hopper.unseen,
     "portable": portable_kernels,
-    "numpy": from_numpy,
+    "numpy": host.sizes,
+    "numpy-others": host.others,
 }
 
 

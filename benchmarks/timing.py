@@ -3,7 +3,6 @@
 import functools
 import random
 import statistics
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,22 +17,6 @@ def take_turns(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
     shuffled = functools.partial(random.Random(0).sample, list(timers), len(timers))
     samples = [{name: timers[name]() for name in shuffled()} for _ in range(rounds + 1)]
     return {name: statistics.median(sample[name] for sample in samples[1:]) for name in timers}
-
-
-def wall_timer(call: Callable[[int], object]) -> Timer:
-    """`call` gets a number that counts up, to rotate its operands by."""
-    turn = 0
-
-    def timer() -> float:
-        nonlocal turn
-        turn += 1
-        start = time.perf_counter()
-        result = call(turn)
-        seconds = time.perf_counter() - start
-        del result  # freeing it is not part of the call
-        return seconds
-
-    return timer
 
 
 def graph_timer(call: Callable[[int], object], calls: int, stream: Any) -> Timer:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 SOURCES = Path("csrc")
+THREAD_RUNTIME = sorted(Path("tests/thread_runtime").glob("*.c"))
 
 # Machine code for Turing, Ampere and Hopper, and PTX that the driver compiles for later GPUs.
 _TURING = "arch=compute_75,code=sm_75"
@@ -20,7 +21,14 @@ _STARTING_EARLY = {"pack.cu", "finish.cu"}  # which takes an instruction that co
 _X86_KERNELS = {
     "avx2.c": ["-mavx2", "-mfma", "-mf16c"],
     "avx_vnni.c": ["-mavx2", "-mavxvnni"],
-    "avx512.c": ["-mavx512f", "-mavx512bw", "-mavx512vnni", "-mavx512bf16"],
+    "avx512.c": [
+        "-mavx512f",
+        "-mavx512bw",
+        "-mavx512vnni",
+        "-mavx512bf16",
+        "-mamx-tile",
+        "-mamx-int8",
+    ],
 }
 
 
@@ -35,10 +43,14 @@ def c_compiler() -> list[str]:
 def sources(cuda: Path | None) -> list[Path]:
     """The slowest come first, so that no core is left waiting for one at the end."""
     unwanted = {"runtime_absent.c" if cuda else "runtime_cuda.c"}
+    stand_in = THREAD_RUNTIME if _is_set("TCGEMM_THREAD_RUNTIME") else []
+    if stand_in:
+        unwanted.add("runtime_absent.c")
     if platform.machine() != "x86_64":
         unwanted.update(_X86_KERNELS)
     kernels = sorted(SOURCES.rglob("*.cu"), reverse=True) if cuda else []
-    return kernels + [path for path in sorted(SOURCES.rglob("*.c")) if path.name not in unwanted]
+    host = [path for path in sorted(SOURCES.rglob("*.c")) if path.name not in unwanted]
+    return kernels + host + stand_in
 
 
 def c_flags(source: Path, cuda: Path | None) -> list[str]:

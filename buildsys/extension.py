@@ -38,7 +38,7 @@ def _compile(source: Path, cuda: Path | None) -> Path:
     command = commands.compile_command(source, cuda)
     # Each set of flags has objects of its own, so that going back to one costs nothing.
     flags_digest = hashlib.sha256(shlex.join(command).encode()).hexdigest()[:12]
-    output = OBJECTS / source.relative_to(commands.SOURCES).with_suffix(f".{flags_digest}.o")
+    output = OBJECTS / source.with_suffix(f".{flags_digest}.o")
     dependencies = output.with_suffix(".d")
     if not _is_current(output, dependencies):
         print(f"compiling {source}", flush=True)

@@ -28,7 +28,7 @@ def _is_tidy(source: Path, cuda: Path | None) -> bool:
 
 def main() -> int:
     cuda = toolchain.cuda_root()
-    sources = sorted({*commands.sources(cuda), *commands.sources(None)})
+    sources = sorted({*commands.sources(cuda), *commands.sources(None), *commands.THREAD_RUNTIME})
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         verdicts = list(pool.map(lambda source: _is_tidy(source, cuda), sources))
     print(f"clang-tidy: {sum(verdicts)} of {len(sources)} files are clean")

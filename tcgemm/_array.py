@@ -105,7 +105,7 @@ class DeviceArray(_core.Array):
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the array, and return a copy of it on the host."""
-        result = np.empty(self.shape, self.dtype)
+        result = _core.empty_on_host(self)
         _core.copy("numpy", result, self)
         return result
 

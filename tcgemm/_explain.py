@@ -29,6 +29,7 @@ class Plan(Table):
     m: int
     n: int
     k: int
+    tiles: int  # parts that are multiplied one after the other
     splits: int  # pieces of K
     cluster: tuple[int, int, int]  # blocks that work together, along the kernel's M, N and K
     fused: bool  # whether the kernel itself applies alpha, beta and c
@@ -39,8 +40,9 @@ class Plan(Table):
         split = f", K in {self.splits} pieces" if self.splits > 1 else ""
         if (blocks := max(self.cluster)) > 1:
             split += f", clusters of {blocks} along {'MNK'[self.cluster.index(blocks)]}"
+        tiles = f", in {self.tiles} tiles" if self.tiles > 1 else ""
         return [
-            ("product", f"batch {self.batch}, M {self.m}, N {self.n}, K {self.k}"),
+            ("product", f"batch {self.batch}, M {self.m}, N {self.n}, K {self.k}{tiles}"),
             ("backend", f"{self.backend}: {self.reason}"),
             ("kernel", f"{self.kernel}{split}{'' if self.fused else ', then a finishing pass'}"),
             ("copies", ", ".join(map(str, self.copies)) or "none"),

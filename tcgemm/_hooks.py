@@ -5,6 +5,7 @@ from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._explain import log_plan
 from tcgemm._operands import as_operand, as_output, check_int8, matmul_loop
 from tcgemm._options import option_defaults
+from tcgemm._progress import make_reporter
 
 __all__ = [
     "BackendUnavailable",
@@ -14,6 +15,7 @@ __all__ = [
     "as_output",
     "check_int8",
     "log_plan",
+    "make_reporter",
     "matmul_loop",
     "option_defaults",
 ]

@@ -98,9 +98,10 @@ class MemoryInfo(Table):
     cached: int  # bytes that tcgemm keeps for reuse
     free: int
     total: int
+    pinned: int  # bytes of host memory, for all GPUs
 
     def _rows(self) -> Rows:
-        sizes = ("used", "cached", "free", "total")
+        sizes = ("used", "cached", "free", "total", "pinned")
         return [("device", self.device), *((name, byte_size(vars(self)[name])) for name in sizes)]
 
 
@@ -111,4 +112,4 @@ def memory_info() -> MemoryInfo:
         return MemoryInfo(device, *_core.memory_use(device))
     page = os.sysconf("SC_PAGE_SIZE")
     free, total = os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
-    return MemoryInfo(device, 0, 0, free, total)
+    return MemoryInfo(device, 0, 0, free, total, 0)

@@ -4,6 +4,7 @@ from contextvars import ContextVar
 from typing import Literal, Protocol, TypedDict, Unpack
 
 from tcgemm import _core
+from tcgemm._progress import Reporter
 
 
 class HasCudaStream(Protocol):
@@ -21,6 +22,8 @@ class Options(TypedDict, total=False):
     device: Device | None
     stream: Stream | None
     threads: int | None
+    memory_limit: int | None
+    progress: Reporter | bool | None
 
 
 _defaults: ContextVar[Options | None] = ContextVar("tcgemm.options", default=None)
@@ -38,6 +41,9 @@ def options(**options: Unpack[Options]) -> AbstractContextManager[None]:
     device: a GPU's index, or "cpu".
     stream: a CUDA stream's handle, or an object with `__cuda_stream__`.
     threads: the most host threads to use.
+    memory_limit: the most bytes of device memory that a product may take as workspace.
+    progress: True or False for a bar, or a function of (done, total). With None, a product that
+        runs for 2 s on a terminal or in a notebook gets a bar.
     """
     _core.check_options(**options)
     return _using(options)

@@ -149,7 +149,7 @@ def test_float8_sums_are_promoted(dtype):
 @pytest.mark.parametrize(("m", "n", "k"), [(3, 700, 9000), (200, 130, 20000), (900, 1100, 600)])
 def test_no_layout_changes_a_bit(m, n, k):
     a, b = operands(m, n, k)
-    expected = tcgemm.gemm(a, b)
+    expected = tcgemm.gemm(a, b, backend="gpu")
     for layout in LAYOUTS:
         x, y = (tcgemm.to_device(in_layout(*pair)) for pair in zip((a, b), layout, strict=True))
         assert_same(tcgemm.gemm(x, y), expected)

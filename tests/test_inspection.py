@@ -41,8 +41,23 @@ def test_explain_runs_nothing(backend):
     assert bool(plan.copies) == bool(plan.workspace) == (backend != "cpu")
 
 
-def test_a_tiny_host_product_stays_on_the_cpu():
-    assert "too small" in tcgemm.explain(*operands(8, 8, 8)).reason
+@pytest.mark.parametrize(
+    ("m", "n", "k", "threads", "stays"),
+    [
+        (8, 8, 8, None, True),
+        (64, 64, 64, 1, True),
+        (1, 4096, 4096, 16, True),
+        (256, 256, 256, 1, False),
+        (256, 256, 256, 16, False),
+        (2048, 2048, 2048, 16, False),
+    ],
+)
+def test_auto_keeps_on_the_cpu_what_is_faster_there(m, n, k, threads, stays):
+    if "avx2" not in tcgemm.info().cpu_features:
+        pytest.skip("these sizes are for AVX2 and later")
+    a, b = np.empty((m, k), np.float16), np.empty((k, n), np.float16)
+    for x, y in [(a, b), (b.T, a.T)]:
+        assert ("too small" in tcgemm.explain(x, y, threads=threads).reason) == stays
 
 
 @pytest.mark.gpu

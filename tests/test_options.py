@@ -47,6 +47,20 @@ def test_bad_defaults_are_refused_at_once():
         tcgemm.options(alpha=2)
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "error"),
+    [
+        ("memory_limit", 0, ValueError),
+        ("memory_limit", "1GiB", TypeError),
+        ("memory_limit", 1e9, TypeError),
+        ("progress", "yes", TypeError),
+    ],
+)
+def test_a_bad_value_is_named(option, value, error):
+    with pytest.raises(error, match=f"gemm: {option} is {value!r}, but it must be"):
+        tcgemm.gemm([1], [1], **{option: value})
+
+
 def test_the_environment_sets_the_backend(monkeypatch):
     a, b = operands(100, 100, 100)
     monkeypatch.setenv("TCGEMM_BACKEND", "cpu")

@@ -1,4 +1,4 @@
-"""Threads, signals, fork and exit."""
+"""Threads, fork and exit."""
 
 import sys
 import threading
@@ -61,39 +61,18 @@ def test_other_threads_run_meanwhile(backend):
         sys.setswitchinterval(interval)
 
 
-def test_ctrl_c_stops_a_product_that_would_take_hours():
-    run_script("""
-        import signal, threading, time
-        a = np.broadcast_to(np.float32(1), (1024, 10**9))
-        out = np.zeros((1024, 1024), np.float32)
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        try:
-            tcgemm.gemm(a, a.T, out=out, backend="cpu")
-            sys.exit("not interrupted")
-        except KeyboardInterrupt:
-            out[...] = -1
-        time.sleep(0.1)
-        assert (out == -1).all()
-        assert (tcgemm.gemm(out, out, backend="cpu") == 1024).all()
-    """)
-
-
-@pytest.mark.gpu
-def test_ctrl_c_during_gpu_products():
-    run_script("""
-        import signal, threading, time
-        a, out = np.ones((4096, 4096), np.float16), np.zeros((4096, 4096), np.float32)
-        tcgemm.gemm(a, a, out=out)
-        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        try:
-            while True:
-                tcgemm.gemm(a, a, out=out)
-        except KeyboardInterrupt:
-            out[...] = -1
-        tcgemm.synchronize()
-        assert (out == -1).all()
-        assert (tcgemm.gemm(a, a) == 4096).all()
-    """)
+def test_a_small_stack_is_enough(backend):
+    run_script(
+        """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        threading.stack_size(256 << 10)
+        x = np.ones((600, 600), np.int8)
+        multiply = lambda: tcgemm.gemm(x[:, :40], x[:40], memory_limit=1 << 20)
+        assert (ThreadPoolExecutor(1).submit(multiply).result() == 40).all()
+        """,
+        TCGEMM_BACKEND=backend,
+    )
 
 
 def test_the_thread_pool_survives_a_fork():

@@ -94,6 +94,12 @@ Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
     return STATUS_OK;
 }
 
+Arithmetic arithmetic_for_sums(Arithmetic arithmetic) {
+    arithmetic.result = arithmetic.sum;
+    settle(&arithmetic);
+    return arithmetic;
+}
+
 static int64_t largest_magnitude(Type type) {
     return (INT64_C(1) << TYPES[type].digits) - (TYPES[type].kind != 'i');
 }

@@ -18,5 +18,8 @@ Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
 Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
                              const Options *options);
 
+// The same product, with its sums as the result.
+Arithmetic arithmetic_for_sums(Arithmetic arithmetic);
+
 // The longest piece of K that `kernel` sums as demanded; 0 if it cannot at all.
 int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *kernel);

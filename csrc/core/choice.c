@@ -2,83 +2,9 @@
 
 #include <string.h>
 
+#include "core/host_cost.h"
 #include "core/integers.h"
 #include "core/search.h"
-
-// A round trip to the GPU takes some 40 microseconds, in which one core does about this much.
-static const double SMALL_PRODUCT = 64.0 * 64 * 64;
-
-static bool touches_gpu(const Problem *p) {
-    return p->a.device != HOST || p->b.device != HOST || p->c.device != HOST || p->d.device != HOST;
-}
-
-static bool is_small(const Problem *problem) {
-    return (double)view_size(&problem->d) * (double)problem_k(problem) <= SMALL_PRODUCT;
-}
-
-bool wants_gpu(const Problem *problem, const Options *options) {
-    if (options->backends != ANY_BACKEND) return options->backends & GPU_BACKENDS;
-    return options->device != HOST && (touches_gpu(problem) || !is_small(problem));
-}
-
-static const char *reason_for(const Kernel *kernel, const Problem *problem,
-                              const Options *options) {
-    if (options->kernel) return "the kernel was named";
-    if (options->backends == BACKEND_BIT(kernel->backend)) return "the back end was named";
-    if (BACKEND_BIT(kernel->backend) & TENSOR_CORE_BACKENDS) return "tensor cores take these types";
-    if (kernel->backend == BACKEND_SIMT)
-        return "no tensor-core kernel keeps these types' precision";
-    if (options->device == HOST) return "the device was named";
-    return is_small(problem) ? "the product is too small to repay a trip to a GPU"
-                             : "there is no usable GPU";
-}
-
-static bool has_kernel(const Problem *problem, const Options *options, const GpuTraits *gpu) {
-    for (const Kernel *const *row = kernel_table(); *row; row++) {
-        if (options_allow(options, *row, gpu) &&
-            arithmetic_deepest_plane(&problem->arithmetic, *row))
-            return true;
-    }
-    return false;
-}
-
-static Status fail_without_kernel(const Problem *problem, const Options *options,
-                                  const GpuTraits *gpu) {
-    if (gpu && options->backends == BACKEND_BIT(BACKEND_WGMMA) && gpu->architecture != 90) {
-        return fail(STATUS_UNAVAILABLE, "backend='%s' needs sm_90 (Hopper), but this GPU is sm_%d",
-                    options->backend_name, gpu->architecture);
-    }
-    const Kernel *named = options->kernel;
-    if (named && !gpu && !kernel_runs_on(named, NULL)) {
-        return fail(STATUS_UNAVAILABLE, "this CPU lacks the instructions of %s; use backend='cpu'",
-                    named->name);
-    }
-    if (named && gpu && !kernel_runs_on(named, gpu)) {
-        return fail(STATUS_UNAVAILABLE,
-                    "%s needs sm_%d and %d KiB of shared memory, but this GPU is sm_%d with %d KiB",
-                    named->name, named->gpu.min_architecture, named->gpu.shared_bytes >> 10,
-                    gpu->architecture, gpu->shared_bytes >> 10);
-    }
-    if (gpu && has_kernel(problem, options, gpu)) {
-        if (options->division) return fail(STATUS_VALUE_ERROR, "no kernel has that _division");
-        return fail(STATUS_VALUE_ERROR,
-                    "backend='%s' takes no M, N, K or batch this large; use backend='auto'",
-                    options->backend_name);
-    }
-    const GpuTraits ampere = {80, 1, INT32_MAX};
-    if (gpu && gpu->architecture < ampere.architecture && has_kernel(problem, options, &ampere)) {
-        return fail(STATUS_UNAVAILABLE,
-                    "backend='%s' needs sm_80 for bfloat16 and tf32, but this GPU is sm_%d",
-                    options->backend_name, gpu->architecture);
-    }
-    const Arithmetic *types = &problem->arithmetic;
-    const bool could_round = type_is_float(types->a) && type_size(types->a) > 2;
-    return fail(STATUS_TYPE_ERROR,
-                "backend='%s' cannot multiply %s by %s with a sum in %s; use backend='auto'%s",
-                options->backend_name, type_name(problem->transposed ? types->b : types->a),
-                type_name(problem->transposed ? types->a : types->b), type_name(types->sum),
-                could_round ? ", or round the operands with precision='fp16'" : "");
-}
 
 static const Kernel *fastest_cpu_kernel(const Problem *problem, const Options *options) {
     const Kernel *fastest = NULL;
@@ -112,10 +38,81 @@ static Choice choose_for_cpu(const Problem *problem, const Options *options) {
         .kernel = last.kernel, .division = {{1, 1, 1}, 1}, .plane_depth = problem_k(problem)};
 }
 
+static bool is_faster_on_cpu(const Problem *problem, const Options *options) {
+    // For these, even the estimate would show in the call's time.
+    if (view_size(&problem->d) <= 1024 && problem_k(problem) <= 32) return true;
+    const Kernel *kernel = choose_for_cpu(problem, options).kernel;
+    return predict_cpu_seconds(problem, kernel, options->threads) <=
+           predict_trip_seconds(problem, options->threads);
+}
+
+bool wants_gpu(const Problem *problem, const Options *options) {
+    if (options->backends != ANY_BACKEND) return options->backends & GPU_BACKENDS;
+    if (options->device == HOST) return false;
+    return problem_views_on_host(problem) < ROLE_COUNT || !is_faster_on_cpu(problem, options);
+}
+
+const char *choice_reason(const Choice *choice, const Problem *problem, const Options *options) {
+    const Kernel *kernel = choice->kernel;
+    if (options->kernel) return "the kernel was named";
+    if (options->backends == BACKEND_BIT(kernel->backend)) return "the back end was named";
+    if (BACKEND_BIT(kernel->backend) & TENSOR_CORE_BACKENDS) return "tensor cores take these types";
+    if (kernel->backend == BACKEND_SIMT)
+        return "no tensor-core kernel keeps these types' precision";
+    if (options->device == HOST) return "the device was named";
+    return wants_gpu(problem, options) ? "there is no usable GPU"
+                                       : "the arithmetic is too small to repay a trip to a GPU";
+}
+
+static bool has_kernel(const Problem *problem, const Options *options, const GpuTraits *gpu) {
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        if (options_allow(options, *row, gpu) &&
+            arithmetic_deepest_plane(&problem->arithmetic, *row))
+            return true;
+    }
+    return false;
+}
+
+static Status fail_without_kernel(const Problem *problem, const Options *options,
+                                  const GpuTraits *gpu) {
+    if (gpu && options->backends == BACKEND_BIT(BACKEND_WGMMA) && gpu->architecture != 90) {
+        return fail(STATUS_UNAVAILABLE, "backend='%s' needs sm_90 (Hopper), but this GPU is sm_%d",
+                    options->backend_name, gpu->architecture);
+    }
+    const Kernel *named = options->kernel;
+    if (named && !gpu && !kernel_runs_on(named, NULL)) {
+        return fail(STATUS_UNAVAILABLE, "this CPU lacks the instructions of %s; use backend='cpu'",
+                    named->name);
+    }
+    if (named && gpu && !kernel_runs_on(named, gpu)) {
+        return fail(STATUS_UNAVAILABLE,
+                    "%s needs sm_%d and %d KiB of shared memory, but this GPU is sm_%d with %d KiB",
+                    named->name, named->gpu.min_architecture, named->gpu.shared_bytes >> 10,
+                    gpu->architecture, gpu->shared_bytes >> 10);
+    }
+    if (has_kernel(problem, options, gpu)) {
+        if (options->division) return fail(STATUS_VALUE_ERROR, "no kernel has that _division");
+        return fail(STATUS_VALUE_ERROR,
+                    "backend='%s' takes no M, N, K or batch this large; use backend='auto'",
+                    options->backend_name);
+    }
+    const GpuTraits ampere = {80, 1, INT32_MAX};
+    if (gpu && gpu->architecture < ampere.architecture && has_kernel(problem, options, &ampere)) {
+        return fail(STATUS_UNAVAILABLE,
+                    "backend='%s' needs sm_80 for bfloat16 and tf32, but this GPU is sm_%d",
+                    options->backend_name, gpu->architecture);
+    }
+    const Arithmetic *types = &problem->arithmetic;
+    const bool could_round = type_is_float(types->a) && type_size(types->a) > 2;
+    return fail(STATUS_TYPE_ERROR,
+                "backend='%s' cannot multiply %s by %s with a sum in %s; use backend='auto'%s",
+                options->backend_name, type_name(problem->transposed ? types->b : types->a),
+                type_name(problem->transposed ? types->a : types->b), type_name(types->sum),
+                could_round ? ", or round the operands with precision='fp16'" : "");
+}
+
 Status choose_kernel(Choice *choice, const Problem *problem, const Options *options,
                      const GpuTraits *gpu) {
     *choice = gpu ? search_gpu_kernels(problem, options, gpu) : choose_for_cpu(problem, options);
-    if (!choice->kernel) return fail_without_kernel(problem, options, gpu);
-    choice->reason = reason_for(choice->kernel, problem, options);
-    return STATUS_OK;
+    return choice->kernel ? STATUS_OK : fail_without_kernel(problem, options, gpu);
 }

@@ -5,7 +5,6 @@
 
 typedef struct {
     const Kernel *kernel;
-    const char *reason;
     Division division;   // with no planes at all if a GPU is given a K of 0
     int64_t plane_depth; // K of each plane but the last
 } Choice;
@@ -16,3 +15,5 @@ bool wants_gpu(const Problem *problem, const Options *options);
 // `gpu` is NULL to choose for the CPU.
 Status choose_kernel(Choice *choice, const Problem *problem, const Options *options,
                      const GpuTraits *gpu);
+
+const char *choice_reason(const Choice *choice, const Problem *problem, const Options *options);

@@ -62,36 +62,20 @@ static inline float rounded_to_odd(double x) {
     return float_from_bits((float_bits(nearest) - (fabsf(nearest) > fabs(x))) | 1);
 }
 
-static inline bool encode(Minifloat format, void *restrict to, const float *restrict from,
-                          int count) {
-    unsigned overflowed = 0;
-    for (int i = 0; i < count; i++) {
-        const uint32_t code = minifloat_encode(format, from[i]);
-        const bool was_finite = (float_bits(from[i]) & INT32_MAX) < FLOAT32_INFINITY;
-        overflowed |= was_finite && (code & ~minifloat_sign_bit(format)) >= format.overflow;
-        if (minifloat_sign_bit(format) > UINT16_MAX) { // stored as the float32 of the same value
-            ((uint32_t *)to)[i] = code << (FLOAT32_FRACTION_BITS - format.fraction_bits);
-        } else if (minifloat_sign_bit(format) > UINT8_MAX) {
-            ((uint16_t *)to)[i] = (uint16_t)code;
-        } else {
-            ((uint8_t *)to)[i] = (uint8_t)code;
-        }
-    }
-    return overflowed;
-}
-
 static bool narrow_to_minifloat(void *to, Type type, const Chunk *lanes, Type lane, int count) {
     float odd[CHUNK];
     if (lane == TYPE_F64) CONVERT_EACH(float, odd, double, lanes, rounded_to_odd(x))
     if (lane == TYPE_I64) CONVERT_EACH(float, odd, int64_t, lanes, rounded_to_odd((double)x))
     if (lane == TYPE_U64) CONVERT_EACH(float, odd, uint64_t, lanes, rounded_to_odd((double)x))
     const float *from = lane == TYPE_F32 ? lanes->f32 : odd;
+    FastConversion *convert = fast_conversion(type, TYPE_F32);
+    if (convert) return convert(to, from, count);
     switch (type) {
-    case TYPE_E4M3: return encode(FLOAT8_E4M3, to, from, count);
-    case TYPE_E5M2: return encode(FLOAT8_E5M2, to, from, count);
-    case TYPE_F16: return encode(FLOAT16, to, from, count);
-    case TYPE_TF32: return encode(TF32, to, from, count);
-    default: return encode(BFLOAT16, to, from, count);
+    case TYPE_E4M3: return minifloat_encode_all(FLOAT8_E4M3, to, from, count);
+    case TYPE_E5M2: return minifloat_encode_all(FLOAT8_E5M2, to, from, count);
+    case TYPE_F16: return minifloat_encode_all(FLOAT16, to, from, count);
+    case TYPE_TF32: return minifloat_encode_all(TF32, to, from, count);
+    default: return minifloat_encode_all(BFLOAT16, to, from, count);
     }
 }
 
@@ -151,12 +135,19 @@ static void move(Line to, Line from, int64_t count) {
 #undef MOVE
 }
 
+static FastConversion *direct_conversion(Line to, Type from, Type through) {
+    const bool is_direct = (through == from || through == to.type) && line_is_plain(to);
+    return is_direct ? fast_conversion(to.type, from) : NULL;
+}
+
 static bool convert_chunk(Line to, Line from, Type through, int count) {
     Chunk staged, lanes;
     if (!line_is_plain(from)) {
         move(dense_line(&staged, from.type), from, count);
         from.data = (char *)&staged;
     }
+    FastConversion *convert = direct_conversion(to, from.type, through);
+    if (convert) return convert(to.data, from.data, count);
     bool overflowed = false;
     Type lane = widen(&lanes, from.data, from.type, count);
     if (through != from.type && through != to.type) {
@@ -174,10 +165,8 @@ bool convert_line(Line to, Line from, Type through, int64_t count) {
         move(to, from, count);
         return false;
     }
-    if ((through == from.type || through == to.type) && line_is_plain(from) && line_is_plain(to)) {
-        FastConversion *convert = fast_conversion(to.type, from.type);
-        if (convert) return convert(to.data, from.data, count);
-    }
+    FastConversion *convert = direct_conversion(to, from.type, through);
+    if (convert && line_is_plain(from)) return convert(to.data, from.data, count);
     bool overflowed = false;
     for (int64_t done = 0; done < count; done += CHUNK) {
         overflowed |= convert_chunk(to, from, through, (int)smaller(CHUNK, count - done));

@@ -78,3 +78,22 @@ static inline uint32_t minifloat_encode(Minifloat format, float value) {
     code = size > FLOAT32_INFINITY ? format.nan : code;
     return code | (float_bits(value) >> 31 ? minifloat_sign_bit(format) : 0);
 }
+
+// Returns whether a finite value became infinite or NaN.
+static inline bool minifloat_encode_all(Minifloat format, void *restrict to,
+                                        const float *restrict from, int64_t count) {
+    unsigned overflowed = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint32_t code = minifloat_encode(format, from[i]);
+        const bool was_finite = (float_bits(from[i]) & INT32_MAX) < FLOAT32_INFINITY;
+        overflowed |= was_finite && (code & ~minifloat_sign_bit(format)) >= format.overflow;
+        if (minifloat_sign_bit(format) > UINT16_MAX) { // stored as the float32 of the same value
+            ((uint32_t *)to)[i] = code << (FLOAT32_FRACTION_BITS - format.fraction_bits);
+        } else if (minifloat_sign_bit(format) > UINT8_MAX) {
+            ((uint16_t *)to)[i] = (uint16_t)code;
+        } else {
+            ((uint8_t *)to)[i] = (uint8_t)code;
+        }
+    }
+    return overflowed;
+}

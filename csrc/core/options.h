@@ -22,8 +22,10 @@ typedef struct {
     Type precision;           // what operands are rounded to, or TYPE_NONE
     bool sums_in_fp16;
     int device;
-    void *stream; // NULL is the legacy default stream
-    int threads;  // 0 leaves it to the environment
+    void *stream;         // NULL is the legacy default stream
+    int threads;          // 0 leaves it to the environment
+    int64_t memory_limit; // in bytes; 0 for none
+    void *progress;       // the embedding language's own value; NULL for the default
 } Options;
 
 // Takes "auto", "gpu", a back end's name or a kernel's. False if it is none of them.

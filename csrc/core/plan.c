@@ -5,12 +5,11 @@
 
 #include "core/integers.h"
 
-enum { WORKSPACE_ALIGNMENT = 256 };
-
 void plan_begin(Plan *plan, int device) {
     plan->device = device;
     plan->host_workspace_bytes = plan->device_workspace_bytes = 0;
     plan->step_count = 0;
+    plan->overwrites_input = false;
     plan->choice.kernel = NULL;
 }
 
@@ -32,15 +31,14 @@ void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, co
     view_copy(&step->from, from);
 }
 
-// Adds a copy of `from` into the workspace, in the order of `model`, and returns that copy.
+// Adds a copy of `from` into the workspace, in the same order, and returns that copy.
 // Broadcast axes stay broadcast.
-static View add_stopover(Plan *plan, const char *subject, const View *from, const View *model,
-                         int device, Type type) {
+View plan_add_stopover(Plan *plan, const char *subject, const View *from, int device, Type type) {
     View compact = *from;
     view_collapse(&compact);
     View stopover = compact;
     stopover.type = type;
-    plan_reserve(plan, &stopover, device, view_lay_out_like(&stopover, model));
+    plan_reserve(plan, &stopover, device, view_lay_out_like(&stopover, from));
     plan_add(plan, STEP_COPY, subject, &stopover, &compact);
     view_broadcast(&stopover, from);
     return stopover;
@@ -58,11 +56,11 @@ void plan_add_transfer(Plan *plan, const char *subject, const View *to, const Vi
     View source = *from;
     if (to->device == from->device) {
         if (views_overlap(to, from)) {
-            source = add_stopover(plan, subject, from, from, from->device, from->type);
+            source = plan_add_stopover(plan, subject, from, from->device, from->type);
         }
     } else if (from->device == HOST) {
         if (view_is_broadcast(from) || !can_cross_link(to, from)) {
-            source = add_stopover(plan, subject, from, from, to->device, to->type);
+            source = plan_add_stopover(plan, subject, from, to->device, to->type);
         }
     } else if (!can_cross_link(from, to)) {
         plan_reserve(plan, &source, from->device, view_lay_out_like(&source, to));
@@ -76,19 +74,20 @@ void plan_copy(Plan *plan, const View *to, const View *from) {
     if (view_size(to) > 0) plan_add_transfer(plan, "x", to, from);
 }
 
-static void bind_view(View *view, int device, char *workspace) {
-    if (!view->in_workspace || view->device != device) return;
-    view->data = workspace + (intptr_t)view->data;
-    view->in_workspace = false;
-}
-
 void plan_bind(Plan *plan, int device, char *workspace) {
     for (Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        bind_view(&step->to, device, workspace);
-        bind_view(&step->from, device, workspace);
+        view_bind(&step->to, device, workspace);
+        view_bind(&step->from, device, workspace);
     }
     if (!plan->choice.kernel) return;
-    Problem *p = &plan->problem;
-    View *const views[] = {&p->a, &p->b, &p->c, &p->d};
-    for (int i = 0; i < 4; i++) bind_view(views[i], device, workspace);
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        view_bind(&plan->problem.views[role], device, workspace);
+    }
+}
+
+bool plan_works_on_host(const Plan *plan) {
+    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        if (step_works_on_host(step)) return true;
+    }
+    return false;
 }

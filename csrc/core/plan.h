@@ -17,14 +17,25 @@ typedef struct {
     View to, from;
 } Step;
 
+static inline bool step_works_on_host(const Step *step) {
+    return step->to.device == HOST || step->from.device == HOST;
+}
+
+static inline bool step_uploads(const Step *step) {
+    return step->from.device == HOST && step->to.device != HOST;
+}
+
 // Three copies each for a, b and the result, two for c, the kernel and the finish.
 enum { MAX_STEPS = 13 };
+
+enum { WORKSPACE_ALIGNMENT = 256 };
 
 typedef struct {
     int device; // the GPU that takes part, or HOST
     int64_t host_workspace_bytes, device_workspace_bytes;
     int step_count;
     Step steps[MAX_STEPS];
+    bool overwrites_input; // so, once it writes its result, it must not be interrupted
 
     // For a product only:
     Choice choice;
@@ -34,7 +45,20 @@ typedef struct {
 } Plan;
 
 // `device` is the GPU to use for kernels or transfers, or HOST if none takes part.
-void plan_product(Plan *plan, const Problem *problem, const Choice *choice, int device);
+void plan_begin(Plan *plan, int device);
+
+// Each of these three fills a plan that was just begun.
+void plan_product(Plan *plan, const Problem *problem, const Choice *choice);
+
+// Only the epilogue, for sums that are on the GPU already.
+void plan_finish(Plan *plan, const Problem *problem, const Choice *choice, const View *sums);
+
+// Brings part of an input to its place in what plan_reserve_staged laid out.
+void plan_load(Plan *plan, const Problem *problem, Role input, const View *to, const View *from);
+
+// Reserves room for an input in the form that the kernel reads. False if it has that form already.
+bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choice, Role input,
+                         View *staged);
 
 // The views have one shape and are on at most one GPU. They may overlap.
 void plan_copy(Plan *plan, const View *to, const View *from);
@@ -42,8 +66,10 @@ void plan_copy(Plan *plan, const View *to, const View *from);
 // Turns the plan's offsets into addresses, once its workspace on `device` (or HOST) exists.
 void plan_bind(Plan *plan, int device, char *workspace);
 
+bool plan_works_on_host(const Plan *plan);
+
 // For the planners of products and copies.
-void plan_begin(Plan *plan, int device);
 void plan_reserve(Plan *plan, View *view, int device, int64_t bytes);
 void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from);
+View plan_add_stopover(Plan *plan, const char *subject, const View *from, int device, Type type);
 void plan_add_transfer(Plan *plan, const char *subject, const View *to, const View *from);

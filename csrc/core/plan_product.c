@@ -2,15 +2,28 @@
 #include "core/integers.h"
 #include "core/plan.h"
 
-typedef struct {
-    View *view;
-    const char *name;
-    Type value_type; // what its values are rounded to
-    int k_axis, mn_axis;
-} Operand;
+static const char *name_of(const Problem *p, Role input) {
+    return input == ROLE_C ? "c" : (input == ROLE_A) != p->transposed ? "a" : "b";
+}
 
-static int contiguous_axis(const Operand *operand, Major major) {
-    return major == K_MAJOR ? operand->k_axis : operand->mn_axis;
+// The types of c and d that a kernel's own epilogue reads and writes.
+static bool is_fusable(Type type, Type epilogue) {
+    if (epilogue == TYPE_F32) return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16;
+    return type_size(type) == type_size(epilogue) && type_is_float(type) == type_is_float(epilogue);
+}
+
+// What an input's values are rounded to.
+static Type value_type_of(const Problem *p, Role input) {
+    const Arithmetic *types = &p->arithmetic;
+    if (input != ROLE_C) return input == ROLE_A ? types->a : types->b;
+    return is_fusable(p->c.type, types->epilogue) ? p->c.type : types->epilogue;
+}
+
+// Rounding happens before the link and widening after it, so the fewest bytes cross. What is in the
+// workspace has been rounded already.
+static bool must_round_first(const View *view, Type value_type, Type input_type) {
+    const bool rounds_twice = view->type != value_type && input_type != value_type;
+    return view->device == HOST || (rounds_twice && !view->in_workspace);
 }
 
 // Kernels read lines that start on cache lines much faster. Padding crosses the link with the rest,
@@ -60,31 +73,43 @@ static bool reads_in_place(const Kernel *kernel, const View *view, Type input_ty
     return (uintptr_t)view->data % GPU_ALIGNMENT == 0;
 }
 
-static Major stage_operand_for_gpu(Plan *plan, const Operand *operand) {
-    const Kernel *kernel = plan->choice.kernel;
-    const Type input_type = kernel_input_type(kernel, operand->value_type);
-    View *view = operand->view;
-    Major major = view_fastest_matrix_axis(view) == operand->k_axis ? K_MAJOR : MN_MAJOR;
-    if (!(kernel->gpu.majors & major)) major = (Major)kernel->gpu.majors;
-    if (view->shape[operand->k_axis] == 0) return major;
+// Where all of a's rows, or all of b's columns, are the same memory, one is enough: the finish step
+// spreads its sums over the result.
+static void drop_repeats(Plan *plan, View *operand, int axis) {
+    if (operand->strides[axis] != 0 || operand->shape[axis] == 1) return;
+    operand->shape[axis] = 1;
+    plan->fused = false;
+}
 
-    // Rounding happens before the link and widening after it, so the fewest bytes cross.
-    const bool rounds_twice =
-        view->type != operand->value_type && input_type != operand->value_type;
-    if (view->device == HOST || rounds_twice) {
-        convert_on_gpu(plan, view, operand->name, operand->value_type);
+static Major stage_operand_for_gpu(Plan *plan, Role operand) {
+    Problem *p = &plan->problem;
+    const Kernel *kernel = plan->choice.kernel;
+    View *view = &p->views[operand];
+    const int k_axis = operand == ROLE_A ? column_axis(view) : row_axis(view);
+    const int mn_axis = operand == ROLE_A ? row_axis(view) : column_axis(view);
+    if (problem_reads(p, operand)) drop_repeats(plan, view, mn_axis);
+    Major major = view_fastest_matrix_axis(view) == k_axis ? K_MAJOR : MN_MAJOR;
+    if (!(kernel->gpu.majors & major)) major = (Major)kernel->gpu.majors;
+    if (!problem_reads(p, operand)) return major;
+
+    const Type value_type = value_type_of(p, operand);
+    const Type input_type = kernel_input_type(kernel, value_type);
+    if (must_round_first(view, value_type, input_type)) {
+        convert_on_gpu(plan, view, name_of(p, operand), value_type);
     }
-    const int inner = contiguous_axis(operand, major);
+    const int inner = major == K_MAJOR ? k_axis : mn_axis;
     if (!reads_in_place(kernel, view, input_type, inner)) {
-        restage(plan, view, operand->name, input_type, inner, true);
+        restage(plan, view, name_of(p, operand), input_type, inner, true);
     }
     return major;
 }
 
-// The types of c and d that a kernel's own epilogue reads and writes.
-static bool is_fusable(Type type, Type epilogue) {
-    if (epilogue == TYPE_F32) return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16;
-    return type_size(type) == type_size(epilogue) && type_is_float(type) == type_is_float(epilogue);
+static void stage_c_for_gpu(Plan *plan) {
+    Problem *p = &plan->problem;
+    const Type type = value_type_of(p, ROLE_C);
+    if (problem_reads_c(p) && (p->c.device == HOST || p->c.type != type)) {
+        convert_on_gpu(plan, &p->c, "c", type);
+    }
 }
 
 static bool can_fuse(const Choice *choice, const Arithmetic *arithmetic) {
@@ -95,40 +120,15 @@ static bool can_fuse(const Choice *choice, const Arithmetic *arithmetic) {
            is_fusable(arithmetic->result, arithmetic->epilogue);
 }
 
-// Where all of a's rows, or all of b's columns, are the same memory, one is enough: the finish step
-// spreads its sums over the result.
-static bool drop_repeats(View *operand, int axis) {
-    if (!operand->data || operand->strides[axis] != 0 || operand->shape[axis] == 1) return false;
-    operand->shape[axis] = 1;
-    return true;
-}
-
-static const char *name_of_a(const Problem *p) { return p->transposed ? "b" : "a"; }
-static const char *name_of_b(const Problem *p) { return p->transposed ? "a" : "b"; }
-
-static void stage_inputs_for_gpu(Plan *plan) {
-    Problem *p = &plan->problem;
-    const int rows = row_axis(&p->d);
-    const int columns = column_axis(&p->d);
-    plan->a_major = stage_operand_for_gpu(
-        plan, &(Operand){&p->a, name_of_a(p), p->arithmetic.a, columns, rows});
-    plan->b_major = stage_operand_for_gpu(
-        plan, &(Operand){&p->b, name_of_b(p), p->arithmetic.b, rows, columns});
-    if (!problem_reads_c(p)) return;
-    const bool keeps_type = is_fusable(p->c.type, p->arithmetic.epilogue);
-    if (p->c.device == HOST || !keeps_type) {
-        convert_on_gpu(plan, &p->c, "c", keeps_type ? p->c.type : p->arithmetic.epilogue);
-    }
-}
-
 // The CPU's driver packs as it goes, so it needs only host memory.
-static void stage_input_for_cpu(Plan *plan, View *view, const char *name) {
+static void stage_input_for_cpu(Plan *plan, Role input) {
+    View *view = &plan->problem.views[input];
     if (view->device == HOST || !view->data) return;
     View from = *view;
     view_collapse(&from);
     View to = from;
     plan_reserve(plan, &to, HOST, view_lay_out_like(&to, &from));
-    plan_add_transfer(plan, name, &to, &from);
+    plan_add_transfer(plan, name_of(&plan->problem, input), &to, &from);
     view_broadcast(&to, view);
     *view = to;
 }
@@ -155,8 +155,19 @@ static void add_multiply(Plan *plan) {
     plan_add(plan, STEP_FINISH, "out", &p->d, &sums);
 }
 
-void plan_product(Plan *plan, const Problem *problem, const Choice *choice, int device) {
-    plan_begin(plan, device);
+// Points the plan's d at the workspace unless the result can be written in place, and says which.
+static bool stage_result(Plan *plan, const View *result, int place) {
+    Problem *p = &plan->problem;
+    if (result->device == place && !problem_overwrites_input(p) &&
+        (place == HOST || result->type == p->arithmetic.result)) {
+        return false;
+    }
+    p->d.type = p->arithmetic.result;
+    plan_reserve(plan, &p->d, place, view_lay_out_like(&p->d, result));
+    return true;
+}
+
+void plan_product(Plan *plan, const Problem *problem, const Choice *choice) {
     plan->choice = *choice;
     Problem *p = &plan->problem;
     problem_copy(p, problem);
@@ -165,22 +176,56 @@ void plan_product(Plan *plan, const Problem *problem, const Choice *choice, int 
     if (view_size(&p->d) == 0) return;
 
     if (on_gpu) {
-        if (drop_repeats(&p->a, row_axis(&p->a))) plan->fused = false;
-        if (drop_repeats(&p->b, column_axis(&p->b))) plan->fused = false;
-        stage_inputs_for_gpu(plan);
+        plan->a_major = stage_operand_for_gpu(plan, ROLE_A);
+        plan->b_major = stage_operand_for_gpu(plan, ROLE_B);
+        stage_c_for_gpu(plan);
     } else {
-        stage_input_for_cpu(plan, &p->a, name_of_a(p));
-        stage_input_for_cpu(plan, &p->b, name_of_b(p));
-        stage_input_for_cpu(plan, &p->c, "c");
+        for (Role input = 0; input < INPUT_COUNT; input++) stage_input_for_cpu(plan, input);
     }
-
-    const int place = on_gpu ? device : HOST;
-    const bool writes_in_place = p->d.device == place && !problem_overwrites_input(p) &&
-                                 (!on_gpu || p->d.type == p->arithmetic.result);
-    if (!writes_in_place) {
-        p->d.type = p->arithmetic.result;
-        plan_reserve(plan, &p->d, place, view_lay_out_like(&p->d, &problem->d));
-    }
+    const bool is_staged = stage_result(plan, &problem->d, on_gpu ? plan->device : HOST);
     add_multiply(plan);
-    if (!writes_in_place) plan_add_transfer(plan, "out", &problem->d, &p->d);
+    if (!is_staged) return;
+    plan_add_transfer(plan, "out", &problem->d, &p->d);
+    plan->overwrites_input = problem_overwrites_input(problem);
+}
+
+void plan_finish(Plan *plan, const Problem *problem, const Choice *choice, const View *sums) {
+    plan->choice = *choice;
+    plan->choice.division.planes = 1;
+    plan->fused = false;
+    Problem *p = &plan->problem;
+    problem_copy(p, problem);
+    stage_c_for_gpu(plan);
+    const bool is_staged = stage_result(plan, &problem->d, plan->device);
+    plan_add(plan, STEP_FINISH, "out", &p->d, sums);
+    if (is_staged) plan_add_transfer(plan, "out", &problem->d, &p->d);
+}
+
+// Even what needs no packing stops over. So only kernels write what is kept, in the same stream as
+// those that still read what was there before.
+void plan_load(Plan *plan, const Problem *problem, Role input, const View *to, const View *from) {
+    const char *name = name_of(problem, input);
+    const Type value_type = value_type_of(problem, input);
+    const View source = must_round_first(from, value_type, to->type)
+                            ? plan_add_stopover(plan, name, from, plan->device, value_type)
+                            : *from;
+    plan_add(plan, STEP_COPY, name, to, &source);
+}
+
+bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choice, Role input,
+                         View *staged) {
+    Plan trial;
+    plan_begin(&trial, plan->device);
+    trial.choice = *choice;
+    problem_copy(&trial.problem, problem);
+    if (input == ROLE_C) {
+        stage_c_for_gpu(&trial);
+    } else {
+        stage_operand_for_gpu(&trial, input);
+    }
+    if (trial.step_count == 0) return false;
+    view_copy(staged, &trial.problem.views[input]);
+    plan_reserve(plan, staged, plan->device, smaller(view_span(staged), IMPOSSIBLE_SIZE));
+    view_broadcast(staged, &problem->views[input]);
+    return true;
 }

@@ -3,10 +3,7 @@
 #include "core/integers.h"
 
 void problem_copy(Problem *to, const Problem *from) {
-    view_copy(&to->a, &from->a);
-    view_copy(&to->b, &from->b);
-    view_copy(&to->c, &from->c);
-    view_copy(&to->d, &from->d);
+    for (Role role = 0; role < ROLE_COUNT; role++) view_copy(&to->views[role], &from->views[role]);
     to->arithmetic = from->arithmetic;
     to->alpha = from->alpha;
     to->beta = from->beta;
@@ -75,11 +72,6 @@ static void broadcast_batch(View *operand, const View *d) {
     }
 }
 
-static void mark_unread(View *view) {
-    view->data = 0;
-    for (int axis = 0; axis < view->rank; axis++) view->strides[axis] = 0;
-}
-
 static void transpose(Problem *p) {
     const View a = p->a;
     p->a = p->b;
@@ -87,8 +79,9 @@ static void transpose(Problem *p) {
     const Type a_type = p->arithmetic.a;
     p->arithmetic.a = p->arithmetic.b;
     p->arithmetic.b = a_type;
-    View *const views[] = {&p->a, &p->b, &p->c, &p->d};
-    for (int i = 0; i < 4; i++) view_swap_axes(views[i], row_axis(&p->d), column_axis(&p->d));
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        view_swap_axes(&p->views[role], row_axis(&p->d), column_axis(&p->d));
+    }
     p->transposed = !p->transposed;
 }
 
@@ -117,11 +110,15 @@ static bool is_column_major(const View *d) {
            magnitude(d->strides[row_axis(d)]) < magnitude(d->strides[column_axis(d)]);
 }
 
+void problem_merge_batch_axes(Problem *p) {
+    views_merge_axes((View *[]){&p->a, &p->b, &p->c, &p->d}, ROLE_COUNT, problem_batch_axes(p));
+}
+
 void problem_normalize(Problem *p) {
     p->transposed = false;
     if (!problem_reads_c(p)) {
         view_copy(&p->c, &p->d);
-        mark_unread(&p->c);
+        view_mark_unread(&p->c);
     }
     make_vectors_matrices(p);
     broadcast_batch(&p->a, &p->d);
@@ -129,10 +126,11 @@ void problem_normalize(Problem *p) {
     if (p->alpha.real == 0 || problem_k(p) == 0) {
         p->alpha = (Scalar){0, 0};
         p->a.shape[column_axis(&p->a)] = p->b.shape[row_axis(&p->b)] = 0;
-        mark_unread(&p->a);
-        mark_unread(&p->b);
+        view_mark_unread(&p->a);
+        view_mark_unread(&p->b);
     }
-    if (views_merge_axes((View *[]){&p->a, &p->b, &p->c, &p->d}, 4, problem_batch_axes(p)) > 0) {
+    problem_merge_batch_axes(p);
+    if (problem_batch_axes(p) > 0) {
         fold_batch_into_rows(p);
         transpose(p);
         fold_batch_into_rows(p);

@@ -10,8 +10,15 @@ typedef struct {
     uint64_t integer; // modulo 2^64
 } Scalar;
 
+typedef enum { ROLE_A, ROLE_B, ROLE_C, ROLE_D, ROLE_COUNT, INPUT_COUNT = ROLE_D } Role;
+
 typedef struct Problem {
-    View a, b, c, d;
+    union {
+        struct {
+            View a, b, c, d;
+        };
+        View views[ROLE_COUNT];
+    };
     Arithmetic arithmetic;
     Scalar alpha, beta;
     bool transposed; // normalizing turned it into d.T = b.T @ a.T
@@ -37,6 +44,21 @@ static inline int problem_batch_axes(const Problem *problem) { return problem->d
 static inline int64_t problem_batch(const Problem *problem) {
     return view_count(&problem->d, problem_batch_axes(problem));
 }
+
+static inline double problem_multiply_adds(const Problem *problem) {
+    return (double)view_size(&problem->d) * (double)problem_k(problem);
+}
+static inline bool problem_reads(const Problem *problem, Role input) {
+    return input == ROLE_C ? problem_reads_c(problem) : problem_k(problem) > 0;
+}
+
+static inline int problem_views_on_host(const Problem *problem) {
+    int count = 0;
+    for (int role = 0; role < ROLE_COUNT; role++) count += problem->views[role].device == HOST;
+    return count;
+}
+
+void problem_merge_batch_axes(Problem *problem);
 
 // Whether writing part of d could change an input that another part still needs.
 bool problem_overwrites_input(const Problem *problem);

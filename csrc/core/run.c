@@ -29,7 +29,11 @@ Status run_plan(Run *run, Plan *plan) {
     }
     Status status = STATUS_OK;
     for (int i = 0; i < plan->step_count && status == STATUS_OK; i++) {
-        status = run_step(run, plan, &plan->steps[i]);
+        const Step *step = &plan->steps[i];
+        if (plan->overwrites_input && step->kind == STEP_COPY && !step->reads_input) {
+            run->must_not_stop = true;
+        }
+        status = run_step(run, plan, step);
     }
     free(workspace);
     return status;

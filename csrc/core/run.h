@@ -6,8 +6,11 @@
 typedef struct Run {
     int threads; // the most to use; 0 for one on each CPU
 
-    // Asked now and then, on the calling thread only, while the CPU multiplies. May be NULL.
-    bool (*should_stop)(struct Run *run);
+    // Called often while the host works or waits, on the calling thread only, and with no lock
+    // held. A failure stops the run.
+    Status (*check_in)(struct Run *run);
+    double multiply_adds; // done so far
+    bool must_not_stop;   // an input is being overwritten
 
     // Runs the steps that involve a GPU.
     Status (*gpu_step)(struct Run *run, const Plan *plan, const Step *step);
@@ -16,6 +19,10 @@ typedef struct Run {
     bool waits_after_each_step; // so that a fault on the GPU shows where it happened
     bool overflowed;            // set if converting a host input made a finite value infinite
 } Run;
+
+static inline Status run_check_in(Run *run) {
+    return run->must_not_stop ? STATUS_OK : run->check_in(run);
+}
 
 // The plan's device workspace, if it has one, is already bound.
 Status run_plan(Run *run, Plan *plan);

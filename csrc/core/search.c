@@ -133,12 +133,18 @@ static Workload describe(const Problem *p, const GpuTraits *gpu) {
                       layout,       p->arithmetic, *gpu};
 }
 
-// A search takes longer than a launch, so each thread remembers its recent ones.
+// All that a search depends on. It has no padding, so that it can be compared as bytes.
 typedef struct {
     Workload work;
-    bool is_transposed;
-    BackendSet backends;
     const Kernel *named;
+    BackendSet backends;
+    int is_transposed;
+    int64_t pieces, planes, plane_depth; // of K, if it must be split as for a larger product
+} Question;
+
+// A search takes longer than a launch, so each thread remembers its recent ones.
+typedef struct {
+    Question question;
     Choice choice;
 } Memory;
 
@@ -157,15 +163,43 @@ static Memory *memory_for(const Workload *work) {
     return &memories[hash / (UINT64_MAX / REMEMBERED_SEARCHES + 1)];
 }
 
-Choice search_gpu_kernels(const Problem *problem, const Options *options, const GpuTraits *gpu) {
-    const Workload work = describe(problem, gpu);
-    if (options->division) return find_cheapest(&work, options, NULL);
-    Memory *memory = memory_for(&work);
-    if (memcmp(&memory->work, &work, sizeof work) != 0 ||
-        memory->is_transposed != problem->transposed || memory->backends != options->backends ||
-        memory->named != options->kernel) {
-        *memory = (Memory){work, problem->transposed, options->backends, options->kernel,
-                           search_in_two_rounds(&work, problem->transposed, options)};
+static Choice search(const Problem *problem, const Options *options, const GpuTraits *gpu,
+                     const Choice *model) {
+    Question question = {describe(problem, gpu), options->kernel, options->backends,
+                         .is_transposed = problem->transposed};
+    const Workload *work = &question.work;
+    if (options->division) return model ? *model : find_cheapest(work, options, NULL);
+    if (model) {
+        question.pieces = model->division.cluster.k;
+        question.planes = model->division.planes;
+        question.plane_depth = model->plane_depth;
+    }
+    Memory *memory = memory_for(work);
+    if (memcmp(&memory->question, &question, sizeof question) != 0) {
+        *memory =
+            (Memory){question, model ? find_cheapest(work, options, model)
+                                     : search_in_two_rounds(work, problem->transposed, options)};
     }
     return memory->choice;
+}
+
+Choice search_gpu_kernels(const Problem *problem, const Options *options, const GpuTraits *gpu) {
+    return search(problem, options, gpu, NULL);
+}
+
+Choice search_for_tile(const Problem *tile, const Options *options, const GpuTraits *gpu,
+                       const Choice *whole, bool cuts_k) {
+    Options same_backend = *options;
+    same_backend.backends = BACKEND_BIT(whole->kernel->backend);
+    return search(tile, &same_backend, gpu, cuts_k ? NULL : whole);
+}
+
+double predict_gpu_seconds(const Choice *choice, const Problem *problem, const GpuTraits *gpu) {
+    const double CYCLES_A_SECOND = 1.5e9;
+    // The kernel table's rates are a compute card's. The others have few float64 units.
+    const int architecture = gpu->architecture;
+    const bool has_float64_units = architecture == 80 || architecture == 90 || architecture == 100;
+    const double slowdown = choice->kernel->sum_type == TYPE_F64 && !has_float64_units ? 32 : 1;
+    const Workload work = describe(problem, gpu);
+    return predict_cycles(choice, &work) * slowdown / CYCLES_A_SECOND;
 }

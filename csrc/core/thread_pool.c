@@ -1,104 +1,110 @@
 #include "core/thread_pool.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <time.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "core/clock.h"
 #include "core/integers.h"
 
-// Waking a thread takes tens of microseconds, so one watches about this long before it sleeps.
-enum { WATCH_NANOSECONDS = 100000 };
+// Waking a thread takes as long as a small product, so one watches this long before it sleeps.
+enum { WATCH_NANOSECONDS = 500000 };
 
-typedef struct Job {
-    Task *task;
-    void *context;
-    int64_t count;
-    atomic_int_fast64_t next_index;
-    int free_seats;
-    atomic_int helpers_at_work;
-    cpu_set_t cpus; // the caller's, or empty if they are unknown
-    struct Job *next;
-} Job;
+// Counts events, for threads that wait for the next. Unlike a condition variable, it does not wake
+// them through a mutex, one after the other.
+typedef struct {
+    atomic_uint rings;
+    atomic_int watchers, sleepers;
+} Bell;
 
 typedef struct {
-    pthread_mutex_t lock;
-    pthread_cond_t job_posted;
-    pthread_cond_t helper_left;
+    atomic_bool is_locked; // guards the list of jobs, and joining one
     Job *jobs;
     int workers;
-    atomic_uint jobs_posted;
+    Bell tasks_added, helper_left;
 } Pool;
 
-#define EMPTY_POOL                                                                                 \
-    {.lock = PTHREAD_MUTEX_INITIALIZER,                                                            \
-     .job_posted = PTHREAD_COND_INITIALIZER,                                                       \
-     .helper_left = PTHREAD_COND_INITIALIZER}
-
-static Pool pool = EMPTY_POOL;
+static Pool pool;
 
 // A forked child inherits the bookkeeping but none of the threads.
-static void forget_parents_threads(void) { pool = (Pool)EMPTY_POOL; }
+static void forget_parents_threads(void) { pool = (Pool){0}; }
 
 __attribute__((constructor)) static void watch_for_fork(void) {
     pthread_atfork(NULL, NULL, forget_parents_threads);
 }
 
-static void work_on(Job *job, int seat) {
-    for (int64_t index = job->next_index++; index < job->count; index = job->next_index++) {
-        job->task(job->context, index, seat);
-    }
+// All helpers come for it at once and hold it for a moment, so none should go to sleep over it.
+static void lock(void) {
+    while (pool.is_locked || atomic_exchange(&pool.is_locked, true)) sched_yield();
 }
 
-static Job *job_with_a_free_seat(void) {
+static void unlock(void) { pool.is_locked = false; }
+
+static void ring(Bell *bell, int wanted) {
+    bell->rings++;
+    const int missing = wanted - bell->watchers;
+    if (missing > 0 && bell->sleepers > 0)
+        syscall(SYS_futex, &bell->rings, FUTEX_WAKE_PRIVATE, missing);
+}
+
+static int64_t next_bedtime(void) { return clock_nanoseconds() + WATCH_NANOSECONDS; }
+
+// Returns whether it slept.
+static bool wait_for_ring(Bell *bell, unsigned heard, int64_t bedtime,
+                          const struct timespec *longest_sleep) {
+    bell->watchers++;
+    // Yielding lets the thread that is waited for run, if it shares this CPU.
+    while (bell->rings == heard && clock_nanoseconds() < bedtime) sched_yield();
+    bell->watchers--;
+    if (bell->rings != heard) return false;
+    bell->sleepers++;
+    syscall(SYS_futex, &bell->rings, FUTEX_WAIT_PRIVATE, heard, longest_sleep);
+    bell->sleepers--;
+    return true;
+}
+
+static bool run_next_task(Job *job, int seat) {
+    int_fast64_t index = job->next_index;
+    do {
+        if (index >= job->count) return false;
+    } while (!atomic_compare_exchange_weak(&job->next_index, &index, index + 1));
+    job->task(job->context, index, seat);
+    return true;
+}
+
+static Job *join_a_job(int *seat) {
+    lock();
     Job *job = pool.jobs;
-    while (job && job->free_seats == 0) job = job->next;
+    while (job && (job->helpers == job->most_helpers || job->next_index >= job->count)) {
+        job = job->next;
+    }
+    if (job) *seat = ++job->helpers;
+    unlock();
     return job;
-}
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-// Yielding lets the thread that is waited for run, if it shares this CPU.
-static bool may_watch_on(int64_t since) {
-    return sched_yield() == 0 && nanoseconds() - since < WATCH_NANOSECONDS;
-}
-
-// The lock is held before and after.
-static Job *wait_for_a_job(void) {
-    Job *job = job_with_a_free_seat();
-    if (job) return job;
-    const unsigned seen = pool.jobs_posted;
-    pthread_mutex_unlock(&pool.lock);
-    for (const int64_t since = nanoseconds(); pool.jobs_posted == seen && may_watch_on(since);)
-        continue;
-    pthread_mutex_lock(&pool.lock);
-    while (pool.jobs_posted == seen) pthread_cond_wait(&pool.job_posted, &pool.lock);
-    return job_with_a_free_seat();
 }
 
 static void *serve(void *unused) {
     cpu_set_t own_cpus;
     CPU_ZERO(&own_cpus);
-    pthread_mutex_lock(&pool.lock);
-    while (true) {
-        Job *job = wait_for_a_job();
-        if (!job) continue;
-        const int seat = job->free_seats--;
-        job->helpers_at_work++;
-        pthread_mutex_unlock(&pool.lock);
+    // Jobs that have no seat for it do not keep a thread awake.
+    for (int64_t bedtime = next_bedtime();;) {
+        const unsigned heard = pool.tasks_added.rings;
+        int seat = 0;
+        Job *job = join_a_job(&seat);
+        if (!job) {
+            if (wait_for_ring(&pool.tasks_added, heard, bedtime, NULL)) bedtime = next_bedtime();
+            continue;
+        }
         if (!CPU_EQUAL(&own_cpus, &job->cpus)) {
             own_cpus = job->cpus;
             sched_setaffinity(0, sizeof own_cpus, &own_cpus);
         }
-        work_on(job, seat);
-        pthread_mutex_lock(&pool.lock);
-        if (--job->helpers_at_work == 0) pthread_cond_broadcast(&pool.helper_left);
+        fesetenv(&job->float_mode);
+        while (run_next_task(job, seat)) continue;
+        if (--job->helpers == 0) ring(&pool.helper_left, INT32_MAX);
+        bedtime = next_bedtime();
     }
     return unused;
 }
@@ -117,34 +123,52 @@ static void grow_to(int workers) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void post(Job *job) {
-    sched_getaffinity(0, sizeof job->cpus, &job->cpus);
-    pthread_mutex_lock(&pool.lock);
-    grow_to(job->free_seats);
-    job->next = pool.jobs;
-    pool.jobs = job;
-    pool.jobs_posted++;
-    pthread_mutex_unlock(&pool.lock);
-    pthread_cond_broadcast(&pool.job_posted);
+void job_open(Job *job, int threads, Task *task, void *context) {
+    *job = (Job){.task = task, .context = context, .most_helpers = threads - 1};
 }
 
-static void withdraw(Job *job) {
-    for (const int64_t since = nanoseconds(); job->helpers_at_work > 0 && may_watch_on(since);)
-        continue;
-    pthread_mutex_lock(&pool.lock);
+static void list(Job *job) {
+    sched_getaffinity(0, sizeof job->cpus, &job->cpus);
+    fegetenv(&job->float_mode);
+    job->is_listed = true;
+    lock();
+    grow_to(job->most_helpers);
+    job->next = pool.jobs;
+    pool.jobs = job;
+    unlock();
+}
+
+void job_add(Job *job, int64_t tasks) {
+    job->count += tasks;
+    // The owner is about to take one of the waiting tasks itself.
+    const int64_t wanted =
+        smaller(job->most_helpers - job->helpers, job->count - job->next_index - 1);
+    if (wanted <= 0) return;
+    if (!job->is_listed) list(job);
+    ring(&pool.tasks_added, (int)wanted);
+}
+
+bool job_work(Job *job) { return run_next_task(job, 0); }
+
+void job_abandon(Job *job) { job->next_index = job->count; }
+
+bool job_wait_briefly(Job *job) {
+    const unsigned heard = pool.helper_left.rings;
+    if (job->helpers > 0) {
+        wait_for_ring(&pool.helper_left, heard, next_bedtime(),
+                      &(struct timespec){.tv_nsec = 10000000});
+    }
+    return job->helpers == 0;
+}
+
+void job_close(Job *job) {
+    if (!job->is_listed) return;
+    lock();
     Job **link = &pool.jobs;
     while (*link != job) link = &(*link)->next;
     *link = job->next;
-    while (job->helpers_at_work > 0) pthread_cond_wait(&pool.helper_left, &pool.lock);
-    pthread_mutex_unlock(&pool.lock);
-}
-
-void parallel_for(int threads, int64_t count, Task *task, void *context) {
-    const int helpers = (int)smaller(threads, count) - 1;
-    Job job = {.task = task, .context = context, .count = count, .free_seats = helpers};
-    if (helpers > 0) post(&job);
-    work_on(&job, 0);
-    if (helpers > 0) withdraw(&job);
+    unlock();
+    while (!job_wait_briefly(job)) continue;
 }
 
 int threads_for(int limit, int64_t tasks) {

@@ -2,17 +2,47 @@
 // and sleep when idle.
 #pragma once
 
+#include <fenv.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { MAX_THREADS = 1024 };
 
-// `seat` is below the `threads` of the call and is held by one thread, so it can index scratch
-// memory. The calling thread has seat 0.
+// The job's owner has seat 0. If all tasks were added at once, no two threads share a seat, so it
+// can index scratch memory.
 typedef void Task(void *context, int64_t index, int seat);
 
-// Runs tasks 0 to count - 1 and returns when all are done. The caller works too, so this finishes
-// even if no other thread is free or can be started.
-void parallel_for(int threads, int64_t count, Task *task, void *context);
+// Numbered tasks, which start in order. The members are the pool's.
+typedef struct Job {
+    Task *task;
+    void *context;
+    int most_helpers;
+    bool is_listed;
+    atomic_int helpers;
+    atomic_int_fast64_t count, next_index;
+    cpu_set_t cpus;    // the owner's, or empty if they are unknown
+    fenv_t float_mode; // the owner's, so that all round and flush alike
+    struct Job *next;
+} Job;
+
+// All of these are for the thread that owns the job, which counts among its `threads`.
+void job_open(Job *job, int threads, Task *task, void *context);
+void job_add(Job *job, int64_t tasks);
+
+// Runs the next task, or returns false if all have been started. No other thread may be free, so
+// only this makes sure that a job ends.
+bool job_work(Job *job);
+
+// Drops the tasks that have not been started.
+void job_abandon(Job *job);
+
+// Whether the helpers have left. If not, this has waited for some milliseconds at most.
+bool job_wait_briefly(Job *job);
+
+// Waits for the tasks that have been started. No others may remain.
+void job_close(Job *job);
 
 // How many of `limit` threads, or if that is 0 of the CPUs that this thread may run on, should
 // share `tasks` tasks.

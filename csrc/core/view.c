@@ -87,6 +87,12 @@ void view_remove_axis(View *view, int axis) {
     for (int at = axis; at < view->rank; at++) view_swap_axes(view, at, at + 1);
 }
 
+void view_mark_unread(View *view) {
+    view->data = 0;
+    view->in_workspace = false;
+    for (int axis = 0; axis < view->rank; axis++) view->strides[axis] = 0;
+}
+
 void view_collapse(View *view) {
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->strides[axis] == 0) view->shape[axis] = smaller(view->shape[axis], 1);

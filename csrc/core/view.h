@@ -64,6 +64,21 @@ void view_swap_axes(View *view, int first, int second);
 void view_insert_axis(View *view, int axis); // of length one
 void view_remove_axis(View *view, int axis);
 
+static inline void view_narrow(View *view, int axis, int64_t start, int64_t length) {
+    view->data += start * view->strides[axis];
+    view->shape[axis] = length;
+}
+
+// Turns an offset into an address, if the view is in the workspace on `device`.
+static inline void view_bind(View *view, int device, char *workspace) {
+    if (!view->in_workspace || view->device != device) return;
+    view->data = workspace + (intptr_t)view->data;
+    view->in_workspace = false;
+}
+
+// Leaves it a shape, but no memory.
+void view_mark_unread(View *view);
+
 // Shortens each broadcast axis to one element.
 void view_collapse(View *view);
 

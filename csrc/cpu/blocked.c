@@ -12,6 +12,7 @@ enum {
     SMALLEST_BLOCK = 48,
     SLAB_ROW_BYTES = 1024,
     LEVEL_1_BYTES = 32 << 10,
+    ROWS_BETWEEN_CHECKS = 96, // whole strips, which take the slowest kernel some milliseconds
 };
 
 _Static_assert(MOST_ROWS + TILE_ROWS <= MAX_PACKED_EXTENT,
@@ -19,7 +20,7 @@ _Static_assert(MOST_ROWS + TILE_ROWS <= MAX_PACKED_EXTENT,
 
 // Where a block's pieces lie in its scratch memory, and which need none.
 typedef struct {
-    int word, group, slab_columns;
+    int word, group, strip_rows, slab_columns;
     bool reads_a_in_place, reads_b_in_place, sums_in_result, keeps_every_row, flips_a;
     int64_t a_row_pitch, a_strip_bytes, b_panel_bytes, sums_pitch;
     int64_t b, excess, edge, sums, end; // a comes first
@@ -31,13 +32,14 @@ static bool needs_no_epilogue(const Driver *driver) {
     const Type sum = driver->kernel->sum_type;
     return !problem_reads_c(p) && p->alpha.real == 1 && sum == driver->sum_type &&
            sum == p->arithmetic.result && sum == p->d.type && !p->d.swapped &&
-           p->d.strides[column_axis(&p->d)] == type_size(sum);
+           p->d.strides[result_axis(driver, false)] == type_size(sum);
 }
 
 static Layout lay_out(const Driver *driver) {
     const Kernel *kernel = driver->kernel;
     const Operand *a = &driver->a, *b = &driver->b;
     Layout at = {.word = word_bytes(a->packed_type), .group = kernel->tile_k / STEP_WORDS};
+    at.strip_rows = kernel->tile_m;
     const int64_t words = smaller(divide_up(driver->k, at.group), STEP_WORDS);
     at.slab_columns = (int)smaller(SLAB_ROW_BYTES / at.word, driver->block_n);
     // Packing repays only where the copy is read several times, or lets a strided operand stay in
@@ -55,16 +57,16 @@ static Layout lay_out(const Driver *driver) {
     at.flips_a = at.group == 4 && a->packed_type == b->packed_type;
 
     at.a_row_pitch = (words + PANEL_SLACK) * at.word;
-    at.a_strip_bytes = TILE_ROWS * at.a_row_pitch;
+    at.a_strip_bytes = at.strip_rows * at.a_row_pitch;
     at.b_panel_bytes = kernel->tile_n * at.a_row_pitch;
     at.sums_pitch = (int64_t)driver->block_n * at.word + CACHE_LINE;
     at.b = round_up(at.reads_a_in_place ? 0 : driver->block_m * at.a_row_pitch, CACHE_LINE);
     at.excess = at.b + (at.reads_b_in_place ? at.b_panel_bytes : at.slab_columns * at.a_row_pitch);
     at.edge = at.excess + (at.flips_a ? at.slab_columns * at.word : 0);
-    at.sums = at.edge + (int64_t)TILE_ROWS * kernel->tile_n * at.word;
+    at.sums = at.edge + (int64_t)at.strip_rows * kernel->tile_n * at.word;
     // Sums of a single step are finished a strip at a time.
     at.keeps_every_row = at.sums_in_result || driver->k > kernel->tile_k;
-    const int kept_rows = at.keeps_every_row ? driver->block_m : TILE_ROWS;
+    const int kept_rows = at.keeps_every_row ? driver->block_m : at.strip_rows;
     at.end = at.sums + (at.sums_in_result ? 0 : kept_rows * at.sums_pitch);
     return at;
 }
@@ -79,7 +81,7 @@ static int64_t cut(Driver *driver, int threads) {
     int64_t down = divide_up(driver->m, MOST_ROWS), across = divide_up(driver->n, MOST_COLUMNS);
     double best = INFINITY;
     for (int64_t blocks = 0; blocks < INT64_C(4) * threads;) {
-        const int rows = share(driver->m, down, TILE_ROWS),
+        const int rows = share(driver->m, down, driver->kernel->tile_m),
                   columns = share(driver->n, across, driver->kernel->tile_n);
         blocks = problem_batch(driver->problem) * down * across;
         const double cost = (double)divide_up(blocks, threads) *
@@ -129,18 +131,18 @@ static void prepare_a(BlockStep *step) {
         tile->a = step->a_source;
         tile->a_row_stride = a->extent_stride;
         tile->a_word_stride = a->k_stride;
-        step->strip_stride = TILE_ROWS * a->extent_stride;
+        step->strip_stride = at->strip_rows * a->extent_stride;
         return;
     }
     step->packs_strips = operand_runs_along_k(a);
     tile->a = packed;
     tile->a_row_stride = step->packs_strips ? at->a_row_pitch : at->word;
-    tile->a_word_stride = step->packs_strips ? at->word : TILE_ROWS * at->word;
+    tile->a_word_stride = step->packs_strips ? at->word : at->strip_rows * at->word;
     step->strip_stride = at->a_strip_bytes;
     if (step->packs_strips) return;
-    driver_note_overflow(step->driver, pack_panels(a, packed, at->a_strip_bytes, TILE_ROWS,
+    driver_note_overflow(step->driver, pack_panels(a, packed, at->a_strip_bytes, at->strip_rows,
                                                    step->a_source, rows, step->depth));
-    if (at->flips_a) flip_signs(packed, divide_up(rows, TILE_ROWS) * at->a_strip_bytes);
+    if (at->flips_a) flip_signs(packed, divide_up(rows, at->strip_rows) * at->a_strip_bytes);
 }
 
 static void pack_strip(const BlockStep *step, int row, int rows) {
@@ -157,25 +159,27 @@ static void pack_strip(const BlockStep *step, int row, int rows) {
 typedef struct {
     const char *start;
     int64_t pitch, bytes;
+    int rows;
 } Upcoming;
 
 static Upcoming next_strip(const BlockStep *step, int row, bool is_first_slab) {
     const Operand *a = &step->driver->a;
-    if (row + TILE_ROWS >= step->block->rows) return (Upcoming){0};
+    const int rows = step->at->strip_rows, next = row + rows;
+    if (next >= step->block->rows) return (Upcoming){0};
     if (step->at->reads_a_in_place || (step->packs_strips && is_first_slab)) {
         const int64_t bytes =
             a->k_stride == type_size(a->view->type) ? step->depth * a->k_stride : 0;
-        return (Upcoming){step->a_source + (row + TILE_ROWS) * a->extent_stride, a->extent_stride,
-                          bytes};
+        return (Upcoming){step->a_source + next * a->extent_stride, a->extent_stride, bytes, rows};
     }
     const int64_t pitch = step->at->a_row_pitch;
-    return (Upcoming){step->first.a + (row + TILE_ROWS) * pitch, pitch, pitch};
+    return (Upcoming){step->first.a + next * pitch, pitch, pitch, rows};
 }
 
 static void fetch_some(Upcoming *next, int64_t bytes) {
     for (; bytes > 0 && next->bytes > 0;
          bytes -= CACHE_LINE, next->bytes -= CACHE_LINE, next->start += CACHE_LINE) {
-        for (int i = 0; i < TILE_ROWS; i++) __builtin_prefetch(next->start + i * next->pitch, 0, 2);
+        for (int i = 0; i < next->rows; i++)
+            __builtin_prefetch(next->start + i * next->pitch, 0, 2);
     }
 }
 
@@ -206,7 +210,7 @@ static void multiply_edge(const BlockStep *step, MicroTile tile, int columns) {
     const int64_t pitch = tile.sums_stride, bytes = (int64_t)columns * step->at->word;
     tile.sums = step->block->scratch + step->at->edge;
     tile.sums_stride = (int64_t)kernel->tile_n * step->at->word;
-    if (tile.adds) memset(tile.sums, 0, TILE_ROWS * tile.sums_stride);
+    if (tile.adds) memset(tile.sums, 0, kernel->tile_m * tile.sums_stride);
     for (int i = 0; i < tile.rows && tile.adds; i++)
         memcpy(tile.sums + i * tile.sums_stride, result + i * pitch, bytes);
     kernel->cpu.multiply_tile(&tile);
@@ -226,11 +230,10 @@ static void multiply_strip(const BlockStep *step, const Slab *slab, int row) {
     const Layout *at = step->at;
     const int width = driver->kernel->tile_n;
     MicroTile tile = step->first;
-    tile.a += row / TILE_ROWS * step->strip_stride;
-    tile.rows = (int)smaller(TILE_ROWS, block->rows - row);
-    tile.sums_stride = at->sums_in_result
-                           ? driver->problem->d.strides[row_axis(&driver->problem->d)]
-                           : at->sums_pitch;
+    tile.a += row / at->strip_rows * step->strip_stride;
+    tile.rows = (int)smaller(at->strip_rows, block->rows - row);
+    tile.sums_stride =
+        at->sums_in_result ? driver->problem->d.strides[result_axis(driver, true)] : at->sums_pitch;
     const int64_t kept_row = at->keeps_every_row ? row : 0;
     char *sums = (at->sums_in_result ? block->d : block->scratch + at->sums) +
                  kept_row * tile.sums_stride + (int64_t)slab->first * at->word;
@@ -273,7 +276,15 @@ static void multiply_slab(const BlockStep *step, int first_column) {
                                          slab.columns - slab.in_place, step->depth));
     }
     if (at->flips_a) find_excess(step, slab.columns);
-    for (int row = 0; row < step->block->rows; row += TILE_ROWS) multiply_strip(step, &slab, row);
+    const int rows = step->block->rows;
+    for (int row = 0; row < rows; row += at->strip_rows) {
+        multiply_strip(step, &slab, row);
+        if (row % ROWS_BETWEEN_CHECKS == ROWS_BETWEEN_CHECKS - at->strip_rows &&
+            driver_has_stopped(step->driver, step->block)) {
+            return;
+        }
+    }
+    driver_note_work(step->driver, (int64_t)rows * slab.columns * step->depth);
 }
 
 static void multiply(Driver *driver, const Block *block) {

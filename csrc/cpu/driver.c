@@ -1,5 +1,7 @@
 #include "cpu/driver.h"
 
+#include <math.h>
+
 #include "core/integers.h"
 #include "core/thread_pool.h"
 #include "cpu/epilogue.h"
@@ -11,23 +13,24 @@ enum {
 };
 
 typedef struct {
+    Job job;
     Driver *driver;
     const Method *method;
-    int64_t blocks_m, blocks_n;
+    int64_t down, across;
     char *scratch;
     int64_t scratch_bytes; // for each seat
-} Job;
+} Blocks;
 
-bool driver_has_stopped(Driver *driver, const Block *block) {
+static void check_in(Driver *driver) {
+    if (driver->stopped) return;
     Run *run = driver->run;
-    if (block->seat == 0 && !driver->stopped && run->should_stop && run->should_stop(run))
-        driver->stopped = true;
-    return driver->stopped;
+    run->multiply_adds = fmax(run->multiply_adds, (double)driver->multiply_adds);
+    if (run_check_in(run) != STATUS_OK) driver->stopped = true;
 }
 
-static int result_axis(const Driver *driver, bool along_rows) {
-    const View *d = &driver->problem->d;
-    return along_rows != driver->is_swapped ? row_axis(d) : column_axis(d);
+bool driver_has_stopped(Driver *driver, const Block *block) {
+    if (block->seat == 0) check_in(driver);
+    return driver->stopped;
 }
 
 static int64_t offset_in_result(const Driver *driver, const View *view, int64_t row,
@@ -56,13 +59,12 @@ static char *in_matrix(const View *view, int64_t matrix, int64_t offset) {
 }
 
 static void multiply_block(void *context, int64_t index, int seat) {
-    const Job *job = context;
-    Driver *driver = job->driver;
-    if (driver->stopped) return;
+    const Blocks *blocks = context;
+    Driver *driver = blocks->driver;
     const Problem *p = driver->problem;
-    const int64_t matrix = index / job->blocks_n / job->blocks_m;
-    const int64_t row = index / job->blocks_n % job->blocks_m * driver->block_m;
-    const int64_t column = index % job->blocks_n * driver->block_n;
+    const int64_t matrix = index / blocks->across / blocks->down;
+    const int64_t row = index / blocks->across % blocks->down * driver->block_m;
+    const int64_t column = index % blocks->across * driver->block_n;
     const Block block = {
         .rows = (int)smaller(driver->block_m, driver->m - row),
         .columns = (int)smaller(driver->block_n, driver->n - column),
@@ -70,10 +72,10 @@ static void multiply_block(void *context, int64_t index, int seat) {
         .b = in_matrix(driver->b.view, matrix, column * driver->b.extent_stride),
         .c = in_matrix(&p->c, matrix, offset_in_result(driver, &p->c, row, column)),
         .d = in_matrix(&p->d, matrix, offset_in_result(driver, &p->d, row, column)),
-        .scratch = job->scratch + seat * job->scratch_bytes,
+        .scratch = blocks->scratch + seat * blocks->scratch_bytes,
         .seat = seat,
     };
-    job->method->multiply(driver, &block);
+    blocks->method->multiply(driver, &block);
 }
 
 static Type stored_sum_type(const Kernel *kernel, const Arithmetic *arithmetic) {
@@ -94,7 +96,14 @@ static void swap_operands(Driver *driver) {
 static const Method *choose_method(Driver *driver) {
     if (driver->n < driver->m && driver->n <= MOST_THIN_ROWS) swap_operands(driver);
     if (thin_can_multiply(driver)) return &THIN;
-    if (driver->is_swapped) swap_operands(driver);
+    // A tile is wide, so a few columns are better as its rows. That has the large operand packed,
+    // which does not repay where it could be read in place and fills half a tile or so.
+    const Operand *large = &driver->b;
+    const bool is_well_as_it_was =
+        driver->n <= driver->kernel->tile_n ||
+        (driver->m > MOST_THIN_ROWS / 2 && type_size(large->packed_type) >= 4 &&
+         operand_is_native(large, large->packed_type));
+    if (driver->is_swapped && is_well_as_it_was) swap_operands(driver);
     return &BLOCKED;
 }
 
@@ -104,6 +113,23 @@ static int64_t estimate_cycles(const Driver *driver) {
     const double each = m * n * k / (driver->kernel->rate + 1) + (m * k + k * n + m * n) / 4 + 100;
     const double cycles = each * (double)problem_batch(driver->problem);
     return cycles < (double)IMPOSSIBLE_SIZE ? (int64_t)cycles : IMPOSSIBLE_SIZE;
+}
+
+static void multiply_blocks(Blocks *blocks, int64_t count, int threads) {
+    Driver *driver = blocks->driver;
+    Job *job = &blocks->job;
+    const double each = problem_multiply_adds(driver->problem) / (double)count;
+    job_open(job, threads, multiply_block, blocks);
+    job_add(job, count);
+    while (!driver->stopped && job_work(job) && count > 1) {
+        // This covers for steps that were too small to be counted.
+        driver->run->multiply_adds =
+            fmax(driver->run->multiply_adds, each * (double)(job->next_index - threads));
+        check_in(driver);
+    }
+    job_abandon(job);
+    while (!job_wait_briefly(job)) check_in(driver);
+    job_close(job);
 }
 
 Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
@@ -123,21 +149,21 @@ Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
         .k = problem_k(problem),
         .sum_type = stored_sum_type(kernel, types),
     };
-    Job job = {&driver, choose_method(&driver), 0, 0, NULL, 0};
+    Blocks blocks = {.driver = &driver, .method = choose_method(&driver)};
     int threads = threads_for(run->threads, estimate_cycles(&driver) / CYCLES_PER_THREAD);
-    job.scratch_bytes = round_up(job.method->cut(&driver, threads), CACHE_LINE);
-    job.blocks_m = divide_up(driver.m, driver.block_m);
-    job.blocks_n = divide_up(driver.n, driver.block_n);
-    const int64_t blocks = problem_batch(problem) * job.blocks_m * job.blocks_n;
-    threads = (int)smaller(threads, blocks);
+    blocks.scratch_bytes = round_up(blocks.method->cut(&driver, threads), CACHE_LINE);
+    blocks.down = divide_up(driver.m, driver.block_m);
+    blocks.across = divide_up(driver.n, driver.block_n);
+    const int64_t count = problem_batch(problem) * blocks.down * blocks.across;
+    threads = (int)smaller(threads, count);
 
     _Alignas(CACHE_LINE) char on_stack[STACK_SCRATCH_BYTES];
-    const int64_t bytes = threads * job.scratch_bytes;
-    job.scratch = bytes <= STACK_SCRATCH_BYTES ? on_stack : scratch_take(bytes);
-    if (!job.scratch)
+    const int64_t bytes = threads * blocks.scratch_bytes;
+    blocks.scratch = bytes <= STACK_SCRATCH_BYTES ? on_stack : scratch_take(bytes);
+    if (!blocks.scratch)
         return fail(STATUS_OUT_OF_MEMORY, "cannot allocate scratch memory for %d threads", threads);
-    parallel_for(threads, blocks, multiply_block, &job);
-    if (job.scratch != on_stack) scratch_give_back(job.scratch);
+    multiply_blocks(&blocks, count, threads);
+    if (blocks.scratch != on_stack) scratch_give_back(blocks.scratch);
     run->overflowed |= driver.overflowed;
     return driver.stopped ? STATUS_RAISED : STATUS_OK;
 }

@@ -18,7 +18,14 @@ typedef struct {
     Type sum_type; // as stored between steps of K
     int block_m, block_n;
     atomic_bool stopped, overflowed;
+    atomic_uint_fast64_t multiply_adds; // done so far
 } Driver;
+
+// The axis of c and d that the driver's rows, or else its columns, are counted along.
+static inline int result_axis(const Driver *driver, bool of_rows) {
+    const View *d = &driver->problem->d;
+    return of_rows != driver->is_swapped ? row_axis(d) : column_axis(d);
+}
 
 typedef struct {
     int rows, columns;
@@ -40,6 +47,11 @@ bool thin_can_multiply(const Driver *driver);
 
 // To be asked often. If so, the block is abandoned.
 bool driver_has_stopped(Driver *driver, const Block *block);
+
+// Small steps are left out, so that the threads do not fight over the count.
+static inline void driver_note_work(Driver *driver, int64_t multiply_adds) {
+    if (multiply_adds >= 1 << 14) driver->multiply_adds += multiply_adds;
+}
 
 // Runs the epilogue on `count` sums of one row of the block.
 void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, int first_column,

@@ -4,7 +4,7 @@
 #include "core/integers.h"
 #include "cpu/kernels/tile.h"
 
-enum { RUN_BYTES = 16, LINES_AHEAD = 4 };
+enum { RUN_BYTES = 16, LINES_AHEAD = 4, SHORTEST_LINE = 16 };
 
 DEFINE_VECTOR(Words, uint32_t, RUN_BYTES);
 DEFINE_VECTOR(Longs, uint64_t, RUN_BYTES);
@@ -155,6 +155,8 @@ static bool pack_across_k(const Operand *operand, char *to, int64_t pitch, int w
 
 bool pack_panels(const Operand *operand, char *to, int64_t pitch, int width, char *from, int extent,
                  int depth) {
-    return (operand_runs_along_k(operand) ? pack_along_k : pack_across_k)(operand, to, pitch, width,
-                                                                          from, extent, depth);
+    // Gathering a long line is quicker than a call for each of many short ones.
+    const bool lines_are_short = depth < SHORTEST_LINE && extent > depth;
+    const bool along_k = operand_runs_along_k(operand) && !lines_are_short;
+    return (along_k ? pack_along_k : pack_across_k)(operand, to, pitch, width, from, extent, depth);
 }

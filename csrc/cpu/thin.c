@@ -164,6 +164,7 @@ static void multiply(Driver *driver, const Block *block) {
                    work.size * THIN_LINES * WIDEST_VECTOR);
         (work.step.along_k ? multiply_columns : multiply_rows)(&work,
                                                                block->b + k * driver->b.k_stride);
+        driver_note_work(driver, (int64_t)block->rows * block->columns * work.depth);
     }
     for (int row = 0; row < block->rows; row++)
         driver_finish_row(driver, block, work.totals + row * pitch, row, 0, block->columns);

@@ -162,7 +162,9 @@ void *buffer_take_idle_owner(void) {
     pthread_mutex_lock(&lock);
     void *owner = NULL;
     Buffer *buffer = oldest_parting;
-    if (buffer && !(buffer->event && runtime.event_is_pending(buffer->event))) {
+    bool is_pending = false; // if the GPU has failed, it reads nothing any more
+    if (buffer && buffer->event) runtime.query_event(buffer->event, &is_pending);
+    if (buffer && !is_pending) {
         oldest_parting = buffer->next;
         owner = buffer->owner;
         discard(buffer);

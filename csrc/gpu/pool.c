@@ -82,14 +82,17 @@ void pool_release(const GpuScope *scope, char *address, int64_t bytes) {
     if (address) runtime.release(address, scope->stream.handle);
 }
 
-void pool_retire(int device, char *address, int64_t bytes) {
-    Pool *pool = &pools[device];
+static void retire(Pool *pool, char *address, int64_t bytes) {
     Retired *entry = malloc(sizeof *entry);
     if (!entry) return; // losing the memory is safe; reusing it is not
     *entry = (Retired){address, larger(bytes, SMALLEST_ALLOCATION), pool->retired};
-    pool->used_bytes -= bytes;
     pool->retired_bytes += entry->bytes;
     while (!atomic_compare_exchange_weak(&pool->retired, &entry->next, entry)) continue;
+}
+
+void pool_retire(int device, char *address, int64_t bytes) {
+    pools[device].used_bytes -= bytes;
+    retire(&pools[device], address, bytes);
 }
 
 Status pool_synchronize(const GpuScope *scope) {
@@ -111,9 +114,7 @@ Status pool_empty_cache(const GpuScope *scope) {
     Pool *pool = &pools[scope->device];
     for (int i = 0; i < SPARES; i++) {
         const Spare spare = exchange_spare(pool, (Spare){0});
-        if (!spare.address) continue;
-        pool->used_bytes += spare.bytes;
-        pool_retire(scope->device, spare.address, spare.bytes);
+        if (spare.address) retire(pool, spare.address, spare.bytes);
     }
     TRY(pool_synchronize(scope));
     TRY(runtime.synchronize_stream(scope->stream.handle)); // the pool must see those frees done

@@ -1,8 +1,11 @@
 #pragma once
 
 #include "core/run.h"
+#include "core/tiling.h"
 #include "gpu/buffer.h"
 
-// Runs a plan that involves a GPU, in the order of `stream`. `buffers` holds the memory of the
-// caller's device arrays, and NULL for the others.
-Status gpu_run_plan(Run *run, Plan *plan, void *stream, Buffer *const buffers[], int buffer_count);
+// Runs a plan that involves a GPU, in the order of `stream`. `tiling` is that of a product on the
+// GPU, else NULL; it is fitted again if other programs leave too little memory for it. `buffers`
+// holds the memory of the caller's device arrays, and NULL for the others.
+Status gpu_run_plan(Run *run, Plan *plan, Tiling *tiling, void *stream, Buffer *const buffers[],
+                    int buffer_count);

@@ -10,6 +10,7 @@ typedef struct {
     char name[256];
     GpuTraits traits;
     int64_t memory_bytes;
+    bool reads_pinned_memory; // its kernels do, at the host's addresses
 } GpuDescription;
 
 typedef struct {
@@ -40,6 +41,8 @@ typedef struct {
     Status (*trim_pool)(void *pool);
     Status (*pool_bytes)(void *pool, int64_t *bytes);
 
+    Status (*create_stream)(void **stream); // that does not wait for the legacy stream
+    void (*destroy_stream)(void *stream);
     Status (*inspect_stream)(void *handle, Stream *stream);
     Status (*synchronize_stream)(void *stream);
     // Using the legacy stream would spoil a graph that a blocking stream is capturing.
@@ -52,12 +55,15 @@ typedef struct {
     void (*destroy_event)(void *event);
     Status (*record_event)(void *event, void *stream);
     Status (*stream_wait)(void *stream, void *event);
-    Status (*host_wait)(void *event);
-    bool (*event_is_pending)(void *event);
+    Status (*query_event)(void *event, bool *is_pending);
 
     Status (*pin)(void *address, int64_t bytes);
+    void (*unpin)(void *address);
     Status (*upload)(void *to, const void *from, int64_t bytes, void *stream);
     Status (*download)(void *to, const void *from, int64_t bytes, void *stream);
+    // The rows follow each other on the device, and lie `pitch` bytes apart on the host.
+    Status (*download_rows)(void *to, int64_t pitch, const void *from, int64_t row_bytes,
+                            int64_t rows, void *stream);
 
     Status (*launch_copy)(const DeviceCopy *copy, void *stream);
     Status (*launch_finish)(const Finish *finish, void *stream);

@@ -54,6 +54,7 @@ static Status describe_device(int device, GpuDescription *description) {
     TRY(cuda_status(cudaGetDeviceProperties(&properties, device), "describing a GPU"));
     memcpy(description->name, properties.name, sizeof description->name);
     description->memory_bytes = (int64_t)properties.totalGlobalMem;
+    description->reads_pinned_memory = properties.canUseHostPointerForRegisteredMem;
     description->traits = (GpuTraits){
         .architecture = properties.major * 10 + properties.minor,
         .multiprocessors = properties.multiProcessorCount,
@@ -126,6 +127,13 @@ static Status pool_bytes(void *pool, int64_t *bytes) {
                        "measuring the memory pool");
 }
 
+static Status create_stream(void **stream) {
+    return cuda_status(cudaStreamCreateWithFlags((cudaStream_t *)stream, cudaStreamNonBlocking),
+                       "creating a stream");
+}
+
+static void destroy_stream(void *stream) { cudaStreamDestroy(stream); }
+
 static Status inspect_stream(void *handle, Stream *stream) {
     *stream = LEGACY_STREAM;
     if (!handle || handle == cudaStreamLegacy) return STATUS_OK;
@@ -171,15 +179,19 @@ static Status stream_wait(void *stream, void *event) {
     return cuda_status(cudaStreamWaitEvent(stream, event, 0), "ordering two streams");
 }
 
-static Status host_wait(void *event) {
-    return cuda_status(cudaEventSynchronize(event), "waiting for the GPU");
+static Status query_event(void *event, bool *is_pending) {
+    const cudaError_t error = cudaEventQuery(event);
+    *is_pending = error == cudaErrorNotReady;
+    return *is_pending ? STATUS_OK : cuda_status(error, "waiting for the GPU");
 }
-
-static bool event_is_pending(void *event) { return cudaEventQuery(event) == cudaErrorNotReady; }
 
 static Status pin(void *address, int64_t bytes) {
     return cuda_status(cudaHostRegister(address, bytes, cudaHostRegisterPortable),
                        "pinning host memory");
+}
+
+static void unpin(void *address) {
+    if (cudaHostUnregister(address) != cudaSuccess) cudaGetLastError();
 }
 
 static Status upload(void *to, const void *from, int64_t bytes, void *stream) {
@@ -189,6 +201,13 @@ static Status upload(void *to, const void *from, int64_t bytes, void *stream) {
 
 static Status download(void *to, const void *from, int64_t bytes, void *stream) {
     return cuda_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream),
+                       "downloading");
+}
+
+static Status download_rows(void *to, int64_t pitch, const void *from, int64_t row_bytes,
+                            int64_t rows, void *stream) {
+    return cuda_status(cudaMemcpy2DAsync(to, pitch, from, row_bytes, row_bytes, rows,
+                                         cudaMemcpyDeviceToHost, stream),
                        "downloading");
 }
 
@@ -207,6 +226,8 @@ const Runtime runtime = {
     .release = release,
     .trim_pool = trim_pool,
     .pool_bytes = pool_bytes,
+    .create_stream = create_stream,
+    .destroy_stream = destroy_stream,
     .inspect_stream = inspect_stream,
     .synchronize_stream = synchronize_stream,
     .legacy_stream_is_usable = legacy_stream_is_usable,
@@ -215,11 +236,12 @@ const Runtime runtime = {
     .destroy_event = destroy_event,
     .record_event = record_event,
     .stream_wait = stream_wait,
-    .host_wait = host_wait,
-    .event_is_pending = event_is_pending,
+    .query_event = query_event,
     .pin = pin,
+    .unpin = unpin,
     .upload = upload,
     .download = download,
+    .download_rows = download_rows,
     .launch_copy = launch_copy,
     .launch_finish = launch_finish,
 };

@@ -45,7 +45,7 @@ static Epilogue plain_store(const View *sums, int64_t loop_index) {
     return (Epilogue){.d = matrices(sums, loop_index), .alpha = {1, 1}, .type = sums->type};
 }
 
-Status gpu_multiply(const GpuScope *scope, const Plan *plan, const View *to) {
+static Status multiply(const GpuScope *scope, const Plan *plan, const View *to) {
     const Problem *p = &plan->problem;
     for (int64_t index = 0; index < view_count(to, looped_axes(to)); index++) {
         const Launch launch = {
@@ -65,7 +65,7 @@ Status gpu_multiply(const GpuScope *scope, const Plan *plan, const View *to) {
     return STATUS_OK;
 }
 
-Status gpu_finish(const GpuScope *scope, const Plan *plan, const View *sums) {
+static Status finish_sums(const GpuScope *scope, const Plan *plan, const View *sums) {
     for (int64_t index = 0; index < view_count(sums, looped_axes(sums)); index++) {
         const Finish finish = {result_shape(plan, sums), matrices(sums, index),
                                whole_epilogue(&plan->problem, index)};
@@ -91,7 +91,7 @@ static bool arrange_for_transposing(View *to, View *from) {
     return true;
 }
 
-Status gpu_copy(const GpuScope *scope, const View *to_view, const View *from_view) {
+static Status copy_on_gpu(const GpuScope *scope, const View *to_view, const View *from_view) {
     View to = *to_view;
     View from = *from_view;
     views_simplify(&to, &from);
@@ -114,4 +114,10 @@ Status gpu_copy(const GpuScope *scope, const View *to_view, const View *from_vie
         TRY(runtime.launch_copy(&copy, scope->stream.handle));
     }
     return STATUS_OK;
+}
+
+Status gpu_launch_step(const GpuScope *scope, const Plan *plan, const Step *step) {
+    if (step->kind == STEP_MULTIPLY) return multiply(scope, plan, &step->to);
+    if (step->kind == STEP_FINISH) return finish_sums(scope, plan, &step->from);
+    return copy_on_gpu(scope, &step->to, &step->from);
 }

@@ -11,6 +11,8 @@ typedef enum {
     KEY_DEVICE,
     KEY_STREAM,
     KEY_THREADS,
+    KEY_MEMORY_LIMIT,
+    KEY_PROGRESS,
     OPTION_COUNT,
 
     KEY_A = OPTION_COUNT,

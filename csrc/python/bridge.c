@@ -6,7 +6,8 @@ PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {
 #define TAKE(name) ((hooks.name = PyObject_GetAttrString(source, #name)) != NULL)
     const bool complete = TAKE(DeviceArray) && TAKE(BackendUnavailable) && TAKE(DeviceError) &&
                           TAKE(option_defaults) && TAKE(as_operand) && TAKE(as_output) &&
-                          TAKE(check_int8) && TAKE(matmul_loop) && TAKE(log_plan);
+                          TAKE(check_int8) && TAKE(matmul_loop) && TAKE(log_plan) &&
+                          TAKE(make_reporter);
 #undef TAKE
     return complete ? Py_NewRef(Py_None) : NULL;
 }

@@ -1,7 +1,12 @@
 #include "python/call.h"
 
+#include <inttypes.h>
+
+#include "core/integers.h"
 #include "python/execute.h"
+#include "python/host_array.h"
 #include "python/options.h"
+#include "python/plan_fields.h"
 
 Status call_begin(Call *call, const char *function, const Signature *signature,
                   SpecialArrays special, PyObject *const *values, Py_ssize_t count,
@@ -115,23 +120,16 @@ static Status find_gpu_to_multiply_on(const Call *call, int *device, const GpuTr
     return STATUS_OK;
 }
 
-static Status make_plan(Call *call, int device, const GpuTraits *pretended, Plan *plan) {
-    problem_normalize(&call->problem);
-    const GpuTraits *gpu = pretended;
-    if (!pretended) TRY(find_gpu_to_multiply_on(call, &device, &gpu));
-    Options options = call->options;
+// How a call is to run.
+typedef struct {
+    int device;           // the GPU that takes part, or HOST
+    const GpuTraits *gpu; // the one that multiplies, or NULL
+    int64_t memory_bytes; // of that one, or 0
     Division forced;
-    if (is_given(call->arguments[KEY_DIVISION])) {
-        Cluster *cluster = &forced.cluster;
-        TRY(raised_unless(PyArg_Parse(call->arguments[KEY_DIVISION], "((iii)l)", &cluster->m,
-                                      &cluster->n, &cluster->k, &forced.planes)));
-        options.division = &forced;
-    }
     Choice choice;
-    TRY(choose_kernel(&choice, &call->problem, &options, gpu));
-    plan_product(plan, &call->problem, &choice, pretended ? 0 : device);
-    return STATUS_OK;
-}
+    Plan plan;
+    Tiling tiling;
+} Course;
 
 // A new result is in C order, where the first operand is. Returns its size in bytes.
 static int64_t lay_out_new_result(Problem *p) {
@@ -142,27 +140,78 @@ static int64_t lay_out_new_result(Problem *p) {
     return view_lay_out(&p->d);
 }
 
-static Status allocate_result(Call *call) {
-    View *d = &call->problem.d;
+// The course's device comes in as the arrays' GPU. Its `gpu` is NULL, or one to pretend to have.
+static Status choose(Call *call, Course *course) {
+    Options *options = &call->options;
+    problem_normalize(&call->problem);
+    if (problem_views_on_host(&call->problem) > 0 || !(options->backends & GPU_BACKENDS)) {
+        TRY(options_settle_threads(options));
+    }
+    if (!course->gpu) {
+        TRY(find_gpu_to_multiply_on(call, &course->device, &course->gpu));
+        if (course->gpu) course->memory_bytes = gpu_description(course->device)->memory_bytes;
+    }
+    if (is_given(call->arguments[KEY_DIVISION])) {
+        Cluster *cluster = &course->forced.cluster;
+        TRY(raised_unless(PyArg_Parse(call->arguments[KEY_DIVISION], "((iii)l)", &cluster->m,
+                                      &cluster->n, &cluster->k, &course->forced.planes)));
+        options->division = &course->forced;
+    }
+    return choose_kernel(&course->choice, &call->problem, options, course->gpu);
+}
+
+static Status make_plan(const Call *call, Course *course) {
+    plan_begin(&course->plan, course->device);
+    plan_product(&course->plan, &call->problem, &course->choice);
+    Tiling *tiling = &course->tiling;
+    tiling->problem = &call->problem;
+    tiling->whole = &course->plan;
+    tiling->options = &call->options;
+    tiling->gpu = course->gpu;
+    tiling->is_cut = false;
+    if (course->memory_bytes == 0) return STATUS_OK;
+
+    const int64_t limit = call->options.memory_limit, room = tiling_budget(course->memory_bytes);
+    const bool is_limited = limit > 0 && limit < room;
+    if (tiling_fit(tiling, is_limited ? limit : room)) return STATUS_OK;
+    const int64_t least =
+        smaller(tiling_workspace_bytes(tiling), course->plan.device_workspace_bytes);
+    if (!is_limited) {
+        return fail(STATUS_OUT_OF_MEMORY,
+                    "this product needs %" PRId64 " bytes on a GPU that has %" PRId64, least,
+                    course->memory_bytes);
+    }
+    return fail(STATUS_VALUE_ERROR,
+                "memory_limit is %" PRId64 ", but this product needs %" PRId64 " bytes", limit,
+                least);
+}
+
+// Where the product runs decides what memory is best for its result.
+static Status choose_and_allocate(Call *call, Course *course) {
     const int64_t bytes = lay_out_new_result(&call->problem);
-    if (is_device_array(call->a)) return array_allocate(d, bytes, call->options.stream, &call->out);
-    PyArray_Descr *dtype = dtype_of_type(d->type);
-    TRY(raised_unless(dtype));
-    call->out = PyArray_Empty(d->rank, d->shape, dtype, false);
-    TRY(raised_unless(call->out));
-    d->data = PyArray_DATA((PyArrayObject *)call->out);
+    View result;
+    view_copy(&result, &call->problem.d);
+    TRY(choose(call, course));
+    if (is_device_array(call->a)) {
+        TRY(array_allocate(&result, bytes, call->options.stream, &call->out));
+    } else {
+        TRY(host_array_allocate(&result, course->gpu != NULL, &call->out));
+        result.data = PyArray_DATA((PyArrayObject *)call->out);
+    }
+    call->problem.d.data = result.data;
     return STATUS_OK;
 }
 
 Status call_run(Call *call, PyObject **result) {
-    int device = HOST;
-    TRY(find_arrays_gpu(call, &device));
+    Course course;
+    course.gpu = NULL;
+    course.memory_bytes = 0;
+    TRY(find_arrays_gpu(call, &course.device));
     const bool has_out = call->out != NULL;
-    if (!has_out) TRY(allocate_result(call));
-    Plan plan;
-    TRY(make_plan(call, device, NULL, &plan));
+    TRY(has_out ? choose(call, &course) : choose_and_allocate(call, &course));
+    TRY(make_plan(call, &course));
     PyObject *const arrays[] = {call->a, call->b, call->c, call->out};
-    TRY(execute(call->function, &plan, &call->options, arrays, 4));
+    TRY(execute(call->function, &course.plan, &course.tiling, &call->options, arrays, ROLE_COUNT));
 
     *result = Py_NewRef(has_out ? call->arguments[KEY_OUT] : call->out);
     if (!has_out && !is_device_array(*result)) *result = PyArray_Return((PyArrayObject *)*result);
@@ -170,17 +219,21 @@ Status call_run(Call *call, PyObject **result) {
 }
 
 Status call_explain(Call *call, PyObject **fields) {
-    int device = HOST;
-    TRY(find_arrays_gpu(call, &device));
+    Course course = {0};
+    TRY(find_arrays_gpu(call, &course.device));
     if (!call->out) lay_out_new_result(&call->problem);
-    // Lets tests plan for a GPU that is not at hand.
+    // Lets tests plan for a GPU that is not at hand. Without a size of memory, nothing is tiled.
     PyObject *pretend = call->arguments[KEY_PRETEND_GPU];
     GpuTraits pretended;
-    TRY(raised_unless(!pretend ||
-                      PyArg_ParseTuple(pretend, "iii", &pretended.architecture,
-                                       &pretended.multiprocessors, &pretended.shared_bytes)));
-    Plan plan;
-    TRY(make_plan(call, device, pretend ? &pretended : NULL, &plan));
-    *fields = plan_as_dict(&plan);
+    if (pretend) {
+        TRY(raised_unless(PyArg_ParseTuple(pretend, "iii|l", &pretended.architecture,
+                                           &pretended.multiprocessors, &pretended.shared_bytes,
+                                           &course.memory_bytes)));
+        course.gpu = &pretended;
+        course.device = 0;
+    }
+    TRY(choose(call, &course));
+    TRY(make_plan(call, &course));
+    *fields = plan_fields(&course.tiling);
     return raised_unless(*fields);
 }

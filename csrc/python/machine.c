@@ -2,6 +2,8 @@
 
 #include "cpu/cpu.h"
 #include "gpu/pool.h"
+#include "gpu/results.h"
+#include "gpu/staging.h"
 #include "python/array.h"
 
 static Status on_device(int device, Status (*act)(const GpuScope *)) {
@@ -26,11 +28,17 @@ PyObject *py_synchronize(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused
     return on_every_used_gpu("synchronize", pool_synchronize);
 }
 
-PyObject *py_empty_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    return on_every_used_gpu("empty_cache", pool_empty_cache);
+static Status empty_caches(const GpuScope *scope) {
+    results_empty_cache();
+    TRY(staging_empty_cache(scope));
+    return pool_empty_cache(scope);
 }
 
-// memory_use(device) -> (used, cached, free, total)
+PyObject *py_empty_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return on_every_used_gpu("empty_cache", empty_caches);
+}
+
+// memory_use(device) -> (used, cached, free, total, pinned)
 PyObject *py_memory_use(PyObject *Py_UNUSED(module), PyObject *device) {
     GpuScope scope;
     MemoryUse use = {0};
@@ -42,7 +50,15 @@ PyObject *py_memory_use(PyObject *Py_UNUSED(module), PyObject *device) {
         gpu_leave(&scope);
     }
     if (status != STATUS_OK) return raise_status("memory_info", status);
-    return tuple_of_integers((int64_t[]){use.used, use.cached, use.free, use.total}, 4);
+    const int64_t pinned = results_pinned_bytes() + staging_pinned_bytes();
+    return tuple_of_integers((int64_t[]){use.used, use.cached, use.free, use.total, pinned}, 5);
+}
+
+// For tests. Returns the cap before.
+PyObject *py_set_pinned_cap(PyObject *Py_UNUSED(module), PyObject *bytes) {
+    long long cap = 0;
+    if (!PyArg_Parse(bytes, "L", &cap)) return NULL;
+    return PyLong_FromLongLong(results_exchange_cap(cap));
 }
 
 // ([(name, architecture, multiprocessors, bytes), ...], why the first is unusable or None)

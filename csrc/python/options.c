@@ -85,11 +85,28 @@ static Status parse_threads(Options *options, PyObject *value) {
     return STATUS_OK;
 }
 
+static Status parse_memory_limit(Options *options, PyObject *value) {
+    return parse_count(value, "memory_limit", "a positive integer, in bytes", 1,
+                       &options->memory_limit);
+}
+
+static Status parse_progress(Options *options, PyObject *value) {
+    options->progress = value;
+    if (PyBool_Check(value) || PyCallable_Check(value)) return STATUS_OK;
+    return fail_on_value(STATUS_TYPE_ERROR, "progress", value,
+                         "None, True, False or a function of (done, total)");
+}
+
 static Status parse_all(Options *options, Arguments arguments, PyObject *defaults) {
     static Status (*const PARSERS[OPTION_COUNT])(Options *, PyObject *) = {
-        [KEY_BACKEND] = parse_backend,       [KEY_PRECISION] = parse_precision,
-        [KEY_ACCUMULATE] = parse_accumulate, [KEY_DEVICE] = parse_device,
-        [KEY_STREAM] = parse_stream,         [KEY_THREADS] = parse_threads,
+        [KEY_BACKEND] = parse_backend,
+        [KEY_PRECISION] = parse_precision,
+        [KEY_ACCUMULATE] = parse_accumulate,
+        [KEY_DEVICE] = parse_device,
+        [KEY_STREAM] = parse_stream,
+        [KEY_THREADS] = parse_threads,
+        [KEY_MEMORY_LIMIT] = parse_memory_limit,
+        [KEY_PROGRESS] = parse_progress,
     };
     *options = (Options){.precision = TYPE_NONE, .device = DEFAULT_DEVICE};
     for (Key key = 0; key < OPTION_COUNT; key++) {
@@ -108,9 +125,8 @@ Status options_parse(Options *options, Arguments arguments) {
     return status;
 }
 
-Status options_threads(const Options *options, int *threads) {
-    *threads = options->threads;
-    if (*threads > 0) return STATUS_OK;
+Status options_settle_threads(Options *options) {
+    if (options->threads > 0) return STATUS_OK;
     const char *ours = getenv("TCGEMM_NUM_THREADS");
     const char *openmp = getenv("OMP_NUM_THREADS");
     long count = 0;
@@ -124,7 +140,7 @@ Status options_threads(const Options *options, int *threads) {
     } else if (openmp) {
         count = strtol(openmp, NULL, 10); // it may be a list, whose first entry is the outer level
     }
-    *threads = (int)smaller(larger(count, 0), MAX_THREADS);
+    options->threads = (int)smaller(larger(count, 0), MAX_THREADS);
     return STATUS_OK;
 }
 
@@ -133,10 +149,9 @@ PyObject *py_check_options(FASTCALL_PARAMETERS) {
     static const Signature SIGNATURE = {.keywords = OPTION_KEYS};
     Arguments arguments;
     Options options;
-    int threads = 0;
     Status status = arguments_parse(arguments, &SIGNATURE, values, count, names);
     if (status == STATUS_OK) status = options_parse(&options, arguments);
-    if (status == STATUS_OK) status = options_threads(&options, &threads);
-    return status == STATUS_OK ? PyLong_FromLong(threads_for(threads, MAX_THREADS))
+    if (status == STATUS_OK) status = options_settle_threads(&options);
+    return status == STATUS_OK ? PyLong_FromLong(threads_for(options.threads, MAX_THREADS))
                                : raise_status("options", status);
 }

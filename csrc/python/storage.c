@@ -1,6 +1,7 @@
 #include "python/storage.h"
 
 #include "python/execute.h"
+#include "python/host_array.h"
 #include "python/operand.h"
 #include "python/options.h"
 
@@ -60,6 +61,14 @@ PyObject *py_empty(FASTCALL_PARAMETERS) {
     return perform(allocate, &SIGNATURE, values, count, names);
 }
 
+PyObject *py_empty_on_host(PyObject *Py_UNUSED(module), PyObject *model) {
+    View view;
+    PyObject *array = NULL;
+    Status status = describe_array(model, "x", &view);
+    if (status == STATUS_OK) status = host_array_allocate(&view, view.device != HOST, &array);
+    return status == STATUS_OK ? array : raise_status("numpy", status);
+}
+
 static Status copy(const char *function, Arguments arguments, const Options *options,
                    PyObject **result) {
     PyObject *const arrays[] = {arguments[KEY_OUT], arguments[KEY_A]};
@@ -74,7 +83,9 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
     }
     Plan plan;
     plan_copy(&plan, &to, &from);
-    TRY(execute(function, &plan, options, arrays, 2));
+    Options settled = *options;
+    if (plan_works_on_host(&plan)) TRY(options_settle_threads(&settled));
+    TRY(execute(function, &plan, NULL, &settled, arrays, 2));
     *result = Py_NewRef(Py_None);
     return STATUS_OK;
 }

@@ -8,3 +8,6 @@ PyObject *py_operand(FASTCALL_PARAMETERS); // (function, x) -> ndarray or Device
 PyObject *py_device(FASTCALL_PARAMETERS);  // (function) -> where a new array would go
 PyObject *py_empty(FASTCALL_PARAMETERS);   // (function, shape, dtype, array to take the order of)
 PyObject *py_copy(FASTCALL_PARAMETERS);    // (function, to, from), of imported arrays
+
+// An ndarray in C order to download a DeviceArray into.
+PyObject *py_empty_on_host(PyObject *module, PyObject *model);

@@ -1,0 +1,13 @@
+// The model of the host's side: its cores, its memory and its link to a GPU. Times are in seconds.
+// None depends on how a matrix lies in memory, so that no layout changes where a product runs.
+#pragma once
+
+#include "core/problem.h"
+
+// `threads` is the most to use, or 0 for one on each CPU.
+double predict_cpu_seconds(const Problem *problem, const Kernel *kernel, int threads);
+double predict_trip_seconds(const Problem *problem, int threads);
+
+// With enough threads. Both are 0 for an array on a GPU.
+double predict_upload_seconds(const View *input);
+double predict_download_seconds(const View *result);

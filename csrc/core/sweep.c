@@ -1,0 +1,51 @@
+#include "core/sweep.h"
+
+static int loop_of_axis(const Sweep *sweep, Role role, int axis) {
+    if (axis < outer_loop(sweep)) return axis;
+    const bool is_rows = axis == outer_loop(sweep);
+    if (role == (is_rows ? ROLE_B : ROLE_A)) return k_loop(sweep);
+    return is_rows == (sweep->inner == ROLE_A) ? inner_loop(sweep) : outer_loop(sweep);
+}
+
+int64_t loop_length(const Sweep *sweep, int loop) {
+    const Problem *p = &sweep->problem;
+    if (loop == k_loop(sweep)) return problem_k(p);
+    return p->d.shape[loop_of_axis(sweep, ROLE_D, loop)]; // that mapping is its own inverse
+}
+
+bool loop_shares(const Sweep *sweep, int loop, Role input) {
+    const View *view = &sweep->problem.views[input];
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (loop_of_axis(sweep, input, axis) == loop && view->strides[axis] != 0) return false;
+    }
+    return loop_is_cut(sweep, loop);
+}
+
+void box_measure(Box *box, const Sweep *sweep) {
+    for (int loop = 0; loop <= k_loop(sweep); loop++) {
+        box->length[loop] = smaller(sweep->tile[loop], loop_length(sweep, loop) - box->start[loop]);
+    }
+}
+
+void box_narrow_view(const Box *box, const Sweep *sweep, Role role, int first_loop, View *view) {
+    for (int axis = 0; axis < view->rank; axis++) {
+        const int loop = loop_of_axis(sweep, role, axis);
+        view_narrow(view, axis, loop < first_loop ? 0 : box->start[loop], box->length[loop]);
+    }
+}
+
+void box_problem(const Box *box, const Sweep *sweep, Problem *problem) {
+    problem_copy(problem, &sweep->problem);
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        box_narrow_view(box, sweep, role, 0, &problem->views[role]);
+    }
+}
+
+void accumulate_into(Problem *tile, const View *sums, bool is_first) {
+    view_copy(&tile->d, sums);
+    view_copy(&tile->c, sums);
+    if (is_first) view_mark_unread(&tile->c);
+    tile->alpha = (Scalar){1, 1};
+    tile->beta = (Scalar){!is_first, !is_first};
+    tile->arithmetic = arithmetic_for_sums(tile->arithmetic);
+}

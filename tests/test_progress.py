@@ -1,0 +1,174 @@
+"""Long products: their progress, and stopping them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import assert_product, on_gpu, operands, run_script
+
+import tcgemm
+
+everywhere = pytest.mark.parametrize("where", ["cpu", on_gpu("gpu")])
+
+# Takes hours, in little memory: each row is the one before it, moved on by one.
+ENDLESS = """
+        import signal, threading, time
+        from numpy.lib.stride_tricks import sliding_window_view
+        a = sliding_window_view(np.ones(10**7 + 2047, np.float16), 10**7)
+        def endless(**keywords):
+            tcgemm.gemm(a, a.T, memory_limit=1 << 20, threads=2, **keywords)
+        def interrupt_after(seconds):
+            threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+"""
+
+
+def report_until(enough, where):
+    a = np.lib.stride_tricks.sliding_window_view(np.ones(10**7 + 999, np.float16), 10**7)
+    reports = []
+
+    def report(done, total):
+        reports.append((done, total))
+        if enough(reports):
+            raise LookupError
+
+    with pytest.raises(LookupError):
+        tcgemm.gemm(a, a.T, backend=where, memory_limit=1 << 20, progress=report)
+    return reports
+
+
+@everywhere
+def test_progress_counts_multiply_adds_and_its_error_stops_the_product(where):
+    reports = report_until(lambda reports: len(set(reports)) == 3, where)
+    assert reports == sorted(reports)
+    assert all(0 <= done < total == 10**13 for done, total in reports)
+    a, b = operands(200, 200, 30)
+    assert_product(tcgemm.gemm(a, b, backend=where), a, b)
+
+
+@everywhere
+def test_progress_is_reported_in_any_thread_and_may_multiply(where):
+    a, b = operands(300, 300, 9)
+
+    def multiplies(reports):
+        assert_product(tcgemm.gemm(a, b, backend=where), a, b)
+        return len(reports) == 2
+
+    with ThreadPoolExecutor(1) as pool:
+        assert len(pool.submit(report_until, multiplies, where).result()) == 2
+
+
+@everywhere
+def test_the_last_report_says_that_all_is_done(where, place):
+    a, b = operands(3, 4, 5)
+    reports = []
+    with tcgemm.options(backend=where, progress=lambda *report: reports.append(report)):
+        np.asarray(tcgemm.matmul(place(a), place(b)))
+        tcgemm.gemm(a, b, progress=None)
+        tcgemm.gemm(a[:0], b)
+    assert [report for report in reports if report[0] == report[1]] == [(60, 60), (1, 1)]
+
+
+def test_a_bar_can_be_asked_for(capsys):
+    tcgemm.gemm([1], [1], progress=False)
+    tcgemm.gemm([1], [1])
+    assert capsys.readouterr().err == ""
+    tcgemm.matmul([1], [1], progress=True)
+    assert "tcgemm.matmul: 100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("setting", "progress", "is_shown"),
+    [
+        ("sys.stderr.isatty = lambda: True", None, True),
+        ("sys.modules['ipykernel'] = sys", None, True),
+        ("sys.stderr.isatty = lambda: True", False, False),
+        ("pass", None, False),
+    ],
+)
+def test_a_long_product_shows_a_bar_to_someone_who_watches(setting, progress, is_shown):
+    process = run_script(
+        ENDLESS
+        + f"""
+        {setting}
+        interrupt_after(2.6)
+        try:
+            endless(backend="cpu", progress={progress})
+        except KeyboardInterrupt:
+            print("tqdm" in sys.modules)
+        """
+    )
+    assert (process.stdout, "tcgemm.gemm" in process.stderr) == (f"{is_shown}\n", is_shown)
+
+
+@everywhere
+def test_ctrl_c_stops_a_product_and_nothing_is_written_afterwards(where):
+    run_script(
+        ENDLESS
+        + """
+        out = np.zeros((2048, 2048), np.float32)
+        interrupt_after(0.5)
+        try:
+            endless(out=out)
+            sys.exit("not interrupted")
+        except KeyboardInterrupt:
+            out[...] = -1
+        time.sleep(0.1)
+        tcgemm.synchronize()
+        assert (out == -1).all()
+        assert (tcgemm.gemm(out[:99, :99], out[:99, :99]) == 99).all()
+        """,
+        TCGEMM_BACKEND=where,
+    )
+
+
+@everywhere
+def test_an_interrupted_product_leaves_an_operand_that_out_overlaps(where):
+    def stop(done, total):
+        if 0 < done < total:
+            raise InterruptedError
+
+    memory = np.ones(10**7 + 999, np.float32)
+    a = np.lib.stride_tricks.sliding_window_view(memory, 10**7)
+    out = memory[: 10**6].reshape(1000, 1000)
+    with pytest.raises(InterruptedError):
+        tcgemm.gemm(a, a.T, out=out, backend=where, memory_limit=1 << 20, progress=stop)
+    assert (memory == 1).all()
+
+
+@everywhere
+def test_exit_while_a_daemon_thread_reports_progress(where):
+    run_script(
+        ENDLESS
+        + """
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+        keeps_python_exiting = SlowToGo()
+        reported = threading.Event()
+        keywords = {"progress": lambda done, total: reported.set()}
+        threading.Thread(target=endless, kwargs=keywords, daemon=True).start()
+        reported.wait()
+        """,
+        TCGEMM_BACKEND=where,
+    )
+
+
+@everywhere
+def test_idle_threads_sleep(where):
+    run_script(
+        """
+        import time
+        def threads():
+            return set(os.listdir("/proc/self/task"))
+        def is_asleep(thread):
+            with open(f"/proc/self/task/{thread}/stat") as fields:
+                return fields.read().rpartition(")")[2].split()[0] == "S"
+        x = np.ones((1000, 200), np.float16)
+        tcgemm.gemm(x, x[0], threads=1)
+        others = threads()
+        tcgemm.gemm(x, x[:99].T, threads=4)
+        time.sleep(0.5)
+        assert threads() - others and all(map(is_asleep, threads() - others))
+        """,
+        TCGEMM_BACKEND=where,
+    )

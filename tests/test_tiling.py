@@ -1,0 +1,64 @@
+"""Tiling is a pure function too, so it is tested on products that nobody could allocate here."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+import tcgemm
+
+pytestmark = pytest.mark.skipif(not tcgemm.info().cuda_version, reason="built without CUDA")
+
+GIB = 1 << 30
+T4, H100 = (75, 40, 65536, 16 * GIB), (90, 132, 232448, 16 * GIB)
+
+
+def phantom(*shape, dtype=np.float16):
+    """Claims memory that it lacks, which explain does not read."""
+    strides = np.cumprod([np.dtype(dtype).itemsize, *shape[:0:-1]])[::-1]
+    return as_strided(np.empty(1, dtype), shape, strides)
+
+
+def plan_and_passes(a, b, gpu=H100, **keywords):
+    """The plan, and how many times a and b go up."""
+    __tracebackhide__ = True  # or a failure would print them
+    plan = tcgemm.explain(a, b, _pretend_gpu=gpu, **keywords)
+    uploaded = {copy.array: copy.nbytes for copy in plan.copies if copy.action == "upload"}
+    return plan, (uploaded["a"] / a.nbytes, uploaded["b"] / b.nbytes)
+
+
+@pytest.mark.parametrize("gpu", [T4, H100])
+@pytest.mark.parametrize("dtype", ["float16", "int8", "float64"])
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [(4096,) * 3, (16384,) * 3, (1 << 24, 1024, 1024), (256, 1 << 24, 1024), (512, 512, 1 << 26)],
+)
+def test_each_byte_goes_up_once_if_one_operand_or_the_result_fits(m, n, k, dtype, gpu):
+    plan, passes = plan_and_passes(phantom(m, k, dtype=dtype), phantom(k, n, dtype=dtype), gpu)
+    assert passes == (1, 1)
+    assert plan.tiles > 1
+    assert plan.workspace < 16 * GIB
+
+
+def test_a_small_product_stays_whole():
+    assert plan_and_passes(phantom(512, 512), phantom(512, 512))[0].tiles == 1
+
+
+def test_under_a_limit_one_operand_goes_up_as_seldom_as_it_can():
+    x = phantom(32768, 32768)
+    plan, passes = plan_and_passes(x, x, out_dtype=np.float16, memory_limit=GIB)
+    assert passes == (3, 1)
+    assert plan.workspace <= GIB
+    assert plan.splits == 1
+
+
+def test_slower_kernels_get_smaller_tiles():
+    plans = [
+        plan_and_passes(*[phantom(8192, 8192, dtype=np.float64)] * 2, gpu)[0] for gpu in (H100, T4)
+    ]
+    assert plans[1].tiles > 10 * plans[0].tiles
+
+
+def test_tiles_split_k_as_the_whole_product_would():
+    a, b = phantom(512, 65536), phantom(65536, 256)
+    plans = [plan_and_passes(a, b, memory_limit=limit)[0] for limit in (None, 200 << 20)]
+    assert plans[0].splits == plans[1].splits > 1

@@ -1,0 +1,221 @@
+#include "kernels.h"
+
+#include <stdlib.h>
+
+#include "core/convert.h"
+#include "core/integers.h"
+#include "cpu/epilogue.h"
+#include "streams.h"
+
+// Integers are summed in 64 bits, and floats in float64 with a rounding wherever the GPU has one.
+typedef union {
+    double real;
+    uint64_t integer;
+} Number;
+
+static Line numbers_line(Number *numbers, Type type) {
+    return dense_line(numbers, type_is_float(type) ? TYPE_F64
+                               : type == TYPE_U64  ? TYPE_U64
+                                                   : TYPE_I64);
+}
+
+static void read_numbers(Number *numbers, char *from, int64_t stride, Type type, int64_t count) {
+    convert_line(numbers_line(numbers, type), (Line){from, stride, type, false}, type, count);
+}
+
+static void round_numbers(Number *numbers, Type type, int count) {
+    Number stored[MAX_EPILOGUE_LINE];
+    convert_line(dense_line(stored, type), numbers_line(numbers, type), type, count);
+    read_numbers(numbers, (char *)stored, type_size(type), type, count);
+}
+
+static int64_t count_matrices(const ResultShape *shape) {
+    return shape->batch[0] * shape->batch[1] * shape->batch[2];
+}
+
+static char *element(const Matrices *x, const ResultShape *shape, int64_t matrix, int64_t row,
+                     int64_t column) {
+    int64_t offset = row * x->row_stride + column * x->column_stride;
+    for (int axis = KERNEL_BATCH_AXES - 1; axis >= 0; axis--) {
+        offset += matrix % shape->batch[axis] * x->batch_strides[axis];
+        matrix /= shape->batch[axis];
+    }
+    return x->data ? x->data + offset : NULL;
+}
+
+static void finish_line(const Epilogue *epilogue, Line sums, char *c, char *d, int count) {
+    Problem p;
+    p.alpha = epilogue->alpha;
+    p.beta = c ? epilogue->beta : (Scalar){0, 0};
+    p.arithmetic.epilogue = epilogue->type;
+    p.arithmetic.result = p.d.type = epilogue->d.type;
+    p.c.type = epilogue->c.type;
+    p.c.swapped = p.d.swapped = false;
+    p.c.strides[0] = epilogue->c.column_stride;
+    p.d.strides[0] = epilogue->d.column_stride;
+    cpu_finish_line(&p, sums, c, d, 0, count);
+}
+
+typedef struct {
+    Launch launch;
+    Type sum;
+} Multiply;
+
+// It touches only its own copies, and would take most of a sanitized run's time.
+__attribute__((no_sanitize("address", "thread", "undefined"))) static void
+add_products(Number *restrict sums, Number a, const Number *restrict b, Type sum, int count) {
+    for (int i = 0; i < count && sum == TYPE_F64; i++) sums[i].real += a.real * b[i].real;
+    for (int i = 0; i < count && sum < TYPE_F64 && type_is_float(sum); i++)
+        sums[i].real = (float)(sums[i].real + a.real * b[i].real);
+    for (int i = 0; i < count && !type_is_float(sum); i++)
+        sums[i].integer += a.integer * b[i].integer;
+}
+
+static void multiply_strip(const Multiply *job, int64_t matrix, int64_t plane, int64_t column,
+                           int count) {
+    const Launch *at = &job->launch;
+    const ResultShape *shape = &at->shape;
+    const int64_t first = plane * at->plane_depth, depth = smaller(at->plane_depth, at->k - first);
+    Number *a = malloc(depth * (count + 1) * sizeof *a), *b = a + depth;
+    for (int64_t k = 0; k < depth; k++) {
+        read_numbers(b + k * count, element(&at->b, shape, matrix, first + k, column),
+                     at->b.column_stride, at->b.type, count);
+    }
+    for (int64_t row = 0; row < shape->m; row++) {
+        read_numbers(a, element(&at->a, shape, matrix, row, first), at->a.column_stride, at->a.type,
+                     depth);
+        Number sums[MAX_EPILOGUE_LINE];
+        memset(sums, 0, count * sizeof *sums);
+        for (int64_t k = 0; k < depth; k++) {
+            add_products(sums, a[k], b + k * count, job->sum, count);
+            if (k == depth - 1 || (job->sum == TYPE_F16 && k % 16 == 15))
+                round_numbers(sums, job->sum, count);
+        }
+        char *d =
+            element(&at->epilogue.d, shape, matrix, row, column) + plane * shape->plane_stride;
+        finish_line(&at->epilogue, numbers_line(sums, job->sum),
+                    element(&at->epilogue.c, shape, matrix, row, column), d, count);
+    }
+    free(a);
+}
+
+static void multiply(const void *argument) {
+    const Multiply *job = argument;
+    const ResultShape *shape = &job->launch.shape;
+    for (int64_t index = 0; index < count_matrices(shape) * shape->planes; index++) {
+        for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
+            multiply_strip(job, index / shape->planes, index % shape->planes, column,
+                           (int)smaller(MAX_EPILOGUE_LINE, shape->n - column));
+        }
+    }
+}
+
+static bool is_readable(const Matrices *x, int64_t rows, int64_t columns, bool runs_along_rows) {
+    const int64_t step = runs_along_rows ? x->column_stride : x->row_stride;
+    const int64_t pitch = runs_along_rows ? x->row_stride : x->column_stride;
+    return (uintptr_t)x->data % GPU_ALIGNMENT == 0 &&
+           (step == type_size(x->type) || (runs_along_rows ? columns : rows) == 1) &&
+           (pitch % GPU_ALIGNMENT == 0 || (runs_along_rows ? rows : columns) == 1);
+}
+
+static Status launch_summing_in(Type sum, const Launch *launch, void *stream) {
+    const int64_t k = launch->k;
+    if (!is_readable(&launch->a, launch->shape.m, k, launch->a_major == K_MAJOR) ||
+        !is_readable(&launch->b, k, launch->shape.n, launch->b_major == MN_MAJOR) ||
+        launch->shape.planes != divide_up(k, launch->plane_depth)) {
+        return fail(STATUS_DEVICE_ERROR, "a kernel was given a launch that no GPU kernel takes");
+    }
+    return enqueue(stream, multiply, &(Multiply){*launch, sum}, sizeof(Multiply));
+}
+
+#define DEFINE_LAUNCHER(sum)                                                                       \
+    static Status launch_##sum(const Launch *launch, void *stream) {                               \
+        return launch_summing_in(TYPE_##sum, launch, stream);                                      \
+    }
+
+DEFINE_LAUNCHER(F16)
+DEFINE_LAUNCHER(F32)
+DEFINE_LAUNCHER(F64)
+DEFINE_LAUNCHER(I32)
+DEFINE_LAUNCHER(I64)
+
+// The rate is low, so that small products are cut into tiles too.
+#define ROW(kernel_name, kind, operands, packed, sum, layouts)                                     \
+    {                                                                                              \
+        .name = (kernel_name), .backend = BACKEND_##kind, .operand_types = (operands),             \
+        .packed_type = TYPE_##packed, .sum_type = TYPE_##sum, .tile_m = 32, .tile_n = 32,          \
+        .tile_k = 16, .rate = 4,                                                                   \
+        .gpu = {.blocks_per_multiprocessor = 1, .majors = (layouts), .launch = launch_##sum}       \
+    }
+
+void register_kernels(void) {
+    static const Kernel ROWS[] = {
+        ROW("wmma_f16_32x32", WMMA, TYPE_BIT(TYPE_F16), NONE, F32, K_MAJOR | MN_MAJOR),
+        ROW("wmma_bf16_32x32", WMMA, TYPE_BIT(TYPE_BF16), NONE, F32, K_MAJOR | MN_MAJOR),
+        ROW("wmma_tf32_32x32", WMMA, TYPE_BIT(TYPE_TF32), NONE, F32, K_MAJOR),
+        ROW("wmma_f16_sum16_32x32", WMMA, TYPE_BIT(TYPE_F16), NONE, F16, K_MAJOR | MN_MAJOR),
+        ROW("wmma_i8_32x32", WMMA, TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), NONE, I32, K_MAJOR),
+        ROW("simt_f32_32x32", SIMT, TYPE_BIT(TYPE_F32), NONE, F32, MN_MAJOR),
+        ROW("simt_f16_sum16_32x32", SIMT, TYPE_BIT(TYPE_F16), F32, F16, MN_MAJOR),
+        ROW("simt_f64_32x32", SIMT, TYPE_BIT(TYPE_F64), NONE, F64, MN_MAJOR),
+        ROW("simt_i32_32x32", SIMT, TYPE_BIT(TYPE_I32), NONE, I32, MN_MAJOR),
+        ROW("simt_i64_32x32", SIMT, TYPE_BIT(TYPE_I64), NONE, I64, MN_MAJOR),
+        {0},
+    };
+    kernels_register(ROWS);
+}
+
+static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t column, int count) {
+    const ResultShape *shape = &job->shape;
+    const Type type = job->sums.type;
+    Number totals[MAX_EPILOGUE_LINE], parts[MAX_EPILOGUE_LINE];
+    memset(totals, 0, count * sizeof *totals);
+    for (int64_t plane = 0; plane < shape->planes; plane++) {
+        read_numbers(parts,
+                     element(&job->sums, shape, matrix, row, column) + plane * shape->plane_stride,
+                     job->sums.column_stride, type, count);
+        add_products(totals, type_is_float(type) ? (Number){.real = 1} : (Number){.integer = 1},
+                     parts, type, count);
+    }
+    finish_line(&job->epilogue, numbers_line(totals, type),
+                element(&job->epilogue.c, shape, matrix, row, column),
+                element(&job->epilogue.d, shape, matrix, row, column), count);
+}
+
+static void finish_all(const void *argument) {
+    const Finish *job = argument;
+    const ResultShape *shape = &job->shape;
+    for (int64_t row = 0; row < count_matrices(shape) * shape->m; row++) {
+        for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
+            finish_run(job, row / shape->m, row % shape->m, column,
+                       (int)smaller(MAX_EPILOGUE_LINE, shape->n - column));
+        }
+    }
+}
+
+Status launch_finish(const Finish *finish, void *stream) {
+    return enqueue(stream, finish_all, finish, sizeof *finish);
+}
+
+static Line line_of(const DeviceCopy *copy, const CopySide *side, int64_t line) {
+    char *start = side->data;
+    for (int axis = COPY_AXES - 2; axis >= 0; axis--) {
+        start += line % copy->shape[axis] * side->strides[axis];
+        line /= copy->shape[axis];
+    }
+    return (Line){start, side->strides[COPY_AXES - 1], side->type, false};
+}
+
+static void copy_all(const void *argument) {
+    const DeviceCopy *copy = argument;
+    int64_t lines = 1;
+    for (int axis = 0; axis < COPY_AXES - 1; axis++) lines *= copy->shape[axis];
+    for (int64_t line = 0; line < lines; line++) {
+        convert_line(line_of(copy, &copy->to, line), line_of(copy, &copy->from, line),
+                     copy->to.type, copy->shape[COPY_AXES - 1]);
+    }
+}
+
+Status launch_copy(const DeviceCopy *copy, void *stream) {
+    return enqueue(stream, copy_all, copy, sizeof *copy);
+}

@@ -1,0 +1,193 @@
+// gpu/runtime.h with no GPU. Device memory is the heap, where AddressSanitizer watches it.
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "kernels.h"
+#include "streams.h"
+
+enum { MEMORY_BYTES = 1 << 30 };
+
+typedef struct Range {
+    char *start;
+    int64_t bytes;
+    struct Range *next;
+} Range;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Range *allocations, *pinned;
+static _Atomic int64_t allocated_bytes;
+
+static Status add_range(Range **list, void *start, int64_t bytes) {
+    Range *range = malloc(sizeof *range);
+    if (!range) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
+    pthread_mutex_lock(&lock);
+    *range = (Range){start, bytes, *list};
+    *list = range;
+    pthread_mutex_unlock(&lock);
+    return STATUS_OK;
+}
+
+// The range that holds all of the bytes, or NULL.
+static Range *find_range(Range **list, const char *start, int64_t bytes, bool removes) {
+    pthread_mutex_lock(&lock);
+    while (*list &&
+           !(start >= (*list)->start && start + bytes <= (*list)->start + (*list)->bytes)) {
+        list = &(*list)->next;
+    }
+    Range *range = *list;
+    if (range && removes) *list = range->next;
+    pthread_mutex_unlock(&lock);
+    return range;
+}
+
+static Status count_devices(int *count) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    *count = !visible || *visible;
+    return STATUS_OK;
+}
+
+static Status describe_device(int device, GpuDescription *description) {
+    (void)device;
+    *description = (GpuDescription){"thread runtime", {80, 4, 64 << 10}, MEMORY_BYTES, true};
+    return STATUS_OK;
+}
+
+static Status current_device(int *device) {
+    *device = 0;
+    return STATUS_OK;
+}
+
+static Status device_of_address(const void *address, int *device) {
+    *device = find_range(&allocations, address, 1, false) ? 0 : HOST;
+    return STATUS_OK;
+}
+
+static Status free_memory(int64_t *bytes) {
+    *bytes = MEMORY_BYTES - allocated_bytes;
+    return STATUS_OK;
+}
+
+static Status create_pool(int device, void **pool) {
+    (void)device;
+    *pool = (void *)&allocations;
+    return STATUS_OK;
+}
+
+static Status allocate(void *pool, int64_t bytes, void *stream, void **address) {
+    enum { FILLED_BYTES = 16 << 20 };
+    (void)stream;
+    if (bytes > MEMORY_BYTES - allocated_bytes || posix_memalign(address, 256, bytes) != 0) {
+        return fail(STATUS_OUT_OF_MEMORY, "out of device memory");
+    }
+    // NaN in every float type, so that reading what nothing wrote shows.
+    memset(*address, 0xFF, bytes < FILLED_BYTES ? bytes : FILLED_BYTES);
+    allocated_bytes += bytes;
+    return add_range(pool, *address, bytes);
+}
+
+static void free_range(const void *argument) {
+    const Range *range = argument;
+    free(range->start);
+    atomic_fetch_sub_explicit(&allocated_bytes, range->bytes, memory_order_relaxed);
+}
+
+static Status release(void *address, void *stream) {
+    Range *range = find_range(&allocations, address, 1, true);
+    const Status status = enqueue(stream, free_range, range, sizeof *range);
+    free(range);
+    return status;
+}
+
+static Status trim_pool(void *pool) {
+    (void)pool;
+    return STATUS_OK;
+}
+
+static Status pool_bytes(void *pool, int64_t *bytes) {
+    (void)pool;
+    *bytes = allocated_bytes;
+    return STATUS_OK;
+}
+
+static bool legacy_stream_is_usable(void) { return true; }
+
+static void exchange_capture_mode(int *mode) { *mode = 0; }
+
+static Status pin(void *address, int64_t bytes) {
+    if (find_range(&pinned, address, 1, false)) return fail(STATUS_DEVICE_ERROR, "pinned twice");
+    return add_range(&pinned, address, bytes);
+}
+
+static void unpin(void *address) { free(find_range(&pinned, address, 1, true)); }
+
+typedef struct {
+    char *to;
+    const char *from;
+    int64_t pitch, row_bytes, rows;
+    const Range *pinned;
+} Move;
+
+static void move(const void *argument) {
+    const Move *job = argument;
+    for (int64_t row = 0; row < job->rows; row++) {
+        memcpy(job->to + row * job->pitch, job->from + row * job->row_bytes, job->row_bytes);
+    }
+    // A use after free, if the memory was unpinned too early.
+    (void)*(const volatile int64_t *)&job->pinned->bytes;
+}
+
+static Status enqueue_move(Move job, const char *on_host, const char *on_device, void *stream) {
+    job.pinned = find_range(&pinned, on_host, (job.rows - 1) * job.pitch + job.row_bytes, false);
+    if (!job.pinned || !find_range(&allocations, on_device, job.rows * job.row_bytes, false)) {
+        return fail(STATUS_DEVICE_ERROR, "a transfer is not between pinned and device memory");
+    }
+    return enqueue(stream, move, &job, sizeof job);
+}
+
+static Status upload(void *to, const void *from, int64_t bytes, void *stream) {
+    return enqueue_move((Move){to, from, bytes, bytes, 1, NULL}, from, to, stream);
+}
+
+static Status download_rows(void *to, int64_t pitch, const void *from, int64_t row_bytes,
+                            int64_t rows, void *stream) {
+    return enqueue_move((Move){to, from, pitch, row_bytes, rows, NULL}, to, from, stream);
+}
+
+static Status download(void *to, const void *from, int64_t bytes, void *stream) {
+    return download_rows(to, bytes, from, bytes, 1, stream);
+}
+
+// With one device, none is ever selected.
+const Runtime runtime = {
+    .register_kernels = register_kernels,
+    .count_devices = count_devices,
+    .describe_device = describe_device,
+    .current_device = current_device,
+    .synchronize_device = synchronize_device,
+    .device_of_address = device_of_address,
+    .free_memory = free_memory,
+    .create_pool = create_pool,
+    .allocate = allocate,
+    .release = release,
+    .trim_pool = trim_pool,
+    .pool_bytes = pool_bytes,
+    .create_stream = create_stream,
+    .destroy_stream = destroy_stream,
+    .inspect_stream = inspect_stream,
+    .synchronize_stream = synchronize_stream,
+    .legacy_stream_is_usable = legacy_stream_is_usable,
+    .exchange_capture_mode = exchange_capture_mode,
+    .create_event = create_event,
+    .destroy_event = destroy_event,
+    .record_event = record_event,
+    .stream_wait = stream_wait,
+    .query_event = query_event,
+    .pin = pin,
+    .unpin = unpin,
+    .upload = upload,
+    .download = download,
+    .download_rows = download_rows,
+    .launch_copy = launch_copy,
+    .launch_finish = launch_finish,
+};
