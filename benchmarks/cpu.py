@@ -115,15 +115,15 @@ def others() -> Table:
 
     available = {kernel.name for kernel in tcgemm.kernels() if kernel.available}
     a, b = _operands(2048, 2048, 2048, "int8")
-    if any("vnni" in name for name in available):
-        yield ratio_row(
-            "int8 with VNNI, 2048³", "the BLAS", _ratio(_against_blas(tcgemm.gemm, a, b, 7)), 3
+    for name in sorted(name for name in available if "vnni" in name or "amx" in name):
+        product, multiply = (
+            f"int8 with `{name}`, 2048³",
+            functools.partial(tcgemm.gemm, backend=name),
         )
+        yield ratio_row(product, "the BLAS", _ratio(_against_blas(multiply, a, b, 7)), 3)
         if peer := _torch_timer(a, b):
-            seconds = take_turns({"tcgemm": _timer(tcgemm.gemm, a, b), "PyTorch": peer}, 7)
-            yield ratio_row(
-                "int8 with VNNI, 2048³", "PyTorch", seconds["PyTorch"] / seconds["tcgemm"], 1
-            )
+            seconds = take_turns({"tcgemm": _timer(multiply, a, b), "PyTorch": peer}, 7)
+            yield ratio_row(product, "PyTorch", seconds["PyTorch"] / seconds["tcgemm"], 1)
     if "cpu_i8_avx2" in available:
         timers = {
             name: _timer(

@@ -1,6 +1,8 @@
 """The cpu back end's methods, kernels and threads. test_kernels.py covers each kernel's tile."""
 
+import ctypes
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -51,7 +53,7 @@ EVERY_TYPE = "float16", "bfloat16", "float32", "float64", "int8", "uint8"
 def test_few_rows_or_columns(kernel, dtype, layout):
     """Small integers make every sum exact, so that one lost term would show."""
     random = np.random.default_rng(0)
-    for k in (63, 64, 71, 2048 + 37):
+    for k in (3, 63, 64, 71, 2048 + 37):
         a, b = (random.integers(0, 4, shape).astype(np.float64) for shape in ((75, k), (k, 83)))
         expected = a @ b
         a, b = in_layout(a.astype(dtype), layout[0]), in_layout(b.astype(dtype), layout[1])
@@ -118,9 +120,9 @@ def test_the_largest_bytes_do_not_saturate(kernel, dtype, a_value, b_value):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 @pytest.mark.parametrize("m", [1, 20])
 def test_subnormals_are_kept(dtype, m):
-    smallest = np.ones((40, 40), f"u{np.dtype(dtype).itemsize}").view(dtype)
-    result = tcgemm.gemm(np.ones((m, 40), dtype), smallest)
-    assert_same(result, np.full((m, 40), 40 * smallest.astype(np.float32)[0, 0]))
+    smallest = np.ones((100, 40), f"u{np.dtype(dtype).itemsize}").view(dtype)
+    result = tcgemm.gemm(np.ones((m, 100), dtype), smallest)
+    assert_same(result, np.full((m, 40), 100 * smallest.astype(np.float32)[0, 0]))
 
 
 def test_float16_converts_as_numpy_does():
@@ -142,7 +144,30 @@ def test_the_best_instructions_are_chosen():
     for dtype in ("float16", "bfloat16", "float32"):
         assert tcgemm.explain(*operands(99, 99, 99, dtype)).kernel == f"cpu_f32_{suffix}"
     bytes_kernel = tcgemm.explain(*operands(99, 99, 99, np.int8)).kernel
-    assert ("vnni" in bytes_kernel) == any("vnni" in feature for feature in features)
+    best = next((name for name in ("amx", "vnni") if name in "".join(features)), suffix)
+    assert bytes_kernel.endswith(best)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86's rounding mode")
+def test_every_thread_rounds_as_the_caller_does():
+    a, b = operands(400, 400, 400, np.float32)
+    to_nearest = tcgemm.gemm(a, b, threads=2)
+    set_rounding = ctypes.CDLL("libm.so.6").fesetround
+    set_rounding(0xC00)  # towards zero
+    try:
+        alone, shared = (tcgemm.gemm(a, b, threads=threads) for threads in (1, 2))
+    finally:
+        set_rounding(0)
+    assert (alone != to_nearest).any()
+    assert_same(shared, alone)
+    assert_same(tcgemm.gemm(a, b, threads=2), to_nearest)
+
+
+def test_a_kernel_that_cannot_sum_so_long_a_k_exactly_says_so():
+    a = np.full(33026, 255, np.uint8)
+    assert tcgemm.gemm(a, a, out_dtype=np.int64) == 33026 * 255**2
+    with pytest.raises(ValueError, match="K or batch this large"):
+        tcgemm.gemm(a, a, out_dtype=np.int64, backend="cpu_i8_portable")
 
 
 def test_a_kernel_that_this_cpu_lacks_is_refused():
@@ -234,7 +259,13 @@ def test_the_portable_kernels_cross_compile_to_neon():
         "-S",
         "-o-",
     ]
-    sources = ["core/convert_fast.c", "cpu/features.c", "cpu/pack.c", "cpu/kernels/portable.c"]
+    sources = [
+        "core/convert_fast.c",
+        "core/streaming.c",
+        "cpu/features.c",
+        "cpu/pack.c",
+        "cpu/kernels/portable.c",
+    ]
     for source in sources:
         assembly = subprocess.check_output([*command, f"csrc/{source}"], cwd=ROOT, text=True)
     assert re.search(r"fmul\s+v\d+\.4s", assembly)

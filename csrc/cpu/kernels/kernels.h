@@ -10,7 +10,7 @@
 
 enum { STEP_WORDS = 256, TILE_ROWS = 6, MOST_THIN_ROWS = 8, THIN_LINES = 4, CACHE_LINE = 64 };
 
-// One step of up to TILE_ROWS rows of tile_n sums. Strides are in bytes.
+// One step of up to tile_m rows of tile_n sums. Strides are in bytes.
 typedef struct MicroTile {
     const char *a, *b; // b is tile_n words for each k
     int64_t a_row_stride, a_word_stride, b_word_stride;
@@ -46,6 +46,7 @@ bool cpu_has_avx_vnni(void);
 bool cpu_has_avx512(void);
 bool cpu_has_avx512_vnni(void);
 bool cpu_has_avx512_bf16(void);
+bool cpu_has_amx(void);
 
 // Thin products are bound by memory, so every x86 kernel shares these.
 void multiply_thin_f32_avx2(const ThinStep *step);
@@ -57,9 +58,10 @@ enum {
 };
 
 // `group` is the elements in a word, and `...` is the rest of Kernel.cpu.
-#define CPU_ROW(kernel_name, operands, packed, group, sum, columns, speed, ...)                    \
+#define CPU_ROW(...) CPU_ROW_OF(TILE_ROWS, __VA_ARGS__)
+#define CPU_ROW_OF(rows, kernel_name, operands, packed, group, sum, columns, speed, ...)           \
     {                                                                                              \
         .name = (kernel_name), .backend = BACKEND_CPU, .operand_types = (operands),                \
-        .packed_type = (packed), .sum_type = (sum), .tile_m = TILE_ROWS, .tile_n = (columns),      \
+        .packed_type = (packed), .sum_type = (sum), .tile_m = (rows), .tile_n = (columns),         \
         .tile_k = STEP_WORDS * (group), .rate = (speed), .cpu = {cpu_drive, __VA_ARGS__}           \
     }

@@ -42,7 +42,7 @@ static void multiply_f16_sum16(const MicroTile *tile) {
 
 static ALWAYS_INLINE Floats load_floats(const char *from, Type type) {
     if (type == TYPE_F32) return *(const Floats *)from;
-    Floats floats;
+    Floats floats = {0};
     FOR_EACH (i, 4) {
         if (type == TYPE_F16) floats[i] = minifloat_decode(FLOAT16, ((const uint16_t *)from)[i]);
         if (type == TYPE_BF16) floats[i] = minifloat_decode(BFLOAT16, ((const uint16_t *)from)[i]);
