@@ -170,7 +170,7 @@ def _against_the_link() -> Table:
     seconds = take_turns(timers, rounds=9)
     yield ratio_row(
         f"float16, 8192³ ({_milliseconds(seconds['tcgemm'])} ms)",
-        f"uploading its operands from pinned memory ({pinned.nbytes / seconds['link'] / 1e9:.0f} GB/s)",
+        f"its operands' upload, pinned ({pinned.nbytes / seconds['link'] / 1e9:.0f} GB/s)",
         seconds["link"] / seconds["tcgemm"],
         1 / 1.4,
     )
@@ -191,7 +191,7 @@ def _first_calls() -> Table:
         for name in ("tcgemm", "CuPy", "PyTorch")
     }
     yield ratio_row(
-        f"the first float16 4096³ in a process with a context ({_milliseconds(seconds['tcgemm'])} ms)",
+        f"float16, 4096³, the first call in a context ({_milliseconds(seconds['tcgemm'])} ms)",
         "the fastest peer's first",
         _fastest_peer(seconds) / seconds["tcgemm"],
         1,

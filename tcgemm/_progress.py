@@ -1,4 +1,4 @@
-"""The `progress` option. A report is a call with the multiply-adds that are done, and their total."""
+"""The `progress` option. A reporter takes the multiply-adds that are done, and their total."""
 
 import sys
 from collections.abc import Callable
