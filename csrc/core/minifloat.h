@@ -84,6 +84,7 @@ static inline bool minifloat_encode_all(Minifloat format, void *restrict to,
                                         const float *restrict from, int64_t count) {
     unsigned overflowed = 0;
     for (int64_t i = 0; i < count; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): see convert.c
         const uint32_t code = minifloat_encode(format, from[i]);
         const bool was_finite = (float_bits(from[i]) & INT32_MAX) < FLOAT32_INFINITY;
         overflowed |= was_finite && (code & ~minifloat_sign_bit(format)) >= format.overflow;

@@ -191,6 +191,7 @@ Choice search_for_tile(const Problem *tile, const Options *options, const GpuTra
                        const Choice *whole, bool cuts_k) {
     Options same_backend = *options;
     same_backend.backends = BACKEND_BIT(whole->kernel->backend);
+    // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): a Choice does not point to options
     return search(tile, &same_backend, gpu, cuts_k ? NULL : whole);
 }
 

@@ -33,8 +33,11 @@ static inline void view_copy(View *to, const View *from) {
 }
 
 // The last two axes of a view are its matrix.
-static inline int row_axis(const View *view) { return view->rank - 2; }
-static inline int column_axis(const View *view) { return view->rank - 1; }
+static inline int row_axis(const View *view) {
+    if (view->rank < 2 || view->rank > MAX_RANK) __builtin_unreachable();
+    return view->rank - 2;
+}
+static inline int column_axis(const View *view) { return row_axis(view) + 1; }
 static inline int64_t view_rows(const View *view) { return view->shape[row_axis(view)]; }
 static inline int64_t view_columns(const View *view) { return view->shape[column_axis(view)]; }
 
@@ -72,6 +75,7 @@ static inline void view_narrow(View *view, int axis, int64_t start, int64_t leng
 // Turns an offset into an address, if the view is in the workspace on `device`.
 static inline void view_bind(View *view, int device, char *workspace) {
     if (!view->in_workspace || view->device != device) return;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a workspace that is used exists
     view->data = workspace + (intptr_t)view->data;
     view->in_workspace = false;
 }

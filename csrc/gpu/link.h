@@ -49,7 +49,7 @@ typedef struct {
 
 // With `overlaps`, transfers run on streams of their own, after the work that the scope's has now.
 // Otherwise they run in the scope's stream.
-Status link_open(Link **link, const GpuScope *scope, Run *run, bool overlaps);
+Status link_open(Link **opened, const GpuScope *scope, Run *run, bool overlaps);
 
 // Returns `status`, which is the run's so far. If that is a failure, nothing is in flight
 // afterwards.

@@ -169,6 +169,7 @@ ResultBlock *results_hold(const char *address, bool *is_pinned) {
         make_newest(block);
         block->holders++;
         trim_to(cap);
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): trimming spares a block that is held
         if (block->holders == 1) prepare(block);
     }
     *is_pinned = block && block->is_pinned && !block->is_stale;

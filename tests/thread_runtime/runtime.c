@@ -83,7 +83,7 @@ static Status allocate(void *pool, int64_t bytes, void *stream, void **address) 
     // NaN in every float type, so that reading what nothing wrote shows.
     memset(*address, 0xFF, bytes < FILLED_BYTES ? bytes : FILLED_BYTES);
     allocated_bytes += bytes;
-    return add_range(pool, *address, bytes);
+    return add_range((Range **)pool, *address, bytes);
 }
 
 static void free_range(const void *argument) {

@@ -143,13 +143,12 @@ Status query_event(void *event, bool *is_pending) {
 }
 
 Status synchronize_stream(void *stream) {
-    Mark *mark = NULL;
-    const Status status = record_event((void *)&mark, stream);
-    if (status == STATUS_OK) {
-        await((const void *)&mark);
-    } else {
-        let_go(mark);
-    }
+    void *event = NULL;
+    TRY(create_event(&event));
+    const Status status = record_event(event, stream);
+    for (bool is_pending = status == STATUS_OK; is_pending; usleep(20))
+        query_event(event, &is_pending);
+    destroy_event(event);
     return status;
 }
 
