@@ -81,9 +81,11 @@ def check_int8(function: str, name: str, x: Imported) -> None:
         raise ValueError(f"{needs}, but {name} is a device array of {x.dtype}")
     if x.dtype.kind not in "biu":
         raise ValueError(f"{needs}, but {name} is {x.dtype}")
-    low, high = int(x.min(initial=0)), int(x.max(initial=0))
-    if low < -128 or high > 127:
-        raise ValueError(f"{needs}, but {name} holds {low if low < -128 else high}")
+    # In pieces, so that Ctrl-C is heard between them.
+    for piece in np.nditer(x, ("external_loop", "buffered", "zerosize_ok"), buffersize=1 << 18):
+        low, high = int(np.min(piece)), int(np.max(piece))
+        if low < -128 or high > 127:
+            raise ValueError(f"{needs}, but {name} holds {low if low < -128 else high}")
 
 
 def matmul_loop(a: Imported, b: Imported, out: Imported | None, dtype: Any) -> Any:

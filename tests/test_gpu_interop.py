@@ -206,3 +206,13 @@ def test_bad_interfaces_are_refused():
     with pytest.raises(ValueError, match="out is read-only"):
         tcgemm.gemm(x, x, out=ThroughInterface(x, data=(address, True)))
     assert_same(tcgemm.to_device(ThroughInterface(x, strides=None)), on_host)
+
+
+def test_host_tiles_wait_for_a_device_operand_on_the_callers_stream(torch):
+    a, b = np.ones((4096, SIZE), np.float16), torch.zeros(SIZE, SIZE, device="cuda").half()
+    assert tcgemm.explain(a, b).tiles > 1
+    assert not tcgemm.gemm(a, b).any()
+    stream = busy_stream(torch)
+    with torch.cuda.stream(stream):
+        b.fill_(1)
+        assert (tcgemm.gemm(a, b, stream=stream.cuda_stream) == SIZE).all()

@@ -77,6 +77,13 @@ def test_a_long_k_is_cut(dtype, keywords):
     assert_product(result, a, b, c, alpha=3, beta=2, summed_in=np.result_type(dtype, "f4"))
 
 
+@pytest.mark.large
+def test_a_tall_gram_matrix_is_cut_along_k_alone():
+    x = sample((100_000, 1024), np.int8).astype(np.float64)
+    assert tcgemm.explain(x.T, x).splits > 8
+    assert_same(tiled_gemm(x.T, x), x.T @ x)
+
+
 def test_sums_of_a_cut_k_are_not_narrowed_on_the_way():
     a = np.float16([32] * 40000 + [-32] * 40000)
     assert tiled_gemm(a, np.ones_like(a), out_dtype=np.float16, memory_limit=100 * KIB) == 0

@@ -130,3 +130,19 @@ def test_results_are_private_after_a_fork_and_valid_at_exit():
         atexit.register(lambda: print((kept == 1).all()))
     """)
     assert (process.stdout, process.stderr) == ("True\n", "")
+
+
+def test_a_crowd_of_calls_leaves_little_staging_pinned():
+    tcgemm.empty_cache()
+    a = np.lib.stride_tricks.sliding_window_view(np.ones(10**7 + 999, np.float16), 10**7)
+    pinned = []
+
+    def nest(*progress):
+        pinned.append(tcgemm.memory_info().pinned)
+        if len(pinned) > 20:
+            raise LookupError
+        tcgemm.gemm(a, a.T, backend="gpu", memory_limit=MIB, progress=nest)
+
+    with pytest.raises(LookupError):
+        nest()
+    assert 0 < tcgemm.memory_info().pinned <= 512 * MIB < max(pinned)

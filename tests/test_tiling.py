@@ -58,6 +58,35 @@ def test_slower_kernels_get_smaller_tiles():
     assert plans[1].tiles > 10 * plans[0].tiles
 
 
+@pytest.mark.parametrize("gpu", [T4, H100])
+@pytest.mark.parametrize("k", [10**5, 10**6])
+def test_k_is_cut_where_small_tiles_would_leave_the_gpu_idle(k, gpu):
+    x = phantom(k, 1024, dtype=np.float64)
+    plan, passes = plan_and_passes(x.T, x, gpu)
+    assert passes == (1, 1)
+    assert plan.splits >= plan.tiles - 1 > 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("k", [1 << shift for shift in range(14, 21, 2)])
+def test_no_layout_changes_how_k_is_cut(dtype, k):
+    x, y = phantom(1000, k, dtype=dtype), phantom(k, 1000, dtype=dtype)
+    roomy = (*H100[:3], 256 * GIB)
+    plans = [plan_and_passes(a, b, roomy)[0] for a in (x, y.T) for b in (y, x.T)]
+    assert len({(plan.tiles, plan.splits) for plan in plans}) == 1
+
+
+def test_few_tiles_reserve_few_shares():
+    a, b = phantom(128, 10**6), phantom(10**6, 128)
+    assert plan_and_passes(a, b)[0].workspace < 1.1 * (a.nbytes + b.nbytes)
+
+
+def test_the_workspace_counts_the_copy_of_an_out_that_overlaps():
+    x = phantom(1 << 20, 1024)
+    plans = [plan_and_passes(x, x[:1024], out=out, out_dtype=x.dtype)[0] for out in (None, x)]
+    assert plans[1].workspace == plans[0].workspace + x.nbytes
+
+
 def test_tiles_split_k_as_the_whole_product_would():
     a, b = phantom(512, 65536), phantom(65536, 256)
     plans = [plan_and_passes(a, b, memory_limit=limit)[0] for limit in (None, 200 << 20)]

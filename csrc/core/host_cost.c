@@ -56,6 +56,22 @@ double predict_trip_seconds(const Problem *p, int threads) {
            predict_download_seconds(&p->d);
 }
 
+double predict_gpu_seconds(const Problem *p, const Kernel *kernel, const Division *division,
+                           const GpuTraits *gpu) {
+    const double CYCLES_A_SECOND = 1.5e9;
+    const int64_t EDGE = 64; // of the least work that keeps a multiprocessor busy
+    // The kernel table's rates are a compute card's. The others have few float64 units.
+    const int architecture = gpu->architecture;
+    const bool has_float64_units = architecture == 80 || architecture == 90 || architecture == 100;
+    const double slowdown = kernel->sum_type == TYPE_F64 && !has_float64_units ? 32 : 1;
+    const double pieces = (double)larger(division->planes * division->cluster.k, 1);
+    const double blocks = (double)divide_up(problem_m(p), EDGE) *
+                          (double)divide_up(problem_n(p), EDGE) * (double)problem_batch(p) * pieces;
+    const double each_block = (double)(EDGE * EDGE) * (double)problem_k(p) / pieces;
+    return ceil(blocks / gpu->multiprocessors) * each_block / kernel->rate * slowdown /
+           CYCLES_A_SECOND;
+}
+
 double predict_upload_seconds(const View *input) {
     return input->device == HOST ? distinct_bytes(input) / UPLOADED : 0;
 }

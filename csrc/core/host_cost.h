@@ -1,12 +1,17 @@
-// The model of the host's side: its cores, its memory and its link to a GPU. Times are in seconds.
-// None depends on how a matrix lies in memory, so that no layout changes where a product runs.
+// A rough model of a whole call: the host's cores, its link and the GPU. Times are in seconds. None
+// depends on how a matrix lies in memory, so that no layout changes where or how a product is
+// summed.
 #pragma once
 
+#include "core/kernel.h"
 #include "core/problem.h"
 
 // `threads` is the most to use, or 0 for one on each CPU.
 double predict_cpu_seconds(const Problem *problem, const Kernel *kernel, int threads);
 double predict_trip_seconds(const Problem *problem, int threads);
+
+double predict_gpu_seconds(const Problem *problem, const Kernel *kernel, const Division *division,
+                           const GpuTraits *gpu);
 
 // With enough threads. Both are 0 for an array on a GPU.
 double predict_upload_seconds(const View *input);

@@ -194,13 +194,3 @@ Choice search_for_tile(const Problem *tile, const Options *options, const GpuTra
     // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): a Choice does not point to options
     return search(tile, &same_backend, gpu, cuts_k ? NULL : whole);
 }
-
-double predict_gpu_seconds(const Choice *choice, const Problem *problem, const GpuTraits *gpu) {
-    const double CYCLES_A_SECOND = 1.5e9;
-    // The kernel table's rates are a compute card's. The others have few float64 units.
-    const int architecture = gpu->architecture;
-    const bool has_float64_units = architecture == 80 || architecture == 90 || architecture == 100;
-    const double slowdown = choice->kernel->sum_type == TYPE_F64 && !has_float64_units ? 32 : 1;
-    const Workload work = describe(problem, gpu);
-    return predict_cycles(choice, &work) * slowdown / CYCLES_A_SECOND;
-}

@@ -10,5 +10,3 @@ Choice search_gpu_kernels(const Problem *problem, const Options *options, const 
 // bits.
 Choice search_for_tile(const Problem *tile, const Options *options, const GpuTraits *gpu,
                        const Choice *whole, bool cuts_k);
-
-double predict_gpu_seconds(const Choice *choice, const Problem *problem, const GpuTraits *gpu);

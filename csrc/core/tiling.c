@@ -21,19 +21,33 @@ typedef enum {
     KEEP_ALL_SHARED, // so that nothing is brought twice
 } Keeping;
 
+// In seconds. Ctrl-C waits for the tiles in flight.
+static const double LONGEST_TILE = 8e-3;
+
+static double kernel_seconds(const Tiling *tiling, const Problem *part, const Choice *choice) {
+    return predict_gpu_seconds(part, tiling->whole->choice.kernel, &choice->division, tiling->gpu);
+}
+
+static double seconds_after_uploads(const Tiling *tiling) {
+    return kernel_seconds(tiling, tiling->problem, &tiling->whole->choice) +
+           predict_download_seconds(&tiling->problem->d);
+}
+
+static double seconds_if_whole(const Tiling *tiling) {
+    double seconds = seconds_after_uploads(tiling);
+    for (Role input = 0; input < INPUT_COUNT; input++)
+        seconds += predict_upload_seconds(&tiling->problem->views[input]);
+    return seconds;
+}
+
 // The last tile's kernel and download overlap nothing, so tiles should be many; but each has a
 // cost.
 static int64_t count_tiles(const Tiling *tiling) {
     const double EACH_TILE = 12e-6, MOST_FOR_OVERLAP = 32;
-    const double LONGEST_TILE = 8e-3; // Ctrl-C waits for those in flight
-    const Problem *p = tiling->problem;
-    const double after_uploads = predict_gpu_seconds(&tiling->whole->choice, p, tiling->gpu) +
-                                 predict_download_seconds(&p->d);
-    double all = after_uploads;
-    for (Role input = 0; input < INPUT_COUNT; input++)
-        all += predict_upload_seconds(&p->views[input]);
-    const double for_overlap = fmin(sqrt(after_uploads / EACH_TILE), MOST_FOR_OVERLAP);
-    return (int64_t)fmin(fmax(for_overlap, ceil(all / LONGEST_TILE)), INT32_MAX);
+    const double for_overlap =
+        fmin(round(sqrt(seconds_after_uploads(tiling) / EACH_TILE)), MOST_FOR_OVERLAP);
+    const double for_stopping = ceil(seconds_if_whole(tiling) / LONGEST_TILE);
+    return (int64_t)fmin(fmax(for_overlap, for_stopping), INT32_MAX);
 }
 
 // Into even tiles: `count` of them, or as many as the unit allows.
@@ -107,6 +121,20 @@ static void furnish(Tiling *tiling, Keeping keeping, Plan *store) {
     }
 }
 
+static double count_all_tiles(const Sweep *sweep) {
+    double count = 1;
+    for (int loop = 0; loop <= k_loop(sweep); loop++) count *= (double)loop_count(sweep, loop);
+    return count;
+}
+
+// Only the link gives plans something to overlap with.
+static int count_shares(const Tiling *tiling) {
+    if (!plan_works_on_host(tiling->whole)) return 1;
+    double plans = count_all_tiles(&tiling->sweep);
+    for (Role input = 0; input < INPUT_COUNT; input++) plans += tiling->sweep.kept[input].is_kept;
+    return (int)fmin(plans, TILES_IN_FLIGHT);
+}
+
 // Returns the bytes of the whole workspace.
 static int64_t lay_out(Tiling *tiling, Keeping keeping) {
     Plan plan; // at first it has no steps, and only counts out what outlasts a tile
@@ -117,6 +145,7 @@ static int64_t lay_out(Tiling *tiling, Keeping keeping) {
     furnish(tiling, keeping, &plan);
     tiling->kept_bytes = plan.device_workspace_bytes;
     tiling->tile_bytes = 0;
+    tiling->depth = count_shares(tiling);
     int64_t largest = 0;
     Walk walk;
     for (walk_begin(&walk, tiling, true); walk_next(&walk, &plan);) {
@@ -190,7 +219,19 @@ static double count_passes(const Sweep *sweep) {
     return brought / fmax(elements, 1);
 }
 
-// Returns the count of passes, or infinity if nothing fits.
+// The factor by which the tiles fall short in the worst of three ways: they bring an operand again
+// and again, they leave much of the GPU idle, or each keeps Ctrl-C waiting.
+static double shortfall(const Tiling *tiling) {
+    const Sweep *sweep = &tiling->sweep;
+    Problem tile;
+    first_box(sweep, MAX_LOOPS, &tile);
+    const double each = kernel_seconds(tiling, &tile, &sweep->choice);
+    const double slowdown = each * count_all_tiles(sweep) / seconds_if_whole(tiling);
+    const double delay = plan_works_on_host(tiling->whole) ? each / LONGEST_TILE : 0;
+    return fmax(count_passes(sweep), fmax(slowdown, delay));
+}
+
+// Returns the shortfall, which is infinite if nothing fits.
 static double fit(Tiling *tiling, int64_t count, bool cuts_k, int64_t budget) {
     cut_into(&tiling->sweep, count, cuts_k);
     Keeping keeping = cuts_k ? KEEP_NOTHING : KEEP_ALL_SHARED;
@@ -203,7 +244,7 @@ static double fit(Tiling *tiling, int64_t count, bool cuts_k, int64_t budget) {
     // Smaller tiles may have made room again.
     if (keeping == KEEP_ONE_PART && lay_out(tiling, KEEP_ALL_SHARED) > budget)
         lay_out(tiling, keeping);
-    return count_passes(&tiling->sweep);
+    return shortfall(tiling);
 }
 
 static void begin_sweep(Tiling *tiling) {
@@ -230,14 +271,13 @@ bool tiling_fit(Tiling *tiling, int64_t budget) {
     if (!tiling->is_cut) return true;
 
     begin_sweep(tiling);
-    tiling->depth = crosses_link ? TILES_IN_FLIGHT : 1;
-    tiling->load_bytes = smaller(budget / TILES_SHARE / tiling->depth, MOST_LOAD_BYTES);
-    const double passes = fit(tiling, count, false, budget);
-    if (passes > WORTH_CUTTING_K && problem_k(tiling->problem) > LEAST_EDGE) {
-        if (fit(tiling, count, true, budget) * WORTH_CUTTING_K < passes) return true;
-        if (isfinite(passes)) fit(tiling, count, false, budget);
+    tiling->load_bytes = smaller(budget / TILES_SHARE / TILES_IN_FLIGHT, MOST_LOAD_BYTES);
+    const double keeping_k = fit(tiling, count, false, budget);
+    if (keeping_k > WORTH_CUTTING_K && problem_k(tiling->problem) > LEAST_EDGE) {
+        if (fit(tiling, count, true, budget) * WORTH_CUTTING_K < keeping_k) return true;
+        if (isfinite(keeping_k)) fit(tiling, count, false, budget);
     }
-    if (isfinite(passes)) return true;
+    if (isfinite(keeping_k)) return true;
     // Several tiles in flight can take more than a small product does whole.
     tiling->is_cut = tiling->whole->device_workspace_bytes > budget;
     return !tiling->is_cut;

@@ -64,7 +64,7 @@ static Status run_tiles(Pipeline *p, const Workspace *workspace) {
     while (!p->walk.has_ended || p->retired < p->planned) {
         const int64_t moves = p->planned + p->launched + p->retired;
         Tile *tile = tile_number(p, p->planned);
-        if (p->planned - p->retired < TILES_IN_FLIGHT && walk_next(&p->walk, &tile->plan)) {
+        if (p->planned - p->retired < p->walk.tiling->depth && walk_next(&p->walk, &tile->plan)) {
             TRY(bind_tile(&tile->plan, &p->walk, workspace));
             tile->multiply_adds = p->walk.multiply_adds;
             TRY(queue_uploads(link, tile));

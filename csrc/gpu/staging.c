@@ -1,11 +1,12 @@
 #include "gpu/staging.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { RING_BYTES = SLOTS * SLOT_BYTES };
+enum { RING_BYTES = SLOTS * SLOT_BYTES, MOST_IDLE = 8 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Staging *idle[MAX_GPUS];
@@ -81,11 +82,25 @@ Status staging_lease(const GpuScope *scope, Staging **staging) {
     return status;
 }
 
+static void await_uploads(const Staging *staging) {
+    const Ring *ring = &staging->rings[UP];
+    for (int slot = 0; slot < SLOTS; slot++) {
+        bool is_busy = ring->may_be_busy[slot];
+        while (is_busy && runtime.query_event(ring->slot_moved[slot], &is_busy) == STATUS_OK)
+            sched_yield();
+    }
+}
+
 void staging_return(const GpuScope *scope, Staging *staging) {
     pthread_mutex_lock(&lock);
     staging->next = idle[scope->device];
-    idle[scope->device] = staging;
+    int others = 0;
+    for (const Staging *other = staging->next; other; other = other->next) others++;
+    if (others < MOST_IDLE) idle[scope->device] = staging;
     pthread_mutex_unlock(&lock);
+    if (others < MOST_IDLE) return;
+    await_uploads(staging);
+    destroy(staging);
 }
 
 Status staging_empty_cache(const GpuScope *scope) {

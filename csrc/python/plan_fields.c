@@ -72,6 +72,8 @@ PyObject *plan_fields(const Tiling *tiling) {
         const Sweep *sweep = &tiling->sweep;
         choice = &sweep->choice;
         workspace = tiling_workspace_bytes(tiling);
+        if (tiling->has_detour && tiling->detour.device == HOST)
+            workspace += view_span(&tiling->detour);
         k_tiles = loop_count(sweep, k_loop(sweep));
     }
     const Cluster *cluster = &choice->division.cluster;
