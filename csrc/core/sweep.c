@@ -13,6 +13,14 @@ int64_t loop_length(const Sweep *sweep, int loop) {
     return p->d.shape[loop_of_axis(sweep, ROLE_D, loop)]; // that mapping is its own inverse
 }
 
+bool loop_is_cut(const Sweep *sweep, int loop) {
+    return sweep->tile[loop] < loop_length(sweep, loop);
+}
+
+int64_t loop_count(const Sweep *sweep, int loop) {
+    return loop_is_cut(sweep, loop) ? divide_up(loop_length(sweep, loop), sweep->tile[loop]) : 1;
+}
+
 bool loop_shares(const Sweep *sweep, int loop, Role input) {
     const View *view = &sweep->problem.views[input];
     for (int axis = 0; axis < view->rank; axis++) {

@@ -9,14 +9,8 @@ static inline int inner_loop(const Sweep *sweep) { return outer_loop(sweep) + 1;
 static inline int k_loop(const Sweep *sweep) { return outer_loop(sweep) + 2; }
 
 int64_t loop_length(const Sweep *sweep, int loop);
-
-static inline bool loop_is_cut(const Sweep *sweep, int loop) {
-    return sweep->tile[loop] < loop_length(sweep, loop);
-}
-
-static inline int64_t loop_count(const Sweep *sweep, int loop) {
-    return loop_is_cut(sweep, loop) ? divide_up(loop_length(sweep, loop), sweep->tile[loop]) : 1;
-}
+int64_t loop_count(const Sweep *sweep, int loop);
+bool loop_is_cut(const Sweep *sweep, int loop);
 
 // Whether the loop is cut, and its tiles all read the same part of an input.
 bool loop_shares(const Sweep *sweep, int loop, Role input);
