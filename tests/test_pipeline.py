@@ -46,6 +46,14 @@ def test_tiles_change_no_bit(m, n, dtype, layout):
     assert_same(tiled_gemm(a, b, memory_limit=MIB), expected)
 
 
+@pytest.mark.parametrize("places", ["hdh", "dhh", "ddh"])
+def test_an_operand_on_the_device_is_no_reason_to_cut_k(places):
+    arrays = (*operands(1600, 1600, 40), sample((1600, 1600), "f4"))
+    arrays = [tcgemm.to_device(x) if at == "d" else x for x, at in zip(arrays, places, strict=True)]
+    assert tcgemm.explain(*arrays).splits == 1
+    assert_same(tiled_gemm(*arrays), whole_gemm(*arrays))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 @pytest.mark.large

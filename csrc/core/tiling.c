@@ -202,10 +202,19 @@ static bool shrink_cutting_k(Sweep *sweep) {
            halve_longer_edge(sweep, LEAST_EDGE) || shorten(sweep, k_loop(sweep), 0.5, LEAST_EDGE);
 }
 
-// How often an element of a or b is brought, on average.
-static double count_passes(const Sweep *sweep) {
+static bool is_read_in_place(const Tiling *tiling, const Problem *tile, Role input) {
+    Plan trial;
+    View staged;
+    plan_begin(&trial, tiling->whole->device);
+    return !plan_reserve_staged(&trial, tile, &tiling->sweep.choice, input, &staged);
+}
+
+// How often an element of a or b is uploaded or packed, on average.
+static double count_passes(const Tiling *tiling, const Problem *tile) {
+    const Sweep *sweep = &tiling->sweep;
     double elements = 0, brought = 0;
     for (Role input = ROLE_A; input <= ROLE_B; input++) {
+        if (is_read_in_place(tiling, tile, input)) continue;
         const Kept *kept = &sweep->kept[input];
         double size = (double)view_size(&sweep->problem.views[input]);
         elements += size;
@@ -228,7 +237,7 @@ static double shortfall(const Tiling *tiling) {
     const double each = kernel_seconds(tiling, &tile, &sweep->choice);
     const double slowdown = each * count_all_tiles(sweep) / seconds_if_whole(tiling);
     const double delay = plan_works_on_host(tiling->whole) ? each / LONGEST_TILE : 0;
-    return fmax(count_passes(sweep), fmax(slowdown, delay));
+    return fmax(count_passes(tiling, &tile), fmax(slowdown, delay));
 }
 
 // Returns the shortfall, which is infinite if nothing fits.
