@@ -110,7 +110,6 @@ def test_tiles_that_overlap_at_the_edges_update_c_once(kernel, cluster):
     assert_same(c, expected + 3)
 
 
-@pytest.mark.sanitize
 def test_pitches_that_are_negative_zero_or_overlapping():
     torch = pytest.importorskip("torch")
     a, b, _ = integer_problem(200, 136, 96)

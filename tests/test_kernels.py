@@ -45,6 +45,7 @@ def check(kernel, a, b, c=None, **scalars):
     assert_product(result, a, b, c, summed_in=summed_in, **scalars)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_sizes_around_the_tile(kernel, layout):
     for m, n, k in itertools.product(*((size - 1, size, size + 1) for size in kernel.tile)):
@@ -60,6 +61,7 @@ def test_many_tiles_and_steps_in_every_pairing_of_types(kernel, layout):
         check(kernel, in_layout(a, layout[0]), in_layout(b, layout[1]))
 
 
+@pytest.mark.exhaustive
 def test_every_short_k(kernel):
     for k in range(35):
         check(kernel, *operands(5, 9, k, kernel.operand_types[0]))

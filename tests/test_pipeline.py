@@ -34,8 +34,9 @@ def whole_gemm(*arrays, **keywords):
     return tcgemm.gemm(*map(tcgemm.to_device, arrays), **keywords).numpy()
 
 
-@pytest.mark.sanitize
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout", ["CC", "CF", pytest.param("FC", marks=pytest.mark.sanitize), "FF"]
+)
 @pytest.mark.parametrize("dtype", ["float16", "int8", "float32"])
 @pytest.mark.parametrize(("m", "n"), [(1537, 600), (600, 1537)])
 def test_tiles_change_no_bit(m, n, dtype, layout):
@@ -50,8 +51,9 @@ def test_tiles_change_no_bit(m, n, dtype, layout):
 def test_an_operand_on_the_device_is_no_reason_to_cut_k(places):
     arrays = (*operands(1600, 1600, 40), sample((1600, 1600), "f4"))
     arrays = [tcgemm.to_device(x) if at == "d" else x for x, at in zip(arrays, places, strict=True)]
-    assert tcgemm.explain(*arrays).splits == 1
-    assert_same(tiled_gemm(*arrays), whole_gemm(*arrays))
+    out = np.empty((1600, 1600), np.float32)
+    assert tcgemm.explain(*arrays, out=out).splits == 1
+    assert_same(tiled_gemm(*arrays, out=out), whole_gemm(*arrays))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -72,6 +72,11 @@ Status link_open(Link **opened, const GpuScope *scope, Run *run, bool overlaps) 
 Status link_close(Link *link, Status status) {
     link->run->overflowed |= copier_close(&link->copier);
     if (status == STATUS_OK) status = mark_sent_slabs(&link->lanes[UP]);
+    // The downloads have ended, but only this thread knows it. The workspace is freed in the
+    // scope's stream, and compute-sanitizer checks that against what the streams know.
+    if (status == STATUS_OK)
+        status =
+            order_streams(link->lanes[DOWN].stream, link->scope->stream.handle, spare_event(link));
     for (Lane *lane = link->lanes; lane < link->lanes + DIRECTIONS; lane++) {
         if (status != STATUS_OK) runtime.synchronize_stream(lane->stream);
         lane->ring->turn += lane->slabs_begun;
