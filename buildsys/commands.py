@@ -15,7 +15,8 @@ THREAD_RUNTIME = sorted(Path("tests/thread_runtime").glob("*.c"))
 _TURING = "arch=compute_75,code=sm_75"
 _AMPERE_AND_LATER = "arch=compute_80,code=[sm_80,sm_90,compute_80]"
 _NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_tf32.cu"}
-_STARTING_EARLY = {"pack.cu", "finish.cu"}  # which takes an instruction that compute_80 lacks
+# Starting early takes an instruction that compute_80 lacks.
+_STARTING_EARLY = {"pack.cu", "quantize.cu", "finish.cu"}
 
 # Only these files get more than the baseline's instructions; their kernels are chosen at run time.
 _X86_KERNELS = {

@@ -2,17 +2,19 @@
 
 from tcgemm import _core, _hooks
 from tcgemm._array import DeviceArray, empty, to_device
-from tcgemm._core import empty_cache, gemm, matmul, synchronize
+from tcgemm._core import empty_cache, gemm, linear, matmul, synchronize
 from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._explain import explain
 from tcgemm._machine import info, kernels, memory_info
 from tcgemm._options import options
+from tcgemm._quantize import Quantized, quantize
 from tcgemm._version import __version__
 
 __all__ = [
     "BackendUnavailable",
     "DeviceArray",
     "DeviceError",
+    "Quantized",
     "__version__",
     "empty",
     "empty_cache",
@@ -20,9 +22,11 @@ __all__ = [
     "gemm",
     "info",
     "kernels",
+    "linear",
     "matmul",
     "memory_info",
     "options",
+    "quantize",
     "synchronize",
     "to_device",
 ]
@@ -30,5 +34,15 @@ __all__ = [
 _core.connect(_hooks)
 
 # Pickles and tracebacks name these by their module, and only the public one is there to stay.
-for _public in (BackendUnavailable, DeviceArray, DeviceError, gemm, matmul, to_device):
+for _public in (
+    BackendUnavailable,
+    DeviceArray,
+    DeviceError,
+    Quantized,
+    gemm,
+    linear,
+    matmul,
+    quantize,
+    to_device,
+):
     _public.__module__ = __name__

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tcgemm import _core, _geometry
+from tcgemm._quantize import Quantized
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from tcgemm._options import Device, Options, Stream
 
@@ -193,17 +194,43 @@ class DeviceArray(_core.Array):
         }
 
 
+@overload
+def to_device(
+    x: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    stream: Stream | None = None,
+) -> DeviceArray: ...
+@overload
+def to_device(
+    x: Quantized, dtype: None = None, *, device: Device | None = None, stream: Stream | None = None
+) -> Quantized: ...
+@overload
 def to_device(
     x: Any,
     dtype: DTypeLike | None = None,
     *,
     device: Device | None = None,
     stream: Stream | None = None,
-) -> DeviceArray:
+) -> DeviceArray: ...
+def to_device(
+    x: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    stream: Stream | None = None,
+) -> DeviceArray | Quantized:
     """Return `x` as a DeviceArray, without a copy if it is already on the device in that type.
 
     A copy keeps the order of `x`'s axes in memory. With no GPU, its device is "cpu".
+    A Quantized gives a Quantized of DeviceArrays.
     """
+    if isinstance(x, Quantized):
+        if dtype is not None:
+            raise TypeError("to_device: a Quantized keeps its type; convert its dequantize()")
+        values = to_device(x.values, device=device, stream=stream)
+        return Quantized(values, to_device(x.scale, device=values.device, stream=stream))
     options = _given(device, stream)
     source = _core.operand("to_device", x, **options)
     if isinstance(source, DeviceArray):

@@ -1,12 +1,14 @@
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, Unpack, overload
+from typing import Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tcgemm._array import DeviceArray
 from tcgemm._options import Device, Options
+
+Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]
 
 cuda_version: int
 
@@ -63,6 +65,30 @@ def matmul(
 @overload
 def matmul(
     a: Any, b: Any, /, out: Any = None, *, dtype: DTypeLike | None = None, **options: Any
+) -> Any: ...
+@overload
+def linear(
+    x: DeviceArray,
+    weight: Any,
+    bias: Any = None,
+    *,
+    activation: Activation | None = None,
+    residual: Any = None,
+    out: DeviceArray | None = None,
+    out_dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> DeviceArray: ...
+@overload
+def linear(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    activation: Activation | None = None,
+    residual: Any = None,
+    out: Any = None,
+    out_dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
 ) -> Any: ...
 def synchronize() -> None: ...
 def empty_cache() -> None: ...

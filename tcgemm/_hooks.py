@@ -6,11 +6,13 @@ from tcgemm._explain import log_plan
 from tcgemm._operands import as_operand, as_output, check_int8, matmul_loop
 from tcgemm._options import option_defaults
 from tcgemm._progress import make_reporter
+from tcgemm._quantize import Quantized
 
 __all__ = [
     "BackendUnavailable",
     "DeviceArray",
     "DeviceError",
+    "Quantized",
     "as_operand",
     "as_output",
     "check_int8",

@@ -7,12 +7,15 @@ from numpy.typing import NDArray
 
 from tcgemm import _core
 from tcgemm._array import DLPACK_CPU, DLPACK_PINNED, LEGACY_STREAM, DeviceArray
+from tcgemm._quantize import Quantized
 
 Imported = NDArray[Any] | DeviceArray
 
 
 def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
     """With `defers`, return None for what only NumPy's own machinery treats rightly."""
+    if isinstance(x, Quantized):
+        raise TypeError(f"{function}: {name} is a Quantized, which is only for linear's weight")
     is_masked = isinstance(x, np.ndarray) and hasattr(x, "mask")
     is_sparse = hasattr(type(x), "nnz")
     if is_masked or is_sparse:

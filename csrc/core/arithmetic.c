@@ -94,6 +94,42 @@ Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
     return STATUS_OK;
 }
 
+static bool is_layer_type(Type type) { return type_is_float(type) && type_size(type) > 1; }
+
+static Status check_layer_types(Type x, Type weight, bool is_quantized, Type result,
+                                Type precision) {
+    if (!is_layer_type(x) || (!is_quantized && !is_layer_type(weight))) {
+        return fail(STATUS_TYPE_ERROR,
+                    "%s is %s, but it must be a float of 16 bits or more; multiply "
+                    "such arrays with gemm, or make a weight from floats with quantize",
+                    is_layer_type(x) ? "weight" : "x", type_name(is_layer_type(x) ? weight : x));
+    }
+    if (result != TYPE_NONE && !type_is_float(result)) {
+        return fail(STATUS_TYPE_ERROR, "the result cannot be %s; it must be a float",
+                    type_name(result));
+    }
+    if (precision != TYPE_I8 || weight == TYPE_I8) return STATUS_OK;
+    return fail(STATUS_TYPE_ERROR,
+                "precision='int8' needs a weight from quantize(weight, np.int8)");
+}
+
+Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool is_quantized,
+                             Type result, const Options *options) {
+    const Type precision = options->precision;
+    TRY(check_layer_types(x, weight, is_quantized, result, precision));
+    arithmetic->b = is_quantized ? weight : with_precision(weight, precision);
+    if (is_quantized) {
+        arithmetic->a = precision == TYPE_NONE ? weight : precision;
+    } else {
+        arithmetic->a = fitted_into(arithmetic->b, with_precision(x, precision));
+    }
+    arithmetic->sum = natural_sum(arithmetic->a, arithmetic->b);
+    arithmetic->result = result == TYPE_NONE ? x : result;
+    TRY(apply_accumulate(arithmetic, options));
+    settle(arithmetic);
+    return STATUS_OK;
+}
+
 Arithmetic arithmetic_for_sums(Arithmetic arithmetic) {
     arithmetic.result = arithmetic.sum;
     settle(&arithmetic);

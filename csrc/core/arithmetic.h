@@ -18,6 +18,10 @@ Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
 Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
                              const Options *options);
 
+// `result` is TYPE_NONE for x's type.
+Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool is_quantized,
+                             Type result, const Options *options);
+
 // The same product, with its sums as the result.
 Arithmetic arithmetic_for_sums(Arithmetic arithmetic);
 

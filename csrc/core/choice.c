@@ -49,7 +49,8 @@ static bool is_faster_on_cpu(const Problem *problem, const Options *options) {
 bool wants_gpu(const Problem *problem, const Options *options) {
     if (options->backends != ANY_BACKEND) return options->backends & GPU_BACKENDS;
     if (options->device == HOST) return false;
-    return problem_views_on_host(problem) < ROLE_COUNT || !is_faster_on_cpu(problem, options);
+    return problem_views_on_host(problem) < (int)problem_roles(problem) ||
+           !is_faster_on_cpu(problem, options);
 }
 
 const char *choice_reason(const Choice *choice, const Problem *problem, const Options *options) {

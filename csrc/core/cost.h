@@ -3,11 +3,12 @@
 
 #include "core/choice.h"
 
-// How operands lie in memory, as far as that matters for speed.
+// How operands lie in memory, and what becomes of the sums, as far as that matters for speed.
 typedef enum {
     A_STRADDLES = 1, // its lines do not start on cache lines
     B_STRADDLES = 2,
     B_IS_MN_MAJOR = 4,
+    HAS_LAYER_TERMS = 8,
 } LayoutFlag;
 
 // All that the model knows of a product. It has no padding, so that it can be compared as bytes.

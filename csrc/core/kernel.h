@@ -59,6 +59,8 @@ typedef struct Kernel {
         int blocks_per_multiprocessor;
         unsigned majors;
         Status (*launch)(const struct Launch *launch, void *stream);
+        Status (*launch_layer)(const struct Launch *launch,
+                               void *stream); // NULL if it cannot finish one
     } gpu;
     struct {
         Status (*drive)(const struct Kernel *kernel, const struct Problem *problem,

@@ -18,7 +18,7 @@ void plan_reserve(Plan *plan, View *view, int device, int64_t bytes) {
     view->data = (char *)(intptr_t)*used; // NOLINT(performance-no-int-to-ptr): an offset for now
     view->device = device;
     view->swapped = false;
-    view->in_workspace = true;
+    view->in_workspace = view->is_staged = true;
     *used += round_up(bytes, WORKSPACE_ALIGNMENT);
 }
 
@@ -80,7 +80,7 @@ void plan_bind(Plan *plan, int device, char *workspace) {
         view_bind(&step->from, device, workspace);
     }
     if (!plan->choice.kernel) return;
-    for (Role role = 0; role < ROLE_COUNT; role++) {
+    for (Role role = 0; role < problem_roles(&plan->problem); role++) {
         view_bind(&plan->problem.views[role], device, workspace);
     }
 }

@@ -6,13 +6,14 @@
 
 typedef enum {
     STEP_COPY,     // an upload, a download, or packing on either side
+    STEP_QUANTIZE, // a copy of a that also writes the plan's row scales
     STEP_MULTIPLY, // the kernel, from the plan's problem into `to`
     STEP_FINISH,   // the epilogue, for sums that the kernel left in `from`
 } StepKind;
 
 typedef struct {
     StepKind kind;
-    const char *subject; // "a", "b", "c" or "out"
+    const char *subject; // the name of a role
     bool reads_input;    // so an overflow in its conversion is worth a warning
     View to, from;
 } Step;
@@ -25,8 +26,9 @@ static inline bool step_uploads(const Step *step) {
     return step->from.device == HOST && step->to.device != HOST;
 }
 
-// Three copies each for a, b and the result, two for c, the kernel and the finish.
-enum { MAX_STEPS = 13 };
+// Three copies each for a, b and the result, two each for c, the bias and the scale, the kernel and
+// the finish.
+enum { MAX_STEPS = 17 };
 
 enum { WORKSPACE_ALIGNMENT = 256 };
 

@@ -3,11 +3,34 @@
 #include "core/integers.h"
 
 void problem_copy(Problem *to, const Problem *from) {
-    for (Role role = 0; role < ROLE_COUNT; role++) view_copy(&to->views[role], &from->views[role]);
+    for (Role role = 0; role < problem_roles(from); role++)
+        view_copy(&to->views[role], &from->views[role]);
     to->arithmetic = from->arithmetic;
     to->alpha = from->alpha;
     to->beta = from->beta;
     to->transposed = from->transposed;
+    to->is_layer = from->is_layer;
+    to->activation = from->activation;
+}
+
+const char *role_name(const Problem *p, Role role) {
+    static const char *const OF_PRODUCT[ROLE_COUNT] = {"a", "b", "c", "out"};
+    static const char *const OF_LAYER[ROLE_COUNT] = {"x",   "weight", "residual",
+                                                     "out", "bias",   "scale"};
+    if (p->is_layer) return OF_LAYER[role];
+    return OF_PRODUCT[p->transposed && role <= ROLE_B ? ROLE_B - role : role];
+}
+
+bool problem_reads(const Problem *p, Role role) {
+    if (role <= ROLE_B) return problem_k(p) > 0;
+    if (role == ROLE_C) return problem_reads_c(p);
+    if (!p->is_layer || (role != ROLE_BIAS && role != ROLE_COLUMN_SCALE)) return false;
+    return p->views[role].data || p->views[role].in_workspace;
+}
+
+bool problem_has_layer_terms(const Problem *p) {
+    return p->is_layer && (p->activation != ACTIVATION_NONE || problem_reads_c(p) ||
+                           problem_reads(p, ROLE_BIAS) || problem_reads(p, ROLE_COLUMN_SCALE));
 }
 
 static int64_t length_from_end(const View *view, int position) {
@@ -59,8 +82,9 @@ static void make_vectors_matrices(Problem *p) {
     }
     if (p->a.rank == 1) {
         view_insert_axis(&p->a, 0);
-        view_insert_axis(&p->c, p->c.rank - 1);
-        view_insert_axis(&p->d, p->d.rank - 1);
+        for (Role role = ROLE_C; role < problem_roles(p); role++) {
+            view_insert_axis(&p->views[role], p->views[role].rank - 1);
+        }
     }
 }
 
@@ -79,7 +103,7 @@ static void transpose(Problem *p) {
     const Type a_type = p->arithmetic.a;
     p->arithmetic.a = p->arithmetic.b;
     p->arithmetic.b = a_type;
-    for (Role role = 0; role < ROLE_COUNT; role++) {
+    for (Role role = ROLE_A; role <= ROLE_D; role++) {
         view_swap_axes(&p->views[role], row_axis(&p->d), column_axis(&p->d));
     }
     p->transposed = !p->transposed;
@@ -87,21 +111,21 @@ static void transpose(Problem *p) {
 
 // Matrices that share one b, and whose rows follow each other evenly, are one taller product.
 static void fold_batch_into_rows(Problem *p) {
-    View *const stacked[] = {&p->a, &p->c, &p->d};
     for (int axis = problem_batch_axes(p) - 1; axis >= 0; axis--) {
         const int64_t m = problem_m(p);
         const int rows = row_axis(&p->d);
+        View *const end = p->views + problem_roles(p);
         bool folds = p->b.strides[axis] == 0;
-        for (int i = 0; i < 3 && m > 1; i++) {
-            folds = folds && stacked[i]->strides[axis] == m * stacked[i]->strides[rows];
+        for (const View *view = p->views; view < end && m > 1; view++) {
+            folds = folds && (view == &p->b || view->strides[axis] == m * view->strides[rows]);
         }
-        if (!folds) continue;
-        for (int i = 0; i < 3; i++) {
-            if (m == 1) stacked[i]->strides[rows] = stacked[i]->strides[axis];
-            stacked[i]->shape[rows] *= stacked[i]->shape[axis];
-            view_remove_axis(stacked[i], axis);
+        for (View *view = p->views; view < end && folds; view++) {
+            if (view != &p->b) {
+                if (m == 1) view->strides[rows] = view->strides[axis];
+                view->shape[rows] *= view->shape[axis];
+            }
+            view_remove_axis(view, axis);
         }
-        view_remove_axis(&p->b, axis);
     }
 }
 
@@ -111,27 +135,32 @@ static bool is_column_major(const View *d) {
 }
 
 void problem_merge_batch_axes(Problem *p) {
-    views_merge_axes((View *[]){&p->a, &p->b, &p->c, &p->d}, ROLE_COUNT, problem_batch_axes(p));
+    View *views[ROLE_COUNT];
+    for (Role role = 0; role < ROLE_COUNT; role++) views[role] = &p->views[role];
+    views_merge_axes(views, (int)problem_roles(p), problem_batch_axes(p));
 }
 
 void problem_normalize(Problem *p) {
     p->transposed = false;
-    if (!problem_reads_c(p)) {
-        view_copy(&p->c, &p->d);
-        view_mark_unread(&p->c);
+    for (Role role = ROLE_C; role < problem_roles(p); role++) {
+        if (role == ROLE_D || (role == ROLE_C ? problem_reads_c(p) : p->views[role].data != NULL))
+            continue;
+        view_copy(&p->views[role], &p->d);
+        view_mark_unread(&p->views[role]);
     }
     make_vectors_matrices(p);
     broadcast_batch(&p->a, &p->d);
     broadcast_batch(&p->b, &p->d);
     if (p->alpha.real == 0 || problem_k(p) == 0) {
-        p->alpha = (Scalar){0, 0};
+        if (!p->is_layer) p->alpha = (Scalar){0, 0};
         p->a.shape[column_axis(&p->a)] = p->b.shape[row_axis(&p->b)] = 0;
         view_mark_unread(&p->a);
         view_mark_unread(&p->b);
     }
     problem_merge_batch_axes(p);
+    fold_batch_into_rows(p);
+    if (p->is_layer) return;
     if (problem_batch_axes(p) > 0) {
-        fold_batch_into_rows(p);
         transpose(p);
         fold_batch_into_rows(p);
         transpose(p);
@@ -140,6 +169,9 @@ void problem_normalize(Problem *p) {
 }
 
 bool problem_overwrites_input(const Problem *p) {
-    return views_overlap(&p->d, &p->a) || views_overlap(&p->d, &p->b) ||
-           (views_overlap(&p->d, &p->c) && !views_coincide(&p->d, &p->c));
+    for (Role role = 0; role < problem_roles(p); role++) {
+        if (role == ROLE_D || !views_overlap(&p->d, &p->views[role])) continue;
+        if (role != ROLE_C || !views_coincide(&p->d, &p->c)) return true;
+    }
+    return false;
 }

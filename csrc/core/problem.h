@@ -10,7 +10,27 @@ typedef struct {
     uint64_t integer; // modulo 2^64
 } Scalar;
 
-typedef enum { ROLE_A, ROLE_B, ROLE_C, ROLE_D, ROLE_COUNT, INPUT_COUNT = ROLE_D } Role;
+typedef enum {
+    ROLE_A,
+    ROLE_B,
+    ROLE_C,
+    ROLE_D,
+    // Only a layer has the rest. They are broadcast to d, and have no address if they are absent.
+    ROLE_BIAS,
+    ROLE_COLUMN_SCALE, // of a quantized b
+    ROLE_ROW_SCALE,    // which the plan makes, as it quantizes a
+    ROLE_COUNT,
+} Role;
+
+typedef enum {
+    ACTIVATION_NONE,
+    ACTIVATION_RELU,
+    ACTIVATION_GELU,
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_SILU,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
+} Activation;
 
 typedef struct Problem {
     union {
@@ -22,7 +42,18 @@ typedef struct Problem {
     Arithmetic arithmetic;
     Scalar alpha, beta;
     bool transposed; // normalizing turned it into d.T = b.T @ a.T
+    // A layer is d = activation(row scale * column scale * a @ b + bias) + beta * c, where b is one
+    // matrix. It is never transposed.
+    bool is_layer;
+    Activation activation;
 } Problem;
+
+static inline Role problem_roles(const Problem *problem) {
+    return problem->is_layer ? ROLE_COUNT : ROLE_BIAS;
+}
+
+// As the caller knows it.
+const char *role_name(const Problem *problem, Role role);
 
 static inline bool problem_reads_c(const Problem *problem) { return problem->beta.real != 0; }
 
@@ -48,13 +79,22 @@ static inline int64_t problem_batch(const Problem *problem) {
 static inline double problem_multiply_adds(const Problem *problem) {
     return (double)view_size(&problem->d) * (double)problem_k(problem);
 }
-static inline bool problem_reads(const Problem *problem, Role input) {
-    return input == ROLE_C ? problem_reads_c(problem) : problem_k(problem) > 0;
+
+// Whether it is one of the caller's arrays, and is read.
+bool problem_reads(const Problem *problem, Role role);
+
+// Whether a is a float that is to be quantized row by row.
+static inline bool problem_quantizes_a(const Problem *problem) {
+    return problem->is_layer && type_size(problem->arithmetic.a) == 1;
 }
+
+// Whether it is a layer that is more than a @ b.
+bool problem_has_layer_terms(const Problem *problem);
 
 static inline int problem_views_on_host(const Problem *problem) {
     int count = 0;
-    for (int role = 0; role < ROLE_COUNT; role++) count += problem->views[role].device == HOST;
+    for (int role = 0; role < (int)problem_roles(problem); role++)
+        count += problem->views[role].device == HOST;
     return count;
 }
 

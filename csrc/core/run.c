@@ -4,12 +4,17 @@
 #include <stdlib.h>
 
 #include "core/host_copy.h"
+#include "core/quantize.h"
 
 static Status run_step(Run *run, const Plan *plan, const Step *step) {
     if (step->to.device != HOST || step->from.device != HOST) return run->gpu_step(run, plan, step);
     if (step->kind == STEP_MULTIPLY) {
         const Kernel *kernel = plan->choice.kernel;
         return kernel->cpu.drive(kernel, &plan->problem, run);
+    }
+    if (step->kind == STEP_QUANTIZE) {
+        return quantize_on_host(&step->to, &step->from,
+                                (float *)plan->problem.views[ROLE_ROW_SCALE].data, run);
     }
     if (host_copy(&step->to, &step->from, run->threads) && step->reads_input) {
         run->overflowed = true;

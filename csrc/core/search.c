@@ -75,6 +75,9 @@ static void consider_cluster(Search *search, const Kernel *kernel, Cluster clust
 static bool can_run(const Kernel *kernel, const Search *search) {
     const Workload *work = &search->work;
     if (!options_allow(search->options, kernel, &work->gpu)) return false;
+    // Each type has wgmma tiles that finish a layer themselves. The others must be named.
+    const bool leaves_layer = (work->layout & HAS_LAYER_TERMS) && !kernel->gpu.launch_layer;
+    if (leaves_layer && kernel->backend == BACKEND_WGMMA && !search->options->kernel) return false;
     const int64_t depth = arithmetic_deepest_plane(&work->arithmetic, kernel);
     if (depth == 0 || kernel->backend != BACKEND_WGMMA) return depth > 0;
     const int64_t most_tiles = saturating_product(
@@ -112,6 +115,7 @@ static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
     const int element_bytes =
         (int)larger(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
     plain.layout = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
+    plain.layout |= work->layout & HAS_LAYER_TERMS;
     const Choice first = find_cheapest(&plain, options, NULL);
     return first.kernel ? find_cheapest(work, options, &first) : first;
 }
@@ -128,7 +132,8 @@ static Workload describe(const Problem *p, const GpuTraits *gpu) {
     const bool b_is_mn_major =
         type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
     const int layout = (straddles(&p->a) ? A_STRADDLES : 0) | (straddles(&p->b) ? B_STRADDLES : 0) |
-                       (b_is_mn_major ? B_IS_MN_MAJOR : 0);
+                       (b_is_mn_major ? B_IS_MN_MAJOR : 0) |
+                       (problem_has_layer_terms(p) ? HAS_LAYER_TERMS : 0);
     return (Workload){problem_m(p), problem_n(p),  problem_k(p), problem_batch(p),
                       layout,       p->arithmetic, *gpu};
 }

@@ -44,7 +44,7 @@ void box_narrow_view(const Box *box, const Sweep *sweep, Role role, int first_lo
 
 void box_problem(const Box *box, const Sweep *sweep, Problem *problem) {
     problem_copy(problem, &sweep->problem);
-    for (Role role = 0; role < ROLE_COUNT; role++) {
+    for (Role role = 0; role < problem_roles(problem); role++) {
         box_narrow_view(box, sweep, role, 0, &problem->views[role]);
     }
 }
@@ -53,6 +53,8 @@ void accumulate_into(Problem *tile, const View *sums, bool is_first) {
     view_copy(&tile->d, sums);
     view_copy(&tile->c, sums);
     if (is_first) view_mark_unread(&tile->c);
+    tile->is_layer = false;
+    tile->activation = ACTIVATION_NONE;
     tile->alpha = (Scalar){1, 1};
     tile->beta = (Scalar){!is_first, !is_first};
     tile->arithmetic = arithmetic_for_sums(tile->arithmetic);

@@ -35,7 +35,7 @@ static double seconds_after_uploads(const Tiling *tiling) {
 
 static double seconds_if_whole(const Tiling *tiling) {
     double seconds = seconds_after_uploads(tiling);
-    for (Role input = 0; input < INPUT_COUNT; input++)
+    for (Role input = 0; input <= ROLE_C; input++)
         seconds += predict_upload_seconds(&tiling->problem->views[input]);
     return seconds;
 }
@@ -111,7 +111,7 @@ static void furnish(Tiling *tiling, Keeping keeping, Plan *store) {
     }
     sweep->choice =
         search_for_tile(&part, tiling->options, tiling->gpu, &tiling->whole->choice, cuts_k);
-    for (Role input = 0; input < INPUT_COUNT; input++) {
+    for (Role input = 0; input < problem_roles(&sweep->problem); input++) {
         Kept *kept = &sweep->kept[input];
         kept->first_loop = first_kept_loop(sweep, input, keeping);
         kept->is_kept = kept->first_loop >= 0;
@@ -131,7 +131,8 @@ static double count_all_tiles(const Sweep *sweep) {
 static int count_shares(const Tiling *tiling) {
     if (!plan_works_on_host(tiling->whole)) return 1;
     double plans = count_all_tiles(&tiling->sweep);
-    for (Role input = 0; input < INPUT_COUNT; input++) plans += tiling->sweep.kept[input].is_kept;
+    for (Role input = 0; input < problem_roles(tiling->problem); input++)
+        plans += tiling->sweep.kept[input].is_kept;
     return (int)fmin(plans, TILES_IN_FLIGHT);
 }
 
@@ -282,7 +283,10 @@ bool tiling_fit(Tiling *tiling, int64_t budget) {
     begin_sweep(tiling);
     tiling->load_bytes = smaller(budget / TILES_SHARE / TILES_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(tiling, count, false, budget);
-    if (keeping_k > WORTH_CUTTING_K && problem_k(tiling->problem) > LEAST_EDGE) {
+    // A row's scale depends on all of it.
+    const bool may_cut_k =
+        problem_k(tiling->problem) > LEAST_EDGE && !problem_quantizes_a(tiling->problem);
+    if (keeping_k > WORTH_CUTTING_K && may_cut_k) {
         if (fit(tiling, count, true, budget) * WORTH_CUTTING_K < keeping_k) return true;
         if (isfinite(keeping_k)) fit(tiling, count, false, budget);
     }

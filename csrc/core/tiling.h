@@ -20,7 +20,7 @@ typedef struct {
     Choice choice;
     Role inner; // a if the loop over M is inside that over N, else b
     int64_t tile[MAX_LOOPS];
-    Kept kept[INPUT_COUNT];
+    Kept kept[ROLE_COUNT];
     View sums; // if K is cut, where a tile's sums grow until they are finished
 } Sweep;
 

@@ -18,6 +18,7 @@ typedef struct {
     int device;
     bool swapped;      // the bytes of each element are in the other order (host only)
     bool in_workspace; // `data` is still an offset into a plan's workspace
+    bool is_staged;    // a plan's copy, whose values have been rounded as the product demands
     int rank;
     int64_t shape[MAX_RANK];
     int64_t strides[MAX_RANK]; // in bytes; zero along a broadcast axis

@@ -66,7 +66,7 @@ static void plan_tile(Walk *walk, const Sweep *sweep, Plan *plan) {
     Problem tile;
     box_problem(&walk->box, sweep, &tile);
     walk->multiply_adds += problem_multiply_adds(&tile);
-    for (Role input = 0; input < INPUT_COUNT; input++) {
+    for (Role input = 0; input < problem_roles(&sweep->problem); input++) {
         if (sweep->kept[input].is_kept) kept_part(walk, sweep, input, &tile.views[input]);
     }
     Choice choice = sweep->choice;
@@ -92,7 +92,8 @@ bool walk_next(Walk *walk, Plan *plan) {
     plan_begin(plan, tiling->whole->device);
     walk->plan_count++;
     plan->device_workspace_bytes = walk_share_start(walk);
-    while (walk->next_slab == walk->load.count && walk->next_input < INPUT_COUNT) {
+    while (walk->next_slab == walk->load.count &&
+           walk->next_input < problem_roles(&sweep->problem)) {
         begin_load(walk, sweep, walk->next_input++);
     }
     if (walk->next_slab < walk->load.count) {

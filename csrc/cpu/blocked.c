@@ -30,9 +30,9 @@ typedef struct {
 static bool needs_no_epilogue(const Driver *driver) {
     const Problem *p = driver->problem;
     const Type sum = driver->kernel->sum_type;
-    return !problem_reads_c(p) && p->alpha.real == 1 && sum == driver->sum_type &&
-           sum == p->arithmetic.result && sum == p->d.type && !p->d.swapped &&
-           p->d.strides[result_axis(driver, false)] == type_size(sum);
+    return !problem_reads_c(p) && !problem_has_layer_terms(p) && p->alpha.real == 1 &&
+           sum == driver->sum_type && sum == p->arithmetic.result && sum == p->d.type &&
+           !p->d.swapped && p->d.strides[result_axis(driver, false)] == type_size(sum);
 }
 
 static Layout lay_out(const Driver *driver) {
@@ -235,7 +235,7 @@ static void multiply_strip(const BlockStep *step, const Slab *slab, int row) {
     tile.sums_stride =
         at->sums_in_result ? driver->problem->d.strides[result_axis(driver, true)] : at->sums_pitch;
     const int64_t kept_row = at->keeps_every_row ? row : 0;
-    char *sums = (at->sums_in_result ? block->d : block->scratch + at->sums) +
+    char *sums = (at->sums_in_result ? block->at[ROLE_D] : block->scratch + at->sums) +
                  kept_row * tile.sums_stride + (int64_t)slab->first * at->word;
 
     if (step->packs_strips && slab->first == 0) pack_strip(step, row, tile.rows);

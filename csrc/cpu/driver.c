@@ -45,12 +45,15 @@ void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, 
     for (int done = 0; done < count; done += MAX_EPILOGUE_LINE) {
         const Line line =
             dense_line(sums + (int64_t)done * type_size(driver->sum_type), driver->sum_type);
-        char *c =
-            block->c ? block->c + offset_in_result(driver, &p->c, row, first_column + done) : NULL;
-        char *d = block->d + offset_in_result(driver, &p->d, row, first_column + done);
+        char *at[ROLE_COUNT] = {0};
+        for (Role role = ROLE_C; role < problem_roles(p); role++) {
+            if (!block->at[role]) continue;
+            at[role] = block->at[role] +
+                       offset_in_result(driver, &p->views[role], row, first_column + done);
+        }
         const int length = (int)smaller(count - done, MAX_EPILOGUE_LINE);
         driver_note_overflow(driver,
-                             cpu_finish_line(p, line, c, d, result_axis(driver, false), length));
+                             cpu_finish_line(p, line, at, result_axis(driver, false), length));
     }
 }
 
@@ -65,16 +68,18 @@ static void multiply_block(void *context, int64_t index, int seat) {
     const int64_t matrix = index / blocks->across / blocks->down;
     const int64_t row = index / blocks->across % blocks->down * driver->block_m;
     const int64_t column = index % blocks->across * driver->block_n;
-    const Block block = {
+    Block block = {
         .rows = (int)smaller(driver->block_m, driver->m - row),
         .columns = (int)smaller(driver->block_n, driver->n - column),
         .a = in_matrix(driver->a.view, matrix, row * driver->a.extent_stride),
         .b = in_matrix(driver->b.view, matrix, column * driver->b.extent_stride),
-        .c = in_matrix(&p->c, matrix, offset_in_result(driver, &p->c, row, column)),
-        .d = in_matrix(&p->d, matrix, offset_in_result(driver, &p->d, row, column)),
         .scratch = blocks->scratch + seat * blocks->scratch_bytes,
         .seat = seat,
     };
+    for (Role role = ROLE_C; role < problem_roles(p); role++) {
+        const View *view = &p->views[role];
+        block.at[role] = in_matrix(view, matrix, offset_in_result(driver, view, row, column));
+    }
     blocks->method->multiply(driver, &block);
 }
 

@@ -29,7 +29,7 @@ static inline int result_axis(const Driver *driver, bool of_rows) {
 
 typedef struct {
     int rows, columns;
-    char *a, *b, *c, *d; // the first element of each
+    char *a, *b, *at[ROLE_COUNT]; // the first element of each operand, and of the views from c on
     char *scratch;
     int seat;
 } Block;

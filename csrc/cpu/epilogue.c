@@ -1,5 +1,7 @@
 #include "cpu/epilogue.h"
 
+#include "cpu/activate.h"
+
 typedef union {
     float f32[MAX_EPILOGUE_LINE];
     double f64[MAX_EPILOGUE_LINE];
@@ -22,21 +24,51 @@ static void scale_and_add(const Problem *problem, Values *sums, const Values *c,
 #undef APPLY
 }
 
-bool cpu_finish_line(const Problem *problem, Line sums, char *c, char *d, int axis, int count) {
+static bool read_line(Values *values, const Problem *problem, Role role, char *const at[], int axis,
+                      int count) {
+    const Type type = problem->arithmetic.epilogue;
+    return convert_line(dense_line(values, type), view_line(&problem->views[role], at[role], axis),
+                        type, count);
+}
+
+static bool apply_layer(const Problem *problem, Values *sums, char *const at[], int axis,
+                        int count) {
+    const bool is_double = problem->arithmetic.epilogue == TYPE_F64;
+#define COMBINE(operator)                                                                          \
+    for (int i = 0; i < count && is_double; i++) sums->f64[i] operator terms.f64[i];               \
+    for (int i = 0; i < count && !is_double; i++) sums->f32[i] operator terms.f32[i]
+    Values terms;
+    bool overflowed = false;
+    static const Role IN_ORDER[] = {ROLE_COLUMN_SCALE, ROLE_ROW_SCALE, ROLE_BIAS};
+    for (size_t term = 0; term < sizeof IN_ORDER / sizeof *IN_ORDER; term++) {
+        const Role role = IN_ORDER[term];
+        if (!at[role]) continue;
+        overflowed |= read_line(&terms, problem, role, at, axis, count);
+        if (role == ROLE_BIAS) {
+            COMBINE(+=);
+        } else {
+            COMBINE(*=);
+        }
+    }
+#undef COMBINE
+    if (is_double) activate_doubles(problem->activation, sums->f64, count);
+    if (!is_double) activate_floats(problem->activation, sums->f32, count);
+    return overflowed;
+}
+
+bool cpu_finish_line(const Problem *problem, Line sums, char *const at[ROLE_COUNT], int axis,
+                     int count) {
     const Type type = problem->arithmetic.epilogue;
     const bool reads_c = problem_reads_c(problem);
-    const Line result = view_line(&problem->d, d, axis);
-    if (!reads_c && problem->alpha.real == 1 && sums.type == type) {
+    const Line result = view_line(&problem->d, at[ROLE_D], axis);
+    if (!reads_c && problem->alpha.real == 1 && sums.type == type && !problem->is_layer) {
         convert_line(result, sums, problem->arithmetic.result, count);
         return false;
     }
     Values values, addends;
-    bool overflowed = false;
     convert_line(dense_line(&values, type), sums, type, count);
-    if (reads_c) {
-        const Line from = view_line(&problem->c, c, axis);
-        overflowed = convert_line(dense_line(&addends, type), from, type, count);
-    }
+    bool overflowed = problem->is_layer && apply_layer(problem, &values, at, axis, count);
+    if (reads_c) overflowed |= read_line(&addends, problem, ROLE_C, at, axis, count);
     scale_and_add(problem, &values, reads_c ? &addends : 0, count);
     convert_line(result, dense_line(&values, type), problem->arithmetic.result, count);
     return overflowed;

@@ -5,7 +5,8 @@
 
 enum { MAX_EPILOGUE_LINE = 512 };
 
-// Writes alpha * sums + beta * c to `count` elements of a line of d along `axis`, rounded once. `c`
-// and `d` point into the problem's views. Returns whether converting c made a finite value
-// infinite.
-bool cpu_finish_line(const Problem *problem, Line sums, char *c, char *d, int axis, int count);
+// Finishes `count` sums that lie along `axis` of d, with one rounding. `at` points into each of the
+// problem's views from c on, and is NULL where one is not read. Returns whether converting an input
+// made a finite value infinite.
+bool cpu_finish_line(const Problem *problem, Line sums, char *const at[ROLE_COUNT], int axis,
+                     int count);

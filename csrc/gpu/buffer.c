@@ -119,6 +119,16 @@ Status buffer_export(Buffer *buffer, void *stream, bool orders) {
     return status;
 }
 
+int64_t buffer_bytes(const Buffer *buffer) { return buffer->bytes; }
+
+Status buffer_is_watched(const Buffer *buffer, void *stream, bool *is_watched) {
+    GpuScope scope;
+    TRY(gpu_enter(&scope, buffer->device, stream));
+    *is_watched = !buffer->owner && !buffer->exported && !scope.stream.capturing;
+    gpu_leave(&scope);
+    return STATUS_OK;
+}
+
 static void return_to_pool(Buffer *buffer, const GpuScope *legacy) {
     if (!buffer->exported && runtime.legacy_stream_is_usable() &&
         switch_stream(buffer, &LEGACY_STREAM) == STATUS_OK) {

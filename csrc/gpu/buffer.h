@@ -21,6 +21,12 @@ Status buffer_mark_used(Buffer *buffer, const Stream *stream);
 // Hands the memory to another library. With `orders`, `stream` waits for our work on it.
 Status buffer_export(Buffer *buffer, void *stream, bool orders);
 
+int64_t buffer_bytes(const Buffer *buffer); // 0 if it is borrowed
+
+// Whether every write to the memory is a call of ours, as seen from work on `stream`. That is not
+// so once another library has it, or in a graph, which is replayed behind our back.
+Status buffer_is_watched(const Buffer *buffer, void *stream, bool *is_watched);
+
 // Never waits. A borrowed buffer's owner comes back through buffer_take_idle_owner.
 void buffer_destroy(Buffer *buffer);
 

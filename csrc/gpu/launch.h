@@ -18,11 +18,20 @@ typedef struct {
     int64_t plane_stride; // in bytes
 } ResultShape;
 
+// Each has no address if it is absent. The scales are float32; the first two vary only by column.
+typedef struct {
+    bool exists;
+    Activation activation;
+    Matrices bias, column_scale, row_scale;
+} Layer;
+
 // d = alpha * sum + beta * c, evaluated in `type`. c has no address if it is not to be read.
+// A layer has activation(scales * sum + bias) in place of alpha * sum.
 typedef struct {
     Matrices c, d;
     Scalar alpha, beta;
     Type type;
+    Layer layer;
 } Epilogue;
 
 typedef struct Launch {
@@ -54,3 +63,9 @@ typedef struct {
     CopySide to, from;
     bool transposes;
 } DeviceCopy;
+
+// The copy's last axis is a row, and is dense in `to`.
+typedef struct {
+    DeviceCopy copy;
+    float *scales; // dense
+} Quantization;

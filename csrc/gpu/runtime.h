@@ -66,6 +66,7 @@ typedef struct {
                             int64_t rows, void *stream);
 
     Status (*launch_copy)(const DeviceCopy *copy, void *stream);
+    Status (*launch_quantize)(const Quantization *quantization, void *stream);
     Status (*launch_finish)(const Finish *finish, void *stream);
 } Runtime;
 

@@ -243,5 +243,6 @@ const Runtime runtime = {
     .download = download,
     .download_rows = download_rows,
     .launch_copy = launch_copy,
+    .launch_quantize = launch_quantize,
     .launch_finish = launch_finish,
 };

@@ -37,8 +37,18 @@ static ResultShape result_shape(const Plan *plan, const View *sums) {
 }
 
 static Epilogue whole_epilogue(const Problem *p, int64_t loop_index) {
-    return (Epilogue){matrices(&p->c, loop_index), matrices(&p->d, loop_index), p->alpha, p->beta,
-                      p->arithmetic.epilogue};
+    Epilogue epilogue = {matrices(&p->c, loop_index),
+                         matrices(&p->d, loop_index),
+                         p->alpha,
+                         p->beta,
+                         p->arithmetic.epilogue,
+                         .layer.exists = problem_has_layer_terms(p)};
+    if (!epilogue.layer.exists) return epilogue;
+    epilogue.layer.activation = p->activation;
+    epilogue.layer.bias = matrices(&p->views[ROLE_BIAS], loop_index);
+    epilogue.layer.column_scale = matrices(&p->views[ROLE_COLUMN_SCALE], loop_index);
+    epilogue.layer.row_scale = matrices(&p->views[ROLE_ROW_SCALE], loop_index);
+    return epilogue;
 }
 
 static Epilogue plain_store(const View *sums, int64_t loop_index) {
@@ -60,7 +70,9 @@ static Status multiply(const GpuScope *scope, const Plan *plan, const View *to) 
             .multiprocessors = gpu_description(scope->device)->traits.multiprocessors,
             .epilogue = plan->fused ? whole_epilogue(p, index) : plain_store(to, index),
         };
-        TRY(plan->choice.kernel->gpu.launch(&launch, scope->stream.handle));
+        const Kernel *kernel = plan->choice.kernel;
+        TRY((launch.epilogue.layer.exists ? kernel->gpu.launch_layer
+                                          : kernel->gpu.launch)(&launch, scope->stream.handle));
     }
     return STATUS_OK;
 }
@@ -91,27 +103,46 @@ static bool arrange_for_transposing(View *to, View *from) {
     return true;
 }
 
-static Status copy_on_gpu(const GpuScope *scope, const View *to_view, const View *from_view) {
-    View to = *to_view;
-    View from = *from_view;
-    views_simplify(&to, &from);
-    DeviceCopy copy = {.to.type = to.type, .from.type = from.type};
-    copy.transposes = arrange_for_transposing(&to, &from);
-    while (to.rank < COPY_AXES) {
-        view_insert_axis(&to, 0);
-        view_insert_axis(&from, 0);
+// Pads the views to a launch's axes, and returns how many launches their other axes take.
+static int64_t describe_copy(DeviceCopy *copy, View *to, View *from) {
+    while (to->rank < COPY_AXES) {
+        view_insert_axis(to, 0);
+        view_insert_axis(from, 0);
     }
-    const int looped = to.rank - COPY_AXES;
+    copy->to.type = to->type;
+    copy->from.type = from->type;
+    const int looped = to->rank - COPY_AXES;
     for (int at = 0; at < COPY_AXES; at++) {
         const int axis = looped + at;
-        copy.shape[at] = to.shape[axis];
-        copy.to.strides[at] = to.strides[axis];
-        copy.from.strides[at] = from.strides[axis];
+        copy->shape[at] = to->shape[axis];
+        copy->to.strides[at] = to->strides[axis];
+        copy->from.strides[at] = from->strides[axis];
     }
-    for (int64_t index = 0; index < view_count(&to, looped); index++) {
-        copy.to.data = view_address(&to, looped, index);
-        copy.from.data = view_address(&from, looped, index);
+    return view_count(to, looped);
+}
+
+static void aim_copy(DeviceCopy *copy, const View *to, const View *from, int64_t index) {
+    copy->to.data = view_address(to, to->rank - COPY_AXES, index);
+    copy->from.data = view_address(from, to->rank - COPY_AXES, index);
+}
+
+static Status copy_on_gpu(const GpuScope *scope, View to, View from) {
+    views_simplify(&to, &from);
+    DeviceCopy copy = {.transposes = arrange_for_transposing(&to, &from)};
+    for (int64_t index = 0, count = describe_copy(&copy, &to, &from); index < count; index++) {
+        aim_copy(&copy, &to, &from, index);
         TRY(runtime.launch_copy(&copy, scope->stream.handle));
+    }
+    return STATUS_OK;
+}
+
+static Status quantize_on_gpu(const GpuScope *scope, View to, View from, const View *scales) {
+    Quantization job = {.scales = (float *)scales->data};
+    const int64_t count = describe_copy(&job.copy, &to, &from);
+    for (int64_t index = 0; index < count; index++) {
+        aim_copy(&job.copy, &to, &from, index);
+        TRY(runtime.launch_quantize(&job, scope->stream.handle));
+        job.scales += view_count(&to, column_axis(&to)) / count;
     }
     return STATUS_OK;
 }
@@ -119,5 +150,6 @@ static Status copy_on_gpu(const GpuScope *scope, const View *to_view, const View
 Status gpu_launch_step(const GpuScope *scope, const Plan *plan, const Step *step) {
     if (step->kind == STEP_MULTIPLY) return multiply(scope, plan, &step->to);
     if (step->kind == STEP_FINISH) return finish_sums(scope, plan, &step->from);
-    return copy_on_gpu(scope, &step->to, &step->from);
+    if (step->kind == STEP_COPY) return copy_on_gpu(scope, step->to, step->from);
+    return quantize_on_gpu(scope, step->to, step->from, &plan->problem.views[ROLE_ROW_SCALE]);
 }

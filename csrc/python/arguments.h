@@ -18,6 +18,11 @@ typedef enum {
     KEY_A = OPTION_COUNT,
     KEY_B,
     KEY_C,
+    KEY_X,
+    KEY_WEIGHT,
+    KEY_BIAS,
+    KEY_ACTIVATION,
+    KEY_RESIDUAL,
     KEY_ALPHA,
     KEY_BETA,
     KEY_OUT,
@@ -66,6 +71,10 @@ Status arguments_parse(Arguments arguments, const Signature *signature, PyObject
                        Py_ssize_t count, PyObject *names);
 
 static inline bool is_given(PyObject *argument) { return argument && argument != Py_None; }
+
+static inline bool is_text(PyObject *value, const char *text) {
+    return PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, text) == 0;
+}
 
 #define FASTCALL_PARAMETERS                                                                        \
     PyObject *Py_UNUSED(module), PyObject *const *values, Py_ssize_t count, PyObject *names

@@ -1,6 +1,7 @@
 #include "python/array.h"
 
 #include "core/integers.h"
+#include "python/packed_copies.h"
 
 static const char BUFFER_CAPSULE[] = "tcgemm.buffer";
 
@@ -13,7 +14,9 @@ void release_idle_owners(void) {
 }
 
 static void destroy_buffer(PyObject *capsule) {
-    buffer_destroy(PyCapsule_GetPointer(capsule, BUFFER_CAPSULE));
+    Buffer *buffer = PyCapsule_GetPointer(capsule, BUFFER_CAPSULE);
+    packed_copies_drop(buffer);
+    buffer_destroy(buffer);
     release_idle_owners();
 }
 
@@ -56,7 +59,9 @@ Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array)
         return status;
     }
     Buffer *buffer = NULL;
-    WITHOUT_GIL(status = buffer_allocate(view->device, stream, bytes, &buffer, &view->data));
+    do {
+        WITHOUT_GIL(status = buffer_allocate(view->device, stream, bytes, &buffer, &view->data));
+    } while (status == STATUS_OUT_OF_MEMORY && packed_copies_drop_all());
     TRY(status);
     return adopt_buffer(view, buffer, false, array);
 }
@@ -151,6 +156,7 @@ static PyObject *share(PyObject *self, PyObject *stream) {
     const Array *array = (Array *)self;
     void *handle = NULL;
     if (stream != Py_None && !parse_address(stream, (void *)&handle)) return NULL;
+    packed_copies_drop(array->buffer);
     const Status status =
         array->buffer ? buffer_export(array->buffer, handle, stream != Py_None) : STATUS_OK;
     return status == STATUS_OK ? PyLong_FromVoidPtr(array->view.data)

@@ -7,7 +7,7 @@ PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {
     const bool complete = TAKE(DeviceArray) && TAKE(BackendUnavailable) && TAKE(DeviceError) &&
                           TAKE(option_defaults) && TAKE(as_operand) && TAKE(as_output) &&
                           TAKE(check_int8) && TAKE(matmul_loop) && TAKE(log_plan) &&
-                          TAKE(make_reporter);
+                          TAKE(make_reporter) && TAKE(Quantized);
 #undef TAKE
     return complete ? Py_NewRef(Py_None) : NULL;
 }

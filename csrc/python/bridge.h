@@ -21,7 +21,7 @@
 typedef struct {
     PyObject *DeviceArray, *BackendUnavailable, *DeviceError;
     PyObject *option_defaults, *as_operand, *as_output, *check_int8, *matmul_loop, *log_plan;
-    PyObject *make_reporter;
+    PyObject *make_reporter, *Quantized;
 } Hooks;
 
 extern Hooks hooks;

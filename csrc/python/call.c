@@ -6,37 +6,47 @@
 #include "python/execute.h"
 #include "python/host_array.h"
 #include "python/options.h"
+#include "python/packed_copies.h"
+#include "python/packed_weight.h"
 #include "python/plan_fields.h"
 
-Status call_begin(Call *call, const char *function, const Signature *signature,
+Status call_parse(Call *call, const char *function, const Signature *signature,
                   SpecialArrays special, PyObject *const *values, Py_ssize_t count,
                   PyObject *names) {
     call->function = function;
-    call->a = call->b = call->c = call->out = NULL;
-    PyObject **given = call->arguments;
-    TRY(arguments_parse(given, signature, values, count, names));
-    TRY(options_parse(&call->options, given));
-    const Options *options = &call->options;
-    TRY(import_operand(function, "a", given[KEY_A], options, special, &call->a));
-    TRY(import_operand(function, "b", given[KEY_B], options, special, &call->b));
-    if (is_given(given[KEY_C])) {
-        TRY(import_operand(function, "c", given[KEY_C], options, special, &call->c));
-    }
+    call->special = special;
+    for (Role role = 0; role < ROLE_COUNT; role++) call->arrays[role] = NULL;
+    call->problem.transposed = call->problem.is_layer = false;
+    call->problem.activation = ACTIVATION_NONE;
+    TRY(arguments_parse(call->arguments, signature, values, count, names));
+    return options_parse(&call->options, call->arguments);
+}
+
+Status call_import(Call *call, Role input, PyObject *value) {
+    return import_operand(call->function, role_name(&call->problem, input), value, &call->options,
+                          call->special, &call->arrays[input]);
+}
+
+Status call_import_out(Call *call) {
+    PyObject **out = &call->arguments[KEY_OUT];
     // NumPy's functions also take their outputs as a tuple.
-    if (given[KEY_OUT] && PyTuple_Check(given[KEY_OUT]) && PyTuple_Size(given[KEY_OUT]) == 1) {
-        given[KEY_OUT] = PyTuple_GetItem(given[KEY_OUT], 0);
-    }
-    if (!is_given(given[KEY_OUT])) return STATUS_OK;
-    return import_output(function, given[KEY_OUT], options, special, &call->out);
+    if (*out && PyTuple_Check(*out) && PyTuple_Size(*out) == 1) *out = PyTuple_GetItem(*out, 0);
+    if (!is_given(*out)) return STATUS_OK;
+    return import_output(call->function, *out, &call->options, call->special, &call->out);
+}
+
+Status call_import_product(Call *call) {
+    PyObject **given = call->arguments;
+    TRY(call_import(call, ROLE_A, given[KEY_A]));
+    TRY(call_import(call, ROLE_B, given[KEY_B]));
+    if (is_given(given[KEY_C])) TRY(call_import(call, ROLE_C, given[KEY_C]));
+    return call_import_out(call);
 }
 
 PyObject *call_end(Call *call, Status status, PyObject *result) {
     // Raising comes first, because freeing an array may replace the status's message.
     if (status != STATUS_OK) result = raise_status(call->function, status);
-    Py_XDECREF(call->a);
-    Py_XDECREF(call->b);
-    Py_XDECREF(call->c);
-    Py_XDECREF(call->out);
+    for (Role role = 0; role < ROLE_COUNT; role++) Py_XDECREF(call->arrays[role]);
     return result;
 }
 
@@ -57,10 +67,13 @@ static bool fits_result(const View *out, const View *result, int matrix_axes, bo
     return true;
 }
 
-Status call_describe(Call *call, bool out_may_add_batch) {
+Status call_describe_operands(Call *call) {
+    TRY(describe_operand(call, call->a, "a", &call->problem.a));
+    return describe_operand(call, call->b, "b", &call->problem.b);
+}
+
+Status call_describe_result(Call *call, bool out_may_add_batch) {
     Problem *p = &call->problem;
-    TRY(describe_operand(call, call->a, "a", &p->a));
-    TRY(describe_operand(call, call->b, "b", &p->b));
     if (!call->out) return product_shape(&p->d, &p->a, &p->b);
 
     View result;
@@ -75,25 +88,38 @@ Status call_describe(Call *call, bool out_may_add_batch) {
                 view_shape_text(&result).text);
 }
 
+Status call_parse_result_type(const Call *call, Type *type) {
+    PyObject *out_dtype = call->arguments[KEY_OUT_DTYPE];
+    *type = TYPE_NONE;
+    if (is_given(out_dtype)) TRY(parse_type(out_dtype, "out_dtype", type));
+    if (!call->out) return STATUS_OK;
+    const Type of_out = call->problem.d.type;
+    if (*type != TYPE_NONE && *type != of_out) {
+        return fail(STATUS_TYPE_ERROR, "out is %s, but out_dtype is %s; give one of them",
+                    type_name(of_out), type_name(*type));
+    }
+    *type = of_out;
+    return STATUS_OK;
+}
+
 // The one GPU that the arrays are on, or HOST.
 static Status find_arrays_gpu(const Call *call, int *device) {
-    static const char *const NAMES[] = {"a", "b", "c", "out"};
-    PyObject *const arrays[] = {call->a, call->b, call->c, call->out};
     const char *first = NULL;
     *device = HOST;
-    for (int i = 0; i < 4; i++) {
-        if (!buffer_of(arrays[i])) continue;
-        const int found = ((Array *)arrays[i])->view.device;
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        if (!buffer_of(call->arrays[role])) continue;
+        const int found = ((Array *)call->arrays[role])->view.device;
+        const char *name = role_name(&call->problem, role);
         if (first && found != *device) {
             return fail(STATUS_VALUE_ERROR,
                         "%s is on GPU %d and %s on GPU %d; move one with to_device", first, *device,
-                        NAMES[i], found);
+                        name, found);
         }
         if (call->options.device >= 0 && found != call->options.device) {
             return fail(STATUS_VALUE_ERROR, "device is %d, but %s is on GPU %d",
-                        call->options.device, NAMES[i], found);
+                        call->options.device, name, found);
         }
-        first = NAMES[i];
+        first = name;
         *device = found;
     }
     if (*device != HOST) return gpu_check(*device);
@@ -136,7 +162,7 @@ static int64_t lay_out_new_result(Problem *p) {
     p->d.data = NULL;
     p->d.type = p->arithmetic.result;
     p->d.device = p->a.device;
-    p->d.swapped = p->d.in_workspace = false;
+    p->d.swapped = p->d.in_workspace = p->d.is_staged = false;
     return view_lay_out(&p->d);
 }
 
@@ -209,9 +235,14 @@ Status call_run(Call *call, PyObject **result) {
     TRY(find_arrays_gpu(call, &course.device));
     const bool has_out = call->out != NULL;
     TRY(has_out ? choose(call, &course) : choose_and_allocate(call, &course));
+    if (call->problem.is_layer && course.gpu)
+        TRY(use_packed_weight(call, &course.choice, course.device));
     TRY(make_plan(call, &course));
-    PyObject *const arrays[] = {call->a, call->b, call->c, call->out};
-    TRY(execute(call->function, &course.plan, &course.tiling, &call->options, arrays, ROLE_COUNT));
+    const Status status = execute(call->function, &course.plan, &course.tiling, &call->options,
+                                  call->arrays, (int)problem_roles(&call->problem));
+    // Afterwards, since another call may have packed it while it was being written.
+    if (has_out) packed_copies_drop(buffer_of(call->out));
+    TRY(status);
 
     *result = Py_NewRef(has_out ? call->arguments[KEY_OUT] : call->out);
     if (!has_out && !is_device_array(*result)) *result = PyArray_Return((PyArrayObject *)*result);

@@ -1,7 +1,7 @@
-// What gemm, matmul and explain share: from imported arrays to a result or a plan.
+// What the products and explain share: from imported arrays to a result or a plan.
 #pragma once
 
-#include "core/problem.h"
+#include "core/choice.h"
 #include "python/arguments.h"
 #include "python/operand.h"
 
@@ -9,18 +9,36 @@ typedef struct {
     const char *function;
     Arguments arguments;
     Options options;
-    PyObject *a, *b, *c, *out; // imported; the last two may be NULL
+    SpecialArrays special;
+    union { // imported, or NULL
+        struct {
+            PyObject *a, *b, *c, *out;
+        };
+        PyObject *arrays[ROLE_COUNT];
+    };
     Problem problem;
 } Call;
 
-// Parses the arguments and imports the arrays. call_end must follow, whatever this returns.
-Status call_begin(Call *call, const char *function, const Signature *signature,
+// call_end must follow, whatever this returns.
+Status call_parse(Call *call, const char *function, const Signature *signature,
                   SpecialArrays special, PyObject *const *values, Py_ssize_t count,
                   PyObject *names);
 
-// Fills in the problem's a and b, and d from `out`. Without `out`, d gets only its shape.
-// With `out_may_add_batch`, the operands broadcast to out's batch axes, as in NumPy's functions.
-Status call_describe(Call *call, bool out_may_add_batch);
+Status call_import(Call *call, Role input, PyObject *value);
+Status call_import_out(Call *call); // if it was given
+
+// Imports a, b, and any c and `out`.
+Status call_import_product(Call *call);
+
+// Fills in the problem's a and b.
+Status call_describe_operands(Call *call);
+
+// Fills in its d from `out`. Without `out`, d gets only its shape. With `out_may_add_batch`, the
+// operands broadcast to out's batch axes, as in NumPy's functions.
+Status call_describe_result(Call *call, bool out_may_add_batch);
+
+// From `out_dtype` or `out`, else TYPE_NONE.
+Status call_parse_result_type(const Call *call, Type *type);
 
 // Both take a call whose problem is complete but for d's memory.
 Status call_run(Call *call, PyObject **result);

@@ -179,7 +179,7 @@ static Status take_over(PyObject *capsule, void *stream, PyObject **array) {
     if (is_versioned && versioned->major != 1) {
         return fail(STATUS_VALUE_ERROR, "the capsule is of version %u, not 1", versioned->major);
     }
-    View view;
+    View view = {0};
     TRY(read_tensor(is_versioned ? &versioned->tensor : &((Legacy *)managed)->tensor, &view));
     const bool read_only = is_versioned && (versioned->flags & FLAG_READ_ONLY);
 

@@ -7,8 +7,6 @@
 #include "python/plan_fields.h"
 #include "python/watch.h"
 
-enum { MAX_ARRAYS = 4 };
-
 static Status warn_once_of_unusable_gpu(void) {
     static pid_t warned_process;
     if (warned_process == getpid()) return STATUS_OK;
@@ -52,7 +50,7 @@ Status execute(const char *function, Plan *plan, Tiling *tiling, const Options *
         TRY(discard_result(
             PyObject_CallFunction(hooks.log_plan, "sN", function, plan_fields(tiling))));
     }
-    Buffer *buffers[MAX_ARRAYS];
+    Buffer *buffers[ROLE_COUNT];
     for (int i = 0; i < array_count; i++) buffers[i] = buffer_of(arrays[i]);
 
     watch_begin(&watch);

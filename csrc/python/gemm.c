@@ -35,20 +35,6 @@ static Status parse_scalar(PyObject *value, const char *name, Type result, Scala
     return STATUS_OK;
 }
 
-static Status parse_result_type(const Call *call, Type *type) {
-    PyObject *out_dtype = call->arguments[KEY_OUT_DTYPE];
-    *type = TYPE_NONE;
-    if (is_given(out_dtype)) TRY(parse_type(out_dtype, "out_dtype", type));
-    if (!call->out) return STATUS_OK;
-    const Type of_out = call->problem.d.type;
-    if (*type != TYPE_NONE && *type != of_out) {
-        return fail(STATUS_TYPE_ERROR, "out is %s, but out_dtype is %s; give one of them",
-                    type_name(of_out), type_name(*type));
-    }
-    *type = of_out;
-    return STATUS_OK;
-}
-
 static Status describe_c(Call *call) {
     Problem *p = &call->problem;
     if (!call->c) {
@@ -73,9 +59,11 @@ static Status describe_c(Call *call) {
 
 static Status describe_gemm(Call *call) {
     Problem *p = &call->problem;
-    TRY(call_describe(call, false));
+    TRY(call_import_product(call));
+    TRY(call_describe_operands(call));
+    TRY(call_describe_result(call, false));
     Type result = TYPE_NONE;
-    TRY(parse_result_type(call, &result));
+    TRY(call_parse_result_type(call, &result));
     TRY(arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, result, &call->options));
 
     PyObject *alpha = call->arguments[KEY_ALPHA];
@@ -93,7 +81,7 @@ static PyObject *with_gemm_arguments(const char *function, unsigned keywords,
     const Signature signature = {{KEY_A, KEY_B, KEY_C}, 3, 2, keywords};
     Call call;
     PyObject *result = NULL;
-    Status status = call_begin(&call, function, &signature, REFUSE_SPECIAL, values, count, names);
+    Status status = call_parse(&call, function, &signature, REFUSE_SPECIAL, values, count, names);
     if (status == STATUS_OK) status = describe_gemm(&call);
     if (status == STATUS_OK) status = act(&call, &result);
     return call_end(&call, status, result);

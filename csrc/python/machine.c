@@ -5,6 +5,7 @@
 #include "gpu/results.h"
 #include "gpu/staging.h"
 #include "python/array.h"
+#include "python/packed_copies.h"
 
 static Status on_device(int device, Status (*act)(const GpuScope *)) {
     GpuScope scope;
@@ -35,6 +36,7 @@ static Status empty_caches(const GpuScope *scope) {
 }
 
 PyObject *py_empty_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    packed_copies_drop_all();
     return on_every_used_gpu("empty_cache", empty_caches);
 }
 

@@ -54,12 +54,14 @@ static Status find_loop(const Call *call, Type *loop) {
 }
 
 static Status multiply(Call *call, PyObject **result) {
+    TRY(call_import_product(call));
     Type loop = TYPE_NONE;
     if (!needs_numpy(call)) TRY(find_loop(call, &loop));
     if (loop == TYPE_NONE) return pass_to_numpy(call, result);
 
     Problem *p = &call->problem;
-    TRY(call_describe(call, true));
+    TRY(call_describe_operands(call));
+    TRY(call_describe_result(call, true));
     TRY(arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop, &call->options));
     p->alpha = (Scalar){1, 1};
     p->beta = (Scalar){0, 0};
@@ -74,7 +76,7 @@ PyObject *py_matmul(FASTCALL_PARAMETERS) {
                                             KEY_BIT(KEY_DTYPE)};
     Call call;
     PyObject *result = NULL;
-    Status status = call_begin(&call, "matmul", &SIGNATURE, DEFER_SPECIAL, values, count, names);
+    Status status = call_parse(&call, "matmul", &SIGNATURE, DEFER_SPECIAL, values, count, names);
     if (status == STATUS_OK) status = multiply(&call, &result);
     return call_end(&call, status, result);
 }

@@ -22,11 +22,24 @@ PyDoc_STRVAR(MATMUL_DOC, "matmul(a, b, /, out=None, *, dtype=None, **options)\n-
                          "The result lives where a lives unless out is given.\n"
                          "See tcgemm.options for the options.");
 
+PyDoc_STRVAR(
+    LINEAR_DOC,
+    "linear(x, weight, bias=None, *, activation=None, residual=None, out=None, out_dtype=None, "
+    "**options)\n--\n\n"
+    "Return activation(x @ weight.T + bias) + residual.\n\n"
+    "weight is (out_features, in_features), and x is rounded to its type. If it is a Quantized,\n"
+    "x is quantized row by row, unless precision is 'fp16' or 'bf16'. activation is None, 'relu',\n"
+    "'gelu', 'gelu_tanh', 'silu', 'tanh' or 'sigmoid'. The result has x's type unless out_dtype "
+    "or\n"
+    "out names another, and lives where x lives unless out is given.\n"
+    "See tcgemm.options for the options.");
+
 #define FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS
 
 static PyMethodDef functions[] = {
     {"gemm", FASTCALL(py_gemm), GEMM_DOC},
     {"matmul", FASTCALL(py_matmul), MATMUL_DOC},
+    {"linear", FASTCALL(py_linear), LINEAR_DOC},
     {"explain", FASTCALL(py_explain), NULL},
     {"check_options", FASTCALL(py_check_options), NULL},
     {"operand", FASTCALL(py_operand), NULL},

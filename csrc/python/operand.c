@@ -42,7 +42,7 @@ Status describe_array(PyObject *array, const char *name, View *view) {
     view->data = PyArray_DATA(host);
     view->device = HOST;
     view->swapped = !PyArray_ISNOTSWAPPED(host);
-    view->in_workspace = false;
+    view->in_workspace = view->is_staged = false;
     view->rank = PyArray_NDIM(host);
     for (int axis = 0; axis < view->rank; axis++) {
         view->shape[axis] = PyArray_DIM(host, axis);

@@ -4,10 +4,6 @@
 #include "core/thread_pool.h"
 #include "gpu/device.h"
 
-static bool is_text(PyObject *value, const char *text) {
-    return PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, text) == 0;
-}
-
 static Status parse_backend(Options *options, PyObject *value) {
     static const char EXPECTED[] =
         "'auto', 'gpu', 'wgmma', 'wmma', 'simt', 'cpu', or a name from tcgemm.kernels()";

@@ -16,6 +16,7 @@ typedef struct {
 } Summary;
 
 static const char *copy_verb(const Step *step) {
+    if (step->kind == STEP_QUANTIZE) return "quantize";
     if (step->to.device != step->from.device)
         return step->to.device == HOST ? "download" : "upload";
     return step->reads_input ? "pack" : "copy";
@@ -29,7 +30,7 @@ static bool is_same_kind(const Copies *x, const Copies *y) {
 static void add_plan(Summary *summary, const Plan *plan) {
     summary->tiles += plan->choice.kernel != NULL;
     for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step->kind != STEP_COPY) continue;
+        if (step->kind == STEP_MULTIPLY || step->kind == STEP_FINISH) continue;
         const Copies kind = {copy_verb(step), step->subject, step->from.type, step->to.type, 0};
         Copies *copies = summary->copies;
         while (copies < summary->copies + summary->kinds && !is_same_kind(copies, &kind)) copies++;

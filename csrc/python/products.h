@@ -5,3 +5,4 @@
 PyObject *py_gemm(FASTCALL_PARAMETERS);
 PyObject *py_explain(FASTCALL_PARAMETERS);
 PyObject *py_matmul(FASTCALL_PARAMETERS);
+PyObject *py_linear(FASTCALL_PARAMETERS);

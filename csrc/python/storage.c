@@ -4,6 +4,7 @@
 #include "python/host_array.h"
 #include "python/operand.h"
 #include "python/options.h"
+#include "python/packed_copies.h"
 
 typedef Status Action(const char *function, Arguments arguments, const Options *options,
                       PyObject **result);
@@ -85,7 +86,9 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
     plan_copy(&plan, &to, &from);
     Options settled = *options;
     if (plan_works_on_host(&plan)) TRY(options_settle_threads(&settled));
-    TRY(execute(function, &plan, NULL, &settled, arrays, 2));
+    const Status status = execute(function, &plan, NULL, &settled, arrays, 2);
+    packed_copies_drop(buffer_of(arrays[0]));
+    TRY(status);
     *result = Py_NewRef(Py_None);
     return STATUS_OK;
 }

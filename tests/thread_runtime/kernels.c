@@ -4,6 +4,7 @@
 
 #include "core/convert.h"
 #include "core/integers.h"
+#include "core/quantize.h"
 #include "cpu/epilogue.h"
 #include "streams.h"
 
@@ -43,17 +44,31 @@ static char *element(const Matrices *x, const ResultShape *shape, int64_t matrix
     return x->data ? x->data + offset : NULL;
 }
 
-static void finish_line(const Epilogue *epilogue, Line sums, char *c, char *d, int count) {
+// Finishes sums that start at one position of a matrix, and writes them `offset` bytes past it.
+static void finish_line(const Epilogue *epilogue, const ResultShape *shape, int64_t matrix,
+                        int64_t row, int64_t column, int64_t offset, Line sums, int count) {
+    const Layer *layer = &epilogue->layer;
+    const Matrices *const roles[ROLE_COUNT] = {[ROLE_C] = &epilogue->c,
+                                               &epilogue->d,
+                                               &layer->bias,
+                                               &layer->column_scale,
+                                               &layer->row_scale};
     Problem p;
+    char *at[ROLE_COUNT] = {0};
+    for (Role role = ROLE_C; role < ROLE_COUNT; role++) {
+        p.views[role].type = roles[role]->type;
+        p.views[role].swapped = false;
+        p.views[role].strides[0] = roles[role]->column_stride;
+        at[role] = element(roles[role], shape, matrix, row, column);
+    }
+    at[ROLE_D] += offset;
     p.alpha = epilogue->alpha;
-    p.beta = c ? epilogue->beta : (Scalar){0, 0};
+    p.beta = at[ROLE_C] ? epilogue->beta : (Scalar){0, 0};
     p.arithmetic.epilogue = epilogue->type;
-    p.arithmetic.result = p.d.type = epilogue->d.type;
-    p.c.type = epilogue->c.type;
-    p.c.swapped = p.d.swapped = false;
-    p.c.strides[0] = epilogue->c.column_stride;
-    p.d.strides[0] = epilogue->d.column_stride;
-    cpu_finish_line(&p, sums, c, d, 0, count);
+    p.arithmetic.result = p.d.type;
+    p.is_layer = layer->exists;
+    p.activation = layer->activation;
+    cpu_finish_line(&p, sums, at, 0, count);
 }
 
 typedef struct {
@@ -91,10 +106,8 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t plane, i
             if (k == depth - 1 || (job->sum == TYPE_F16 && k % 16 == 15))
                 round_numbers(sums, job->sum, count);
         }
-        char *d =
-            element(&at->epilogue.d, shape, matrix, row, column) + plane * shape->plane_stride;
-        finish_line(&at->epilogue, numbers_line(sums, job->sum),
-                    element(&at->epilogue.c, shape, matrix, row, column), d, count);
+        finish_line(&at->epilogue, shape, matrix, row, column, plane * shape->plane_stride,
+                    numbers_line(sums, job->sum), count);
     }
     free(a);
 }
@@ -145,7 +158,10 @@ DEFINE_LAUNCHER(I64)
         .name = (kernel_name), .backend = BACKEND_##kind, .operand_types = (operands),             \
         .packed_type = TYPE_##packed, .sum_type = TYPE_##sum, .tile_m = 32, .tile_n = 32,          \
         .tile_k = 16, .rate = 4,                                                                   \
-        .gpu = {.blocks_per_multiprocessor = 1, .majors = (layouts), .launch = launch_##sum}       \
+        .gpu = {.blocks_per_multiprocessor = 1,                                                    \
+                .majors = (layouts),                                                               \
+                .launch = launch_##sum,                                                            \
+                .launch_layer = launch_##sum}                                                      \
     }
 
 void register_kernels(void) {
@@ -177,9 +193,7 @@ static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t c
         add_products(totals, type_is_float(type) ? (Number){.real = 1} : (Number){.integer = 1},
                      parts, type, count);
     }
-    finish_line(&job->epilogue, numbers_line(totals, type),
-                element(&job->epilogue.c, shape, matrix, row, column),
-                element(&job->epilogue.d, shape, matrix, row, column), count);
+    finish_line(&job->epilogue, shape, matrix, row, column, 0, numbers_line(totals, type), count);
 }
 
 static void finish_all(const void *argument) {
@@ -206,11 +220,13 @@ static Line line_of(const DeviceCopy *copy, const CopySide *side, int64_t line) 
     return (Line){start, side->strides[COPY_AXES - 1], side->type, false};
 }
 
+static int64_t count_lines(const DeviceCopy *copy) {
+    return copy->shape[0] * copy->shape[1] * copy->shape[2] * copy->shape[3];
+}
+
 static void copy_all(const void *argument) {
     const DeviceCopy *copy = argument;
-    int64_t lines = 1;
-    for (int axis = 0; axis < COPY_AXES - 1; axis++) lines *= copy->shape[axis];
-    for (int64_t line = 0; line < lines; line++) {
+    for (int64_t line = 0; line < count_lines(copy); line++) {
         convert_line(line_of(copy, &copy->to, line), line_of(copy, &copy->from, line),
                      copy->to.type, copy->shape[COPY_AXES - 1]);
     }
@@ -218,4 +234,18 @@ static void copy_all(const void *argument) {
 
 Status launch_copy(const DeviceCopy *copy, void *stream) {
     return enqueue(stream, copy_all, copy, sizeof *copy);
+}
+
+static void quantize_all(const void *argument) {
+    const Quantization *job = argument;
+    const DeviceCopy *copy = &job->copy;
+    for (int64_t line = 0; line < count_lines(copy); line++) {
+        job->scales[line] =
+            quantize_row(line_of(copy, &copy->to, line), line_of(copy, &copy->from, line),
+                         copy->shape[COPY_AXES - 1], &(bool){false});
+    }
+}
+
+Status launch_quantize(const Quantization *quantization, void *stream) {
+    return enqueue(stream, quantize_all, quantization, sizeof *quantization);
 }

@@ -5,4 +5,5 @@
 
 void register_kernels(void);
 Status launch_copy(const DeviceCopy *copy, void *stream);
+Status launch_quantize(const Quantization *quantization, void *stream);
 Status launch_finish(const Finish *finish, void *stream);

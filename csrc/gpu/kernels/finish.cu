@@ -1,7 +1,6 @@
 // The epilogue as a pass of its own: for result types that the kernels do not write, and for split
 // K, whose planes of partial sums it adds in a fixed order.
-#include "gpu/kernels/epilogue.cuh"
-#include "gpu/kernels/grid.cuh"
+#include "gpu/kernels/layer.cuh"
 #include "gpu/ptx/launch_order.cuh"
 
 namespace {
@@ -40,6 +39,16 @@ template <class Number> __device__ Number total_as(const Finish &finish, const c
 }
 
 template <class Number>
+__device__ Number through_layer(const Layer &layer, Number sum, const BatchIndex &matrix,
+                                int64_t row, int64_t column) {
+    Vector<Number, 1> number = {scaled_and_biased(sum, read_row_scale(layer, matrix, row),
+                                                  read_column_scale(layer, column),
+                                                  read_bias<Number>(layer, column))};
+    activate(layer.activation, number);
+    return number.values[0];
+}
+
+template <class Number>
 __global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, const int size) {
     ptx::let_next_kernel_start();
     int64_t number = block_number() * THREADS + threadIdx.x;
@@ -53,6 +62,10 @@ __global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, co
     ptx::wait_for_previous_kernel();
     const auto total = total_as<Number>(finish, sum);
     Number value = scaled(epilogue.alpha, total);
+    if constexpr (std::is_floating_point_v<Number>) {
+        if (epilogue.layer.exists)
+            value = through_layer(epilogue.layer, total, matrix, row, column);
+    }
     if (epilogue.c.data) {
         const char *c = matrix.element(epilogue.c, row, column);
         with_stored_type<Number>(epilogue.c.type, [&](auto stored) {

@@ -8,6 +8,7 @@
 #include "gpu/kernels/kernels.h"
 
 constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
 __host__ __device__ constexpr int64_t pieces(int64_t length, int64_t piece) {
     return (length + piece - 1) / piece;
@@ -47,6 +48,23 @@ struct BatchIndex {
         return matrices.data + offset;
     }
 };
+
+struct Origins {
+    char *to;
+    const char *from;
+};
+
+// Takes the position along the first AXES axes off `number`.
+template <int AXES> __device__ Origins take_origins(const DeviceCopy &copy, int64_t &number) {
+    Origins origins = {copy.to.data, copy.from.data};
+#pragma unroll
+    for (int axis = AXES - 1; axis >= 0; axis--) {
+        const int64_t index = take_digit(number, copy.shape[axis]);
+        origins.to += index * copy.to.strides[axis];
+        origins.from += index * copy.from.strides[axis];
+    }
+    return origins;
+}
 
 // A grid's x ends at 2^31, so launch_kernel goes on in y, and may start a few blocks too many.
 __device__ __forceinline__ int64_t block_number() {

@@ -22,6 +22,7 @@ extern const Kernel WMMA_I8_KERNELS[];
 extern const Kernel SIMT_KERNELS[];
 
 Status launch_copy(const DeviceCopy *copy, void *stream);
+Status launch_quantize(const Quantization *job, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
 
 // `doing` completes "CUDA failed while ...".

@@ -90,23 +90,6 @@ __device__ void write_run(const DeviceCopy &copy, char *line, int64_t start, uin
     write_elements<Word>(to, stride, min(left, int64_t{RUN<Word>}), run);
 }
 
-struct Origins {
-    char *to;
-    const char *from;
-};
-
-// Takes the position along the first AXES axes off `number`.
-template <int AXES> __device__ Origins take_origins(const DeviceCopy &copy, int64_t &number) {
-    Origins origins = {copy.to.data, copy.from.data};
-#pragma unroll
-    for (int axis = AXES - 1; axis >= 0; axis--) {
-        const int64_t index = take_digit(number, copy.shape[axis]);
-        origins.to += index * copy.to.strides[axis];
-        origins.from += index * copy.from.strides[axis];
-    }
-    return origins;
-}
-
 template <class Word>
 __global__ void __launch_bounds__(THREADS) copy_kernel(const DeviceCopy copy) {
     ptx::let_next_kernel_start();

@@ -8,7 +8,7 @@
 //   load, multiply, spill    shared memory to fragments; fragments to sums; sums to a Strip
 #pragma once
 
-#include "gpu/kernels/epilogue.cuh"
+#include "gpu/kernels/layer.cuh"
 #include "gpu/kernels/stage.cuh"
 
 template <int M_, int N_, int STEP_BYTES_, int WARP_M_, int WARP_N_, int STAGES_, int BLOCKS_,
@@ -169,6 +169,28 @@ __device__ __forceinline__ void sum_products(Warp &warp, SharedMemory<Warp> &sha
     ring.drain();
 }
 
+// Sums of 64-bit integers are left to the finish step.
+template <class Sum> constexpr bool CAN_FINISH_LAYER = !std::is_same_v<Sum, uint64_t>;
+
+template <class Sum>
+__device__ __forceinline__ void finish_layer_run(const Epilogue &epilogue, const Quad<Sum> &sums,
+                                                 const ResultRun &run, float row_scale,
+                                                 int64_t column) {
+    using Number = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
+    using Signed = std::conditional_t<std::is_integral_v<Sum>, int32_t, Sum>;
+    const Layer &layer = epilogue.layer;
+    Quad<Number> numbers;
+#pragma unroll
+    for (int i = 0; i < QUAD; i++) {
+        const int64_t inside = i < run.count ? column + i : 0;
+        numbers.values[i] =
+            scaled_and_biased(Number(Signed(sums.values[i])), row_scale,
+                              read_column_scale(layer, inside), read_bias<Number>(layer, inside));
+    }
+    activate(layer.activation, numbers);
+    finish_run(epilogue, numbers, run);
+}
+
 template <class Warp>
 __device__ __forceinline__ void store_sums(const Warp &warp, SharedMemory<Warp> &shared,
                                            const Launch &launch, const BlockTask &task) {
@@ -198,8 +220,15 @@ __device__ __forceinline__ void store_sums(const Warp &warp, SharedMemory<Warp> 
 #pragma unroll 1
         for (int i = lane_row; i < STRIP_ROWS && row < launch.shape.m; i += ROWS_AT_ONCE) {
             const auto sums = *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
-            finish_run(epilogue, sums,
-                       {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count});
+            const ResultRun run = {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count};
+            if (!CAN_FINISH_LAYER<Sum> || !epilogue.layer.exists) {
+                finish_run(epilogue, sums, run);
+            } else {
+                // Quantized rows have no wide sums, whose kernel has no register to spare.
+                const float scale =
+                    sizeof(Sum) == 8 ? 1 : read_row_scale(epilogue.layer, task.matrix, row);
+                finish_layer_run(epilogue, sums, run, scale, column);
+            }
             row += ROWS_AT_ONCE;
             c += ROWS_AT_ONCE * epilogue.c.row_stride;
             d += ROWS_AT_ONCE * epilogue.d.row_stride;
@@ -263,6 +292,7 @@ constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate
             Shape::STEP_BYTES / Warp::TileA::ELEMENT_BYTES,
             rate,
             {turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE, sizeof(SharedMemory<Warp>),
-             Shape::BLOCKS, family.majors, launch},
+             Shape::BLOCKS, family.majors, launch,
+             CAN_FINISH_LAYER<typename Warp::Sum> ? launch : nullptr},
             {}};
 }

@@ -48,6 +48,13 @@ __device__ __forceinline__ float times(uint32_t sum, float factor) {
     return product;
 }
 
+// Volatile, or the compiler would select among several sums where a branch takes one of them.
+__device__ __forceinline__ float copied(uint32_t sum) {
+    float copy;
+    asm volatile("mov.b32 %0, %1;" : "=f"(copy) : "r"(sum));
+    return copy;
+}
+
 // The instruction names each of its N / 2 registers, so each width needs its own text.
 // clang-format off
 #define NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10"

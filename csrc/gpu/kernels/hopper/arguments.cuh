@@ -14,6 +14,7 @@ constexpr int CHUNK_WORDS = CHUNK_BYTES / sizeof(uint32_t) / WARPGROUP; // that 
 constexpr int CHUNK_BUFFERS = 2;                                        // for each consumer
 constexpr int PRODUCER_WARPS = 2;                                       // one for each operand
 constexpr int MAX_STAGES = 32;
+constexpr int TICKS_PER_STEP = 16;
 
 // Division by a number known at launch, as a multiplication. Good below 2^31.
 struct Divisor {
@@ -69,6 +70,7 @@ struct Arguments {
     bool has_integer_sums, result_is_large;
     Schedule schedule;
     Feed feeds[PRODUCER_WARPS]; // a, then b
+    int first_due[2], pace; // in ticks: when each consumer sends the pieces of a layer's last tile
     Epilogue epilogue;
     CUtensorMap operand_maps[PRODUCER_WARPS], result_map;
 };

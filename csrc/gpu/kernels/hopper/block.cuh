@@ -10,9 +10,16 @@ enum class Summing {
     IN_HALF,  // in the tensor cores, as float16
 };
 
-template <int M_, int N_, Summing SUMMING_ = Summing::PLAIN> struct HopperShape {
+template <int M_, int N_, Summing SUMMING_ = Summing::PLAIN, bool IS_LAYER_ = false>
+struct HopperShape {
     static constexpr int M = M_, N = N_;
     static constexpr Summing SUMMING = SUMMING_;
+    // A few tiles are compiled a second time, with a layer's epilogue.
+    static constexpr bool IS_LAYER = IS_LAYER_;
+    static constexpr bool HAS_LAYER_TWIN =
+        N == 192 || N == 128 || (M == 64 && (N == 64 || N == 32));
+    using LayerTwin = HopperShape<M, N, SUMMING, true>;
+
     static constexpr int CONSUMERS = M / WARPGROUP_ROWS;
     static constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
     // A block with one consumer can share its multiprocessor with a second, or with the next
@@ -25,6 +32,8 @@ template <int M_, int N_, Summing SUMMING_ = Summing::PLAIN> struct HopperShape 
     static constexpr int LOOP_REGISTERS =
         SUMS + (SUMMING == Summing::PROMOTED ? PARTIAL_SUMS + 40 : 32);
     static constexpr int OUTBOX_CHUNKS = (CONSUMER_REGISTERS - LOOP_REGISTERS) / CHUNK_WORDS;
+    // A layer needs one chunk's registers to work in.
+    static constexpr int HELD_PIECES = N / WARP < OUTBOX_CHUNKS ? N / WARP : OUTBOX_CHUNKS - 1;
 };
 
 // The operands' stages, then each consumer's chunks, then the chunks' barriers, then the stages'.

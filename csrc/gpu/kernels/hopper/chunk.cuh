@@ -1,6 +1,11 @@
 // Results pass through shared memory a chunk at a time: a consumer's 64 rows, 128 bytes of each.
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
 #include "gpu/kernels/hopper/arguments.cuh"
 #include "gpu/ptx/cluster.cuh"
 
@@ -17,6 +22,14 @@ template <int WIDTH, bool HALVES> struct Chunks {
         return first_column(chunk) * CHUNK_WORDS / COLUMNS;
     }
 };
+
+// `Pair` is half2 or nv_bfloat162.
+template <class Pair> __device__ __forceinline__ uint32_t rounded_pair(float first, float second) {
+    Pair pair;
+    if constexpr (std::is_same_v<Pair, half2>) pair = __floats2half2_rn(first, second);
+    if constexpr (std::is_same_v<Pair, nv_bfloat162>) pair = __floats2bfloat162_rn(first, second);
+    return reinterpret_cast<const uint32_t &>(pair);
+}
 
 // One warp's 16 rows of a chunk.
 struct ChunkRows {
@@ -38,10 +51,11 @@ struct ChunkRows {
         }
     }
 
-    __device__ void write_pairs_of_halves(const uint32_t *words) const {
+    __device__ void write_pairs_of_halves(const uint32_t *words, int count = CHUNK_WORDS,
+                                          unsigned first_byte = 0) const {
 #pragma unroll
-        for (int i = 0; i < 4; i++, words += 4) {
-            ptx::store_matrices(at(lane % 16, 32 * i + lane / 16 * 16), words);
+        for (int i = 0; i < count / 4; i++, words += 4) {
+            ptx::store_matrices(at(lane % 16, first_byte + 32 * i + lane / 16 * 16), words);
         }
     }
 };

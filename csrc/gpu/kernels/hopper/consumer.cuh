@@ -3,8 +3,11 @@
 
 #include "gpu/kernels/hopper/finish_tile.cuh"
 #include "gpu/kernels/hopper/instructions.cuh"
+#include "gpu/kernels/hopper/layer_outbox.cuh"
+#include "gpu/kernels/hopper/layer_terms.cuh"
 #include "gpu/kernels/hopper/outbox.cuh"
 #include "gpu/kernels/hopper/split_k.cuh"
+#include "gpu/ptx/launch_order.cuh"
 
 template <class Shape> class Consumer {
   public:
@@ -26,9 +29,11 @@ template <class Shape> class Consumer {
     __device__ void run() {
         const Schedule &schedule = arguments.schedule;
         shared.wait_until_initialized();
+        // The first tile's terms are read before any operand has arrived.
+        if constexpr (Shape::IS_LAYER) ptx::wait_for_previous_kernel();
         for (uint32_t unit = ptx::cluster_number(); unit < schedule.units;
              unit += schedule.clusters) {
-            sum();
+            sum(unit);
             store(unit);
         }
 #pragma unroll 1
@@ -41,7 +46,8 @@ template <class Shape> class Consumer {
     const Arguments &arguments;
     const SharedPlan<Shape> &shared;
     unsigned warp;
-    Outbox<Shape> outbox;
+    std::conditional_t<Shape::IS_LAYER, LayerOutbox<Shape>, Outbox<Shape>> outbox;
+    std::conditional_t<Shape::IS_LAYER, LayerTerms<Shape>, bool> terms;
     Ring ring; // its stages start with the descriptor of this warpgroup's rows of a
     uint32_t a_to_b, to_told_block;
     int tells;
@@ -65,26 +71,36 @@ template <class Shape> class Consumer {
             gather_sums<Shape::CONSUMERS * WARPGROUP>(sums, arguments, shared.stage().start, stores,
                                                       has_rows);
         }
-        if (stores && arguments.word != Word::NONE) return outbox.post(sums);
-        if (stores) {
-            Tile tile = find_tile<Shape>(arguments.schedule, unit);
-            tile.row += warp * WARP_ROWS;
-            if (tile.row < arguments.m && int(warp) * WARP_ROWS >= tile.repeated_rows) {
-                finish_warp_tile(sums, tile, arguments, {own_chunk_rows().start});
+        const bool sends = stores && arguments.word != Word::NONE;
+        if constexpr (Shape::IS_LAYER) {
+            uint32_t values[Shape::SUMS];
+            terms.apply(arguments, sums, values);
+            if (stores && !sends) {
+                finish(values, unit);
+#pragma unroll
+                for (uint32_t &sum : sums) sum = 0; // which frees their registers for that
             }
+            outbox.post(values, sends);
+        } else {
+            if (sends) return outbox.post(sums);
+            if (stores) finish(sums, unit);
+            outbox.forget();
         }
-        outbox.forget();
     }
 
-    // Calls `multiply` for each step of a tile. Runs of steps alternate with the last tile's
-    // chunks, until those are all sent.
-    template <class Multiply> __device__ void walk_steps(const Multiply &multiply) {
-        const int steps = arguments.schedule.steps;
-        int step = 0;
-        do {
-            const int end =
-                outbox.is_empty() ? steps : min(step + arguments.steps_per_chunk, steps);
-            with_instruction<Shape::SUMMING>(arguments.instruction, [&](auto instruction) {
+    __device__ void finish(const uint32_t (&words)[Shape::SUMS], uint32_t unit) const {
+        Tile tile = find_tile<Shape>(arguments.schedule, unit);
+        tile.row += warp * WARP_ROWS;
+        if (tile.row < arguments.m && int(warp) * WARP_ROWS >= tile.repeated_rows) {
+            finish_warp_tile<Shape::IS_LAYER>(words, tile, arguments, {own_chunk_rows().start});
+        }
+    }
+
+    // Takes at least one.
+    template <class Multiply>
+    __device__ void take_steps(int &step, int end, const Multiply &multiply) {
+        with_instruction<Shape::SUMMING, Shape::IS_LAYER>(
+            arguments.instruction, [&](auto instruction) {
                 Ring position = ring; // or the compiler keeps a copy of it for each instruction
 #pragma unroll 1
                 do {
@@ -92,6 +108,16 @@ template <class Shape> class Consumer {
                 } while (++step < end);
                 ring = position;
             });
+    }
+
+    // Runs of steps alternate with the last tile's chunks, until those are all sent.
+    template <class Multiply> __device__ void walk_product(const Multiply &multiply) {
+        const int steps = arguments.schedule.steps;
+        int step = 0;
+        do {
+            take_steps(step,
+                       outbox.is_empty() ? steps : min(step + arguments.steps_per_chunk, steps),
+                       multiply);
 #pragma unroll 1
             while (!outbox.is_empty()) {
                 outbox.send_next();
@@ -100,9 +126,34 @@ template <class Shape> class Consumer {
         } while (step < steps);
     }
 
-    template <int WORDS> __device__ void sum_in_tensor_cores(uint32_t (&words)[WORDS]) {
+    // The same, and then this tile's terms take the registers that the last tile has left.
+    template <class Multiply> __device__ void walk_layer(uint32_t unit, const Multiply &multiply) {
+        const int steps = arguments.schedule.steps;
+        int step = 0;
+#pragma unroll 1
+        for (int due = arguments.first_due[warp / 4]; !outbox.is_empty(); due += arguments.pace) {
+            const int end = min(unsigned(due) / TICKS_PER_STEP, steps);
+            if (step < end) take_steps(step, end, multiply);
+            outbox.send_next();
+        }
+        const Tile tile = find_tile<Shape>(arguments.schedule, unit);
+        terms.fetch(arguments, tile, tile.row + warp * WARP_ROWS);
+        if (step < steps) take_steps(step, steps, multiply);
+    }
+
+    // Calls `multiply` for each step of a tile.
+    template <class Multiply> __device__ void walk_steps(uint32_t unit, const Multiply &multiply) {
+        if constexpr (Shape::IS_LAYER) {
+            walk_layer(unit, multiply);
+        } else {
+            walk_product(multiply);
+        }
+    }
+
+    template <int WORDS>
+    __device__ void sum_in_tensor_cores(uint32_t unit, uint32_t (&words)[WORDS]) {
         Stage previous = {};
-        walk_steps([&](auto instruction, const Stage &stage, bool adds) {
+        walk_steps(unit, [&](auto instruction, const Stage &stage, bool adds) {
             instruction.start(words, stage.start, stage.start + a_to_b, adds);
             ptx::wait_for_products_except<1>(); // the stage before this one is now free
             release(previous, adds);
@@ -112,12 +163,14 @@ template <class Shape> class Consumer {
         release(previous);
     }
 
-    __device__ void sum() {
+    __device__ void sum(uint32_t unit) {
         if constexpr (Shape::SUMMING == Summing::PLAIN) {
-            sum_in_tensor_cores(sums);
+            sum_in_tensor_cores(unit, sums);
         } else if constexpr (Shape::SUMMING == Summing::IN_HALF) {
             uint32_t pairs[Shape::SUMS / 2] = {};
-            sum_in_tensor_cores(pairs);
+            // Or the zeros sink into the first of two loops, and ptxas serializes the products.
+            if constexpr (Shape::IS_LAYER) ptx::wait_for_sums(pairs);
+            sum_in_tensor_cores(unit, pairs);
 #pragma unroll
             for (int i = 0; i < Shape::SUMS; i++) {
                 sums[i] = __float_as_uint(__ushort_as_half(pairs[i / 2] >> i % 2 * 16));
@@ -125,7 +178,7 @@ template <class Shape> class Consumer {
         } else {
 #pragma unroll
             for (uint32_t &sum : sums) sum = 0;
-            walk_steps([&](auto instruction, const Stage &stage, bool) {
+            walk_steps(unit, [&](auto instruction, const Stage &stage, bool) {
                 add_promoted(instruction, stage);
             });
         }

@@ -1,26 +1,28 @@
 // The way out for a tile that needs c, or whose result has any strides and alignment.
 #pragma once
 
-#include "gpu/kernels/epilogue.cuh"
 #include "gpu/kernels/hopper/chunk.cuh"
 #include "gpu/kernels/hopper/tiles.cuh"
+#include "gpu/kernels/layer.cuh"
 
-// Finishes sums that are float32 or int32, whichever this launch has.
+// Finishes sums that are float32 or int32, whichever this launch has. A layer's are float32 by now.
+template <bool IS_LAYER>
 __device__ __forceinline__ void finish_words(const Arguments &arguments,
                                              const Vector<uint32_t, WARP_ROWS> &words,
                                              const ResultRun &run) {
-    if (arguments.has_integer_sums) {
+    if (!IS_LAYER && arguments.has_integer_sums) {
         finish_run(arguments.epilogue, words, run);
     } else {
         Vector<float, WARP_ROWS> sums;
 #pragma unroll
         for (int i = 0; i < WARP_ROWS; i++) sums.values[i] = __uint_as_float(words.values[i]);
+        if constexpr (IS_LAYER) activate(arguments.epilogue.layer.activation, sums);
         finish_run(arguments.epilogue, sums, run);
     }
 }
 
 // Each lane takes one column of a chunk, so that the warp's accesses coalesce at any alignment.
-template <int SUMS>
+template <bool IS_LAYER, int SUMS>
 __device__ __forceinline__ void finish_warp_tile(const uint32_t (&sums)[SUMS], const Tile &tile,
                                                  const Arguments &arguments, ChunkRows buffer) {
     const Matrices &c = arguments.epilogue.c, &d = arguments.epilogue.d;
@@ -43,7 +45,7 @@ __device__ __forceinline__ void finish_warp_tile(const uint32_t (&sums)[SUMS], c
         __syncwarp();
         // Where c is also the result, to finish an element twice would be wrong.
         if (first + lane >= tile.repeated_columns && first + lane < columns)
-            finish_words(arguments, column, run);
+            finish_words<IS_LAYER>(arguments, column, run);
         run.c += WARP * c.column_stride;
         run.d += WARP * d.column_stride;
     }

@@ -29,14 +29,19 @@ struct Instruction {
     CASE(T, T, K_MAJOR, MN_MAJOR, IN_HALF);                                                        \
     CASE(T, T, MN_MAJOR, K_MAJOR, IN_HALF);                                                        \
     CASE(T, T, MN_MAJOR, MN_MAJOR, IN_HALF)
+// A layer's bytes are all of the first type.
+#define OTHER_CASE(...)                                                                            \
+    case Instruction<__VA_ARGS__>::NUMBER:                                                         \
+        if constexpr (!IS_LAYER) return act(Instruction<__VA_ARGS__>());                           \
+        __builtin_unreachable()
 #define EVERY_PAIRING(T, U)                                                                        \
     CASE(T, T);                                                                                    \
-    CASE(T, U);                                                                                    \
-    CASE(U, T);                                                                                    \
-    CASE(U, U)
+    OTHER_CASE(T, U);                                                                              \
+    OTHER_CASE(U, T);                                                                              \
+    OTHER_CASE(U, U)
 
 // Calls `act` with the Instruction that has this number.
-template <Summing SUMMING, class Action>
+template <Summing SUMMING, bool IS_LAYER, class Action>
 __device__ __forceinline__ void with_instruction(int number, const Action &act) {
     if constexpr (SUMMING == Summing::PROMOTED) {
         switch (number) {
@@ -60,5 +65,6 @@ __device__ __forceinline__ void with_instruction(int number, const Action &act) 
 }
 
 #undef EVERY_PAIRING
+#undef OTHER_CASE
 #undef EVERY_LAYOUT
 #undef CASE

@@ -1,8 +1,8 @@
 // The wgmma back end. A block stays on its multiprocessor and walks through many tiles. Its warps
 // have three jobs:
 //   producers    one for each operand, keep a ring of stages full through the copy engine
-//   consumers    one or two warpgroups, multiply them, and pass on each tile while they sum the
-//   next storers      one for each consumer, send the results off through the copy engine
+//   consumers    one or two warpgroups, multiply them, and pass on a tile while they sum the next
+//   storers      one for each consumer, send the results off through the copy engine
 #pragma once
 
 #include "gpu/kernels/hopper/consumer.cuh"
@@ -41,7 +41,7 @@ template <class Shape> Status launch_hopper_gemm(const Launch *launch, void *str
                                      Shape::N,
                                      Shape::THREADS,
                                      Shape::BLOCKS,
-                                     Shape::OUTBOX_CHUNKS,
+                                     Shape::IS_LAYER ? Shape::HELD_PIECES : Shape::OUTBOX_CHUNKS,
                                      launch_kernel<hopper_gemm<Shape>, Arguments>};
     return launch_on_hopper(KERNEL, *launch, stream);
 }
@@ -55,6 +55,9 @@ struct HopperTypes {
 template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes types) {
     constexpr int SHARED_BYTES = 227 << 10;
     const unsigned majors = types.element_bytes == 2 ? K_MAJOR | MN_MAJOR : K_MAJOR;
+    Status (*launch_layer)(const Launch *, void *) = nullptr;
+    if constexpr (Shape::HAS_LAYER_TWIN)
+        launch_layer = launch_hopper_gemm<typename Shape::LayerTwin>;
     return {name,
             BACKEND_WGMMA,
             types.operands,
@@ -64,7 +67,7 @@ template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes
             Shape::N,
             LINE_BYTES / types.element_bytes,
             4096.0F / types.element_bytes,
-            {90, SHARED_BYTES, Shape::BLOCKS, majors, launch_hopper_gemm<Shape>},
+            {90, SHARED_BYTES, Shape::BLOCKS, majors, launch_hopper_gemm<Shape>, launch_layer},
             {}};
 }
 

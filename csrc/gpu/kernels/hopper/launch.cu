@@ -121,8 +121,8 @@ bool can_store_boxes(const HopperKernel &kernel, const Launch &launch) {
     const Epilogue &epilogue = launch.epilogue;
     const Matrices &d = epilogue.d;
     const int size = type_size(d.type);
-    const bool is_plain =
-        type_is_float(launch.a.type) || (!type_is_float(d.type) && epilogue.alpha.integer == 1);
+    const bool is_plain = epilogue.layer.exists || type_is_float(launch.a.type) ||
+                          (!type_is_float(d.type) && epilogue.alpha.integer == 1);
     int64_t offsets = reinterpret_cast<intptr_t>(d.data) | d.row_stride | launch.shape.n * size;
     for (const int64_t stride : d.batch_strides) offsets |= stride;
     return is_plain && !epilogue.c.data && d.column_stride == size && offsets > 0 &&
@@ -181,6 +181,15 @@ int size_ring(Arguments &arguments, const HopperKernel &kernel, const Launch &la
     return arguments.ring_bytes + after_ring;
 }
 
+// The two consumers take turns, so that one keeps the tensor cores busy while the other activates.
+void pace_layer(Arguments &arguments, const HopperKernel &kernel) {
+    constexpr int MOST_STEPS = 1024;
+    arguments.pace =
+        smaller(arguments.schedule.steps, MOST_STEPS) * TICKS_PER_STEP / kernel.outbox_chunks;
+    arguments.first_due[0] = TICKS_PER_STEP;
+    arguments.first_due[1] = TICKS_PER_STEP * 3 / 2 + arguments.pace / 2;
+}
+
 } // namespace
 
 Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *stream) {
@@ -196,6 +205,8 @@ Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *
         pieces(int64_t{kernel.tile_n} * type_size(launch.epilogue.d.type), LINE_BYTES);
     arguments.steps_per_chunk =
         larger(arguments.schedule.steps / larger(smaller(chunks, kernel.outbox_chunks), 1), 1);
+
+    if (launch.epilogue.layer.exists) pace_layer(arguments, kernel);
 
     const int cluster_size = launch.cluster.m * launch.cluster.n * launch.cluster.k;
     const int64_t blocks = int64_t{arguments.schedule.clusters} * cluster_size;

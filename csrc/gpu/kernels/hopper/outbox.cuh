@@ -2,11 +2,6 @@
 // its storer a chunk at a time, while the tensor cores work on the next tile.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <type_traits>
-
 #include "gpu/kernels/hopper/block.cuh"
 #include "gpu/kernels/hopper/chunk.cuh"
 #include "gpu/ptx/wgmma.cuh"
@@ -64,14 +59,13 @@ template <class Shape> class Outbox {
     // Word number `i` of the result.
     template <class Packed> __device__ uint32_t pack(const uint32_t *sums, int i) const {
         const auto value = [&](int at) { return ptx::times(sums[at], arguments.alpha); };
-        Packed word;
-        if constexpr (std::is_same_v<Packed, uint32_t>) word = sums[i];
-        if constexpr (std::is_same_v<Packed, float>) word = value(i);
-        if constexpr (std::is_same_v<Packed, half2>)
-            word = __floats2half2_rn(value(2 * i), value(2 * i + 1));
-        if constexpr (std::is_same_v<Packed, nv_bfloat162>)
-            word = __floats2bfloat162_rn(value(2 * i), value(2 * i + 1));
-        return reinterpret_cast<const uint32_t &>(word);
+        if constexpr (std::is_same_v<Packed, uint32_t>) {
+            return sums[i];
+        } else if constexpr (std::is_same_v<Packed, float>) {
+            return __float_as_uint(value(i));
+        } else {
+            return rounded_pair<Packed>(value(2 * i), value(2 * i + 1));
+        }
     }
 
     template <class Packed> __device__ void take(const uint32_t (&sums)[Shape::SUMS]) {

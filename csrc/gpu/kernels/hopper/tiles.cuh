@@ -11,10 +11,11 @@ struct Tile {
     int repeated_rows, repeated_columns; // at its start; the rows are whole warps'
     int batch[KERNEL_BATCH_AXES];        // in the result, where planes lengthen the last axis
 
+    __device__ BatchIndex matrix() const { return {{batch[0], batch[1], batch[2]}}; }
+
     // The address of one of its elements in c or d.
     __device__ char *element(const Matrices &matrices, int down, int across) const {
-        const BatchIndex matrix = {{batch[0], batch[1], batch[2]}};
-        return matrix.element(matrices, row + down, column + across);
+        return matrix().element(matrices, row + down, column + across);
     }
 };
 

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "core/problem.h"
+
+void activate_floats(Activation activation, float *values, int count);
+void activate_doubles(Activation activation, double *values, int count);

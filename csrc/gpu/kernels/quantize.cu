@@ -1,0 +1,120 @@
+// Quantizes rows to int8 or float8_e4m3fn, with the same bits as core/quantize.c. A block takes a
+// row.
+#include "core/row_scale.h"
+#include "gpu/kernels/epilogue.cuh"
+#include "gpu/kernels/grid.cuh"
+#include "gpu/ptx/launch_order.cuh"
+
+namespace {
+
+constexpr int MOST_THREADS = 1024;
+constexpr int LAST = COPY_AXES - 1;
+constexpr int RUN = GPU_ALIGNMENT; // so a row's last run ends in its padding
+
+using Values = Vector<float, RUN>;
+
+// Zeros follow the row's end.
+template <class Stored>
+__device__ Values read_run(const DeviceCopy &copy, const char *row, int64_t start) {
+    const int64_t stride = copy.from.strides[LAST], left = copy.shape[LAST] - start;
+    const char *from = row + start * stride;
+    Values run;
+    if (stride == sizeof(Stored) && left >= RUN &&
+        reinterpret_cast<uintptr_t>(from) % GPU_ALIGNMENT == 0) {
+        const auto stored = read<Vector<Stored, RUN>>(from);
+#pragma unroll
+        for (int i = 0; i < RUN; i++) run.values[i] = float(stored.values[i]);
+    } else {
+#pragma unroll
+        for (int i = 0; i < RUN; i++, from += stride)
+            run.values[i] = i < left ? float(read<Stored>(from)) : 0;
+    }
+    return run;
+}
+
+// As integers, magnitudes keep their order, and a NaN is the largest.
+__device__ int largest_in(const Values &run, int largest) {
+#pragma unroll
+    for (const float value : run.values) largest = max(largest, __float_as_int(value) & INT32_MAX);
+    return largest;
+}
+
+__device__ int largest_in_warp(int largest) {
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+    }
+    return largest;
+}
+
+__device__ float largest_in_block(int largest) {
+    __shared__ int of_warp[MOST_THREADS / WARP];
+    const unsigned lane = threadIdx.x % WARP;
+    largest = largest_in_warp(largest);
+    if (lane == 0) of_warp[threadIdx.x / WARP] = largest;
+    __syncthreads();
+    return __int_as_float(largest_in_warp(lane < blockDim.x / WARP ? of_warp[lane] : 0));
+}
+
+__device__ void write_run(char *to, Type type, const Values &run, float inverse) {
+    Vector<uint8_t, RUN> bytes;
+    if (type == TYPE_I8) {
+#pragma unroll
+        for (int i = 0; i < RUN; i++)
+            bytes.values[i] = __float_as_uint(__fmul_rn(run.values[i], inverse) + INTEGER_ROUNDER);
+    } else {
+#pragma unroll
+        for (int i = 0; i < RUN; i++)
+            bytes.values[i] =
+                __nv_cvt_float_to_fp8(run.values[i] * inverse, __NV_SATFINITE, __NV_E4M3);
+    }
+    write(to, bytes);
+}
+
+// Each thread keeps its first run, so only a very long row is read twice.
+template <class Stored>
+__global__ void __launch_bounds__(MOST_THREADS, 1)
+    quantize_kernel(const Quantization job, const int64_t passes) {
+    ptx::let_next_kernel_start();
+    const DeviceCopy &copy = job.copy;
+    int64_t number = block_number();
+    const Origins row = take_origins<LAST>(copy, number);
+    const int64_t first = int64_t{threadIdx.x} * RUN, step = int64_t{blockDim.x} * RUN,
+                  end = copy.shape[LAST];
+    ptx::wait_for_previous_kernel();
+    if (number > 0) return;
+
+    Values run = {};
+    int largest = 0;
+#pragma unroll 1
+    for (int64_t start = first + (passes - 1) * step; start >= 0; start -= step) {
+        run = read_run<Stored>(copy, row.from, start);
+        largest = largest_in(run, largest);
+    }
+    const float of_row = largest_in_block(largest);
+    const float scale = ROW_SCALE(of_row, copy.to.type), inverse = 1 / scale;
+    if (threadIdx.x == 0) job.scales[block_number()] = scale;
+#pragma unroll 1
+    for (int64_t start = first; start < end; start += step) {
+        if (start > first) run = read_run<Stored>(copy, row.from, start);
+        write_run(row.to + start, copy.to.type, run, inverse);
+    }
+}
+
+template <class Stored> Status launch_for(const Quantization &job, void *stream) {
+    const int64_t *shape = job.copy.shape;
+    const int threads = smaller(round_up(pieces(shape[LAST], RUN), WARP), MOST_THREADS);
+    const int64_t rows = shape[0] * shape[1] * shape[2] * shape[3];
+    return launch_kernel<quantize_kernel<Stored>>({rows, threads, 0, 1, true}, stream, job,
+                                                  pieces(shape[LAST], int64_t{threads} * RUN));
+}
+
+} // namespace
+
+Status launch_quantize(const Quantization *job, void *stream) {
+    switch (job->copy.from.type) {
+    case TYPE_F16: return launch_for<half>(*job, stream);
+    case TYPE_BF16: return launch_for<nv_bfloat16>(*job, stream);
+    default: return launch_for<float>(*job, stream);
+    }
+}

@@ -1,0 +1,102 @@
+"""Weights in 8 bits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tcgemm import _core
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+    from tcgemm._array import DeviceArray
+
+_LARGEST = {"int8": 127, "float8_e4m3fn": 448}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantized:
+    """An array that stands for `values * scale`. `linear` and `to_device` take it.
+
+    `values` is int8 or float8_e4m3fn. `scale` becomes float32, and must broadcast against it.
+    """
+
+    values: NDArray[Any] | DeviceArray
+    scale: NDArray[np.float32] | DeviceArray
+
+    def __post_init__(self) -> None:
+        values, scale = (_core.operand("Quantized", x) for x in (self.values, self.scale))
+        _check_type("Quantized: values", values.dtype)
+        if not np.can_cast(scale.dtype, np.float64):
+            raise TypeError(f"Quantized: scale is {scale.dtype}, but it must be a real type")
+        lengths = zip(scale.shape[::-1], values.shape[::-1], strict=False)
+        if scale.ndim > values.ndim or any(ours not in (1, theirs) for ours, theirs in lengths):
+            raise ValueError(
+                f"Quantized: scale is {scale.shape}, which does not broadcast to values, "
+                f"{values.shape}; one for each row is ({len(values)}, 1)"
+                if values.ndim
+                else f"Quantized: scale is {scale.shape}, but values is a scalar"
+            )
+        object.__setattr__(self, "values", values)
+        object.__setattr__(self, "scale", scale if scale.dtype == "f4" else scale.astype("f4"))
+
+    def dequantize(self) -> NDArray[np.float32] | DeviceArray:
+        """Return `values * scale` in float32, where `values` lives."""
+        product = np.asarray(self.values).astype(np.float32) * np.asarray(self.scale)
+        return _placed_like(self.values, product)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Quantized, (self.values, self.scale)
+
+    def __repr__(self) -> str:
+        values = self.values
+        place = "" if isinstance(values, np.ndarray) else f", device={values.device!r}"
+        fields = f"shape={values.shape}, dtype={values.dtype}, scales={self.scale.shape}"
+        return f"Quantized({fields}{place})"
+
+
+def quantize(weight: Any, dtype: DTypeLike = np.int8, *, axis: int | None = 0) -> Quantized:
+    """Round `weight` symmetrically to int8 or float8_e4m3fn. The result lives where it does.
+
+    Each index of `axis` gets a float32 scale, which maps its largest magnitude to the type's.
+    With None there is one scale in all.
+    """
+    import ml_dtypes  # noqa: F401 (it teaches NumPy the name "float8_e4m3fn")
+
+    dtype = np.dtype(dtype)
+    _check_type("quantize: dtype", dtype)
+    source = _core.operand("quantize", weight)
+    if not np.can_cast(source.dtype, np.float64):
+        raise TypeError(f"quantize: weight is {source.dtype}, but it must be a real type")
+    with np.errstate(over="ignore"):
+        real = np.asarray(source).astype(np.float32, order="C")
+    kept = None if axis is None else normalize_axis_index(axis, real.ndim, "quantize")
+    others = tuple(each for each in range(real.ndim) if each != kept)
+    largest = np.abs(real).max(others, keepdims=True, initial=0)
+    if not np.isfinite(largest).all():
+        raise ValueError("quantize: weight holds NaN, infinity or a value too large for float32")
+
+    limit = _LARGEST[dtype.name]
+    scale = np.maximum(largest / limit, np.finfo(np.float32).tiny)
+    real /= scale
+    if dtype == np.int8:
+        np.rint(real, out=real)
+    values = np.clip(real, -limit, limit, out=real).astype(dtype)  # float8 overflows to NaN
+    return Quantized(_placed_like(source, values), _placed_like(source, scale))
+
+
+def _check_type(subject: str, dtype: np.dtype[Any]) -> None:
+    if dtype.name not in _LARGEST:
+        raise TypeError(f"{subject} is {dtype}, but it must be int8 or float8_e4m3fn")
+
+
+def _placed_like(model: NDArray[Any] | DeviceArray, x: NDArray[Any]) -> NDArray[Any] | DeviceArray:
+    if isinstance(model, np.ndarray):
+        return x
+    placed = _core.empty("quantize", x.shape, x.dtype, device=model.device)
+    placed[...] = x
+    return placed

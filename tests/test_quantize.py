@@ -1,0 +1,88 @@
+"""quantize and Quantized."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from support import assert_same, sample
+
+import tcgemm
+
+LIMITS = {"int8": 127, "float8_e4m3fn": 448}
+
+
+def test_known_values():
+    quantized = tcgemm.quantize([[254, -5, 3, 0.9], [0, 0, 0, 0], [-1, 0.25, 0, 1]])
+    assert_same(quantized.values, np.int8([[127, -2, 2, 0], [0] * 4, [-127, 32, 0, 127]]))
+    assert_same(quantized.scale[[0, 2]], np.float32([[2], [1 / 127]]))
+    assert_same(quantized.dequantize()[:2], np.float32([[254, -4, 4, 0], [0] * 4]))
+
+
+@pytest.mark.parametrize("dtype", LIMITS)
+@pytest.mark.parametrize(
+    ("axis", "scales"), [(0, (5, 1, 1)), (1, (1, 6, 1)), (-1, (1, 1, 70)), (None, (1, 1, 1))]
+)
+@pytest.mark.parametrize("size", [1e-30, 1, 1e37])
+def test_each_value_is_rounded_to_its_nearest(place, dtype, axis, scales, size):
+    weight = sample((5, 6, 70), "f4") * np.float32(size)
+    quantized = tcgemm.quantize(place(weight), dtype, axis=axis)
+    restored = quantized.dequantize()
+    assert {type(x) for x in (quantized.values, quantized.scale, restored)} == {type(place(weight))}
+    values, scale = np.asarray(quantized.values), np.asarray(quantized.scale)
+    assert (values.dtype, scale.dtype, scale.shape) == (dtype, np.float32, scales)
+    others = tuple(np.flatnonzero(np.equal(scales, 1)))
+    assert (abs(values.astype("f4")).max(others) == LIMITS[dtype]).all()
+    half_a_step = scale / 2 if dtype == "int8" else np.maximum(abs(weight) / 16, scale / 1024)
+    assert (abs(np.asarray(restored) - weight) <= 1.0001 * half_a_step).all()
+
+
+@pytest.mark.parametrize("dtype", LIMITS)
+def test_the_weights_form_changes_nothing_and_it_is_left_alone(dtype):
+    weight = sample((9, 20), "bfloat16").astype("f4")
+    expected = tcgemm.quantize(weight, dtype)
+    forms = [weight.astype(each) for each in (">f4", "bfloat16", "f8")]
+    for form in (weight, *forms, np.asfortranarray(weight), weight.tolist()):
+        quantized = tcgemm.quantize(form, dtype)
+        assert_same(quantized.values, expected.values)
+        assert_same(quantized.scale, expected.scale)
+    assert_same(weight, sample((9, 20), "bfloat16").astype("f4"))
+
+
+def test_it_moves_to_the_device_and_is_copied_whole(place):
+    original = tcgemm.quantize(sample((4, 5)))
+    placed = place(original)
+    assert repr(placed).startswith("Quantized(shape=(4, 5), dtype=int8, scales=(4, 1)")
+    for again in (placed, pickle.loads(pickle.dumps(placed)), copy.deepcopy(placed)):
+        assert type(again) is tcgemm.Quantized
+        assert type(again.values) is type(again.scale) is type(place(original.values))
+        assert_same(again.dequantize(), original.dequantize())
+
+
+def test_one_can_be_made_from_values_and_a_scale():
+    quantized = tcgemm.Quantized(np.int8([[1, 2], [3, 4]]), [[0.5], [2]])
+    assert_same(quantized.dequantize(), np.float32([[0.5, 1], [6, 8]]))
+    assert_same(tcgemm.linear(np.float32([127, 0]), quantized), np.float32([63.5, 762]))
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "call"),
+    [
+        (ValueError, "NaN, infinity", lambda: tcgemm.quantize([[1, np.nan]])),
+        (ValueError, "too large for float32", lambda: tcgemm.quantize([[1e300]])),
+        (ValueError, "axis 2", lambda: tcgemm.quantize([[1.0]], axis=2)),
+        (TypeError, "int8 or float8_e4m3fn", lambda: tcgemm.quantize([[1.0]], np.uint8)),
+        (TypeError, "real type", lambda: tcgemm.quantize([[1j]])),
+        (TypeError, "masked", lambda: tcgemm.quantize(np.ma.array([[1.0]]))),
+        (TypeError, "values is float64", lambda: tcgemm.Quantized([[1.0]], 1)),
+        (ValueError, r"\(2, 1\)", lambda: tcgemm.Quantized(np.ones((2, 3), "i1"), [1, 2])),
+        (TypeError, "scale is object", lambda: tcgemm.Quantized(np.int8([1]), None)),
+        (TypeError, "scale is complex", lambda: tcgemm.Quantized(np.int8([1]), 1j)),
+        (TypeError, "keeps its type", lambda: tcgemm.to_device(tcgemm.quantize([[1.0]]), "f2")),
+        (TypeError, "linear", lambda: tcgemm.gemm([[1.0]], tcgemm.quantize([[1.0]]))),
+        (TypeError, "linear", lambda: tcgemm.matmul([[1.0]], tcgemm.quantize([[1.0]]))),
+    ],
+)
+def test_errors(error, message, call):
+    with pytest.raises(error, match=message):
+        call()
