@@ -1,11 +1,11 @@
-"""info, kernels, explain, TCGEMM_DEBUG, the command line and the examples."""
+"""info, kernels, explain, TCGEMM_DEBUG and the command line."""
 
 import dataclasses
 import re
 
 import numpy as np
 import pytest
-from support import ROOT, operands, run_python
+from support import operands, run_python
 
 import tcgemm
 
@@ -86,8 +86,3 @@ def test_the_demo_checks_every_back_end_present():
 
 def test_the_info_command():
     assert "cpu_f32_portable" in run_python("-m", "tcgemm", "info").stdout
-
-
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_example(example):
-    assert run_python(example).stdout

@@ -1,0 +1,141 @@
+"""Runs everything in examples/, and holds the real work to its targets."""
+
+import importlib.util
+import json
+import re
+import runpy
+
+import numpy as np
+import pytest
+from support import ROOT, run_python, run_script
+
+import tcgemm
+
+EXAMPLES = ROOT / "examples"
+WITH_THEIR_OWN_TESTS = {"minilm.py", "digits_mlp.py"}
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODEL_FILES = ["model.safetensors", "tokenizer.json"]
+MODEL_PACKAGES = ["huggingface_hub", "safetensors", "tokenizers", "scipy"]
+
+
+def require(*packages):
+    """Unlike importorskip, this imports nothing, so a package that is there but broken fails."""
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        pytest.skip(f"needs {', '.join(missing)}")
+
+
+def require_the_hub():
+    """Asks once, because a download would retry for minutes."""
+    pytest.importorskip("huggingface_hub", minversion="2")
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub.utils import httpx
+
+    try:
+        get_hf_file_metadata(hf_hub_url(MODEL, MODEL_FILES[0]), timeout=10)
+    except (OSError, httpx.TransportError) as error:
+        pytest.skip(f"cannot fetch {MODEL}: {error!r}")
+
+
+def is_model_cached():
+    from huggingface_hub import try_to_load_from_cache
+
+    return all(isinstance(try_to_load_from_cache(MODEL, name), str) for name in MODEL_FILES)
+
+
+def run_example(name, **environment):
+    return run_python("-W", "error", EXAMPLES / name, **environment).stdout
+
+
+def numbers(pattern, text):
+    match = re.search(pattern, text, re.MULTILINE)
+    assert match, text
+    return [float(group) for group in match.groups()]
+
+
+@pytest.mark.parametrize(
+    "name", sorted({path.name for path in EXAMPLES.glob("*.py")} - WITH_THEIR_OWN_TESTS)
+)
+def test_example(name):
+    assert run_example(name)
+
+
+def test_minilm_agrees_with_numpy_in_float16_and_int8():
+    require(*MODEL_PACKAGES)
+    if is_model_cached():
+        output = run_example("minilm.py", HF_HUB_OFFLINE="1")
+    else:
+        require_the_hub()
+        output = run_example("minilm.py")
+
+    assert numbers(r"^(\d+) sentences", output) == [100]
+    (numpy_seconds,) = numbers(r"^NumPy +float32 +(\S+) s", output)
+    measured = r" +(\S+) s, .* least (\S+), mean (\S+)$"
+    float16_seconds, float16_least, _ = numbers("^tcgemm float16" + measured, output)
+    int8_seconds, _, int8_mean = numbers("^tcgemm int8" + measured, output)
+    assert float16_least >= 0.9999
+    assert int8_mean >= 0.99
+    assert min(numpy_seconds, float16_seconds, int8_seconds) > 0
+
+
+def test_minilm_in_numpy_agrees_with_the_reference_implementation():
+    require(*MODEL_PACKAGES, "sentence_transformers")
+    require_the_hub()
+    from sentence_transformers import SentenceTransformer
+
+    minilm = runpy.run_path(str(EXAMPLES / "minilm.py"))
+    sentences = minilm["load_sentences"]()
+    encoder = minilm["Encoder"](minilm["load_parameters"](), minilm["numpy_linear"], np.matmul)
+    actual = encoder.embed(minilm["tokenize"](sentences))
+    expected = SentenceTransformer(MODEL, device="cpu").encode(sentences)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5, strict=True)
+
+
+def test_the_mlp_learns_the_digits():
+    require("sklearn")
+    correct, held_out = numbers(r"^(\d+) of (\d+) held-out", run_example("digits_mlp.py"))
+    assert correct / held_out >= 0.96
+
+
+def code_cells(notebook):
+    cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+    return [cell for cell in cells if cell["cell_type"] == "code"]
+
+
+def test_the_tour_is_stored_without_outputs():
+    for cell in code_cells(EXAMPLES / "tour.ipynb"):
+        assert (cell["outputs"], cell["execution_count"]) == ([], None)
+
+
+@pytest.mark.parametrize("gpu", ["hidden", pytest.param("visible", marks=pytest.mark.gpu)])
+def test_the_tour_runs_and_draws_its_plots(gpu, tmp_path):
+    require("nbclient", "ipykernel", "matplotlib")
+    first_cell = (
+        "import warnings, tcgemm; warnings.simplefilter('error')\n"
+        f"assert tcgemm.__file__ == {tcgemm.__file__!r}"
+    )
+    run_script(
+        f"""
+        import nbclient, nbformat
+        from jupyter_client import AsyncKernelManager, kernelspec
+
+        notebook = nbformat.read({str(EXAMPLES / "tour.ipynb")!r}, as_version=4)
+        notebook.cells.insert(0, nbformat.v4.new_code_cell({first_cell!r}))
+        os.chdir({str(tmp_path)!r})
+        # With no installed kernels to choose from, Jupyter starts this interpreter.
+        # Its sockets are files, so that parallel tests cannot race for a port.
+        no_kernels = kernelspec.KernelSpecManager(kernel_dirs=[])
+        manager = AsyncKernelManager(kernel_spec_manager=no_kernels, transport="ipc", ip="kernel")
+        nbclient.NotebookClient(notebook, km=manager).execute(cleanup_kc=True)
+        nbformat.write(notebook, "executed.ipynb")
+        """,
+        IPYTHONDIR=str(tmp_path),
+        MPLBACKEND="module://matplotlib_inline.backend_inline",
+        **({"CUDA_VISIBLE_DEVICES": ""} if gpu == "hidden" else {}),
+    )
+
+    cells = code_cells(tmp_path / "executed.ipynb")
+    plotting = [cell for cell in cells if "plt.show()" in "".join(cell["source"])]
+    assert plotting
+    for cell in plotting:
+        assert any("image/png" in output.get("data", {}) for output in cell["outputs"])
