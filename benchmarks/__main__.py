@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import tcgemm
-from benchmarks import device, hopper, host
+from benchmarks import device, hopper, host, layers
 from benchmarks.tables import Table, print_as_markdown, verdict
 
 SIZE = 4096
@@ -42,6 +42,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "others": hopper.others,
     "unseen": hopper.unseen,
     "portable": portable_kernels,
+    "layers": layers.layers,
     "numpy": host.sizes,
     "numpy-others": host.others,
 }

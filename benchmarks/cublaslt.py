@@ -20,7 +20,8 @@ _DATA_TYPES = {
     torch.bfloat16: 14,
 }
 _COMPUTE_32F, _COMPUTE_32I, _COMPUTE_32F_FAST_TF32 = 68, 72, 77
-_TRANSA, _TRANSB = 3, 4
+_TRANSA, _TRANSB, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
+_GELU_BIAS = 36
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MAX_WORKSPACE_BYTES = 1
 
@@ -62,16 +63,25 @@ def _layout(x: Any) -> c_void_p:
     return _create("MatrixLayout", _DATA_TYPES[x.dtype], *geometry, attributes=attributes)
 
 
-def candidates(a: Any, b: Any, out: Any, in_tf32: bool) -> list[Product]:
-    """The tensors are 3-D, and `out` is row-major. The list is empty if cuBLASLt refuses them."""
+def candidates(a: Any, b: Any, out: Any, in_tf32: bool, gelu_bias: Any = None) -> list[Product]:
+    """The tensors are 3-D, and `out` is row-major. The list is empty if cuBLASLt refuses them.
+
+    With `gelu_bias`, each adds that and applies GELU in its tanh form.
+    """
     library, handle, workspace = _library()
     is_integer = a.dtype == torch.int8
     # cuBLASLt is column-major, so it computes out.T = b.T @ a.T.
+    attributes: dict[int, Any] = {
+        _TRANSA: c_int(not b.is_contiguous()),
+        _TRANSB: c_int(not a.is_contiguous()),
+    }
+    if gelu_bias is not None:
+        attributes |= {_EPILOGUE: c_int(_GELU_BIAS), _BIAS_POINTER: c_void_p(gelu_bias.data_ptr())}
     operation = _create(
         "MatmulDesc",
         _COMPUTE_32I if is_integer else _COMPUTE_32F_FAST_TF32 if in_tf32 else _COMPUTE_32F,
         _DATA_TYPES[torch.int32 if is_integer else torch.float32],
-        attributes={_TRANSA: c_int(not b.is_contiguous()), _TRANSB: c_int(not a.is_contiguous())},
+        attributes=attributes,
     )
     layouts = _layout(b), _layout(a), _layout(out), _layout(out)
     limit = _create(

@@ -38,7 +38,7 @@ class Case:
 
 
 @functools.cache
-def _stream() -> Any:
+def stream() -> Any:
     return torch.cuda.Stream()
 
 
@@ -70,6 +70,10 @@ def _pytorch(a: Any, b: Any, out: Any) -> None:
         multiply(a, b, out_dtype=out.dtype, out=out)
 
 
+def numbered(candidates: list[cublaslt.Product]) -> dict[str, cublaslt.Product]:
+    return {f"cuBLASLt {index}": each for index, each in enumerate(candidates)}
+
+
 class Contest:
     """Sets of random operands, enough to rotate past the cache, and timers that use them."""
 
@@ -87,11 +91,12 @@ class Contest:
         self.arrays = [tuple(map(tcgemm.to_device, tensors)) for tensors in self.tensors]
         self.expected = a[0].double() @ b[0].double()
 
-    def _timer(self, name: str, multiply: Callable[[int], object]) -> Timer:
+    def timer(self, name: str, multiply: Callable[[int], object]) -> Timer:
+        """Checks `multiply` first. It takes the number of a set."""
         out = self.tensors[0][2]
         out.fill_(0)
         torch.cuda.synchronize()
-        with torch.cuda.stream(_stream()):
+        with torch.cuda.stream(stream()):
             multiply(0)
         torch.cuda.synchronize()
         error = float((out.double() - self.expected).norm() / self.expected.norm())
@@ -102,20 +107,20 @@ class Contest:
         sets = len(self.tensors)
         fewest = CALLS_OF_LARGE if self.case.operations > 1e11 else CALLS_OF_SMALL
         calls = sets * math.ceil(fewest / sets)
-        return graph_timer(lambda call: multiply(call % sets), calls, _stream())
+        return graph_timer(lambda call: multiply(call % sets), calls, stream())
 
     def ours(self, **options: Any) -> Timer:
-        keywords = {"stream": _stream().cuda_stream, "precision": self.precision, **options}
+        keywords = {"stream": stream().cuda_stream, "precision": self.precision, **options}
 
         def multiply(index: int) -> None:
             a, b, out = self.arrays[index]
             tcgemm.gemm(a, b, out=out, **keywords)
 
-        return self._timer("tcgemm", multiply)
+        return self.timer("tcgemm", multiply)
 
     def _peer(self, name: str, product: cublaslt.Product) -> Timer | None:
         try:
-            return self._timer(name, lambda index: product(*self.tensors[index]))
+            return self.timer(name, lambda index: product(*self.tensors[index]))
         except RuntimeError:  # it refuses this product
             return None
         except ArithmeticError as error:
@@ -123,12 +128,14 @@ class Contest:
             return None
 
     def best_peers(self) -> dict[str, Timer]:
-        """The fastest two, since a short trial may rank them wrongly. Empty if all refuse."""
         in_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.precision is not None
         a, b, out = self.tensors[0]
         # For float8, the peer is torch._scaled_mm alone.
         found = [] if a.dtype == torch.float8_e4m3fn else cublaslt.candidates(a, b, out, in_tf32)
-        products = {"PyTorch": _pytorch, **{f"cuBLASLt {i}": f for i, f in enumerate(found)}}
+        return self.fastest_two({"PyTorch": _pytorch, **numbered(found)})
+
+    def fastest_two(self, products: dict[str, cublaslt.Product]) -> dict[str, Timer]:
+        """Two, since a short trial may rank them wrongly. Empty if all refuse."""
         timers = {name: t for name, f in products.items() if (t := self._peer(name, f))}
         seconds = take_turns(timers, rounds=1)
         return {name: timers[name] for name in sorted(timers, key=seconds.__getitem__)[:2]}

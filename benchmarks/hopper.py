@@ -168,7 +168,7 @@ def plot(path: Path) -> None:
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     axes.legend()
-    axes.set_xlabel(
+    figure.supxlabel(
         f"times as fast as the best of cuBLASLt and PyTorch, on an {tcgemm.info().gpus[0].name}"
     )
     with plt.rc_context({"svg.fonttype": "none"}):
