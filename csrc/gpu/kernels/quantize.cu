@@ -7,35 +7,39 @@
 
 namespace {
 
-constexpr int MOST_THREADS = 1024;
+constexpr int MOST_THREADS = 512;
 constexpr int LAST = COPY_AXES - 1;
 constexpr int RUN = GPU_ALIGNMENT; // so a row's last run ends in its padding
 
-using Values = Vector<float, RUN>;
+constexpr int KEPT_RUNS = 2; // by each thread
+
+// It is kept as words, since to take it apart would be to wait for its load.
+template <class Stored> struct Run {
+    Vector<uint32_t, RUN * sizeof(Stored) / sizeof(uint32_t)> words;
+
+    __device__ float operator[](int i) const { return reinterpret_cast<const Stored *>(&words)[i]; }
+};
 
 // Zeros follow the row's end.
 template <class Stored>
-__device__ Values read_run(const DeviceCopy &copy, const char *row, int64_t start) {
+__device__ Run<Stored> read_run(const DeviceCopy &copy, const char *row, int64_t start) {
     const int64_t stride = copy.from.strides[LAST], left = copy.shape[LAST] - start;
     const char *from = row + start * stride;
-    Values run;
     if (stride == sizeof(Stored) && left >= RUN &&
         reinterpret_cast<uintptr_t>(from) % GPU_ALIGNMENT == 0) {
-        const auto stored = read<Vector<Stored, RUN>>(from);
-#pragma unroll
-        for (int i = 0; i < RUN; i++) run.values[i] = float(stored.values[i]);
-    } else {
-#pragma unroll
-        for (int i = 0; i < RUN; i++, from += stride)
-            run.values[i] = i < left ? float(read<Stored>(from)) : 0;
+        return read_global<Run<Stored>>(from);
     }
-    return run;
+    Vector<Stored, RUN> run;
+#pragma unroll
+    for (int i = 0; i < RUN; i++, from += stride)
+        run.values[i] = i < left ? read_global<Stored>(from) : Stored(0);
+    return reinterpret_cast<const Run<Stored> &>(run);
 }
 
 // As integers, magnitudes keep their order, and a NaN is the largest.
-__device__ int largest_in(const Values &run, int largest) {
+template <class Stored> __device__ int largest_in(const Run<Stored> &run, int largest) {
 #pragma unroll
-    for (const float value : run.values) largest = max(largest, __float_as_int(value) & INT32_MAX);
+    for (int i = 0; i < RUN; i++) largest = max(largest, __float_as_int(run[i]) & INT32_MAX);
     return largest;
 }
 
@@ -56,57 +60,63 @@ __device__ float largest_in_block(int largest) {
     return __int_as_float(largest_in_warp(lane < blockDim.x / WARP ? of_warp[lane] : 0));
 }
 
-__device__ void write_run(char *to, Type type, const Values &run, float inverse) {
+template <class Stored>
+__device__ void write_run(char *to, Type type, const Run<Stored> &run, float inverse) {
     Vector<uint8_t, RUN> bytes;
     if (type == TYPE_I8) {
 #pragma unroll
         for (int i = 0; i < RUN; i++)
-            bytes.values[i] = __float_as_uint(__fmul_rn(run.values[i], inverse) + INTEGER_ROUNDER);
+            bytes.values[i] = __float_as_uint(__fmul_rn(run[i], inverse) + INTEGER_ROUNDER);
     } else {
 #pragma unroll
         for (int i = 0; i < RUN; i++)
-            bytes.values[i] =
-                __nv_cvt_float_to_fp8(run.values[i] * inverse, __NV_SATFINITE, __NV_E4M3);
+            bytes.values[i] = __nv_cvt_float_to_fp8(run[i] * inverse, __NV_SATFINITE, __NV_E4M3);
     }
-    write(to, bytes);
+    write_global(to, bytes);
 }
 
-// Each thread keeps its first run, so only a very long row is read twice.
+// Each thread keeps its first runs, so only a very long row is read twice.
 template <class Stored>
-__global__ void __launch_bounds__(MOST_THREADS, 1)
-    quantize_kernel(const Quantization job, const int64_t passes) {
+__global__ void __launch_bounds__(MOST_THREADS, 2) quantize_kernel(const Quantization job) {
     ptx::let_next_kernel_start();
     const DeviceCopy &copy = job.copy;
     int64_t number = block_number();
     const Origins row = take_origins<LAST>(copy, number);
-    const int64_t first = int64_t{threadIdx.x} * RUN, step = int64_t{blockDim.x} * RUN,
-                  end = copy.shape[LAST];
+    const int first = threadIdx.x * RUN, step = blockDim.x * RUN, rest = first + KEPT_RUNS * step;
+    const int64_t end = copy.shape[LAST];
     ptx::wait_for_previous_kernel();
     if (number > 0) return;
 
-    Values run = {};
     int largest = 0;
 #pragma unroll 1
-    for (int64_t start = first + (passes - 1) * step; start >= 0; start -= step) {
-        run = read_run<Stored>(copy, row.from, start);
-        largest = largest_in(run, largest);
-    }
+    for (int64_t start = rest; start < end; start += step)
+        largest = largest_in(read_run<Stored>(copy, row.from, start), largest);
+    Run<Stored> kept[KEPT_RUNS];
+#pragma unroll
+    for (int i = 0; i < KEPT_RUNS; i++)
+        kept[i] = read_run<Stored>(copy, row.from, first + i * step);
+#pragma unroll
+    for (const Run<Stored> &run : kept) largest = largest_in(run, largest);
+
     const float of_row = largest_in_block(largest);
     const float scale = ROW_SCALE(of_row, copy.to.type), inverse = 1 / scale;
     if (threadIdx.x == 0) job.scales[block_number()] = scale;
-#pragma unroll 1
-    for (int64_t start = first; start < end; start += step) {
-        if (start > first) run = read_run<Stored>(copy, row.from, start);
-        write_run(row.to + start, copy.to.type, run, inverse);
+#pragma unroll
+    for (int i = 0; i < KEPT_RUNS; i++) {
+        const int start = first + i * step;
+        if (start < end) write_run(row.to + start, copy.to.type, kept[i], inverse);
     }
+#pragma unroll 1
+    for (int64_t start = rest; start < end; start += step)
+        write_run(row.to + start, copy.to.type, read_run<Stored>(copy, row.from, start), inverse);
 }
 
 template <class Stored> Status launch_for(const Quantization &job, void *stream) {
     const int64_t *shape = job.copy.shape;
-    const int threads = smaller(round_up(pieces(shape[LAST], RUN), WARP), MOST_THREADS);
+    const int threads =
+        smaller(round_up(pieces(shape[LAST], int64_t{KEPT_RUNS} * RUN), WARP), MOST_THREADS);
     const int64_t rows = shape[0] * shape[1] * shape[2] * shape[3];
-    return launch_kernel<quantize_kernel<Stored>>({rows, threads, 0, 1, true}, stream, job,
-                                                  pieces(shape[LAST], int64_t{threads} * RUN));
+    return launch_kernel<quantize_kernel<Stored>>({rows, threads, 0, 1, true}, stream, job);
 }
 
 } // namespace
