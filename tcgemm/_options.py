@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     backend: str | None
     precision: Literal["fp16", "bf16", "tf32", "int8"] | None
     accumulate: Literal["fp16"] | None
+    reproducible: bool | None
     device: Device | None
     stream: Stream | None
     threads: int | None
@@ -35,9 +36,10 @@ def options(**options: Unpack[Options]) -> AbstractContextManager[None]:
 
     Each is also a keyword of every product, where any explicit value, None included, wins.
 
-    backend: "auto", "gpu", "wgmma", "wmma", "simt", "cpu" or a kernel's name.
+    backend: "auto", "gpu", "wgmma", "wmma", "simt", "cpu", "emulated" or a kernel's name.
     precision: "fp16", "bf16", "tf32" or "int8" rounds the operands to that format first.
     accumulate: "fp16" sums float16 products in float16.
+    reproducible: True makes an element's bits depend on its own row and column alone.
     device: a GPU's index, or "cpu".
     stream: a CUDA stream's handle, or an object with `__cuda_stream__`.
     threads: the most host threads to use.

@@ -79,7 +79,9 @@ def test_debug_logs_each_plan(backend, monkeypatch, capfd):
 
 def test_the_demo_checks_every_back_end_present():
     rows = run_python("-m", "tcgemm", 100).stdout.splitlines()
-    for backend in {kernel.backend for kernel in tcgemm.kernels() if kernel.available}:
+    for backend in {kernel.backend for kernel in tcgemm.kernels() if kernel.available} - {
+        "emulated"
+    }:
         checked = [row.split()[0] for row in rows if f" {backend}_" in row and row.endswith(" ok")]
         assert checked == ["float16", "int8"]
 

@@ -21,7 +21,9 @@ import tcgemm
 
 
 def marks(kernel):
-    return [] if kernel.backend == "cpu" else [pytest.mark.gpu, *sanitizer_marks(kernel)]
+    return (
+        [] if kernel.backend in ("cpu", "emulated") else [pytest.mark.gpu, *sanitizer_marks(kernel)]
+    )
 
 
 @pytest.fixture(params=[pytest.param(k, id=k.name, marks=marks(k)) for k in tcgemm.kernels()])

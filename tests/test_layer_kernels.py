@@ -20,7 +20,9 @@ SANITIZED = ["wgmma_f16_128x192", "wgmma_i8_64x32", "wmma_i8_64x64", "simt_f64_6
 
 def kernels(is_wanted):
     def marks(kernel):
-        needs = {"cpu": [], "wgmma": [pytest.mark.hopper]}.get(kernel.backend, [pytest.mark.gpu])
+        needs = {"cpu": [], "emulated": [], "wgmma": [pytest.mark.hopper]}.get(
+            kernel.backend, [pytest.mark.gpu]
+        )
         return [*needs, pytest.mark.sanitize] if kernel.name in SANITIZED else needs
 
     rows = [pytest.param(k, id=k.name, marks=marks(k)) for k in tcgemm.kernels() if is_wanted(k)]

@@ -64,7 +64,7 @@ Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
         arithmetic->sum = TYPE_U64;
 
     const bool asked_for_less = arithmetic->a != a || arithmetic->b != b ||
-                                (options->backends & ~TENSOR_CORE_BACKENDS) == 0;
+                                !(options->backends & (ANY_BACKEND & ~TENSOR_CORE_BACKENDS));
     if (result == TYPE_F64 && arithmetic->sum == TYPE_F32 && !asked_for_less) {
         arithmetic->sum = TYPE_F64;
     }
@@ -151,7 +151,7 @@ int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *ker
         kernel_input_type(kernel, arithmetic->b) == TYPE_NONE) {
         return 0;
     }
-    const int64_t limit = kernel->backend == BACKEND_CPU ? INT64_MAX : MAX_PLANE_DEPTH;
+    const int64_t limit = kernel_is_on_host(kernel) ? INT64_MAX : MAX_PLANE_DEPTH;
     const Type sum = arithmetic->sum == TYPE_U64 ? TYPE_I64 : arithmetic->sum;
     if (kernel->sum_type == sum) return limit;
     if (kernel->sum_type == TYPE_I32 && sum == TYPE_I64) {

@@ -49,7 +49,8 @@ static bool is_faster_on_cpu(const Problem *problem, const Options *options) {
 bool wants_gpu(const Problem *problem, const Options *options) {
     if (options->backends != ANY_BACKEND) return options->backends & GPU_BACKENDS;
     if (options->device == HOST) return false;
-    return problem_views_on_host(problem) < (int)problem_roles(problem) ||
+    return problem->is_reproducible ||
+           problem_views_on_host(problem) < (int)problem_roles(problem) ||
            !is_faster_on_cpu(problem, options);
 }
 
@@ -94,8 +95,9 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
     if (has_kernel(problem, options, gpu)) {
         if (options->division) return fail(STATUS_VALUE_ERROR, "no kernel has that _division");
         return fail(STATUS_VALUE_ERROR,
-                    "backend='%s' takes no M, N, K or batch this large; use backend='auto'",
-                    options->backend_name);
+                    "backend='%s' takes no %sM, N, K or batch this large; use backend='%s'",
+                    options->backend_name, problem->is_reproducible ? "reproducible " : "",
+                    problem->is_reproducible ? "wmma" : "auto");
     }
     const GpuTraits ampere = {80, 1, INT32_MAX};
     if (gpu && gpu->architecture < ampere.architecture && has_kernel(problem, options, &ampere)) {

@@ -3,12 +3,13 @@
 
 #include "core/choice.h"
 
-// How operands lie in memory, and what becomes of the sums, as far as that matters for speed.
+// How operands lie in memory, and what becomes of the sums, as far as that affects the choice.
 typedef enum {
     A_STRADDLES = 1, // its lines do not start on cache lines
     B_STRADDLES = 2,
     B_IS_MN_MAJOR = 4,
     HAS_LAYER_TERMS = 8,
+    IS_REPRODUCIBLE = 16,
 } LayoutFlag;
 
 // All that the model knows of a product. It has no padding, so that it can be compared as bytes.

@@ -3,10 +3,8 @@
 enum { MAX_KERNELS = 256 };
 
 const char *const BACKEND_NAMES[BACKEND_COUNT] = {
-    [BACKEND_WGMMA] = "wgmma",
-    [BACKEND_WMMA] = "wmma",
-    [BACKEND_SIMT] = "simt",
-    [BACKEND_CPU] = "cpu",
+    [BACKEND_WGMMA] = "wgmma", [BACKEND_WMMA] = "wmma",         [BACKEND_SIMT] = "simt",
+    [BACKEND_CPU] = "cpu",     [BACKEND_EMULATED] = "emulated",
 };
 
 static const Kernel *table[MAX_KERNELS + 1];
@@ -19,8 +17,7 @@ void kernels_register(const Kernel rows[]) {
 const Kernel *const *kernel_table(void) { return table; }
 
 bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu) {
-    if (kernel->backend == BACKEND_CPU)
-        return !kernel->cpu.is_supported || kernel->cpu.is_supported();
+    if (kernel_is_on_host(kernel)) return !kernel->cpu.is_supported || kernel->cpu.is_supported();
     // Later architectures dropped the instruction.
     if (kernel->backend == BACKEND_WGMMA) return gpu && gpu->architecture == 90;
     return gpu && gpu->architecture >= kernel->gpu.min_architecture &&

@@ -7,7 +7,14 @@
 #include "core/types.h"
 
 // In order of preference.
-typedef enum { BACKEND_WGMMA, BACKEND_WMMA, BACKEND_SIMT, BACKEND_CPU, BACKEND_COUNT } Backend;
+typedef enum {
+    BACKEND_WGMMA,
+    BACKEND_WMMA,
+    BACKEND_SIMT,
+    BACKEND_CPU,
+    BACKEND_EMULATED,
+    BACKEND_COUNT,
+} Backend;
 
 extern const char *const BACKEND_NAMES[BACKEND_COUNT];
 
@@ -72,6 +79,10 @@ typedef struct Kernel {
         TypeSet thin_types; // of the large operand, which multiply_thin reads in place
     } cpu;
 } Kernel;
+
+static inline bool kernel_is_on_host(const Kernel *kernel) {
+    return kernel->backend >= BACKEND_CPU;
+}
 
 // `rows` ends with a row that has no name.
 void kernels_register(const Kernel rows[]);

@@ -33,6 +33,11 @@ static inline float float_from_bits(uint32_t bits) {
     return value;
 }
 
+// The one NaN that a GPU's float32 arithmetic makes.
+static inline float with_gpus_nan(float value) {
+    return value == value ? value : float_from_bits(INT32_MAX);
+}
+
 static inline uint32_t minifloat_sign_bit(Minifloat format) {
     return 1U << (format.exponent_bits + format.fraction_bits);
 }
@@ -62,7 +67,7 @@ static inline float minifloat_decode(Minifloat format, uint32_t code) {
     return float_from_bits(bits | (code & minifloat_sign_bit(format) ? 1U << 31 : 0));
 }
 
-// Rounds to nearest, ties to even.
+// Rounds to nearest, ties to even. A NaN keeps the top of its payload.
 static inline uint32_t minifloat_encode(Minifloat format, float value) {
     const int dropped = FLOAT32_FRACTION_BITS - format.fraction_bits;
     const uint32_t size = float_bits(value) & INT32_MAX;
@@ -75,7 +80,9 @@ static inline uint32_t minifloat_encode(Minifloat format, float value) {
 
     uint32_t code = is_subnormal ? subnormal : normal;
     code = code > format.overflow ? format.overflow : code;
-    code = size > FLOAT32_INFINITY ? format.nan : code;
+    code = size > FLOAT32_INFINITY
+               ? format.nan | (size >> dropped & (minifloat_sign_bit(format) - 1))
+               : code;
     return code | (float_bits(value) >> 31 ? minifloat_sign_bit(format) : 0);
 }
 

@@ -28,7 +28,7 @@ bool options_set_backend(Options *options, const char *name) {
 }
 
 bool options_allow(const Options *options, const Kernel *kernel, const GpuTraits *gpu) {
-    const BackendSet here = gpu ? GPU_BACKENDS : BACKEND_BIT(BACKEND_CPU);
-    return (options->backends & here & BACKEND_BIT(kernel->backend)) &&
+    return (options->backends & BACKEND_BIT(kernel->backend)) &&
+           kernel_is_on_host(kernel) == (gpu == NULL) &&
            (!options->kernel || options->kernel == kernel) && kernel_runs_on(kernel, gpu);
 }

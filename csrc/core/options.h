@@ -7,9 +7,9 @@ typedef unsigned BackendSet;
 #define BACKEND_BIT(backend) (1U << (backend))
 
 enum {
-    ANY_BACKEND = BACKEND_BIT(BACKEND_COUNT) - 1,
-    GPU_BACKENDS = ANY_BACKEND & ~BACKEND_BIT(BACKEND_CPU),
-    TENSOR_CORE_BACKENDS = GPU_BACKENDS & ~BACKEND_BIT(BACKEND_SIMT),
+    TENSOR_CORE_BACKENDS = BACKEND_BIT(BACKEND_WGMMA) | BACKEND_BIT(BACKEND_WMMA),
+    GPU_BACKENDS = TENSOR_CORE_BACKENDS | BACKEND_BIT(BACKEND_SIMT),
+    ANY_BACKEND = GPU_BACKENDS | BACKEND_BIT(BACKEND_CPU), // emulation must be asked for
 };
 
 enum { DEFAULT_DEVICE = -2 }; // beside HOST and a GPU's index
@@ -20,7 +20,7 @@ typedef struct {
     const Kernel *kernel;     // the one kernel allowed, or NULL
     const Division *division; // the one division allowed, or NULL
     Type precision;           // what operands are rounded to, or TYPE_NONE
-    bool sums_in_fp16;
+    bool sums_in_fp16, is_reproducible;
     int device;
     void *stream;         // NULL is the legacy default stream
     int threads;          // 0 leaves it to the environment

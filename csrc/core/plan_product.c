@@ -198,7 +198,7 @@ void plan_product(Plan *plan, const Problem *problem, const Choice *choice) {
     plan->choice = *choice;
     Problem *p = &plan->problem;
     problem_copy(p, problem);
-    const bool on_gpu = choice->kernel->backend != BACKEND_CPU;
+    const bool on_gpu = !kernel_is_on_host(choice->kernel);
     plan->fused = !on_gpu || can_fuse(choice, p);
     if (view_size(&p->d) == 0) return;
 

@@ -9,6 +9,7 @@ void problem_copy(Problem *to, const Problem *from) {
     to->alpha = from->alpha;
     to->beta = from->beta;
     to->transposed = from->transposed;
+    to->is_reproducible = from->is_reproducible;
     to->is_layer = from->is_layer;
     to->activation = from->activation;
 }

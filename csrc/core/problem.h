@@ -41,7 +41,8 @@ typedef struct Problem {
     };
     Arithmetic arithmetic;
     Scalar alpha, beta;
-    bool transposed; // normalizing turned it into d.T = b.T @ a.T
+    bool transposed;      // normalizing turned it into d.T = b.T @ a.T
+    bool is_reproducible; // so the order of a sum may depend on K and the types alone
     // A layer is d = activation(row scale * column scale * a @ b + bias) + beta * c, where b is one
     // matrix. It is never transposed.
     bool is_layer;

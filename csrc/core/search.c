@@ -46,7 +46,8 @@ static void consider_cluster(Search *search, const Kernel *kernel, Cluster clust
     const Choice *model = search->model;
     const Division *forced = search->options->division;
     // Partial sums are added in float32, which is not the float16 sum that was asked for.
-    const int64_t most_pieces = work->arithmetic.sum == TYPE_F16 ? 1 : MAX_VOLUNTARY_PLANES;
+    const bool keeps_k = work->arithmetic.sum == TYPE_F16 || (work->layout & IS_REPRODUCIBLE);
+    const int64_t most_pieces = keeps_k ? 1 : MAX_VOLUNTARY_PLANES;
     if (cluster.k > most_pieces) return;
     if (forced) {
         const bool matches = memcmp(&cluster, &forced->cluster, sizeof cluster) == 0;
@@ -78,8 +79,12 @@ static bool can_run(const Kernel *kernel, const Search *search) {
     // Each type has wgmma tiles that finish a layer themselves. The others must be named.
     const bool leaves_layer = (work->layout & HAS_LAYER_TERMS) && !kernel->gpu.launch_layer;
     if (leaves_layer && kernel->backend == BACKEND_WGMMA && !search->options->kernel) return false;
+    return arithmetic_deepest_plane(&work->arithmetic, kernel) > 0;
+}
+
+static bool can_count_that_far(const Kernel *kernel, const Workload *work) {
+    if (kernel->backend != BACKEND_WGMMA) return true;
     const int64_t depth = arithmetic_deepest_plane(&work->arithmetic, kernel);
-    if (depth == 0 || kernel->backend != BACKEND_WGMMA) return depth > 0;
     const int64_t most_tiles = saturating_product(
         divide_up(work->m, 16) * divide_up(work->n, 16) * work->batch, divide_up(work->k, depth));
     return larger(larger(work->m, work->n), larger(work->k, most_tiles)) <= MAX_WGMMA_COUNT;
@@ -97,6 +102,10 @@ static Choice find_cheapest(const Workload *work, const Options *options, const 
         const Kernel *kernel = *row;
         const int lead = search.best.kernel ? rank(search.best.kernel) - rank(kernel) : 1;
         if (lead < 0 || !can_run(kernel, &search)) continue;
+        if (!can_count_that_far(kernel, work)) {
+            if (work->layout & IS_REPRODUCIBLE) return (Choice){0};
+            continue;
+        }
         if (lead > 0) search.best_cycles = INFINITY;
         const size_t clusters =
             kernel->backend == BACKEND_WGMMA ? sizeof CLUSTERS / sizeof *CLUSTERS : 1;
@@ -115,7 +124,7 @@ static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
     const int element_bytes =
         (int)larger(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
     plain.layout = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
-    plain.layout |= work->layout & HAS_LAYER_TERMS;
+    plain.layout |= work->layout & (HAS_LAYER_TERMS | IS_REPRODUCIBLE);
     const Choice first = find_cheapest(&plain, options, NULL);
     return first.kernel ? find_cheapest(work, options, &first) : first;
 }
@@ -133,7 +142,8 @@ static Workload describe(const Problem *p, const GpuTraits *gpu) {
         type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
     const int layout = (straddles(&p->a) ? A_STRADDLES : 0) | (straddles(&p->b) ? B_STRADDLES : 0) |
                        (b_is_mn_major ? B_IS_MN_MAJOR : 0) |
-                       (problem_has_layer_terms(p) ? HAS_LAYER_TERMS : 0);
+                       (problem_has_layer_terms(p) ? HAS_LAYER_TERMS : 0) |
+                       (p->is_reproducible ? IS_REPRODUCIBLE : 0);
     return (Workload){problem_m(p), problem_n(p),  problem_k(p), problem_batch(p),
                       layout,       p->arithmetic, *gpu};
 }

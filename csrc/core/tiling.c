@@ -284,8 +284,9 @@ bool tiling_fit(Tiling *tiling, int64_t budget) {
     tiling->load_bytes = smaller(budget / TILES_SHARE / TILES_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(tiling, count, false, budget);
     // A row's scale depends on all of it.
+    const Problem *p = tiling->problem;
     const bool may_cut_k =
-        problem_k(tiling->problem) > LEAST_EDGE && !problem_quantizes_a(tiling->problem);
+        problem_k(p) > LEAST_EDGE && !problem_quantizes_a(p) && !p->is_reproducible;
     if (keeping_k > WORTH_CUTTING_K && may_cut_k) {
         if (fit(tiling, count, true, budget) * WORTH_CUTTING_K < keeping_k) return true;
         if (isfinite(keeping_k)) fit(tiling, count, false, budget);

@@ -195,7 +195,7 @@ static void find_excess(const BlockStep *step, int columns) {
                       .sums = step->block->scratch + at->excess,
                       .rows = 1,
                       .words = step->first.words,
-                      .b_is_unsigned = step->first.b_is_unsigned};
+                      .b_type = step->first.b_type};
     for (int column = 0; column < columns; column += kernel->tile_n) {
         kernel->cpu.multiply_tile(&tile);
         tile.b += at->b_panel_bytes;
@@ -294,7 +294,8 @@ static void multiply(Driver *driver, const Block *block) {
         BlockStep step = {driver, block, &at, k, .depth = (int)smaller(step_depth, driver->k - k)};
         step.first.words = (int)divide_up(step.depth, at.group);
         step.first.adds = k > 0;
-        step.first.b_is_unsigned = driver->b.packed_type == TYPE_U8;
+        step.first.a_type = driver->a.value_type;
+        step.first.b_type = driver->b.value_type;
         prepare_a(&step);
         for (int column = 0; column < block->columns; column += at.slab_columns) {
             if (driver_has_stopped(driver, block)) return;

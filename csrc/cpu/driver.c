@@ -52,8 +52,8 @@ void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, 
                        offset_in_result(driver, &p->views[role], row, first_column + done);
         }
         const int length = (int)smaller(count - done, MAX_EPILOGUE_LINE);
-        driver_note_overflow(driver,
-                             cpu_finish_line(p, line, at, result_axis(driver, false), length));
+        driver_note_overflow(driver, cpu_finish_line(p, driver->kernel->backend, line, at,
+                                                     result_axis(driver, false), length));
     }
 }
 

@@ -1,5 +1,6 @@
 #include "cpu/epilogue.h"
 
+#include "core/minifloat.h"
 #include "cpu/activate.h"
 
 typedef union {
@@ -56,8 +57,8 @@ static bool apply_layer(const Problem *problem, Values *sums, char *const at[], 
     return overflowed;
 }
 
-bool cpu_finish_line(const Problem *problem, Line sums, char *const at[ROLE_COUNT], int axis,
-                     int count) {
+bool cpu_finish_line(const Problem *problem, Backend backend, Line sums, char *const at[ROLE_COUNT],
+                     int axis, int count) {
     const Type type = problem->arithmetic.epilogue;
     const bool reads_c = problem_reads_c(problem);
     const Line result = view_line(&problem->d, at[ROLE_D], axis);
@@ -70,6 +71,9 @@ bool cpu_finish_line(const Problem *problem, Line sums, char *const at[ROLE_COUN
     bool overflowed = problem->is_layer && apply_layer(problem, &values, at, axis, count);
     if (reads_c) overflowed |= read_line(&addends, problem, ROLE_C, at, axis, count);
     scale_and_add(problem, &values, reads_c ? &addends : 0, count);
+    if (backend == BACKEND_EMULATED && type == TYPE_F32) {
+        for (int i = 0; i < count; i++) values.f32[i] = with_gpus_nan(values.f32[i]);
+    }
     convert_line(result, dense_line(&values, type), problem->arithmetic.result, count);
     return overflowed;
 }

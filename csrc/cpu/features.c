@@ -39,6 +39,7 @@ void cpu_register_kernels(void) {
     kernels_register(AVX2_KERNELS);
     kernels_register(AVX_VNNI_KERNELS);
     kernels_register(AVX512_KERNELS);
+    kernels_register(EMULATED_KERNELS);
 }
 
 CpuFeatures cpu_features(void) {
@@ -52,7 +53,10 @@ CpuFeatures cpu_features(void) {
 
 #else
 
-void cpu_register_kernels(void) { kernels_register(PORTABLE_KERNELS); }
+void cpu_register_kernels(void) {
+    kernels_register(PORTABLE_KERNELS);
+    kernels_register(EMULATED_KERNELS);
+}
 
 CpuFeatures cpu_features(void) {
 #ifdef __ARM_NEON

@@ -12,8 +12,9 @@ enum {
 
 // The shape alone decides, because the two methods add in different orders.
 bool thin_can_multiply(const Driver *driver) {
+    const bool order_matters = driver->problem->is_reproducible && type_is_float(driver->sum_type);
     return driver->k == 0 || (driver->kernel->cpu.multiply_thin && driver->m <= MOST_THIN_ROWS &&
-                              driver->k >= SHORTEST_K);
+                              driver->k >= SHORTEST_K && !order_matters);
 }
 
 typedef struct {

@@ -4,6 +4,7 @@ static const char *const SPELLINGS[KEY_COUNT] = {
     [KEY_BACKEND] = "backend",
     [KEY_PRECISION] = "precision",
     [KEY_ACCUMULATE] = "accumulate",
+    [KEY_REPRODUCIBLE] = "reproducible",
     [KEY_DEVICE] = "device",
     [KEY_STREAM] = "stream",
     [KEY_THREADS] = "threads",
@@ -54,7 +55,7 @@ static Key find_key(PyObject *name) {
     return key;
 }
 
-static Status fail_on_keyword(PyObject *name, unsigned keywords) {
+static Status fail_on_keyword(PyObject *name, KeySet keywords) {
     char known[256] = "";
     for (Key key = 0; key < KEY_PRETEND_GPU; key++) {
         const size_t used = strlen(known);

@@ -8,6 +8,7 @@ typedef enum {
     KEY_BACKEND,
     KEY_PRECISION,
     KEY_ACCUMULATE,
+    KEY_REPRODUCIBLE,
     KEY_DEVICE,
     KEY_STREAM,
     KEY_THREADS,
@@ -46,17 +47,15 @@ typedef enum {
     KEY_COUNT,
 } Key;
 
-#define KEY_BIT(key) (1U << (key))
-
-enum {
-    OPTION_KEYS = KEY_BIT(OPTION_COUNT) - 1,
-    NUMPY_KEYS = KEY_BIT(KEY_COUNT) - KEY_BIT(FIRST_NUMPY_KEY),
-};
+typedef uint64_t KeySet;
+#define KEY_BIT(key) ((KeySet)1 << (key))
+#define OPTION_KEYS (KEY_BIT(OPTION_COUNT) - 1)
+#define NUMPY_KEYS (KEY_BIT(KEY_COUNT) - KEY_BIT(FIRST_NUMPY_KEY))
 
 typedef struct {
     Key positional[3];
     int positional_count, required_count;
-    unsigned keywords;
+    KeySet keywords;
 } Signature;
 
 // Borrowed references; NULL for what was not given.

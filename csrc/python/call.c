@@ -19,7 +19,9 @@ Status call_parse(Call *call, const char *function, const Signature *signature,
     call->problem.transposed = call->problem.is_layer = false;
     call->problem.activation = ACTIVATION_NONE;
     TRY(arguments_parse(call->arguments, signature, values, count, names));
-    return options_parse(&call->options, call->arguments);
+    TRY(options_parse(&call->options, call->arguments));
+    call->problem.is_reproducible = call->options.is_reproducible;
+    return STATUS_OK;
 }
 
 Status call_import(Call *call, Role input, PyObject *value) {

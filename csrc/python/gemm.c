@@ -75,7 +75,7 @@ static Status describe_gemm(Call *call) {
     return describe_c(call);
 }
 
-static PyObject *with_gemm_arguments(const char *function, unsigned keywords,
+static PyObject *with_gemm_arguments(const char *function, KeySet keywords,
                                      Status (*act)(Call *, PyObject **), PyObject *const *values,
                                      Py_ssize_t count, PyObject *names) {
     const Signature signature = {{KEY_A, KEY_B, KEY_C}, 3, 2, keywords};

@@ -5,8 +5,8 @@
 #include "gpu/device.h"
 
 static Status parse_backend(Options *options, PyObject *value) {
-    static const char EXPECTED[] =
-        "'auto', 'gpu', 'wgmma', 'wmma', 'simt', 'cpu', or a name from tcgemm.kernels()";
+    static const char EXPECTED[] = "'auto', 'gpu', 'wgmma', 'wmma', 'simt', 'cpu', 'emulated', or "
+                                   "a name from tcgemm.kernels()";
     if (is_given(value)) {
         const char *name = PyUnicode_Check(value) ? PyUnicode_AsUTF8AndSize(value, NULL) : NULL;
         if (name && options_set_backend(options, name)) return STATUS_OK;
@@ -32,6 +32,13 @@ static Status parse_accumulate(Options *options, PyObject *value) {
     options->sums_in_fp16 = is_text(value, "fp16");
     if (options->sums_in_fp16) return STATUS_OK;
     return fail_on_value(STATUS_VALUE_ERROR, "accumulate", value, "None or 'fp16'");
+}
+
+static Status parse_reproducible(Options *options, PyObject *value) {
+    if (!PyBool_Check(value) && !PyArray_IsScalar(value, Bool))
+        return fail_on_value(STATUS_TYPE_ERROR, "reproducible", value, "True or False");
+    options->is_reproducible = PyObject_IsTrue(value);
+    return STATUS_OK;
 }
 
 // Numbers past `*number`'s range become its largest value.
@@ -95,13 +102,10 @@ static Status parse_progress(Options *options, PyObject *value) {
 
 static Status parse_all(Options *options, Arguments arguments, PyObject *defaults) {
     static Status (*const PARSERS[OPTION_COUNT])(Options *, PyObject *) = {
-        [KEY_BACKEND] = parse_backend,
-        [KEY_PRECISION] = parse_precision,
-        [KEY_ACCUMULATE] = parse_accumulate,
-        [KEY_DEVICE] = parse_device,
-        [KEY_STREAM] = parse_stream,
-        [KEY_THREADS] = parse_threads,
-        [KEY_MEMORY_LIMIT] = parse_memory_limit,
+        [KEY_BACKEND] = parse_backend,       [KEY_PRECISION] = parse_precision,
+        [KEY_ACCUMULATE] = parse_accumulate, [KEY_REPRODUCIBLE] = parse_reproducible,
+        [KEY_DEVICE] = parse_device,         [KEY_STREAM] = parse_stream,
+        [KEY_THREADS] = parse_threads,       [KEY_MEMORY_LIMIT] = parse_memory_limit,
         [KEY_PROGRESS] = parse_progress,
     };
     *options = (Options){.precision = TYPE_NONE, .device = DEFAULT_DEVICE};

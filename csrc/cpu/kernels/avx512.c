@@ -38,7 +38,7 @@ static const struct {
 } AMX_SHAPES = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
 
 #define ADD_PRODUCTS(sums, a, b)                                                                   \
-    if (tile->b_is_unsigned) {                                                                     \
+    if (tile->b_type == TYPE_U8) {                                                                 \
         _tile_dpbsud(sums, a, b);                                                                  \
     } else {                                                                                       \
         _tile_dpbusd(sums, a, b);                                                                  \
@@ -115,8 +115,8 @@ const Kernel AVX512_KERNELS[] = {
             multiply_thin_f32_avx2, 8, BYTES),
     CPU_ROW("cpu_i8_avx512_vnni", BYTES, TYPE_NONE, 4, TYPE_I32, 64, 128, cpu_has_avx512_vnni,
             multiply_i8_vnni, multiply_thin_f32_avx2, 8, BYTES),
-    CPU_ROW_OF(AMX_ROWS, "cpu_i8_amx", BYTES, TYPE_NONE, 4, TYPE_I32, 64, 300, cpu_has_amx,
-               multiply_i8_amx, multiply_thin_f32_avx2, 8, BYTES),
+    HOST_ROW(BACKEND_CPU, AMX_ROWS, "cpu_i8_amx", BYTES, TYPE_NONE, 4, TYPE_I32, 64, 300,
+             cpu_has_amx, multiply_i8_amx, multiply_thin_f32_avx2, 8, BYTES),
     // This one flushes subnormals to zero, so it has no rate: it runs only when it is named.
     CPU_ROW("cpu_bf16_avx512", TYPE_BIT(TYPE_BF16), TYPE_NONE, 2, TYPE_F32, 64, 0,
             cpu_has_avx512_bf16, multiply_bf16, NULL, 0, 0),

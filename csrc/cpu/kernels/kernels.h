@@ -17,11 +17,12 @@ typedef struct MicroTile {
     char *sums;
     int64_t sums_stride;
     int rows, words;
-    bool adds; // to the sums that are there
+    bool adds;           // to the sums that are there
+    Type a_type, b_type; // of the values, before any widening
 
-    // For kernels that multiply unsigned bytes by signed ones.
-    bool b_is_unsigned;
-    const char *excess; // for each column, what to take off its sums; may be NULL
+    // For kernels that multiply unsigned bytes by signed ones: for each column, what to take off
+    // its sums. May be NULL.
+    const char *excess;
 } MicroTile;
 
 // A few rows of a by THIN_LINES lines of a large b, which is read where it lies. `a` and `sums` are
@@ -39,7 +40,8 @@ typedef struct ThinStep {
     bool along_k;
 } ThinStep;
 
-extern const Kernel PORTABLE_KERNELS[], AVX2_KERNELS[], AVX_VNNI_KERNELS[], AVX512_KERNELS[];
+extern const Kernel PORTABLE_KERNELS[], AVX2_KERNELS[], AVX_VNNI_KERNELS[], AVX512_KERNELS[],
+    EMULATED_KERNELS[];
 
 bool cpu_has_avx2(void);
 bool cpu_has_avx_vnni(void);
@@ -47,6 +49,10 @@ bool cpu_has_avx512(void);
 bool cpu_has_avx512_vnni(void);
 bool cpu_has_avx512_bf16(void);
 bool cpu_has_amx(void);
+
+// The emulated back end shares these.
+void multiply_i8_portable(const MicroTile *tile);
+void multiply_i64_portable(const MicroTile *tile);
 
 // Thin products are bound by memory, so every x86 kernel shares these.
 void multiply_thin_f32_avx2(const ThinStep *step);
@@ -58,10 +64,10 @@ enum {
 };
 
 // `group` is the elements in a word, and `...` is the rest of Kernel.cpu.
-#define CPU_ROW(...) CPU_ROW_OF(TILE_ROWS, __VA_ARGS__)
-#define CPU_ROW_OF(rows, kernel_name, operands, packed, group, sum, columns, speed, ...)           \
+#define CPU_ROW(...) HOST_ROW(BACKEND_CPU, TILE_ROWS, __VA_ARGS__)
+#define HOST_ROW(back_end, rows, kernel_name, operands, packed, group, sum, columns, speed, ...)   \
     {                                                                                              \
-        .name = (kernel_name), .backend = BACKEND_CPU, .operand_types = (operands),                \
+        .name = (kernel_name), .backend = (back_end), .operand_types = (operands),                 \
         .packed_type = (packed), .sum_type = (sum), .tile_m = (rows), .tile_n = (columns),         \
         .tile_k = STEP_WORDS * (group), .rate = (speed), .cpu = {cpu_drive, __VA_ARGS__}           \
     }

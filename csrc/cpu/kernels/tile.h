@@ -84,5 +84,5 @@
     DEFINE_MICRO_KERNEL(with_unsigned_b, uint32_t, Vector, VECTORS, by_unsigned_b, Vector,         \
                         less_excess)                                                               \
     static void name(const MicroTile *tile) {                                                      \
-        (tile->b_is_unsigned ? with_unsigned_b : with_signed_b)(tile);                             \
+        (tile->b_type == TYPE_U8 ? with_unsigned_b : with_signed_b)(tile);                         \
     }
