@@ -1,6 +1,6 @@
 """Multiply NumPy arrays on NVIDIA tensor cores, or on the CPU where there is no GPU."""
 
-from tcgemm import _core, _hooks
+from tcgemm import _core, _hooks, testing
 from tcgemm._array import DeviceArray, empty, to_device
 from tcgemm._core import empty_cache, gemm, linear, matmul, synchronize
 from tcgemm._errors import BackendUnavailable, DeviceError
@@ -28,6 +28,7 @@ __all__ = [
     "options",
     "quantize",
     "synchronize",
+    "testing",
     "to_device",
 ]
 

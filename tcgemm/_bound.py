@@ -1,0 +1,189 @@
+"""A product's reference value and worst-case error. docs/verification.md derives each term."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tcgemm._formats import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Format,
+    format_of,
+    is_integer,
+    is_rounded,
+    operand_format,
+    paired_readings,
+    widened,
+)
+
+_TERM_ROUNDINGS = 4  # units that a term can lose before it is added to anything
+_FLOAT8_UNIT, _FLOAT8_GROUP, _FLOAT8_RUN = 2.0**-13, 32, 128
+
+
+@dataclass(frozen=True)
+class Product:
+    """alpha * a @ b + beta * c, with zeros in place of what is not read."""
+
+    a: Array
+    b: Array
+    c: Array
+    alpha: complex
+    beta: complex
+    precision: str | None
+    accumulate: str | None
+
+    @property
+    def has_integer_operands(self) -> bool:
+        return is_integer(self.a.dtype) and is_integer(self.b.dtype)
+
+    @property
+    def is_complex(self) -> bool:
+        return any(
+            np.asarray(x).dtype.kind == "c" for x in (self.a, self.b, self.c, self.alpha, self.beta)
+        )
+
+    @property
+    def sum_type(self) -> np.dtype[Any]:
+        """The type of gemm's result, unless another is asked for."""
+        a, b = (
+            np.dtype(np.float32) if is_rounded(x.dtype, self.precision) else x.dtype
+            for x in (self.a, self.b)
+        )
+        if self.accumulate:
+            return np.dtype(np.float16)
+        if {a.name, b.name} <= {"int8", "uint8"}:
+            return np.dtype(np.int32)
+        promoted = np.matmul.resolve_dtypes((a, b, None))[2]
+        if is_integer(promoted):
+            return promoted if promoted == np.uint64 else np.dtype(np.int64)
+        return np.promote_types(promoted, np.float32)
+
+
+class Expectation(NamedTuple):
+    value: Array
+    bound: Array  # infinite where the sum may overflow; it disregards terms that are not finite
+    may_overflow: Array  # whether the value may be past the range of the result's type
+
+
+def expect(product: Product, result_types: list[np.dtype[Any]]) -> Expectation:
+    """What the product should be, once converted to each of `result_types` in turn."""
+    with np.errstate(all="ignore"):
+        if is_integer(result_types[0]):
+            value = _wrapped_result(product)
+            for dtype in result_types:
+                value = value.astype(dtype)
+            return Expectation(value, np.zeros(value.shape), np.zeros(value.shape, bool))
+
+        value, bound = _float_result(product, format_of(result_types[0]))
+        if not np.isfinite(value).all():
+            # An overflow in the reference depends on its order of summation, so it binds nobody.
+            forced = _forced_specials(product)
+            value = np.where(np.isfinite(forced), _finite(value), forced)
+        may_overflow = np.zeros(value.shape, bool)
+        size = abs(_finite(value))
+        for format_ in dict.fromkeys(map(format_of, result_types)):
+            may_overflow |= size + bound > format_.largest
+            rounding = format_.unit / 2 * (size + bound + 2 * format_.smallest_normal)
+            bound = bound + rounding
+        return Expectation(value, np.asarray(bound), may_overflow)
+
+
+def _wrapped_sums(a: Array, b: Array) -> Array:
+    """a @ b modulo 2**64."""
+    peaks = (max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (a, b))
+    # NumPy multiplies float64 far faster than int64.
+    through = np.float64 if math.prod(peaks) * a.shape[-1] <= 2**53 else np.int64
+    return np.asarray(a.astype(through) @ b.astype(through)).astype(np.int64)
+
+
+def _wrapped_result(product: Product) -> Array:
+    alpha, beta = (np.uint64(int(x.real) % 2**64) for x in (product.alpha, product.beta))
+    sums = _wrapped_sums(product.a, product.b).astype(np.uint64)
+    return np.asarray(alpha * sums + beta * product.c.astype(np.uint64)).astype(np.int64)
+
+
+def _finite(x: Array) -> Array:
+    return x if (is_finite := np.isfinite(x)).all() else np.where(is_finite, x, 0)
+
+
+def _forced_specials(product: Product) -> Array:
+    """NaN or an infinity wherever the inputs lead to it in any order, and finite elsewhere."""
+    inputs = product.a, product.b, product.c, product.alpha + 0.0, product.beta + 0.0
+    wide = (widened(np.asarray(x)) for x in inputs)
+    a, b, c, alpha, beta = (np.where(np.isfinite(x), np.sign(x), x) for x in wide)
+    return np.asarray(alpha * (a @ b) + beta * c)
+
+
+class _Sums(NamedTuple):
+    """Of the finite terms of a @ b, except for `value`."""
+
+    value: Array
+    total: Array  # of the terms' magnitudes
+    peak: Array  # no sum of some of the terms is larger
+
+
+def _sums(a: Array, b: Array, formats: list[Format]) -> _Sums:
+    value = np.asarray(a @ b)
+    x, y = _finite(a), _finite(b)
+    net = abs(value if x is a and y is b else x @ y)
+    x, y = abs(x), abs(y)
+    total = x @ y
+    # Tensor cores align to a term's exponent, which overstates a term with a subnormal factor.
+    lifted_x, lifted_y = formats[0].lift(x), formats[1].lift(y)
+    lifted = lifted_x @ lifted_y if (lifted_x != x).any() or (lifted_y != y).any() else total
+    return _Sums(value, lifted, lifted - (total - net) / 2)
+
+
+def _float_result(product: Product, result: Format) -> tuple[Array, Array]:
+    a, b = product.a, product.b
+    if is_integer(product.sum_type):
+        is_unsigned = "i" not in (a.dtype.kind, b.dtype.kind)
+        exact = widened(_wrapped_sums(a, b).astype(np.uint64 if is_unsigned else np.int64))
+        working = FLOAT64 if result == FLOAT64 else FLOAT32
+        return _finished(product, _Sums(exact, abs(exact), abs(exact)), 1, working)
+
+    formats = [operand_format(x.dtype, product.precision) for x in (a, b)]
+    outcomes = (
+        _finished(product, _sums(x, y, formats), a.shape[-1], format_of(product.sum_type))
+        for x, y in paired_readings(a, b, product.precision)
+    )
+    value, bound = next(outcomes)
+    for other, other_bound in outcomes:
+        distance = np.where(other == value, 0, abs(other - value))
+        bound = np.maximum(bound, np.where(np.isnan(distance), np.inf, distance + other_bound))
+    return value, bound
+
+
+def _finished(product: Product, sums: _Sums, k: int, working: Format) -> tuple[Array, Array]:
+    """Apply alpha, beta and c, and bound the error of doing all of it in `working`."""
+    c = widened(product.c)
+    value = np.asarray(product.alpha * sums.value + product.beta * c)
+
+    alpha, beta, c = (
+        working.lift(abs(_finite(widened(np.asarray(x)))))
+        for x in (product.alpha + 0.0, product.beta + 0.0, c)
+    )
+    peak, total = alpha * sums.peak + beta * c, alpha * sums.total + beta * c
+    # Each part of a complex sum has twice the terms, and the two parts' errors are at right angles.
+    parts = 2 if product.is_complex else 1
+    unit = working.unit + FLOAT64.unit  # the reference errs too
+    growth = np.exp(parts * (k + 2 * _TERM_ROUNDINGS) * unit / 2)
+    flushed = working.smallest_normal * (working.unit if working == FLOAT16 else 1)
+    underflow = (2 * k + _TERM_ROUNDINGS) * flushed * np.maximum(alpha, 1)
+    bound = parts**1.5 * growth * (k * unit * peak + _TERM_ROUNDINGS * unit * total + underflow)
+    if _suits_float8_cores(product):
+        run = min(k, _FLOAT8_RUN)
+        bound = bound + (run + math.ceil(run / _FLOAT8_GROUP)) * _FLOAT8_UNIT * alpha * sums.total
+
+    largest = np.maximum(np.maximum(peak, sums.peak) * growth, np.maximum(c, max(alpha, beta)))
+    return value, np.where(largest <= working.largest, bound, np.inf)
+
+
+def _suits_float8_cores(product: Product) -> bool:
+    types = product.a.dtype, product.b.dtype
+    fits = all(dtype.itemsize == 1 and dtype.kind not in "iu" for dtype in types)
+    return fits and not product.has_integer_operands

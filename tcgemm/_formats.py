@@ -1,0 +1,95 @@
+"""Number formats, and what becomes of an operand that is rounded to one."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+class Format(NamedTuple):
+    unit: float  # the gap between 1 and the next value
+    smallest_normal: float
+    largest: float
+
+    def round(self, x: Array, to_integer: Callable[[Array], Array] = np.rint) -> Array:
+        exponent = np.frexp(np.maximum(abs(x), self.smallest_normal))[1] - 1
+        gap = np.ldexp(self.unit, exponent)
+        rounded = to_integer(x / gap) * gap
+        return np.where(abs(rounded) > self.largest, np.copysign(np.inf, x), rounded)
+
+    def lift(self, magnitude: Array) -> Array:
+        """Raise subnormals to the smallest normal value, whose exponent they share."""
+        return np.where(magnitude == 0, 0, np.maximum(magnitude, self.smallest_normal))
+
+
+def _binary_format(fraction_bits: int, exponent_bits: int) -> Format:
+    unit, top = 2.0**-fraction_bits, 2 ** (exponent_bits - 1) - 1
+    return Format(unit, 2.0 ** (1 - top), math.ldexp(2 - unit, top))
+
+
+FLOAT16, FLOAT32, FLOAT64 = _binary_format(10, 5), _binary_format(23, 8), _binary_format(52, 11)
+BFLOAT16, TF32 = _binary_format(7, 8), _binary_format(10, 8)
+PRECISIONS = {"fp16": FLOAT16, "bf16": BFLOAT16, "tf32": TF32}
+
+
+def is_integer(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biu"
+
+
+def format_of(dtype: DTypeLike) -> Format:
+    """The format of a float type, or of a complex type's parts. ValueError for any other."""
+    import ml_dtypes  # slow to import, and `import tcgemm` has no use for it
+
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return Format(float(limits.eps), float(limits.smallest_normal), float(limits.max))
+
+
+def widened(x: Array) -> Array:
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+
+
+def is_rounded(dtype: np.dtype[Any], precision: str | None) -> bool:
+    return precision in PRECISIONS and dtype in (np.float32, np.float64)
+
+
+def operand_format(dtype: np.dtype[Any], precision: str | None) -> Format:
+    if precision is not None and is_rounded(dtype, precision):
+        return PRECISIONS[precision]
+    return FLOAT64 if is_integer(dtype) else format_of(dtype)
+
+
+def _ties_away(x: Array) -> Array:
+    return np.asarray(np.trunc(x + np.copysign(0.5, x)))
+
+
+def readings(x: Array, precision: str | None) -> dict[str, Array]:
+    """The values that a GEMM may take an operand for, by the habit that leads to each."""
+    given, format_ = widened(x), operand_format(x.dtype, precision)
+    found = {"as given": given}
+    if is_rounded(x.dtype, precision):
+        single = FLOAT32.round(given) if x.dtype == np.float64 else given
+        found["nearest"] = format_.round(given)
+        if x.dtype == np.float64:
+            found["through float32"] = format_.round(single)
+        if format_ == TF32:
+            found["chopped"] = format_.round(single, np.trunc)
+            found["ties away"] = format_.round(single, _ties_away)
+    if format_ == BFLOAT16:  # x86's bfloat16 instructions read subnormals as zero
+        nearest = found.get("nearest", given)
+        if (is_subnormal := (abs(nearest) < format_.smallest_normal) & (nearest != 0)).any():
+            found["flushed"] = np.where(is_subnormal, 0, nearest)
+    return found
+
+
+def paired_readings(a: Array, b: Array, precision: str | None) -> list[tuple[Array, Array]]:
+    """A GEMM treats both operands alike. The first pair is the operands as given."""
+    both = readings(a, precision), readings(b, precision)
+
+    def under(habit: str, found: dict[str, Array]) -> Array:
+        return found.get(habit, found.get("nearest", found["as given"]))
+
+    return [(under(habit, both[0]), under(habit, both[1])) for habit in both[0] | both[1]]
