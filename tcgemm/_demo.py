@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import tcgemm
 from tcgemm._display import text_table
+from tcgemm.testing import error_bound
 
 _PLACES = {
     "cpu": "CPU",
@@ -33,11 +34,7 @@ class _Case:
         # float64 holds these integer sums exactly, and NumPy multiplies it far faster than int64.
         a, b, c = (x.astype(np.float64) for x in (self.a, self.b, self.c))
         self.expected = self.alpha * (a @ b) + self.beta * c
-        self.bound: NDArray[Any] | float = 0.0
-        if self.a.dtype.kind == "f":
-            # Each of K additions, and then the epilogue, may chop one float32 digit.
-            terms = abs(self.alpha) * (abs(a) @ abs(b)) + abs(self.beta * c)
-            self.bound = (len(b) + 3) * 2.0**-23 * terms
+        self.bound = error_bound(self.a, self.b, self.c, alpha=self.alpha, beta=self.beta)
 
 
 def _make_cases(size: int) -> list[_Case]:
