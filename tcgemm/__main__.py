@@ -5,6 +5,7 @@ import sys
 
 import tcgemm
 from tcgemm._demo import run_demo
+from tcgemm._selftest import run_selftest
 
 
 def _size(text: str) -> int:
@@ -21,6 +22,7 @@ def main(arguments: list[str]) -> int:
         "size", nargs="?", type=_size, help="M, N and K (default: 4096 with a GPU, else 1024)"
     )
     commands.add_parser("info", help="show the build, the devices and the kernels")
+    commands.add_parser("selftest", help="check every kernel that this machine can run")
 
     names_command = arguments and arguments[0] in (*commands.choices, "-h", "--help")
     parsed = parser.parse_args(arguments if names_command else ["demo", *arguments])
@@ -29,7 +31,8 @@ def main(arguments: list[str]) -> int:
         if parsed.command == "info":
             print(tcgemm.kernels())
             return 0
-        return 0 if run_demo(parsed.size) else 1
+        is_right = run_selftest() if parsed.command == "selftest" else run_demo(parsed.size)
+        return 0 if is_right else 1
     except (MemoryError, ValueError) as error:  # the size, or a setting in the environment
         parser.exit(1, f"{parser.prog}: {error}\n")
 

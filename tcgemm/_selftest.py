@@ -1,0 +1,162 @@
+"""Runs every available kernel through the cases in which kernels go wrong.
+
+Most operands are small integers, whose sums are exact in every format, so one lost term shows at
+any K. Operands with all their digits in use then check the rounding.
+"""
+
+import functools
+import itertools
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import tcgemm
+from tcgemm._formats import Array, is_integer
+from tcgemm._machine import Kernel
+from tcgemm._mismatch import describe_mismatch
+from tcgemm.testing import assert_gemm_close
+
+_HOST_BACKENDS = ("cpu", "emulated")
+_LAYOUTS = ("CC", "CF", "FC", "FF")
+_LONG_K = 20011
+_MOST_FAILURES_SHOWN = 3
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes  # slow to import, and the other commands have no use for it
+
+    return np.dtype(getattr(ml_dtypes, name, "float32" if name == "tf32" else name))
+
+
+def _in_order(x: Array, order: str) -> Array:
+    return x if order == "C" else np.ascontiguousarray(x.mT).mT
+
+
+def _assert_equal(actual: Any, expected: Array) -> None:
+    actual = np.asarray(actual)
+    if (wrong := actual != expected).any():
+        raise AssertionError(describe_mismatch(actual, expected.astype(actual.dtype), 0, wrong))
+
+
+class _Cases:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.types = list(map(_dtype, kernel.operand_types))
+        self.random = np.random.default_rng(0)
+        self.arithmetic: dict[str, Any] = {
+            "precision": "tf32" if kernel.operand_types == ("tf32",) else None,
+            "accumulate": "fp16" if kernel.sum_type == "float16" else None,
+        }
+        self.options: dict[str, Any] = {"backend": kernel.name, "progress": False} | self.arithmetic
+
+    def __iter__(self) -> Iterator[tuple[str, Callable[[], None]]]:
+        m, n, k = self.kernel.tile
+        # More steps of K than a kernel has stages, so that its ring of buffers wraps.
+        sizes = [(m - 1, n - 1, k - 1), (m, n, k), (m + 1, n + 1, k + 1)]
+        sizes.append((2 * m + 3, 2 * n + 5, 5 * k + 9))
+        for size, layout in itertools.product(sizes, _LAYOUTS):
+            name = f"{' x '.join(map(str, size))}, layout {layout}"
+            yield name, functools.partial(self.plain, *size, layout)
+        for a, b in itertools.product(self.types, repeat=2):
+            yield f"random {a} by {b}", functools.partial(self.rounding, a, b)
+        yield "operands on the device", self.on_device
+        yield "alpha, beta and c", functools.partial(self.scaled, (m + 3, k + 3), (k + 3, n + 3))
+        # More tiles than a GPU has multiprocessors, so that a block goes from one to the next.
+        yield "a batch", functools.partial(self.scaled, (20, 1, 9, k + 3), (15, k + 3, 11))
+        for rows in (3, 33):  # the CPU has another method for a few rows
+            yield f"{rows} rows, long K", functools.partial(self.plain, rows, 10, _LONG_K, "CF")
+        yield "a layer", self.layer
+
+    def small_integers(self, shape: tuple[int, ...], k: int = 1) -> Array:
+        """So sparse at a long K that no sum passes 2,048, after which float16 skips integers."""
+        values = (1, 2) if self.types[0].kind == "u" else (-2, -1, 1, 2)
+        x = self.random.choice(np.array(values, np.float32), shape)
+        return x * (self.random.random(shape) < (400 / k) ** 0.5) if k > 400 else x
+
+    def gemm(self, a: Any, b: Any, c: Any = None, **scalars: Any) -> Any:
+        return tcgemm.gemm(a, b, c, out_dtype=self.kernel.sum_type, **scalars | self.options)
+
+    def plain(self, m: int, n: int, k: int, layout: str, place: Any = np.asarray) -> None:
+        a, b = self.small_integers((m, k), k), self.small_integers((k, n), k)
+        typed = a.astype(self.types[0]), b.astype(self.types[0])
+        _assert_equal(self.gemm(*map(place, map(_in_order, typed, layout))), a @ b)
+
+    def on_device(self) -> None:
+        m, n, k = self.kernel.tile
+        device = "cpu" if self.kernel.backend in _HOST_BACKENDS else None
+        self.plain(2 * m, 2 * n, 2 * k, "CF", functools.partial(tcgemm.to_device, device=device))
+
+    def rounding(self, *types: np.dtype[Any]) -> None:
+        def sample(shape: tuple[int, int], dtype: np.dtype[Any]) -> Array:
+            if is_integer(dtype):
+                return self.random.integers(0, 2**64, shape, np.uint64).astype(dtype)
+            return self.random.standard_normal(shape).astype(dtype)
+
+        a, b = map(sample, ((37, 70), (70, 44)), types)
+        assert_gemm_close(self.gemm(a, b), a, b, **self.arithmetic)
+
+    def scaled(self, a_shape: tuple[int, ...], b_shape: tuple[int, ...]) -> None:
+        a, b = self.small_integers(a_shape), self.small_integers(b_shape)
+        sums = a @ b
+        c = self.small_integers(sums.shape)
+        typed = a.astype(self.types[0]), b.astype(self.types[0]), c.astype(self.kernel.sum_type)
+        _assert_equal(self.gemm(*typed, alpha=2, beta=-3), 2 * sums - 3 * c)
+
+    def layer(self) -> None:
+        m, n, k = (size + 8 for size in self.kernel.tile)
+        x, weight, bias, residual = map(self.small_integers, ((m, k), (n, k), (n,), (m, n)))
+        dtype = np.dtype(np.int8) if is_integer(self.types[0]) else self.types[0]
+        given: Any = weight.astype(dtype)
+        if dtype.itemsize == 1:
+            # Each row of x is quantized. A peak at the type's limit makes its scale 1.
+            x[:, 0], weight[:, 0] = 127 if dtype == np.int8 else 448, 0
+            given = tcgemm.Quantized(weight.astype(dtype), np.full((n, 1), 0.5, np.float32))
+            weight /= 2
+        y = tcgemm.linear(x, given, bias, activation="relu", residual=residual, **self.options)
+        _assert_equal(y, np.maximum(x @ weight.T + bias, 0) + residual)
+
+
+def _failures(kernel: Kernel) -> Iterator[str]:
+    for name, check in _Cases(kernel):
+        try:
+            check()
+        except AssertionError as error:
+            yield f"{name}: {error}"
+        except Exception as error:  # whatever it is, the other kernels are still worth checking
+            yield f"{name}: {type(error).__name__}: {error}"
+            return
+
+
+def _gpu_responds() -> bool:
+    try:
+        tcgemm.to_device(np.ones(1)).numpy()
+    except (tcgemm.DeviceError, tcgemm.BackendUnavailable):
+        return False
+    return True
+
+
+def run_selftest() -> bool:
+    """Print a line for each available kernel, and return whether all were right."""
+    kernels = [kernel for kernel in tcgemm.kernels() if kernel.available]
+    width = max(len(kernel.name) for kernel in kernels)
+    passed = failed = 0
+    is_gpu_dead = False
+    for kernel in kernels:
+        needs_gpu = kernel.backend not in _HOST_BACKENDS
+        if needs_gpu and is_gpu_dead:
+            continue
+        # The name comes first, so that it is on the screen if the kernel hangs or crashes.
+        print(kernel.name.ljust(width), end="  ", flush=True)
+        failures = list(itertools.islice(_failures(kernel), _MOST_FAILURES_SHOWN))
+        print("FAILED" if failures else "ok")
+        for failure in failures:
+            print(textwrap.indent(failure, "    "))
+        passed, failed = passed + (not failures), failed + bool(failures)
+        if failures and needs_gpu and not _gpu_responds():
+            is_gpu_dead = True
+    unchecked = len(kernels) - passed - failed
+    rest = f", {unchecked} not checked because the GPU stopped responding" if unchecked else ""
+    print(f"\n{passed} kernels passed, {failed} failed{rest}")
+    return not failed
