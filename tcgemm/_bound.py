@@ -180,6 +180,8 @@ def _finished(product: Product, sums: _Sums, k: int, working: Format) -> tuple[A
         bound = bound + (run + math.ceil(run / _FLOAT8_GROUP)) * _FLOAT8_UNIT * alpha * sums.total
 
     largest = np.maximum(np.maximum(peak, sums.peak) * growth, np.maximum(c, max(alpha, beta)))
+    if any(0 < abs(x) < working.smallest_normal for x in (product.alpha, product.beta)):
+        bound = np.where(np.isinf(value), np.inf, bound)  # it may become 0, and 0 * inf is NaN
     return value, np.where(largest <= working.largest, bound, np.inf)
 
 

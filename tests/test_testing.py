@@ -292,6 +292,12 @@ def test_precision_may_overflow_an_operand():
     complaint(np.float32([NAN, 0]), a, b, precision="bf16")
 
 
+def test_beta_may_underflow_to_zero_and_meet_an_infinity():
+    a, c = np.ones(1, np.float32), np.float32(INF)
+    assert_gemm_close(np.float32(NAN), a, a, c, beta=1e-50)
+    complaint(np.float32(NAN), a, a, c, beta=1e-30)
+
+
 def test_unread_operands_leak_no_nan():
     nan, two = np.float32([[NAN]]), np.float32([[2]])
     assert_gemm_close(2 * two, two, two, nan, beta=0)
