@@ -87,9 +87,9 @@ def _measure(case: _Case, backend: str) -> tuple[bool, list[str]]:
 def run_demo(size: int | None) -> bool:
     """Print the table, and return whether every result was right."""
     present = {kernel.backend for kernel in tcgemm.kernels() if kernel.available}
-    size = size or (1024 if present == {"cpu"} else 4096)
-    print(f"alpha * A @ B + beta * C at M = N = K = {size}, with B column-major\n", flush=True)
     backends = [backend for backend in _PLACES if backend in present]
+    size = size or (1024 if backends == ["cpu"] else 4096)
+    print(f"alpha * A @ B + beta * C at M = N = K = {size}, with B column-major\n", flush=True)
     results = [_measure(case, backend) for case in _make_cases(size) for backend in backends]
     print(text_table([row for _, row in results], _HEADER))
     print("\nms and TFLOP/s: operands already in place. error: relative to NumPy in float64.")

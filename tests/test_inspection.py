@@ -79,9 +79,8 @@ def test_debug_logs_each_plan(backend, monkeypatch, capfd):
 
 def test_the_demo_checks_every_back_end_present():
     rows = run_python("-m", "tcgemm", 100).stdout.splitlines()
-    for backend in {kernel.backend for kernel in tcgemm.kernels() if kernel.available} - {
-        "emulated"
-    }:
+    present = {kernel.backend for kernel in tcgemm.kernels() if kernel.available}
+    for backend in present - {"emulated"}:  # too slow at the demo's default size
         checked = [row.split()[0] for row in rows if f" {backend}_" in row and row.endswith(" ok")]
         assert checked == ["float16", "int8"]
 
