@@ -95,7 +95,7 @@ def _lines(struck: Array, length: int, noun: str) -> str | None:
     if len(struck) > _MOST_LISTED and len(steps) == 1 and steps[0] > 1:
         return f"one {noun} in {steps[0]}, from {first} to {last}"
     if _is_band(struck):
-        if last - first + 1 > 0.9 * length:
+        if last - first + 1 > 0.8 * length:
             return ""
         if last == length - 1:
             return f"the last {length - first} {noun}s"
