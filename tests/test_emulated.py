@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hard_operands import INSTRUCTIONS, bits, hard_operands, hard_rows
 from support import LAYOUTS, ROOT, assert_same, in_layout, operands, sample
+from tensor_core import FLOAT8_CORE, tensor_core
 
 import tcgemm
 
@@ -39,6 +40,15 @@ def test_recorded_sums(name, data):
     sums = recorded("hopper_sums.npz", f"{name[:4]}_{data}")
     result = emulated(sums["a"].astype(dtype), sums["b"].astype(dtype), **keywords)
     assert_same(bits(result), bits(sums["out_fp16_sum" if name == "fp16_sum16" else "out"]))
+
+
+@pytest.mark.parametrize("data", ["normal", "uniform", "wide"])
+def test_recorded_float8_sums(data):
+    """These stayed in the tensor cores for all 256 terms, so a model has to stand in between."""
+    sums = recorded("hopper_sums.npz", f"fp8_{data}")
+    a, b = (sums[name].astype("float8_e4m3fn") for name in "ab")
+    assert_same(tensor_core(a, b, **FLOAT8_CORE | {"run": None}), sums["out"])
+    assert_same(emulated(a, b), tensor_core(a, b, **FLOAT8_CORE))
 
 
 @pytest.mark.parametrize("k", ["whole", "ragged"])
