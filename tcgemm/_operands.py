@@ -11,6 +11,8 @@ from tcgemm._quantize import Quantized
 
 Imported = NDArray[Any] | DeviceArray
 
+_SEQUENCES, _INTEGERS = (tuple, list), (int, np.integer)
+
 
 def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
     """With `defers`, return None for what only NumPy's own machinery treats rightly."""
@@ -25,18 +27,13 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
         raise TypeError(f"{function}: {name} is a {what} array; pass {name}.{cure}")
 
     if not isinstance(x, np.ndarray):
-        if hasattr(x, "__dlpack__"):
-            on_host = x.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED)
-            try:
-                return _from_dlpack(
-                    x, {} if on_host else {"stream": stream or LEGACY_STREAM}, stream
-                )
-            except (BufferError, TypeError):
-                # NumPy has types and byte orders that DLPack, or the type table, lacks.
-                if not (on_host and hasattr(x, "__array__")):
-                    raise
-        if (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
-            return _from_cuda_interface(x, interface, stream)
+        try:
+            if (foreign := _from_protocols(x, stream)) is not None:
+                return foreign
+        except (TypeError, ValueError) as error:
+            if type(error) in (TypeError, ValueError):  # a producer's own class may need its args
+                error.args = (f"{function}: {name}: {error}",)
+            raise
     if defers and (isinstance(x, np.matrix) or _overrides_ufuncs(x)):
         return None
     return np.asarray(x)
@@ -55,6 +52,22 @@ def _overrides_ufuncs(x: object) -> bool:
     return getattr(type(x), "__array_ufunc__", plain) is not plain
 
 
+def _from_protocols(x: Any, stream: int) -> Imported | None:
+    if hasattr(x, "__dlpack__"):
+        try:
+            on_host = x.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED)
+        except (AttributeError, LookupError, TypeError) as error:
+            raise TypeError("DLPack: __dlpack_device__() must return (type, index)") from error
+        try:
+            return _from_dlpack(x, {} if on_host else {"stream": stream or LEGACY_STREAM}, stream)
+        except (BufferError, TypeError):
+            # NumPy has types and byte orders that DLPack, or the type table, lacks.
+            if not (on_host and hasattr(x, "__array__")):
+                raise
+    interface = getattr(x, "__cuda_array_interface__", None)
+    return None if interface is None else _from_cuda_interface(x, interface, stream)
+
+
 def _from_dlpack(x: Any, ordering: dict[str, int], stream: int) -> Imported:
     try:
         capsule = x.__dlpack__(max_version=(1, 1), **ordering)
@@ -63,19 +76,38 @@ def _from_dlpack(x: Any, ordering: dict[str, int], stream: int) -> Imported:
     return _core.from_dlpack(capsule, stream)
 
 
-def _from_cuda_interface(x: object, interface: dict[str, Any], stream: int) -> DeviceArray:
+def _from_cuda_interface(x: object, interface: Any, stream: int) -> DeviceArray:
+    if not hasattr(interface, "get"):
+        raise TypeError(f"__cuda_array_interface__ is {interface!r}, but it must be a dict")
+    if interface.get("version") not in (0, 1, 2, 3):
+        raise _malformed(interface, "version", "from 0 to 3")
+    data, shape, strides = interface.get("data"), interface.get("shape"), interface.get("strides")
+    if not (isinstance(data, _SEQUENCES) and len(data) == 2 and _is_address(data[0])):
+        raise _malformed(interface, "data", "(address, read-only flag)")
+    if not isinstance(shape, _SEQUENCES):
+        raise _malformed(interface, "shape", "a tuple")
+    if not (strides is None or isinstance(strides, _SEQUENCES)):
+        raise _malformed(interface, "strides", "a tuple or None")
     try:
-        (address, read_only), shape = interface["data"], interface["shape"]
-        dtype = np.dtype(interface["typestr"])
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"__cuda_array_interface__ is malformed: {interface!r}") from error
+        dtype = np.dtype(interface.get("typestr") or "")  # None would mean float64
+    except (TypeError, ValueError, SyntaxError):
+        raise _malformed(interface, "typestr", "a type such as '<f4'") from None
     if interface.get("mask") is not None or not dtype.isnative:
         raise TypeError("__cuda_array_interface__: masks and swapped bytes are not supported")
-    producers_stream = interface.get("stream")
-    if producers_stream == 0:
-        raise ValueError("__cuda_array_interface__: stream is 0, but the legacy stream is 1")
-    strides = interface.get("strides")
-    return _core.borrow(address, shape, strides, dtype, read_only, x, producers_stream or stream)
+    if (producers_stream := interface.get("stream")) is not None:
+        if not _is_address(producers_stream) or producers_stream == 0:
+            raise _malformed(interface, "stream", "None or a handle; the legacy stream is 1")
+        stream = int(producers_stream)
+    return _core.borrow(int(data[0]), shape, strides, dtype, data[1], x, stream)
+
+
+def _is_address(value: object) -> bool:
+    return isinstance(value, _INTEGERS) and 0 <= int(value) < 2**64
+
+
+def _malformed(interface: Any, key: str, expected: str) -> ValueError:
+    given = repr(interface[key]) if key in interface else "missing"
+    return ValueError(f"__cuda_array_interface__: {key} is {given}, but it must be {expected}")
 
 
 def check_int8(function: str, name: str, x: Imported) -> None:
@@ -84,6 +116,7 @@ def check_int8(function: str, name: str, x: Imported) -> None:
         raise ValueError(f"{needs}, but {name} is a device array of {x.dtype}")
     if x.dtype.kind not in "biu":
         raise ValueError(f"{needs}, but {name} is {x.dtype}")
+    x = x[..., *(slice(None if stride else 1) for stride in x.strides)]  # repeats are read once
     # In pieces, so that Ctrl-C is heard between them.
     for piece in np.nditer(x, ("external_loop", "buffered", "zerosize_ok"), buffersize=1 << 18):
         low, high = int(np.min(piece)), int(np.max(piece))

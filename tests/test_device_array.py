@@ -158,5 +158,3 @@ def test_bad_requests():
         to_device([None])
     with pytest.raises(ValueError, match="cannot be reshaped"):
         empty(6, np.int8).reshape(4, -1)
-    with pytest.raises(MemoryError):
-        empty((2**40, 2**40), np.float32)

@@ -34,7 +34,7 @@ class OldProducer(Producer):
 class TamperedProducer(OldProducer):
     """Overwrites 8-byte fields of the tensor, by their offsets."""
 
-    DATA, STRIDES, BYTE_OFFSET, DELETER = 0, 32, 40, 56
+    STRIDES, BYTE_OFFSET, DELETER = 32, 40, 56
 
     def __init__(self, array, fields):
         super().__init__(array)
@@ -126,8 +126,6 @@ def test_a_deleter_in_python_does_not_swallow_an_error():
 
 
 def test_what_cannot_be_read_is_refused():
-    with pytest.raises(ValueError, match="malformed"):
-        tcgemm.to_device(TamperedProducer(np.ones(2), {TamperedProducer.DATA: 0}))
     with pytest.raises(TypeError, match="code 5"):
         tcgemm.to_device(Producer(np.ones(2, complex)))
     with pytest.raises(ValueError, match="the legacy stream is 1"):

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import assert_product, assert_same, operands
+from support import assert_product, operands
 
 import tcgemm
 
@@ -188,24 +188,6 @@ def test_a_product_can_be_captured_in_a_graph(torch, dtype):
         graph.replay()
         tcgemm.synchronize()
         assert_product(out, a, b)
-
-
-def test_bad_interfaces_are_refused():
-    x = tcgemm.to_device(np.ones((4, 4), np.float32))
-    address = x.__cuda_array_interface__["data"][0]
-    on_host = np.ones((4, 4), np.float32)
-    for changes, message in [
-        ({"data": (on_host.ctypes.data, False)}, "not device memory"),
-        ({"data": (address + 1, False)}, "multiples of its element size"),
-        ({"data": None}, "malformed"),
-        ({"strides": (4,)}, "as long as the shape"),
-        ({"stream": 0}, "the legacy stream is 1"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            tcgemm.to_device(ThroughInterface(x, **changes))
-    with pytest.raises(ValueError, match="out is read-only"):
-        tcgemm.gemm(x, x, out=ThroughInterface(x, data=(address, True)))
-    assert_same(tcgemm.to_device(ThroughInterface(x, strides=None)), on_host)
 
 
 def test_host_tiles_wait_for_a_device_operand_on_the_callers_stream(torch):

@@ -11,6 +11,7 @@ static inline int64_t round_up(int64_t x, int64_t unit) { return divide_up(x, un
 // No allocator grants this much, yet a few dozen such sizes still add up without overflow.
 #define IMPOSSIBLE_SIZE (INT64_C(1) << 57)
 
+// An overflow in either direction gives IMPOSSIBLE_SIZE.
 static inline int64_t saturating_product(int64_t x, int64_t y) {
     int64_t product = 0;
     return __builtin_mul_overflow(x, y, &product) ? IMPOSSIBLE_SIZE

@@ -29,12 +29,44 @@ int64_t view_span(const View *view) {
     return span;
 }
 
-static uintptr_t lowest_address(const View *view) {
+uintptr_t view_lowest_address(const View *view) {
     uintptr_t address = (uintptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) {
         address += (view->shape[axis] - 1) * smaller(view->strides[axis], 0);
     }
     return address;
+}
+
+// An empty axis counts as one element, because the other axes are still multiplied together.
+static bool is_too_large(const View *view) {
+    int64_t bytes = type_size(view->type);
+    for (int axis = 0; axis < view->rank; axis++) {
+        bytes = saturating_product(bytes, larger(view->shape[axis], 1));
+    }
+    return bytes == IMPOSSIBLE_SIZE;
+}
+
+static Status fail_on_size(Status status, const View *view, const char *name) {
+    return fail(status, "%s is too large: %s of %s reaches the limit of 2**57 bytes", name,
+                view_shape_text(view).text, type_name(view->type));
+}
+
+Status view_admit_new(const View *view, const char *name) {
+    return is_too_large(view) ? fail_on_size(STATUS_OUT_OF_MEMORY, view, name) : STATUS_OK;
+}
+
+Status view_admit(View *view, const char *name) {
+    if (is_too_large(view)) return fail_on_size(STATUS_VALUE_ERROR, view, name);
+    int64_t span = type_size(view->type);
+    for (int axis = 0; axis < view->rank; axis++) {
+        const int64_t step = magnitude(larger(view->strides[axis], -IMPOSSIBLE_SIZE));
+        if (view->shape[axis] > 1) span += saturating_product(view->shape[axis] - 1, step);
+        if (span >= IMPOSSIBLE_SIZE) {
+            return fail(STATUS_VALUE_ERROR, "%s has strides that span more than any memory", name);
+        }
+        if (step >= IMPOSSIBLE_SIZE) view->strides[axis] = 0;
+    }
+    return STATUS_OK;
 }
 
 bool view_is_broadcast(const View *view) {
@@ -55,8 +87,8 @@ int view_fastest_matrix_axis(const View *view) {
 bool views_overlap(const View *x, const View *y) {
     if (x->device != y->device || !x->data || !y->data) return false;
     if (x->in_workspace || y->in_workspace) return false;
-    const uintptr_t x_low = lowest_address(x);
-    const uintptr_t y_low = lowest_address(y);
+    const uintptr_t x_low = view_lowest_address(x);
+    const uintptr_t y_low = view_lowest_address(y);
     return x_low < y_low + view_span(y) && y_low < x_low + view_span(x);
 }
 

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "core/status.h"
 #include "core/types.h"
 
 enum {
@@ -51,6 +52,15 @@ char *view_address(const View *view, int axes, int64_t index);
 
 // The bytes from the lowest address to the highest, gaps included.
 int64_t view_span(const View *view);
+
+// The address of its lowest byte. It must not be empty.
+uintptr_t view_lowest_address(const View *view);
+
+// Every array from outside passes one of these, so that later sums and products of its lengths and
+// strides cannot overflow. The first is for one that exists, and zeroes a wild stride that is never
+// taken. The second is for one that is to be allocated, and reads only its type and shape.
+Status view_admit(View *view, const char *name);
+Status view_admit_new(const View *view, const char *name);
 
 bool view_is_broadcast(const View *view);
 

@@ -44,12 +44,9 @@ static Status adopt_buffer(const View *view, Buffer *buffer, bool read_only, PyO
 }
 
 Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array) {
+    TRY(view_admit_new(view, "the array"));
     Status status = STATUS_OK;
     if (view->device == HOST) {
-        if (bytes >= IMPOSSIBLE_SIZE) {
-            return fail(STATUS_OUT_OF_MEMORY, "an array of shape %s is too large",
-                        view_shape_text(view).text);
-        }
         npy_intp length = bytes;
         PyObject *owner = PyArray_SimpleNew(1, &length, NPY_UINT8);
         TRY(raised_unless(owner));
@@ -66,10 +63,41 @@ Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array)
     return adopt_buffer(view, buffer, false, array);
 }
 
+Status admit_foreign(View *view, bool has_strides) {
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->shape[axis] >= 0) continue;
+        return fail(STATUS_VALUE_ERROR, "the shape, %s, has a negative length",
+                    view_shape_text(view).text);
+    }
+    if (!has_strides) view_lay_out(view);
+    TRY(view_admit(view, "the array"));
+    if (view_size(view) == 0) return STATUS_OK;
+    if (!view->data) return fail(STATUS_VALUE_ERROR, "the array has elements, but no address");
+    const uintptr_t lowest = view_lowest_address(view);
+    if (lowest <= (uintptr_t)view->data && lowest + view_span(view) > lowest) return STATUS_OK;
+    return fail(STATUS_VALUE_ERROR, "the array reaches outside the address space from %p",
+                (void *)view->data);
+}
+
+// CUDA does not say where an allocation ends, so an array that runs on into another one passes.
+static Status check_ends(const View *view) {
+    const char *first = view->data - ((uintptr_t)view->data - view_lowest_address(view));
+    const char *const ends[] = {first, first + view_span(view) - 1};
+    for (int i = 0; i < 2; i++) {
+        int device = view->device;
+        if (ends[i] != view->data) TRY(runtime.device_of_address(ends[i], &device));
+        if (device != HOST) continue;
+        return fail(STATUS_VALUE_ERROR,
+                    "the array's shape, %s, and strides reach beyond its device memory, to %p",
+                    view_shape_text(view).text, (const void *)ends[i]);
+    }
+    return STATUS_OK;
+}
+
 static Status locate(View *view) {
     int count = 0;
     TRY(gpu_count(&count));
-    if (count == 0) return gpu_check(0);
+    if (view->device >= count) return gpu_check(view->device);
     if (view_size(view) == 0) return STATUS_OK;
     uintptr_t low_bits = (uintptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) {
@@ -80,8 +108,8 @@ static Status locate(View *view) {
                                         "of its element size; copy it first");
     }
     TRY(runtime.device_of_address(view->data, &view->device));
-    if (view->device != HOST) return STATUS_OK;
-    return fail(STATUS_VALUE_ERROR, "an array claims to be on a GPU, but %p is not device memory",
+    if (view->device != HOST) return check_ends(view);
+    return fail(STATUS_VALUE_ERROR, "the array claims to be on a GPU, but %p is not device memory",
                 (void *)view->data);
 }
 
@@ -93,21 +121,27 @@ Status array_borrow(View *view, PyObject *owner, bool read_only, void *stream, P
     return adopt_buffer(view, buffer, read_only, array);
 }
 
-static Status parse_integers(PyObject *value, int64_t *integers, int *count) {
+static Status parse_integers(PyObject *value, const char *name, int64_t *integers, int *count) {
     *count = PyArray_IntpFromSequence(value, integers, MAX_RANK);
+    if (*count < 0 && PyErr_ExceptionMatches(PyExc_TypeError)) {
+        return fail_on_value(STATUS_TYPE_ERROR, name, value, "a sequence of integers");
+    }
+    if (*count < 0 && PyErr_ExceptionMatches(PyExc_ValueError)) {
+        return fail_on_value(STATUS_VALUE_ERROR, name, value, "integers that fit in 64 bits");
+    }
     TRY(raised_unless(*count >= 0));
     if (*count <= MAX_RANK) return STATUS_OK;
     return fail(STATUS_VALUE_ERROR, "an array has at most %d axes, not %d", MAX_RANK, *count);
 }
 
 Status parse_geometry(View *view, PyObject *shape, PyObject *strides) {
-    TRY(parse_integers(shape, view->shape, &view->rank));
+    TRY(parse_integers(shape, "shape", view->shape, &view->rank));
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->shape[axis] >= 0) continue;
         return fail_on_value(STATUS_VALUE_ERROR, "shape", shape, "free of negative lengths");
     }
     int rank = view->rank;
-    if (strides) TRY(parse_integers(strides, view->strides, &rank));
+    if (strides) TRY(parse_integers(strides, "strides", view->strides, &rank));
     if (rank == view->rank) return STATUS_OK;
     return fail_on_value(STATUS_VALUE_ERROR, "strides", strides, "as long as the shape");
 }
@@ -131,7 +165,7 @@ PyObject *py_borrow(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (status == STATUS_OK) {
         status = parse_geometry(&view, shape, strides == Py_None ? NULL : strides);
     }
-    if (status == STATUS_OK && strides == Py_None) view_lay_out(&view);
+    if (status == STATUS_OK) status = admit_foreign(&view, strides != Py_None);
     if (status == STATUS_OK) status = array_borrow(&view, owner, read_only, stream, &array);
     return status == STATUS_OK ? array : raise_status("__cuda_array_interface__", status);
 }
@@ -145,6 +179,7 @@ static PyObject *make_view(PyObject *self, PyObject *arguments) {
     View view = array->view;
     view.data += offset;
     Status status = parse_geometry(&view, shape, strides);
+    if (status == STATUS_OK) status = view_admit(&view, "the view");
     if (status == STATUS_OK) {
         status = make_array(&view, array->owner, array->buffer, array->read_only, &made);
     }

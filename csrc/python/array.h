@@ -23,6 +23,9 @@ static inline PyObject *device_as_object(int device) {
 // Allocates `bytes` on the view's device for a view that has everything but its address.
 Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array);
 
+// Checks another library's description, on the host or a GPU. Without strides, it is in C order.
+Status admit_foreign(View *view, bool has_strides);
+
 // Wraps device memory that `owner` keeps alive and that is ready in the order of `stream`.
 // The view's device is only used if the view is empty; otherwise its address tells.
 Status array_borrow(View *view, PyObject *owner, bool read_only, void *stream, PyObject **array);

@@ -1,6 +1,7 @@
 // DLPack capsules, in both directions and both versions. Streams are ordered by the callers.
 #include "python/dlpack.h"
 
+#include "core/integers.h"
 #include "python/array.h"
 
 // The layout of these is fixed by DLPack 1.
@@ -132,26 +133,33 @@ static Status read_tensor(const Tensor *tensor, View *view) {
                     "one of type %d",
                     kind);
     }
-    bool is_sound = tensor->rank >= 0 && tensor->rank <= MAX_RANK && tensor->device_index >= 0 &&
-                    (tensor->shape || tensor->rank == 0);
+    if (!on_host && tensor->device_index < 0) {
+        return fail(STATUS_VALUE_ERROR, "the array claims to be on GPU %d", tensor->device_index);
+    }
+    if (tensor->rank < 0 || tensor->rank > MAX_RANK) {
+        return fail(STATUS_VALUE_ERROR, "an array has at most %d axes, not %d", MAX_RANK,
+                    tensor->rank);
+    }
+    if (tensor->rank > 0 && !tensor->shape) {
+        return fail(STATUS_VALUE_ERROR, "the array has %d axes, but no shape", tensor->rank);
+    }
+    if (tensor->byte_offset >= IMPOSSIBLE_SIZE ||
+        tensor->byte_offset > UINTPTR_MAX - (uintptr_t)tensor->data) {
+        return fail(STATUS_VALUE_ERROR, "the array's byte_offset, %llu, is beyond any memory",
+                    (unsigned long long)tensor->byte_offset);
+    }
     *view = (View){
-        .data = (char *)tensor->data + tensor->byte_offset,
+        .data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL,
         .device = on_host ? HOST : tensor->device_index,
         .rank = tensor->rank,
     };
     TRY(read_type(tensor, &view->type));
-    for (int axis = 0; is_sound && axis < view->rank; axis++) {
+    for (int axis = 0; axis < view->rank; axis++) {
         view->shape[axis] = tensor->shape[axis];
-        is_sound = view->shape[axis] >= 0 &&
-                   !(tensor->strides &&
-                     __builtin_mul_overflow(tensor->strides[axis], type_size(view->type),
-                                            &view->strides[axis]));
+        if (!tensor->strides) continue;
+        view->strides[axis] = saturating_product(tensor->strides[axis], type_size(view->type));
     }
-    if (!is_sound || (!tensor->data && view_size(view) > 0)) {
-        return fail(STATUS_VALUE_ERROR, "the array's address, shape or strides are malformed");
-    }
-    if (!tensor->strides) view_lay_out(view);
-    return STATUS_OK;
+    return admit_foreign(view, tensor->strides != NULL);
 }
 
 static Status wrap_host_memory(const View *view, PyObject *owner, bool read_only, PyObject **made) {
@@ -167,7 +175,9 @@ static Status wrap_host_memory(const View *view, PyObject *owner, bool read_only
     return raised_unless(array);
 }
 
-static Status take_over(PyObject *capsule, void *stream, PyObject **array) {
+// `*owner` is a second capsule, which is never renamed. It calls the deleter when the last view is
+// gone, or at once if the tensor is refused.
+static Status take_over(PyObject *capsule, void *stream, PyObject **owner, PyObject **array) {
     const bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
     if (!is_versioned && !PyCapsule_IsValid(capsule, LEGACY)) {
         return fail_on_value(STATUS_TYPE_ERROR, "what __dlpack__ returned", capsule,
@@ -175,6 +185,10 @@ static Status take_over(PyObject *capsule, void *stream, PyObject **array) {
     }
     const char *name = is_versioned ? VERSIONED : LEGACY;
     void *managed = PyCapsule_GetPointer(capsule, name);
+    *owner = PyCapsule_New(managed, name, delete_if_unused);
+    TRY(raised_unless(*owner));
+    PyCapsule_SetName(capsule, is_versioned ? USED_VERSIONED : USED_LEGACY);
+
     const Versioned *versioned = managed;
     if (is_versioned && versioned->major != 1) {
         return fail(STATUS_VALUE_ERROR, "the capsule is of version %u, not 1", versioned->major);
@@ -182,21 +196,16 @@ static Status take_over(PyObject *capsule, void *stream, PyObject **array) {
     View view = {0};
     TRY(read_tensor(is_versioned ? &versioned->tensor : &((Legacy *)managed)->tensor, &view));
     const bool read_only = is_versioned && (versioned->flags & FLAG_READ_ONLY);
-
-    // A second capsule, which is never renamed, calls the deleter when the last view is gone.
-    PyObject *owner = PyCapsule_New(managed, name, delete_if_unused);
-    TRY(raised_unless(owner));
-    PyCapsule_SetName(capsule, is_versioned ? USED_VERSIONED : USED_LEGACY);
-    const Status status = view.device == HOST
-                              ? wrap_host_memory(&view, owner, read_only, array)
-                              : array_borrow(&view, owner, read_only, stream, array);
-    Py_DECREF(owner);
-    return status;
+    return view.device == HOST ? wrap_host_memory(&view, *owner, read_only, array)
+                               : array_borrow(&view, *owner, read_only, stream, array);
 }
 
 PyObject *py_from_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *capsule = NULL, *stream = NULL, *array = NULL;
+    PyObject *capsule = NULL, *stream = NULL, *owner = NULL, *array = NULL;
     if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyLong_Type, &stream)) return NULL;
-    const Status status = take_over(capsule, PyLong_AsVoidPtr(stream), &array);
-    return status == STATUS_OK ? array : raise_status("DLPack", status);
+    const Status status = take_over(capsule, PyLong_AsVoidPtr(stream), &owner, &array);
+    // Raising comes first, because the deleter may replace the status's message.
+    if (status != STATUS_OK) raise_status("DLPack", status);
+    Py_XDECREF(owner);
+    return array;
 }

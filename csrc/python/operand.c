@@ -48,7 +48,7 @@ Status describe_array(PyObject *array, const char *name, View *view) {
         view->shape[axis] = PyArray_DIM(host, axis);
         view->strides[axis] = PyArray_STRIDE(host, axis);
     }
-    return STATUS_OK;
+    return view_admit(view, name);
 }
 
 Status describe_output(PyObject *array, const char *name, View *view) {
