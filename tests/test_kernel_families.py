@@ -1,0 +1,116 @@
+"""Reaches each family of GPU kernels in few launches, for compute-sanitizer's slow tools.
+
+Operands are zeros and ones, so that every type gives the exact result.
+"""
+
+import numpy as np
+import pytest
+from layers import assert_layer, steps_of
+from support import assert_same, sample
+
+import tcgemm
+
+pytestmark = pytest.mark.gpu
+
+GPU_KERNELS = {kernel.name: kernel for kernel in tcgemm.kernels() if kernel.backend != "cpu"}
+SMALLEST_OF_EACH_FAMILY = {name.rpartition("_")[0]: name for name in GPU_KERNELS}.values()
+ALONE = (1, 1, 1)
+
+
+def bits(*shape):
+    return np.random.default_rng(shape).integers(0, 2, shape).astype("f4")
+
+
+def find(name):
+    if name not in GPU_KERNELS or not GPU_KERNELS[name].available:
+        pytest.skip("this machine cannot run the kernel")
+    return GPU_KERNELS[name]
+
+
+def shape_for(kernel, down=1, across=1, steps=9):
+    """Whole tiles and steps, and part of one more. Nine steps go round most kernels' rings."""
+    rows, columns, depth = kernel.tile
+    return down * rows + 3, across * columns + 16, steps * depth + 16
+
+
+def check_product(kernel, m, n, k, c=None, division=(ALONE, 1)):
+    a, b, name = bits(m, k), bits(k, n), kernel.operand_types[0]
+    result = tcgemm.gemm(
+        *(tcgemm.to_device(x, "f4" if name == "tf32" else name) for x in (a, b)),
+        c,
+        out_dtype=kernel.sum_type,
+        backend=kernel.name,
+        precision="tf32" if name == "tf32" else None,
+        accumulate="fp16" if kernel.sum_type == "float16" else None,
+        _division=division,
+    )
+    assert_same(result, (a @ b + (0 if c is None else c)).astype(kernel.sum_type))
+
+
+def check_layer(kernel, m, n, k, has_residual=False, division=(ALONE, 1)):
+    x, weight, bias, residual = (
+        tcgemm.to_device(bits(*shape), "f2") for shape in ((m, k), (n, k), (n,), (m, n))
+    )
+    if "i8" in kernel.name:
+        weight = tcgemm.quantize(weight)
+    terms = {
+        "bias": bias,
+        "activation": "gelu_tanh",
+        "residual": residual if has_residual else None,
+    }
+    out = tcgemm.empty((m, n), "f2")
+    steps = steps_of(
+        lambda: tcgemm.linear(x, weight, **terms, out=out, backend=kernel.name, _division=division)
+    )
+    assert ("finishing pass" in steps) == (division[1] > 1)
+    assert_layer(out, x, weight, **terms)
+
+
+@pytest.mark.parametrize("name", [*SMALLEST_OF_EACH_FAMILY, "wgmma_f16_128x256"])
+def test_a_product(name):
+    check_product(kernel := find(name), *shape_for(kernel))
+
+
+@pytest.mark.parametrize("name", ["wgmma_f16_128x64", "wmma_f16_64x64", "simt_f32_64x64"])
+def test_odd_pitches_and_c(name):
+    check_product(find(name), 70, 45, 37, bits(70, 45))
+
+
+@pytest.mark.parametrize("check", [check_product, check_layer])
+@pytest.mark.parametrize("cluster", [(2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 1, 4)], ids=str)
+def test_a_cluster(check, cluster):
+    check(kernel := find("wgmma_f16_64x64"), *shape_for(kernel), division=(cluster, 1))
+
+
+@pytest.mark.parametrize("check", [check_product, check_layer])
+def test_blocks_that_take_a_second_tile(check):
+    check(kernel := find("wgmma_f16_128x128"), *shape_for(kernel, 16, 8, steps=1))
+
+
+@pytest.mark.parametrize("check", [check_product, check_layer])
+@pytest.mark.parametrize("name", ["wgmma_f16_64x64", "wmma_i8_64x64"])
+def test_planes_of_k_and_the_finish_step(check, name):
+    check(kernel := find(name), *shape_for(kernel), division=(ALONE, 3))
+
+
+@pytest.mark.parametrize(
+    "name", ["wgmma_f16_128x192", "wgmma_i8_64x32", "wmma_f16_64x64", "wmma_i8_64x64"]
+)
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_a_layer(name, has_residual):
+    check_layer(kernel := find(name), *shape_for(kernel), has_residual)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_quantizing_rows_that_take_many_warps(dtype):
+    x, weight = sample((2, 17008), dtype), tcgemm.quantize(sample((16, 17008)))
+    assert_layer(tcgemm.linear(x, weight, backend="gpu"), x, weight)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+def test_packing(dtype):
+    values = sample((150, 131), dtype)
+    x = tcgemm.to_device(values)
+    assert_same(x.T.copy(), values.T)
+    assert_same(x[:, 1:].copy(), values[:, 1:])
+    assert_same(x.astype("f4"), values.astype("f4"))
