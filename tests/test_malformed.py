@@ -172,7 +172,8 @@ def test_an_unusual_tensor_is_taken_and_deleted_once(array, changes, expected):
 def test_what_is_not_a_fresh_capsule(array):
     x = Tensor(array)
     tcgemm.gemm(x, ONES)
-    for x.capsule in (x.capsule, new_capsule(ctypes.addressof(x.managed), b"other", None), None):
+    for capsule in (x.capsule, new_capsule(ctypes.addressof(x.managed), b"other", None), None):
+        x.capsule = capsule
         with pytest.raises(TypeError, match="a DLPack capsule that has not been used"):
             tcgemm.gemm(x, ONES)
     tcgemm.synchronize()
