@@ -12,7 +12,9 @@ import tcgemm
 
 pytestmark = pytest.mark.gpu
 
-GPU_KERNELS = {kernel.name: kernel for kernel in tcgemm.kernels() if kernel.backend != "cpu"}
+GPU_KERNELS = {
+    kernel.name: kernel for kernel in tcgemm.kernels() if kernel.backend not in ("cpu", "emulated")
+}
 SMALLEST_OF_EACH_FAMILY = {name.rpartition("_")[0]: name for name in GPU_KERNELS}.values()
 ALONE = (1, 1, 1)
 

@@ -159,13 +159,14 @@ typedef struct {
     Tiling tiling;
 } Course;
 
-// A new result is in C order, where the first operand is. Returns its size in bytes.
-static int64_t lay_out_new_result(Problem *p) {
+// A new result is in C order, where the first operand is.
+static Status lay_out_new_result(Problem *p, int64_t *bytes) {
     p->d.data = NULL;
     p->d.type = p->arithmetic.result;
     p->d.device = p->a.device;
     p->d.swapped = p->d.in_workspace = p->d.is_staged = false;
-    return view_lay_out(&p->d);
+    *bytes = view_lay_out(&p->d);
+    return view_admit_new(&p->d, "the result");
 }
 
 // The course's device comes in as the arrays' GPU. Its `gpu` is NULL, or one to pretend to have.
@@ -216,7 +217,8 @@ static Status make_plan(const Call *call, Course *course) {
 
 // Where the product runs decides what memory is best for its result.
 static Status choose_and_allocate(Call *call, Course *course) {
-    const int64_t bytes = lay_out_new_result(&call->problem);
+    int64_t bytes = 0;
+    TRY(lay_out_new_result(&call->problem, &bytes));
     View result;
     view_copy(&result, &call->problem.d);
     TRY(choose(call, course));
@@ -254,7 +256,7 @@ Status call_run(Call *call, PyObject **result) {
 Status call_explain(Call *call, PyObject **fields) {
     Course course = {0};
     TRY(find_arrays_gpu(call, &course.device));
-    if (!call->out) lay_out_new_result(&call->problem);
+    if (!call->out) TRY(lay_out_new_result(&call->problem, &(int64_t){0}));
     // Lets tests plan for a GPU that is not at hand. Without a size of memory, nothing is tiled.
     PyObject *pretend = call->arguments[KEY_PRETEND_GPU];
     GpuTraits pretended;

@@ -1,5 +1,6 @@
 #include "python/plan_fields.h"
 
+#include "core/integers.h"
 #include "core/walk.h"
 
 typedef struct {
@@ -39,12 +40,32 @@ static void add_plan(Summary *summary, const Plan *plan) {
     }
 }
 
+// Takes the tiles that are left to be like those since `earlier`.
+static void extrapolate(Summary *summary, const Summary *earlier, const Sweep *sweep) {
+    const int k = k_loop(sweep);
+    int64_t tiles = loop_count(sweep, k) + loop_is_cut(sweep, k); // one more finishes the sums
+    for (int loop = 0; loop < k; loop++) tiles = saturating_product(tiles, loop_count(sweep, loop));
+    const double times =
+        (double)(tiles - summary->tiles) / (double)(summary->tiles - earlier->tiles);
+    summary->tiles = tiles;
+    for (int kind = 0; kind < summary->kinds; kind++) {
+        int64_t *bytes = &summary->copies[kind].bytes;
+        *bytes += (int64_t)fmin(times * (double)(*bytes - earlier->copies[kind].bytes), 0x1p62);
+    }
+}
+
 static Status add_tiles(Summary *summary, const Tiling *tiling) {
+    enum { MOST_VISITED = 1 << 16 }; // of what may be billions
+    Summary halfway = {0};
     Walk walk;
     Plan plan;
     for (walk_begin(&walk, tiling, false); walk_next(&walk, &plan);) {
         add_plan(summary, &plan);
         TRY(raised_unless(PyErr_CheckSignals() == 0));
+        if (summary->tiles == MOST_VISITED / 2) halfway = *summary;
+        if (summary->tiles < MOST_VISITED) continue;
+        extrapolate(summary, &halfway, &tiling->sweep);
+        break;
     }
     return STATUS_OK;
 }
