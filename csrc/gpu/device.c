@@ -17,6 +17,10 @@ static GpuDescription descriptions[MAX_GPUS];
 static atomic_bool used[MAX_GPUS];
 static char why_unusable[512];
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool is_lost;
+static char why_lost[512];
+
 // CUDA's threads do not survive a fork, so the child must not call it, not even to free.
 static void after_fork_in_child(void) { inherited_driver = driver_in_use; }
 
@@ -62,9 +66,26 @@ bool gpu_was_used(int device) { return used[device] && gpu_is_started(); }
 
 const GpuDescription *gpu_description(int device) { return &descriptions[device]; }
 
+static Status fail_as_lost(void) {
+    return fail(STATUS_DEVICE_ERROR,
+                "%s; CUDA cannot recover from that, so restart the process to use the GPU again",
+                why_lost);
+}
+
+Status gpu_lose(void) {
+    pthread_mutex_lock(&lock);
+    if (!is_lost) snprintf(why_lost, sizeof why_lost, "%s", status_message());
+    is_lost = true;
+    pthread_mutex_unlock(&lock);
+    return fail_as_lost();
+}
+
+bool gpu_is_lost(void) { return is_lost; }
+
 Status gpu_check(int device) {
     int count = 0;
     TRY(gpu_count(&count));
+    if (is_lost) return fail_as_lost();
     if (count == 0) {
         return fail(STATUS_UNAVAILABLE, "no NVIDIA GPU was found%s",
                     runtime.cuda_version ? "" : ", and tcgemm was built without CUDA");

@@ -19,6 +19,11 @@ const GpuDescription *gpu_description(int device);
 // Fails, saying why, unless `device` is a GPU that the kernels run on.
 Status gpu_check(int device);
 
+// For the runtime, after a failure that CUDA never recovers from. Adds the cure to the status's
+// message, and makes gpu_check repeat both from now on.
+Status gpu_lose(void);
+bool gpu_is_lost(void);
+
 typedef struct {
     int device;
     Stream stream;

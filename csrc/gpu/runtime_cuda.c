@@ -2,15 +2,38 @@
 #include <cuda_runtime_api.h>
 #include <string.h>
 
+#include "gpu/device.h"
 #include "gpu/kernels/kernels.h"
-#include "gpu/runtime.h"
+
+// Those after which, says driver_types.h, "the process must be terminated and relaunched".
+static bool is_sticky(cudaError_t error) {
+    switch (error) {
+    case cudaErrorAssert:
+    case cudaErrorExternalDevice:
+    case cudaErrorHardwareStackError:
+    case cudaErrorIllegalAddress:
+    case cudaErrorIllegalInstruction:
+    case cudaErrorInvalidAddressSpace:
+    case cudaErrorInvalidPc:
+    case cudaErrorLaunchFailure:
+    case cudaErrorLaunchTimeout:
+    case cudaErrorMisalignedAddress:
+#if CUDART_VERSION >= 12080
+    case cudaErrorContained:
+    case cudaErrorTensorMemoryLeak:
+#endif
+    case cudaErrorMpsClientTerminated: return true;
+    default: return false;
+    }
+}
 
 Status cuda_status(cudaError_t error, const char *doing) {
     if (error == cudaSuccess) return STATUS_OK;
     cudaGetLastError(); // or a later, innocent launch would report it again
-    return fail(error == cudaErrorMemoryAllocation ? STATUS_OUT_OF_MEMORY : STATUS_DEVICE_ERROR,
-                "CUDA failed while %s: %s (%s)", doing, cudaGetErrorString(error),
-                cudaGetErrorName(error));
+    status_set_message("CUDA failed while %s: %s (%s)", doing, cudaGetErrorString(error),
+                       cudaGetErrorName(error));
+    if (is_sticky(error)) return gpu_lose();
+    return error == cudaErrorMemoryAllocation ? STATUS_OUT_OF_MEMORY : STATUS_DEVICE_ERROR;
 }
 
 static void register_kernels(void) {

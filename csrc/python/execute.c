@@ -15,7 +15,7 @@ static Status warn_once_of_unusable_gpu(void) {
                                           status_message()) == 0);
 }
 
-Status device_or_host(const Options *options, int *device) {
+static Status find_device(const Options *options, bool host_takes_over_failures, int *device) {
     *device = options->device == DEFAULT_DEVICE ? 0 : options->device;
     if (*device == HOST) return STATUS_OK;
     int count = 0;
@@ -27,9 +27,19 @@ Status device_or_host(const Options *options, int *device) {
     }
     const bool is_first = *device == 0;
     if (status == STATUS_OK && (count > 0 || !is_first)) status = gpu_check(*device);
-    if (!is_first) return status;
+    if (!is_first ||
+        (status != STATUS_OK && status != STATUS_UNAVAILABLE && !host_takes_over_failures))
+        return status;
     if (status != STATUS_OK || count == 0) *device = HOST;
     return status == STATUS_OK ? STATUS_OK : warn_once_of_unusable_gpu();
+}
+
+Status device_or_host(const Options *options, int *device) {
+    return find_device(options, true, device);
+}
+
+Status device_for_arrays(const Options *options, int *device) {
+    return find_device(options, false, device);
 }
 
 static bool is_debugging(void) {

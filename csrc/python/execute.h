@@ -8,6 +8,9 @@
 // process if that has a cure.
 Status device_or_host(const Options *options, int *device);
 
+// The same for new arrays, which do not move to the host because CUDA has failed.
+Status device_for_arrays(const Options *options, int *device);
+
 // Releases the GIL, but still answers Ctrl-C. `tiling` is that of a product, or NULL for a copy.
 // `arrays` are those whose memory the plan touches, and may hold NULL.
 Status execute(const char *function, Plan *plan, Tiling *tiling, const Options *options,

@@ -35,7 +35,7 @@ PyObject *py_operand(FASTCALL_PARAMETERS) {
 static Status find_device(const char *Py_UNUSED(function), Arguments Py_UNUSED(arguments),
                           const Options *options, PyObject **result) {
     int device = HOST;
-    TRY(device_or_host(options, &device));
+    TRY(device_for_arrays(options, &device));
     *result = device_as_object(device);
     return raised_unless(*result);
 }
@@ -53,7 +53,7 @@ static Status allocate(const char *Py_UNUSED(function), Arguments arguments, con
     TRY(parse_geometry(&view, arguments[KEY_SHAPE], NULL));
     if (arguments[KEY_A]) TRY(describe_array(arguments[KEY_A], "x", &model));
     const int64_t bytes = arguments[KEY_A] ? view_lay_out_like(&view, &model) : view_lay_out(&view);
-    TRY(device_or_host(options, &view.device));
+    TRY(device_for_arrays(options, &view.device));
     return array_allocate(&view, bytes, options->stream, result);
 }
 
