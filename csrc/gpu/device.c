@@ -8,8 +8,8 @@
 
 enum { OLDEST_ARCHITECTURE = 75 };
 
-static pthread_once_t probe_once = PTHREAD_ONCE_INIT;
-static atomic_bool driver_in_use;
+static pthread_mutex_t probe_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool is_probed, driver_in_use;
 static bool inherited_driver;
 
 static int device_count;
@@ -17,12 +17,14 @@ static GpuDescription descriptions[MAX_GPUS];
 static atomic_bool used[MAX_GPUS];
 static char why_unusable[512];
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_lost;
 static char why_lost[512];
 
 // CUDA's threads do not survive a fork, so the child must not call it, not even to free.
-static void after_fork_in_child(void) { inherited_driver = driver_in_use; }
+static void after_fork_in_child(void) {
+    inherited_driver = driver_in_use;
+    pthread_mutex_init(&probe_lock, NULL);
+}
 
 __attribute__((constructor)) static void watch_for_fork(void) {
     pthread_atfork(NULL, NULL, after_fork_in_child);
@@ -39,12 +41,27 @@ static Status find_devices(void) {
     return STATUS_OK;
 }
 
-static void probe(void) {
+// Only a verdict is remembered. After any other failure, the next call tries again.
+static Status probe(void) {
+    if (is_probed) return STATUS_OK;
     driver_in_use = true;
-    if (find_devices() != STATUS_OK) {
+    const Status status = find_devices();
+    if (status == STATUS_UNAVAILABLE) {
         snprintf(why_unusable, sizeof why_unusable, "%s", status_message());
+    } else {
+        TRY(status);
     }
     driver_in_use = device_count > 0;
+    is_probed = true;
+    return STATUS_OK;
+}
+
+static Status probe_once(void) {
+    if (is_probed) return STATUS_OK;
+    pthread_mutex_lock(&probe_lock);
+    const Status status = probe();
+    pthread_mutex_unlock(&probe_lock);
+    return status;
 }
 
 Status gpu_count(int *count) {
@@ -54,7 +71,7 @@ Status gpu_count(int *count) {
                     "this process was forked from one that had used the GPU, and CUDA does not "
                     "work after that; start it with multiprocessing's 'spawn' method instead");
     }
-    pthread_once(&probe_once, probe);
+    TRY(probe_once());
     if (why_unusable[0]) return fail(STATUS_UNAVAILABLE, "%s", why_unusable);
     *count = device_count;
     return STATUS_OK;
@@ -73,10 +90,11 @@ static Status fail_as_lost(void) {
 }
 
 Status gpu_lose(void) {
-    pthread_mutex_lock(&lock);
+    static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&writing);
     if (!is_lost) snprintf(why_lost, sizeof why_lost, "%s", status_message());
     is_lost = true;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&writing);
     return fail_as_lost();
 }
 
@@ -112,6 +130,10 @@ Status gpu_enter(GpuScope *scope, int device, void *stream) {
     const Status status = runtime.inspect_stream(stream, &scope->stream);
     if (status != STATUS_OK) gpu_leave(scope);
     return status;
+}
+
+void gpu_drain(void *stream) {
+    if (runtime.synchronize_stream(stream) != STATUS_OK) runtime.synchronize_device();
 }
 
 void gpu_leave(GpuScope *scope) {

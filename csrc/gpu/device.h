@@ -33,3 +33,6 @@ typedef struct {
 // Every use of a GPU lies between these two, so the caller's thread is left as it was found.
 Status gpu_enter(GpuScope *scope, int device, void *stream);
 void gpu_leave(GpuScope *scope);
+
+// Waits for the stream after a failure, when nothing else keeps its memory from being reused.
+void gpu_drain(void *stream);

@@ -66,7 +66,9 @@ PyObject *py_set_pinned_cap(PyObject *Py_UNUSED(module), PyObject *bytes) {
 // ([(name, architecture, multiprocessors, bytes), ...], why the first is unusable or None)
 PyObject *py_gpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     int count = 0;
-    gpu_count(&count);
+    const bool is_usable = gpu_count(&count) == STATUS_OK && gpu_check(0) == STATUS_OK;
+    PyObject *problem = is_usable ? Py_NewRef(Py_None) : PyUnicode_FromString(status_message());
+    if (!problem) return NULL;
     PyObject *gpus = PyList_New(0);
     for (int device = 0; gpus && device < count; device++) {
         const GpuDescription *gpu = gpu_description(device);
@@ -74,7 +76,7 @@ PyObject *py_gpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
                     Py_BuildValue("siiL", gpu->name, gpu->traits.architecture,
                                   gpu->traits.multiprocessors, (long long)gpu->memory_bytes));
     }
-    return Py_BuildValue("Nz", gpus, gpu_check(0) == STATUS_OK ? NULL : status_message());
+    return Py_BuildValue("NN", gpus, problem);
 }
 
 static PyObject *type_names(TypeSet types) {
