@@ -8,10 +8,9 @@
 #include "gpu/pool.h"
 
 struct Buffer {
+    Allocation memory; // only if it is the pool's; first, for pool_retire
+    void *owner;       // only if it is borrowed
     int device;
-    char *address; // only if the memory is the pool's
-    int64_t bytes;
-    void *owner; // only if it is borrowed
     uint64_t last_stream_id;
     void *event; // follows the last use, unless that was of the pool's memory on the legacy stream
     bool exported;
@@ -33,7 +32,8 @@ static Status record(Buffer *buffer, const Stream *stream) {
 static Status switch_stream(Buffer *buffer, const Stream *stream) {
     if (buffer->last_stream_id == stream->id) return STATUS_OK;
     if (buffer->last_stream_id == LEGACY_STREAM.id) TRY(record(buffer, &LEGACY_STREAM));
-    TRY(runtime.stream_wait(stream->handle, buffer->event));
+    // There is no event if making it failed, and then the last use was waited for.
+    if (buffer->event) TRY(runtime.stream_wait(stream->handle, buffer->event));
     buffer->last_stream_id = stream->id;
     return STATUS_OK;
 }
@@ -59,6 +59,7 @@ Status buffer_mark_used(Buffer *buffer, const Stream *stream) {
         if (status == STATUS_OK && leaves_event) status = record(buffer, stream);
     }
     pthread_mutex_unlock(&lock);
+    if (status != STATUS_OK) gpu_drain(stream->handle);
     return status;
 }
 
@@ -74,9 +75,10 @@ static Status start_life(Buffer *buffer, const GpuScope *scope) {
                                         "capturing a CUDA graph; pass a device array as out=");
     }
     if (!stream->capturing) buffer->last_stream_id = stream->id;
-    if (!buffer->owner) TRY(pool_allocate(scope, buffer->bytes, &buffer->address));
+    if (!buffer->owner) TRY(pool_allocate(scope, buffer->memory.bytes, &buffer->memory.address));
     const Status status = buffer_mark_used(buffer, stream);
-    if (status != STATUS_OK && buffer->address) pool_release(scope, buffer->address, buffer->bytes);
+    if (status != STATUS_OK && buffer->memory.address)
+        pool_release(scope, buffer->memory.address, buffer->memory.bytes);
     return status;
 }
 
@@ -101,8 +103,8 @@ static Status create(const Buffer *model, void *stream, Buffer **created) {
 Status buffer_allocate(int device, void *stream, int64_t bytes, Buffer **buffer, char **address) {
     // Kernels fetch the whole aligned chunk that holds an array's last element.
     bytes = round_up(larger(bytes, 1), GPU_ALIGNMENT);
-    TRY(create(&(Buffer){.device = device, .bytes = bytes}, stream, buffer));
-    *address = (*buffer)->address;
+    TRY(create(&(Buffer){.device = device, .memory.bytes = bytes}, stream, buffer));
+    *address = (*buffer)->memory.address;
     return STATUS_OK;
 }
 
@@ -119,7 +121,7 @@ Status buffer_export(Buffer *buffer, void *stream, bool orders) {
     return status;
 }
 
-int64_t buffer_bytes(const Buffer *buffer) { return buffer->bytes; }
+int64_t buffer_bytes(const Buffer *buffer) { return buffer->memory.bytes; }
 
 Status buffer_is_watched(const Buffer *buffer, void *stream, bool *is_watched) {
     GpuScope scope;
@@ -129,14 +131,18 @@ Status buffer_is_watched(const Buffer *buffer, void *stream, bool *is_watched) {
     return STATUS_OK;
 }
 
-static void return_to_pool(Buffer *buffer, const GpuScope *legacy) {
-    if (!buffer->exported && runtime.legacy_stream_is_usable() &&
+static void return_to_pool(Buffer *buffer) {
+    GpuScope legacy;
+    const bool has_entered = gpu_enter(&legacy, buffer->device, NULL) == STATUS_OK;
+    if (has_entered && !buffer->exported && runtime.legacy_stream_is_usable() &&
         switch_stream(buffer, &LEGACY_STREAM) == STATUS_OK) {
-        pool_release(legacy, buffer->address, buffer->bytes);
+        pool_release(&legacy, buffer->memory.address, buffer->memory.bytes);
+        discard(buffer);
     } else {
-        pool_retire(buffer->device, buffer->address, buffer->bytes);
+        if (buffer->event) runtime.destroy_event(buffer->event);
+        pool_retire(buffer->device, &buffer->memory);
     }
-    discard(buffer);
+    if (has_entered) gpu_leave(&legacy);
 }
 
 static void queue_for_owner(Buffer *buffer) {
@@ -151,18 +157,13 @@ static void queue_for_owner(Buffer *buffer) {
 }
 
 void buffer_destroy(Buffer *buffer) {
-    GpuScope legacy;
-    // This fails in a forked child and once CUDA has shut down. The memory is gone in both cases.
-    if (gpu_enter(&legacy, buffer->device, NULL) != STATUS_OK) {
-        free(buffer);
-        return;
-    }
-    if (buffer->owner) {
+    if (!gpu_is_started()) {
+        free(buffer); // a forked child must not call CUDA, nor let the owner do so
+    } else if (buffer->owner) {
         queue_for_owner(buffer);
     } else {
-        return_to_pool(buffer, &legacy);
+        return_to_pool(buffer);
     }
-    gpu_leave(&legacy);
 }
 
 void *buffer_take_idle_owner(void) {
@@ -172,8 +173,10 @@ void *buffer_take_idle_owner(void) {
     pthread_mutex_lock(&lock);
     void *owner = NULL;
     Buffer *buffer = oldest_parting;
-    bool is_pending = false; // if the GPU has failed, it reads nothing any more
-    if (buffer && buffer->event) runtime.query_event(buffer->event, &is_pending);
+    bool is_pending = false;
+    if (buffer && buffer->event && runtime.query_event(buffer->event, &is_pending) != STATUS_OK) {
+        is_pending = !gpu_is_lost(); // a lost GPU reads nothing any more
+    }
     if (buffer && !is_pending) {
         oldest_parting = buffer->next;
         owner = buffer->owner;

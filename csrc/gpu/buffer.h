@@ -14,7 +14,7 @@ Status buffer_allocate(int device, void *stream, int64_t bytes, Buffer **buffer,
 // Stands for memory that `owner` keeps alive, and that is ready in the order of `stream`.
 Status buffer_borrow(int device, void *stream, void *owner, Buffer **buffer);
 
-// Work on a buffer is queued between these two.
+// Work on a buffer is queued between these two. If the second fails, it has waited for that work.
 Status buffer_acquire(Buffer *buffer, const Stream *stream);
 Status buffer_mark_used(Buffer *buffer, const Stream *stream);
 

@@ -78,7 +78,7 @@ Status link_close(Link *link, Status status) {
         status =
             order_streams(link->lanes[DOWN].stream, link->scope->stream.handle, spare_event(link));
     for (Lane *lane = link->lanes; lane < link->lanes + DIRECTIONS; lane++) {
-        if (status != STATUS_OK) runtime.synchronize_stream(lane->stream);
+        if (status != STATUS_OK) gpu_drain(lane->stream);
         lane->ring->turn += lane->slabs_begun;
     }
     if (link->result) results_let_go(link->result);

@@ -19,16 +19,10 @@ typedef struct {
     int64_t bytes;
 } Spare;
 
-typedef struct Retired {
-    char *address;
-    int64_t bytes;
-    struct Retired *next;
-} Retired;
-
 typedef struct {
     void *_Atomic handle;
     atomic_int_fast64_t used_bytes, retired_bytes;
-    Retired *_Atomic retired;
+    Allocation *_Atomic retired;
     Spare spares[SPARES];
     int next_spare;
 } Pool;
@@ -75,47 +69,62 @@ static char *take_spare(Pool *pool, int64_t bytes) {
     return address;
 }
 
+static int64_t footprint(const Allocation *allocation) {
+    return larger(allocation->bytes, SMALLEST_ALLOCATION);
+}
+
+static void retire(Pool *pool, Allocation *allocation) {
+    pool->retired_bytes += footprint(allocation);
+    allocation->next = pool->retired;
+    while (!atomic_compare_exchange_weak(&pool->retired, &allocation->next, allocation)) continue;
+}
+
+// What CUDA does not take back now is offered again after the next wait.
+static void release(Pool *pool, Spare memory, void *stream) {
+    if (!memory.address || runtime.release(memory.address, stream) == STATUS_OK) return;
+    Allocation *allocation = malloc(sizeof *allocation);
+    if (!allocation) return;
+    *allocation = (Allocation){memory.address, memory.bytes, NULL};
+    retire(pool, allocation);
+}
+
 void pool_release(const GpuScope *scope, char *address, int64_t bytes) {
     Pool *pool = &pools[scope->device];
     pool->used_bytes -= bytes;
-    if (may_be_spare(scope, bytes)) address = exchange_spare(pool, (Spare){address, bytes}).address;
-    if (address) runtime.release(address, scope->stream.handle);
+    const Spare memory = {address, bytes};
+    release(pool, may_be_spare(scope, bytes) ? exchange_spare(pool, memory) : memory,
+            scope->stream.handle);
 }
 
-static void retire(Pool *pool, char *address, int64_t bytes) {
-    Retired *entry = malloc(sizeof *entry);
-    if (!entry) return; // losing the memory is safe; reusing it is not
-    *entry = (Retired){address, larger(bytes, SMALLEST_ALLOCATION), pool->retired};
-    pool->retired_bytes += entry->bytes;
-    while (!atomic_compare_exchange_weak(&pool->retired, &entry->next, entry)) continue;
-}
-
-void pool_retire(int device, char *address, int64_t bytes) {
-    pools[device].used_bytes -= bytes;
-    retire(&pools[device], address, bytes);
+void pool_retire(int device, Allocation *allocation) {
+    pools[device].used_bytes -= allocation->bytes;
+    retire(&pools[device], allocation);
 }
 
 Status pool_synchronize(const GpuScope *scope) {
     Pool *pool = &pools[scope->device];
     // Only what retired before the wait began is known to be idle after it.
-    Retired *entry = atomic_exchange(&pool->retired, NULL);
-    const Status status = runtime.synchronize_device();
-    while (entry) {
-        Retired *next = entry->next;
-        if (status == STATUS_OK) runtime.release(entry->address, scope->stream.handle);
-        pool->retired_bytes -= entry->bytes;
-        free(entry);
-        entry = next;
+    Allocation *allocation = atomic_exchange(&pool->retired, NULL);
+    Status status = runtime.synchronize_device();
+    while (allocation) {
+        Allocation *next = allocation->next;
+        pool->retired_bytes -= footprint(allocation);
+        if (status == STATUS_OK)
+            status = runtime.release(allocation->address, scope->stream.handle);
+        if (status == STATUS_OK) {
+            free(allocation);
+        } else {
+            retire(pool, allocation);
+        }
+        allocation = next;
     }
     return status;
 }
 
 Status pool_empty_cache(const GpuScope *scope) {
     Pool *pool = &pools[scope->device];
-    for (int i = 0; i < SPARES; i++) {
-        const Spare spare = exchange_spare(pool, (Spare){0});
-        if (spare.address) retire(pool, spare.address, spare.bytes);
-    }
+    for (int i = 0; i < SPARES; i++)
+        release(pool, exchange_spare(pool, (Spare){0}), LEGACY_STREAM.handle);
     TRY(pool_synchronize(scope));
     TRY(runtime.synchronize_stream(scope->stream.handle)); // the pool must see those frees done
     return pool_exists(scope->device) ? runtime.trim_pool(pool->handle) : STATUS_OK;

@@ -9,9 +9,16 @@ Status pool_allocate(const GpuScope *scope, int64_t bytes, char **address);
 // The memory is reused once the scope's stream has passed this point.
 void pool_release(const GpuScope *scope, char *address, int64_t bytes);
 
+typedef struct Allocation {
+    char *address;
+    int64_t bytes;
+    struct Allocation *next; // the pool's
+} Allocation;
+
 // For memory that streams unknown to us may still use: it is reused once the whole GPU has been
-// waited for. Makes no CUDA call.
-void pool_retire(int device, char *address, int64_t bytes);
+// waited for. So that this cannot fail, it makes no CUDA call, and takes over the block from malloc
+// that `allocation` starts.
+void pool_retire(int device, Allocation *allocation);
 
 // Both wait for the GPU. The second also gives unused memory back to the driver.
 Status pool_synchronize(const GpuScope *scope);

@@ -125,12 +125,16 @@ static Status create_pool(int device, void **pool) {
     };
     cudaMemPool_t created = NULL;
     TRY(cuda_status(cudaMemPoolCreate(&created, &properties), "creating a memory pool"));
-    *pool = created;
     // By default a pool gives its free memory back at every synchronization.
     uint64_t everything = UINT64_MAX;
-    return cuda_status(
-        cudaMemPoolSetAttribute(created, cudaMemPoolAttrReleaseThreshold, &everything),
-        "creating a memory pool");
+    const cudaError_t error =
+        cudaMemPoolSetAttribute(created, cudaMemPoolAttrReleaseThreshold, &everything);
+    if (error == cudaSuccess) {
+        *pool = created;
+    } else {
+        cudaMemPoolDestroy(created);
+    }
+    return cuda_status(error, "creating a memory pool");
 }
 
 static Status allocate(void *pool, int64_t bytes, void *stream, void **address) {

@@ -82,25 +82,37 @@ Status staging_lease(const GpuScope *scope, Staging **staging) {
     return status;
 }
 
-static void await_uploads(const Staging *staging) {
+static Status await_uploads(const Staging *staging) {
     const Ring *ring = &staging->rings[UP];
     for (int slot = 0; slot < SLOTS; slot++) {
-        bool is_busy = ring->may_be_busy[slot];
-        while (is_busy && runtime.query_event(ring->slot_moved[slot], &is_busy) == STATUS_OK)
-            sched_yield();
+        for (bool is_busy = ring->may_be_busy[slot]; is_busy; sched_yield())
+            TRY(runtime.query_event(ring->slot_moved[slot], &is_busy));
+    }
+    return STATUS_OK;
+}
+
+static bool keep(int device, Staging *staging, int most_idle) {
+    pthread_mutex_lock(&lock);
+    staging->next = idle[device];
+    int others = 0;
+    for (const Staging *other = staging->next; other; other = other->next) others++;
+    if (others < most_idle) idle[device] = staging;
+    pthread_mutex_unlock(&lock);
+    return others < most_idle;
+}
+
+// After a failed wait, the link may still be reading it.
+static void destroy_or_keep(int device, Staging *staging, Status of_wait) {
+    if (of_wait == STATUS_OK) {
+        destroy(staging);
+    } else {
+        keep(device, staging, INT32_MAX);
     }
 }
 
 void staging_return(const GpuScope *scope, Staging *staging) {
-    pthread_mutex_lock(&lock);
-    staging->next = idle[scope->device];
-    int others = 0;
-    for (const Staging *other = staging->next; other; other = other->next) others++;
-    if (others < MOST_IDLE) idle[scope->device] = staging;
-    pthread_mutex_unlock(&lock);
-    if (others < MOST_IDLE) return;
-    await_uploads(staging);
-    destroy(staging);
+    if (!keep(scope->device, staging, MOST_IDLE))
+        destroy_or_keep(scope->device, staging, await_uploads(staging));
 }
 
 Status staging_empty_cache(const GpuScope *scope) {
@@ -111,7 +123,7 @@ Status staging_empty_cache(const GpuScope *scope) {
     const Status status = runtime.synchronize_device();
     while (staging) {
         Staging *next = staging->next;
-        destroy(staging);
+        destroy_or_keep(scope->device, staging, status);
         staging = next;
     }
     return status;
