@@ -38,20 +38,28 @@ static Status allocate_with_current_handler(const View *view, PyObject **array) 
     return raised_unless(*array);
 }
 
+// Setting a handler takes memory, and may take effect though it fails. Ours must not stay behind.
+static void restore_handler(PyObject *usual) {
+    PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    for (int tries = 0; tries < 2 && discard_result(PyDataMem_SetHandler(usual)) != STATUS_OK;
+         tries++)
+        PyErr_Clear();
+    PyErr_Restore(type, value, traceback);
+}
+
 Status host_array_allocate(const View *view, bool is_filled_by_gpu, PyObject **array) {
     if (!is_filled_by_gpu ||
         !results_suit(saturating_product(view_size(view), type_size(view->type)))) {
         return allocate_with_current_handler(view, array);
     }
     PyArray_Descr *dtype = dtype_of_type(view->type); // may import a module, which allocates too
-    PyObject *usual = dtype && pooled_handler() ? PyDataMem_SetHandler(pooled_handler()) : NULL;
+    PyObject *usual = dtype && pooled_handler() ? PyDataMem_GetHandler() : NULL;
     Py_XDECREF((PyObject *)dtype);
     TRY(raised_unless(usual));
-    const Status status = allocate_with_current_handler(view, array);
-    PyObject *type = NULL, *value = NULL, *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback);
-    Py_XDECREF(PyDataMem_SetHandler(usual));
+    Status status = discard_result(PyDataMem_SetHandler(pooled_handler()));
+    if (status == STATUS_OK) status = allocate_with_current_handler(view, array);
+    restore_handler(usual);
     Py_DECREF(usual);
-    PyErr_Restore(type, value, traceback);
     return status;
 }
