@@ -10,6 +10,17 @@ import numpy as np
 
 SOURCES = Path("csrc")
 THREAD_RUNTIME = sorted(Path("tests/thread_runtime").glob("*.c"))
+# The thread runtime stands between tcgemm and these, to count them and to make them fail.
+_WRAPPED = [
+    "malloc",
+    "calloc",
+    "aligned_alloc",
+    "posix_memalign",
+    "free",
+    "mmap",
+    "munmap",
+    "pthread_create",
+]
 
 # Machine code for Turing, Ampere and Hopper, and PTX that the driver compiles for later GPUs.
 _TURING = "arch=compute_75,code=sm_75"
@@ -65,10 +76,19 @@ def c_flags(source: Path, cuda: Path | None) -> list[str]:
         flags += ["-isystem", sysconfig.get_path("include"), "-isystem", np.get_include()]
         flags += ["-DPy_LIMITED_API=0x030B0000", "-DNPY_TARGET_VERSION=NPY_2_0_API_VERSION"]
         flags += ["-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION"]
+    if source in THREAD_RUNTIME:
+        flags += [f"-D{name}=__real_{name}" for name in _WRAPPED]
     if cuda and source.name == "runtime_cuda.c":
         flags += ["-isystem", str(cuda / "include")]
         flags += ["-DTCGEMM_TURING_ONLY"] if _is_set("TCGEMM_TURING_ONLY") else []
     return flags + shlex.split(os.environ.get("CFLAGS", ""))
+
+
+def link_flags() -> list[str]:
+    flags = ["-shared", "-pthread", "-Wl,--exclude-libs,ALL", "-lm", "-ldl", "-lrt"]
+    if _is_set("TCGEMM_THREAD_RUNTIME"):
+        flags += [f"-Wl,--wrap={name}" for name in _WRAPPED]
+    return flags + shlex.split(os.environ.get("LDFLAGS", ""))
 
 
 def _architectures(source: Path) -> list[str]:

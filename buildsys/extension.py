@@ -53,7 +53,5 @@ class BuildExtension(build_ext):
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             objects = list(pool.map(lambda source: _compile(source, cuda), commands.sources(cuda)))
         inputs = [*objects, *([toolchain.static_runtime(cuda)] if cuda else [])]
-        flags = ["-shared", "-pthread", "-Wl,--exclude-libs,ALL", "-lm", "-ldl", "-lrt"]
-        flags += shlex.split(os.environ.get("LDFLAGS", ""))
         module = Path(self.get_ext_fullpath(ext.name))
-        _run([*commands.c_compiler(), *map(str, inputs), *flags], module)
+        _run([*commands.c_compiler(), *map(str, inputs), *commands.link_flags()], module)

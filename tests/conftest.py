@@ -1,5 +1,6 @@
 import hypothesis
 import pytest
+import thread_controls
 from support import BACKENDS, GENERAL_BACKENDS
 
 import tcgemm
@@ -24,6 +25,8 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("thread_runtime") and not thread_controls.IS_PRESENT:
+        pytest.skip("needs the thread runtime: run scripts/check-pipeline")
     if item.get_closest_marker("gpu") and (problem := tcgemm.info().gpu_problem):
         if item.config.getoption("--require-gpu"):
             pytest.fail(f"needs a GPU: {problem}", pytrace=False)

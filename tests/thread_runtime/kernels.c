@@ -6,6 +6,7 @@
 #include "core/integers.h"
 #include "core/quantize.h"
 #include "cpu/epilogue.h"
+#include "faults.h"
 #include "streams.h"
 
 // Integers are summed in 64 bits, and floats in float64 with a rounding wherever the GPU has one.
@@ -132,6 +133,7 @@ static bool is_readable(const Matrices *x, int64_t rows, int64_t columns, bool r
 }
 
 static Status launch_summing_in(Type sum, const Launch *launch, void *stream) {
+    TRY(attempt("launch_multiply"));
     const int64_t k = launch->k;
     if (!is_readable(&launch->a, launch->shape.m, k, launch->a_major == K_MAJOR) ||
         !is_readable(&launch->b, k, launch->shape.n, launch->b_major == MN_MAJOR) ||
@@ -208,6 +210,7 @@ static void finish_all(const void *argument) {
 }
 
 Status launch_finish(const Finish *finish, void *stream) {
+    TRY(attempt(__func__));
     return enqueue(stream, finish_all, finish, sizeof *finish);
 }
 
@@ -233,6 +236,7 @@ static void copy_all(const void *argument) {
 }
 
 Status launch_copy(const DeviceCopy *copy, void *stream) {
+    TRY(attempt(__func__));
     return enqueue(stream, copy_all, copy, sizeof *copy);
 }
 
@@ -247,5 +251,6 @@ static void quantize_all(const void *argument) {
 }
 
 Status launch_quantize(const Quantization *quantization, void *stream) {
+    TRY(attempt(__func__));
     return enqueue(stream, quantize_all, quantization, sizeof *quantization);
 }

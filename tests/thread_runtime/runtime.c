@@ -1,8 +1,8 @@
 // gpu/runtime.h with no GPU. Device memory is the heap, where AddressSanitizer watches it.
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
+#include "faults.h"
 #include "kernels.h"
 #include "streams.h"
 
@@ -16,7 +16,7 @@ typedef struct Range {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Range *allocations, *pinned;
-static _Atomic int64_t allocated_bytes;
+static _Thread_local int selected_device;
 
 static Status add_range(Range **list, void *start, int64_t bytes) {
     Range *range = malloc(sizeof *range);
@@ -42,57 +42,72 @@ static Range *find_range(Range **list, const char *start, int64_t bytes, bool re
 }
 
 static Status count_devices(int *count) {
+    TRY(attempt(__func__));
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     *count = !visible || *visible;
     return STATUS_OK;
 }
 
 static Status describe_device(int device, GpuDescription *description) {
+    TRY(attempt(__func__));
     (void)device;
     *description = (GpuDescription){"thread runtime", {80, 4, 64 << 10}, MEMORY_BYTES, true};
     return STATUS_OK;
 }
 
 static Status current_device(int *device) {
-    *device = 0;
+    TRY(attempt(__func__));
+    *device = selected_device;
+    return STATUS_OK;
+}
+
+// Only device 0 is counted, but a test may leave a thread on another.
+FOR_TESTS Status select_device(int device) {
+    TRY(attempt(__func__));
+    selected_device = device;
     return STATUS_OK;
 }
 
 static Status device_of_address(const void *address, int *device) {
+    TRY(attempt(__func__));
     *device = find_range(&allocations, address, 1, false) ? 0 : HOST;
     return STATUS_OK;
 }
 
 static Status free_memory(int64_t *bytes) {
-    *bytes = MEMORY_BYTES - allocated_bytes;
+    TRY(attempt(__func__));
+    *bytes = MEMORY_BYTES - held(DEVICE_BYTES);
     return STATUS_OK;
 }
 
 static Status create_pool(int device, void **pool) {
+    TRY(attempt(__func__));
     (void)device;
     *pool = (void *)&allocations;
     return STATUS_OK;
 }
 
 static Status allocate(void *pool, int64_t bytes, void *stream, void **address) {
+    TRY(attempt(__func__));
     enum { FILLED_BYTES = 16 << 20 };
     (void)stream;
-    if (bytes > MEMORY_BYTES - allocated_bytes || posix_memalign(address, 256, bytes) != 0) {
+    if (bytes > MEMORY_BYTES - held(DEVICE_BYTES) || posix_memalign(address, 256, bytes) != 0) {
         return fail(STATUS_OUT_OF_MEMORY, "out of device memory");
     }
     // NaN in every float type, so that reading what nothing wrote shows.
     memset(*address, 0xFF, bytes < FILLED_BYTES ? bytes : FILLED_BYTES);
-    allocated_bytes += bytes;
+    tally(DEVICE_BYTES, bytes);
     return add_range((Range **)pool, *address, bytes);
 }
 
 static void free_range(const void *argument) {
     const Range *range = argument;
     free(range->start);
-    atomic_fetch_sub_explicit(&allocated_bytes, range->bytes, memory_order_relaxed);
+    tally(DEVICE_BYTES, -range->bytes);
 }
 
 static Status release(void *address, void *stream) {
+    TRY(attempt(__func__));
     Range *range = find_range(&allocations, address, 1, true);
     const Status status = enqueue(stream, free_range, range, sizeof *range);
     free(range);
@@ -100,13 +115,15 @@ static Status release(void *address, void *stream) {
 }
 
 static Status trim_pool(void *pool) {
+    TRY(attempt(__func__));
     (void)pool;
     return STATUS_OK;
 }
 
 static Status pool_bytes(void *pool, int64_t *bytes) {
+    TRY(attempt(__func__));
     (void)pool;
-    *bytes = allocated_bytes;
+    *bytes = held(DEVICE_BYTES);
     return STATUS_OK;
 }
 
@@ -115,11 +132,16 @@ static bool legacy_stream_is_usable(void) { return true; }
 static void exchange_capture_mode(int *mode) { *mode = 0; }
 
 static Status pin(void *address, int64_t bytes) {
+    TRY(attempt(__func__));
     if (find_range(&pinned, address, 1, false)) return fail(STATUS_DEVICE_ERROR, "pinned twice");
+    tally(PINS, 1);
     return add_range(&pinned, address, bytes);
 }
 
-static void unpin(void *address) { free(find_range(&pinned, address, 1, true)); }
+static void unpin(void *address) {
+    tally(PINS, -1);
+    free(find_range(&pinned, address, 1, true));
+}
 
 typedef struct {
     char *to;
@@ -146,24 +168,27 @@ static Status enqueue_move(Move job, const char *on_host, const char *on_device,
 }
 
 static Status upload(void *to, const void *from, int64_t bytes, void *stream) {
+    TRY(attempt(__func__));
     return enqueue_move((Move){to, from, bytes, bytes, 1, NULL}, from, to, stream);
 }
 
 static Status download_rows(void *to, int64_t pitch, const void *from, int64_t row_bytes,
                             int64_t rows, void *stream) {
+    TRY(attempt(__func__));
     return enqueue_move((Move){to, from, pitch, row_bytes, rows, NULL}, to, from, stream);
 }
 
 static Status download(void *to, const void *from, int64_t bytes, void *stream) {
-    return download_rows(to, bytes, from, bytes, 1, stream);
+    TRY(attempt(__func__));
+    return enqueue_move((Move){to, from, bytes, bytes, 1, NULL}, to, from, stream);
 }
 
-// With one device, none is ever selected.
 const Runtime runtime = {
     .register_kernels = register_kernels,
     .count_devices = count_devices,
     .describe_device = describe_device,
     .current_device = current_device,
+    .select_device = select_device,
     .synchronize_device = synchronize_device,
     .device_of_address = device_of_address,
     .free_memory = free_memory,

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "faults.h"
+
 enum { MAX_STREAMS = 256 };
 
 typedef struct Operation {
@@ -20,16 +22,19 @@ typedef struct {
     pthread_mutex_t producers;
     sem_t waiting;
     Operation *first, *last;
+    uint64_t id;
 } Queue;
 
 // One recording of an event.
 typedef struct {
     atomic_bool is_reached;
     atomic_int references;
+    bool was_queried;
 } Mark;
 
 static Queue queues[MAX_STREAMS]; // the first is the legacy stream
 static pthread_mutex_t creation = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool are_stalled;
 
 static void *serve(void *argument) {
     Queue *queue = argument;
@@ -76,21 +81,46 @@ Status enqueue(void *stream, void (*action)(const void *), const void *arguments
     return STATUS_OK;
 }
 
-Status create_stream(void **stream) {
+static void stall(const void *argument) {
+    (void)argument;
+    while (atomic_load_explicit(&are_stalled, memory_order_relaxed)) usleep(20);
+}
+
+// The stream stops here until the host waits for any stream, so that work is sure to be pending.
+FOR_TESTS void stall_stream(void *stream) {
+    are_stalled = true;
+    enqueue(stream, stall, "", 0);
+}
+
+FOR_TESTS void resume_streams(void) {
+    atomic_store_explicit(&are_stalled, false, memory_order_relaxed);
+}
+
+FOR_TESTS Status create_stream(void **stream) {
+    TRY(attempt(__func__));
     for (Queue *queue = queues + 1; queue < queues + MAX_STREAMS; queue++) {
+        if (atomic_exchange(&queue->is_taken, true)) continue;
+        queue->id = (queue->id ? queue->id : (uint64_t)(queue - queues)) + MAX_STREAMS;
+        tally(STREAMS, 1);
         *stream = queue;
-        if (!atomic_exchange(&queue->is_taken, true)) return STATUS_OK;
+        return STATUS_OK;
     }
-    *stream = NULL;
     return fail(STATUS_DEVICE_ERROR, "too many streams");
 }
 
-void destroy_stream(void *stream) { ((Queue *)stream)->is_taken = false; }
+void destroy_stream(void *stream) {
+    tally(STREAMS, -1);
+    ((Queue *)stream)->is_taken = false;
+}
 
-// Callers have only the legacy stream.
 Status inspect_stream(void *handle, Stream *stream) {
     *stream = LEGACY_STREAM;
-    return (uintptr_t)handle <= 1 ? STATUS_OK : fail(STATUS_DEVICE_ERROR, "no such stream");
+    if ((uintptr_t)handle <= 1) return STATUS_OK;
+    TRY(attempt(__func__));
+    if ((uintptr_t)handle - (uintptr_t)queues >= sizeof queues)
+        return fail(STATUS_DEVICE_ERROR, "no such stream");
+    *stream = (Stream){handle, ((Queue *)handle)->id, false};
+    return STATUS_OK;
 }
 
 static void let_go(Mark *mark) {
@@ -111,25 +141,34 @@ static void await(const void *argument) {
 
 // An event is the address of its latest mark.
 Status create_event(void **event) {
+    TRY(attempt(__func__));
     *event = calloc(1, sizeof(Mark *));
+    tally(EVENTS, *event != NULL);
     return *event ? STATUS_OK : fail(STATUS_OUT_OF_MEMORY, "out of host memory");
 }
 
 void destroy_event(void *event) {
+    tally(EVENTS, -1);
     let_go(*(Mark **)event);
     free(event);
 }
 
-Status record_event(void *event, void *stream) {
+static Status renew_mark(Mark **latest, void *stream) {
     Mark *mark = malloc(sizeof *mark);
     if (!mark) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
-    *mark = (Mark){false, 2};
-    let_go(*(Mark **)event);
-    *(Mark **)event = mark;
-    return enqueue(stream, reach, event, sizeof(Mark *));
+    *mark = (Mark){false, 2, false};
+    let_go(*latest);
+    *latest = mark;
+    return enqueue(stream, reach, (const void *)latest, sizeof(Mark *));
+}
+
+Status record_event(void *event, void *stream) {
+    TRY(attempt(__func__));
+    return renew_mark((Mark **)event, stream);
 }
 
 Status stream_wait(void *stream, void *event) {
+    TRY(attempt(__func__));
     Mark *mark = *(Mark **)event;
     if (!mark) return STATUS_OK;
     mark->references++;
@@ -137,24 +176,36 @@ Status stream_wait(void *stream, void *event) {
 }
 
 Status query_event(void *event, bool *is_pending) {
-    const Mark *mark = *(Mark **)event;
+    Mark *mark = *(Mark **)event;
+    *is_pending = false;
+    // How often a mark is polled is a matter of chance, so only the first time can be made to fail.
+    const bool is_first = mark && !mark->was_queried;
+    if (mark) mark->was_queried = true;
+    TRY(attempt(is_first ? __func__ : "polling"));
     *is_pending = mark && !mark->is_reached;
     return STATUS_OK;
 }
 
+static void drain(void *stream) {
+    resume_streams();
+    Mark *mark = NULL;
+    if (renew_mark(&mark, stream) == STATUS_OK) await((const void *)&mark);
+}
+
+void drain_streams(void) {
+    for (Queue *queue = queues; queue < queues + MAX_STREAMS; queue++) {
+        if (queue->has_thread) drain(queue);
+    }
+}
+
 Status synchronize_stream(void *stream) {
-    void *event = NULL;
-    TRY(create_event(&event));
-    const Status status = record_event(event, stream);
-    for (bool is_pending = status == STATUS_OK; is_pending; usleep(20))
-        query_event(event, &is_pending);
-    destroy_event(event);
-    return status;
+    TRY(attempt(__func__));
+    drain(stream);
+    return STATUS_OK;
 }
 
 Status synchronize_device(void) {
-    for (Queue *queue = queues; queue < queues + MAX_STREAMS; queue++) {
-        if (queue->has_thread) TRY(synchronize_stream(queue));
-    }
+    TRY(attempt(__func__));
+    drain_streams();
     return STATUS_OK;
 }

@@ -9,6 +9,9 @@
 // Runs `action` in the stream's order, on a copy of `size` bytes of arguments.
 Status enqueue(void *stream, void (*action)(const void *), const void *arguments, size_t size);
 
+// Waits for every stream, and cannot fail.
+void drain_streams(void);
+
 Status create_stream(void **stream);
 void destroy_stream(void *stream);
 Status inspect_stream(void *handle, Stream *stream);
