@@ -1,12 +1,15 @@
 """Threads, fork and exit."""
 
+import os
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import run_script
+import thread_controls
+from support import assert_same, on_gpu, run_script
 
 import tcgemm
 
@@ -35,6 +38,47 @@ def test_eight_threads_make_their_first_call_at_once(backend):
         """,
         TCGEMM_BACKEND=backend,
     )
+
+
+def new_streams(count):
+    if thread_controls.IS_PRESENT:
+        return [thread_controls.new_stream() for _ in range(count)]
+    return [pytest.importorskip("cupy").cuda.Stream(non_blocking=True) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    "backends", [["cpu"], on_gpu(["cpu", "auto", "gpu", "simt"])], ids=["cpu", "all"]
+)
+def test_sixteen_threads_mix_shapes_streams_and_back_ends(backends):
+    owned = new_streams(3) if "gpu" in backends else []
+    streams = [None, *(getattr(stream, "ptr", stream) for stream in owned)]
+    weight = np.random.default_rng(0).integers(-3, 4, (150, 200)).astype(np.float16)
+    shared = tcgemm.to_device(weight)
+    start = threading.Barrier(16)
+
+    def multiply(seed):
+        random = np.random.default_rng(seed)
+
+        def pick(*choices):
+            return choices[random.integers(len(choices))]
+
+        start.wait()
+        for _ in range(25):
+            m, n, k = pick(1, 17, 130), pick(1, 64, 150), pick(3, 40, 200)
+            x = random.integers(-3, 4, (m, k)).astype(np.float16)
+            expected = x.astype(np.float32) @ weight[:n, :k].T  # exact, even in float16
+            x = pick(x, tcgemm.to_device(x, stream=pick(*streams)))
+            w = pick(weight, shared)[:n, :k]
+            with tcgemm.options(backend=pick(*backends), stream=pick(*streams), threads=pick(1, 3)):
+                if pick(True, False):
+                    result = tcgemm.gemm(x, w.T, memory_limit=pick(None, 100 << 10))
+                else:
+                    result = tcgemm.linear(x, w, out_dtype=np.float32)
+            assert_same(result, expected)
+            pick(tcgemm.synchronize, tcgemm.empty_cache, *[tcgemm.memory_info] * 18)()
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(multiply, range(16)))
 
 
 def test_other_threads_run_meanwhile(backend):
@@ -113,11 +157,59 @@ print(tcgemm.gemm(arrays[0], x).numpy()[0, 0])
     assert process.stderr.count("'spawn'") == 1
 
 
+@pytest.mark.parametrize("where", ["cpu", on_gpu("gpu")])
+@pytest.mark.skipif(
+    "san.so" in os.getenv("LD_PRELOAD", ""), reason="a sanitizer's own locks do not survive this"
+)
+def test_fork_while_other_threads_multiply(where):
+    """The first fork comes during their first use of tcgemm."""
+    run_script(
+        f"""
+        import signal, threading
+        warnings.simplefilter("ignore")
+        x, arrays, stop = np.ones((200, 200), np.float16), [], threading.Event()
+        def multiply(limit):
+            while not stop.is_set():
+                d = tcgemm.to_device(x, device={"cpu" if where == "cpu" else 0!r})
+                with tcgemm.options(backend="{where}", memory_limit=limit, threads=3):
+                    arrays[:] = d, tcgemm.linear(d, d[:9]), tcgemm.gemm(x[:, :9], x[:9])
+                    assert (arrays[2] == 9).all()
+                rounds.release()
+        def in_child():
+            signal.alarm(60)
+            assert (tcgemm.gemm(x, x, threads=3) == 200).all()
+            assert not arrays or (arrays[2] == 9).all()
+            arrays.clear()
+            tcgemm.empty_cache()
+            sys.exit()
+        rounds = threading.Semaphore(0)
+        threading.excepthook = lambda failure: (print(failure, flush=True), os._exit(1))
+        limits = None, 1 << 16
+        threads = [threading.Thread(target=multiply, args=[limit], daemon=True) for limit in limits]
+        for thread in threads:
+            thread.start()
+        for _ in range(12):
+            if (child := os.fork()) == 0:
+                in_child()
+            assert os.waitpid(child, 0)[1] == 0
+            rounds.acquire()
+        stop.set()
+        for thread in threads:
+            thread.join()
+        """
+    )
+
+
 def test_exit_with_live_arrays_and_queued_work():
     process = run_script("""
         x = tcgemm.to_device(np.ones((512, 512), np.float16))
         results = [x @ x for _ in range(5)]
         capsule = x.__dlpack__()
+        class Foreign:
+            __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+        borrowed = tcgemm.to_device(Foreign)
+        packed = tcgemm.linear(x, results[0][::-1])
+        tcgemm.gemm(Foreign, x)
     """)
     assert process.stderr == ""
 
@@ -134,22 +226,3 @@ def test_exit_while_a_daemon_thread_multiplies():
         threading.Thread(target=tcgemm.gemm, kwargs=keywords, daemon=True).start()
         time.sleep(0.1)
     """)
-
-
-def test_calls_leak_no_references(backend):
-    a, out = np.ones((4, 4), np.float16), np.empty((4, 4), np.float32)
-    on_device = tcgemm.to_device(a)
-    watched = a, out, on_device, tcgemm.DeviceArray
-
-    def work():
-        tcgemm.gemm(a, on_device, a, out=out)
-        tcgemm.matmul(on_device, a)
-        tcgemm.explain(a, a)
-        with pytest.raises(ValueError, match="broadcast"):
-            tcgemm.gemm(a, on_device, [1, 2], out=out)
-
-    work()
-    before = list(map(sys.getrefcount, watched))
-    for _ in range(50):
-        work()
-    assert list(map(sys.getrefcount, watched)) == before

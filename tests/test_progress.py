@@ -51,6 +51,8 @@ def test_progress_is_reported_in_any_thread_and_may_multiply(where):
 
     def multiplies(reports):
         assert_product(tcgemm.gemm(a, b, backend=where), a, b)
+        assert_product(tcgemm.gemm(tcgemm.to_device(a), b, backend=where), a, b)
+        tcgemm.empty_cache()
         return len(reports) == 2
 
     with ThreadPoolExecutor(1) as pool:
