@@ -69,7 +69,7 @@ static void finish_line(const Epilogue *epilogue, const ResultShape *shape, int6
     p.arithmetic.result = p.d.type;
     p.is_layer = layer->exists;
     p.activation = layer->activation;
-    cpu_finish_line(&p, sums, at, 0, count);
+    cpu_finish_line(&p, BACKEND_CPU, sums, at, 0, count);
 }
 
 typedef struct {
