@@ -1,6 +1,9 @@
 """Failures of memory, threads and CUDA. fault_sweeps.py has the scenarios, and what must hold."""
 
+import itertools
+import time
 import weakref
+from contextlib import suppress
 from functools import cache
 
 import fault_sweeps
@@ -73,6 +76,23 @@ def test_a_failed_query_does_not_let_go_of_a_foreign_operand():
     assert fault.struck
     tcgemm.synchronize()
     assert is_alive() is None
+
+
+@pytest.mark.thread_runtime
+@pytest.mark.parametrize("name", ["create_event", "record_event", "stream_wait"])
+def test_later_work_still_waits_for_what_a_failed_call_queued(name):
+    stream = controls.new_stream()
+    for first in itertools.count():
+        x, out, ones = (tcgemm.to_device(np.ones((8, 8), np.float32)) for _ in range(3))
+        with controls.stalled(stream):
+            with controls.failing(name, first) as fault, suppress(tcgemm.DeviceError):
+                tcgemm.gemm(x, x, out=out, stream=stream)
+            out[...] = ones
+            time.sleep(0.01)  # for the assignment to overtake, if it can
+        tcgemm.synchronize()
+        assert (out.numpy() == 1).all()
+        if not fault.struck:
+            break
 
 
 @pytest.mark.gpu
