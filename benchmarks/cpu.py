@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import ml_dtypes  # noqa: F401  (it gives NumPy the names of its types)
 import numpy as np
 from numpy.typing import NDArray
 
 import tcgemm
 from benchmarks.tables import RATIO_HEADER, Table, print_as_markdown, ratio_row, verdict
 from benchmarks.timing import Timer, take_turns
+from tcgemm.testing import assert_gemm_close
 
 LAYOUTS = ["CC", "CF", "FC", "FF"]
 SAMPLE_SECONDS = 0.02
@@ -168,11 +170,31 @@ def original_types() -> Table:
         yield dtype, *speeds, *([] if peer else ["not installed"])
 
 
+def emulation() -> Table:
+    """backend="emulated" at 512³."""
+    yield "Operands", "Seconds", "Target"
+    cases: list[tuple[str, str, dict[str, Any]]] = [
+        ("float16", "float16", {}),
+        ("float16, summed in float16", "float16", {"accumulate": "fp16"}),
+        ("bfloat16", "bfloat16", {}),
+        ("tf32", "float32", {"precision": "tf32"}),
+        ("float8", "float8_e4m3fn", {}),
+        ("int8", "int8", {}),
+    ]
+    for name, dtype, keywords in cases:
+        multiply = functools.partial(tcgemm.gemm, backend="emulated", **keywords)
+        a, b = _operands(512, 512, 512, dtype)
+        assert_gemm_close(multiply(a, b), a, b, **keywords)
+        seconds = take_turns({name: _timer(multiply, a, b)}, 3)[name]
+        yield name, f"{seconds:.3f}", "0.5" if seconds < 0.5 else "0.5, **missed**"
+
+
 def _tables(sizes: list[int]) -> Iterator[tuple[str | None, Table]]:
     if sizes:
         yield squares.__doc__, squares(sizes)
     yield others.__doc__, others()
     yield original_types.__doc__, original_types()
+    yield emulation.__doc__, emulation()
 
 
 def main() -> None:
