@@ -1,6 +1,7 @@
 """Reaches each family of GPU kernels in few launches, for compute-sanitizer's slow tools.
 
-Operands are zeros and ones, so that every type gives the exact result.
+Operands are zeros and ones, so that every type gives the exact result. initcheck does not see
+the copy engine's stores, so results are filled beforehand, and planes of sums have odd rows.
 """
 
 import numpy as np
@@ -40,7 +41,7 @@ def check_product(kernel, m, n, k, c=None, division=(ALONE, 1)):
     result = tcgemm.gemm(
         *(tcgemm.to_device(x, "f4" if name == "tf32" else name) for x in (a, b)),
         c,
-        out_dtype=kernel.sum_type,
+        out=tcgemm.to_device(np.full((m, n), -1, kernel.sum_type)),
         backend=kernel.name,
         precision="tf32" if name == "tf32" else None,
         accumulate="fp16" if kernel.sum_type == "float16" else None,
@@ -60,7 +61,7 @@ def check_layer(kernel, m, n, k, has_residual=False, division=(ALONE, 1)):
         "activation": "gelu_tanh",
         "residual": residual if has_residual else None,
     }
-    out = tcgemm.empty((m, n), "f2")
+    out = tcgemm.to_device(np.full((m, n), np.nan, "f2"))
     steps = steps_of(
         lambda: tcgemm.linear(x, weight, **terms, out=out, backend=kernel.name, _division=division)
     )
@@ -92,7 +93,8 @@ def test_blocks_that_take_a_second_tile(check):
 @pytest.mark.parametrize("check", [check_product, check_layer])
 @pytest.mark.parametrize("name", ["wgmma_f16_64x64", "wmma_i8_64x64"])
 def test_planes_of_k_and_the_finish_step(check, name):
-    check(kernel := find(name), *shape_for(kernel), division=(ALONE, 3))
+    m, n, k = shape_for(kernel := find(name))
+    check(kernel, m, n + 1, k, division=(ALONE, 3))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,7 @@ def test_a_layer(name, has_residual):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_quantizing_rows_that_take_many_warps(dtype):
     x, weight = sample((2, 17008), dtype), tcgemm.quantize(sample((16, 17008)))
-    assert_layer(tcgemm.linear(x, weight, backend="gpu"), x, weight)
+    assert_layer(tcgemm.linear(x, weight, backend="wmma"), x, weight)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])

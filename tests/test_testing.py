@@ -187,7 +187,7 @@ def test_faults_are_caught(dtype, precision, k):
 
 
 @pytest.mark.parametrize(
-    ("k", "missed"), [(128, set()), (4096, {"dropped term", "ignored beta"})], ids=str
+    ("k", "missed"), [(128, set()), (4096, {"dropped term", "ignored beta"})], ids=["short", "long"]
 )
 def test_what_float8_catches(k, missed):
     (a, b), c = operands(64, 64, k, E4M3), sample((64, 64), np.float32, seed=3)

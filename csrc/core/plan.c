@@ -27,6 +27,7 @@ void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, co
     step->kind = kind;
     step->subject = subject;
     step->reads_input = strcmp(subject, "out") != 0;
+    step->is_padded = false;
     view_copy(&step->to, to);
     view_copy(&step->from, from);
 }

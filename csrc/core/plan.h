@@ -15,6 +15,7 @@ typedef struct {
     StepKind kind;
     const char *subject; // the name of a role
     bool reads_input;    // so an overflow in its conversion is worth a warning
+    bool is_padded;      // the lines of `to` may be filled up with zeros to GPU_ALIGNMENT
     View to, from;
 } Step;
 

@@ -50,7 +50,9 @@ static Step *restage(Plan *plan, View *view, const char *name, Type type, int de
     plan_add(plan, STEP_COPY, name, &to, &from);
     view_broadcast(&to, view);
     *view = to;
-    return &plan->steps[plan->step_count - 1];
+    Step *step = &plan->steps[plan->step_count - 1];
+    step->is_padded = true;
+    return step;
 }
 
 // Where a is, by now.

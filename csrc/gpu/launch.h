@@ -62,6 +62,7 @@ typedef struct {
     int64_t shape[COPY_AXES];
     CopySide to, from;
     bool transposes;
+    bool is_padded; // a dense line of `to` has room for zeros up to the next 16 bytes
 } DeviceCopy;
 
 // The copy's last axis is a row, and is dense in `to`.

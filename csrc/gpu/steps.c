@@ -126,9 +126,9 @@ static void aim_copy(DeviceCopy *copy, const View *to, const View *from, int64_t
     copy->from.data = view_address(from, to->rank - COPY_AXES, index);
 }
 
-static Status copy_on_gpu(const GpuScope *scope, View to, View from) {
+static Status copy_on_gpu(const GpuScope *scope, View to, View from, bool is_padded) {
     views_simplify(&to, &from);
-    DeviceCopy copy = {.transposes = arrange_for_transposing(&to, &from)};
+    DeviceCopy copy = {.transposes = arrange_for_transposing(&to, &from), .is_padded = is_padded};
     for (int64_t index = 0, count = describe_copy(&copy, &to, &from); index < count; index++) {
         aim_copy(&copy, &to, &from, index);
         TRY(runtime.launch_copy(&copy, scope->stream.handle));
@@ -150,6 +150,6 @@ static Status quantize_on_gpu(const GpuScope *scope, View to, View from, const V
 Status gpu_launch_step(const GpuScope *scope, const Plan *plan, const Step *step) {
     if (step->kind == STEP_MULTIPLY) return multiply(scope, plan, &step->to);
     if (step->kind == STEP_FINISH) return finish_sums(scope, plan, &step->from);
-    if (step->kind == STEP_COPY) return copy_on_gpu(scope, step->to, step->from);
+    if (step->kind == STEP_COPY) return copy_on_gpu(scope, step->to, step->from, step->is_padded);
     return quantize_on_gpu(scope, step->to, step->from, &plan->problem.views[ROLE_ROW_SCALE]);
 }

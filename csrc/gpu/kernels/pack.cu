@@ -83,7 +83,7 @@ __device__ void write_run(const DeviceCopy &copy, char *line, int64_t start, uin
     const int64_t stride = copy.to.strides[LAST];
     const int64_t left = copy.shape[LAST] - start;
     char *to = line + start * stride;
-    if (stride == sizeof(Word) && left >= RUN<Word> &&
+    if (stride == sizeof(Word) && left >= (copy.is_padded ? 1 : RUN<Word>) &&
         reinterpret_cast<uintptr_t>(to) % RUN_BYTES == 0) {
         return write(to, run);
     }
