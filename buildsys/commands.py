@@ -26,8 +26,15 @@ _WRAPPED = [
 _TURING = "arch=compute_75,code=sm_75"
 _AMPERE_AND_LATER = "arch=compute_80,code=[sm_80,sm_90,compute_80]"
 _NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_tf32.cu"}
-# Starting early takes an instruction that compute_80 lacks.
-_STARTING_EARLY = {"pack.cu", "quantize.cu", "finish.cu"}
+# Starting early, and the faster float64 product, take instructions that compute_80 lacks.
+_OWN_CODE_FOR_HOPPER = {
+    "pack.cu",
+    "quantize.cu",
+    "split.cu",
+    "finish.cu",
+    "combine.cu",
+    "wmma_f64.cu",
+}
 
 # Only these files get more than the baseline's instructions; their kernels are chosen at run time.
 _X86_KERNELS = {
@@ -98,7 +105,7 @@ def _architectures(source: Path) -> list[str]:
         return [_AMPERE_AND_LATER]
     if _is_set("TCGEMM_TURING_ONLY"):
         return ["arch=compute_75,code=compute_75"]
-    if source.name in _STARTING_EARLY:
+    if source.name in _OWN_CODE_FOR_HOPPER:
         return [_TURING, "arch=compute_80,code=[sm_80,compute_80]", "arch=compute_90,code=sm_90"]
     return [_TURING, _AMPERE_AND_LATER]
 

@@ -74,7 +74,7 @@ class DeviceArray(_core.Array):
         return self._view(*_geometry.sliced(self.shape, self.strides, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(value, int | float | list | tuple):
+        if isinstance(value, int | float | complex | list | tuple):
             value = np.asarray(value, self.dtype)
         _fill("assignment", self[key], _core.operand("assignment", value), {})
 

@@ -155,7 +155,17 @@ def _float_result(product: Product, result: Format) -> tuple[Array, Array]:
     for other, other_bound in outcomes:
         distance = np.where(other == value, 0, abs(other - value))
         bound = np.maximum(bound, np.where(np.isnan(distance), np.inf, distance + other_bound))
+    if product.precision == "fp16x3" and any(is_rounded(x.dtype, "fp16x3") for x in (a, b)):
+        bound = bound + abs(product.alpha) * _lost_in_two_float16_terms(a, b)
     return value, bound
+
+
+def _lost_in_two_float16_terms(a: Array, b: Array) -> Array:
+    """A factor keeps 22 digits, down to 2**-39 of its line's largest. One pair is dropped."""
+    x, y = (abs(_finite(widened(each))) for each in (a, b))
+    of_rows = x.max(-1, keepdims=True, initial=0)
+    of_columns = y.max(-min(y.ndim, 2), keepdims=True, initial=0)
+    return np.asarray(2.0**-20 * (x @ y) + 2.0**-37 * a.shape[-1] * (of_rows @ of_columns))
 
 
 def _finished(product: Product, sums: _Sums, k: int, working: Format) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from tcgemm._display import Rows, Table, byte_size
 
 
 class Copy(NamedTuple):
-    action: str  # "upload", "download", "pack", "quantize" or "copy"
+    action: str  # "upload", "download", "pack", "quantize", "split" or "copy"
     array: str  # "a", "b", "c" or "out"
     from_type: str
     to_type: str

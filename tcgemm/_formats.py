@@ -33,7 +33,7 @@ def _binary_format(fraction_bits: int, exponent_bits: int) -> Format:
 
 FLOAT16, FLOAT32, FLOAT64 = _binary_format(10, 5), _binary_format(23, 8), _binary_format(52, 11)
 BFLOAT16, TF32 = _binary_format(7, 8), _binary_format(10, 8)
-PRECISIONS = {"fp16": FLOAT16, "bf16": BFLOAT16, "tf32": TF32}
+PRECISIONS = {"fp16": FLOAT16, "bf16": BFLOAT16, "tf32": TF32, "fp16x3": FLOAT32}
 
 
 def is_integer(dtype: np.dtype[Any]) -> bool:

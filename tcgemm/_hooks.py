@@ -3,7 +3,14 @@
 from tcgemm._array import DeviceArray
 from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._explain import log_plan
-from tcgemm._operands import as_operand, as_output, check_int8, matmul_loop
+from tcgemm._operands import (
+    as_operand,
+    as_output,
+    check_int8,
+    in_numpys_type,
+    matmul_loop,
+    numpy_matmul,
+)
 from tcgemm._options import option_defaults
 from tcgemm._progress import make_reporter
 from tcgemm._quantize import Quantized
@@ -16,8 +23,10 @@ __all__ = [
     "as_operand",
     "as_output",
     "check_int8",
+    "in_numpys_type",
     "log_plan",
     "make_reporter",
     "matmul_loop",
+    "numpy_matmul",
     "option_defaults",
 ]

@@ -12,6 +12,7 @@ from tcgemm._quantize import Quantized
 Imported = NDArray[Any] | DeviceArray
 
 _SEQUENCES, _INTEGERS = (tuple, list), (int, np.integer)
+numpy_matmul = np.matmul  # since a program may put ours in its place
 
 
 def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
@@ -127,4 +128,9 @@ def check_int8(function: str, name: str, x: Imported) -> None:
 def matmul_loop(a: Imported, b: Imported, out: Imported | None, dtype: Any) -> Any:
     """The type that numpy.matmul would compute in. Raises what it would raise."""
     dtypes = (a.dtype, b.dtype, None if out is None else out.dtype)
-    return np.matmul.resolve_dtypes(dtypes, signature=(None, None, dtype))[2]
+    return numpy_matmul.resolve_dtypes(dtypes, signature=(None, None, dtype))[2]
+
+
+def in_numpys_type(result: Any, a: Imported, b: Imported, dtype: Any) -> Any:
+    wanted = matmul_loop(a, b, None, dtype)
+    return result if result.dtype.type is wanted.type else result.view(wanted)

@@ -17,7 +17,7 @@ Stream = int | HasCudaStream
 
 class Options(TypedDict, total=False):
     backend: str | None
-    precision: Literal["fp16", "bf16", "tf32", "int8"] | None
+    precision: Literal["fp16", "bf16", "tf32", "fp16x3", "int8"] | None
     accumulate: Literal["fp16"] | None
     reproducible: bool | None
     device: Device | None
@@ -37,7 +37,7 @@ def options(**options: Unpack[Options]) -> AbstractContextManager[None]:
     Each is also a keyword of every product, where any explicit value, None included, wins.
 
     backend: "auto", "gpu", "wgmma", "wmma", "simt", "cpu", "emulated" or a kernel's name.
-    precision: "fp16", "bf16", "tf32" or "int8" rounds the operands to that format first.
+    precision: "fp16", "bf16", "tf32", "fp16x3" or "int8" rounds the operands to that format first.
     accumulate: "fp16" sums float16 products in float16.
     reproducible: True makes an element's bits depend on its own row and column alone.
     device: a GPU's index, or "cpu".

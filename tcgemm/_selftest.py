@@ -46,7 +46,7 @@ class _Cases:
         self.types = list(map(_dtype, kernel.operand_types))
         self.random = np.random.default_rng(0)
         self.arithmetic: dict[str, Any] = {
-            "precision": "tf32" if kernel.operand_types == ("tf32",) else None,
+            "precision": next((p for p in ("tf32", "fp16x3") if f"_{p}" in kernel.name), None),
             "accumulate": "fp16" if kernel.sum_type == "float16" else None,
         }
         self.options: dict[str, Any] = {"backend": kernel.name, "progress": False} | self.arithmetic
@@ -67,7 +67,8 @@ class _Cases:
         yield "a batch", functools.partial(self.scaled, (20, 1, 9, k + 3), (15, k + 3, 11))
         for rows in (3, 33):  # the CPU has another method for a few rows
             yield f"{rows} rows, long K", functools.partial(self.plain, rows, 10, _LONG_K, "CF")
-        yield "a layer", self.layer
+        if "mma_i32" not in self.kernel.name and "mma_i64" not in self.kernel.name:
+            yield "a layer", self.layer  # which never has wide integers to slice
 
     def small_integers(self, shape: tuple[int, ...], k: int = 1) -> Array:
         """So sparse at a long K that no sum passes 2,048, after which float16 skips integers."""

@@ -25,7 +25,7 @@ def error_bound(
     *,
     alpha: Any = 1,
     beta: Any = None,
-    precision: Literal["fp16", "bf16", "tf32", "int8"] | None = None,
+    precision: Literal["fp16", "bf16", "tf32", "fp16x3", "int8"] | None = None,
     accumulate: Literal["fp16"] | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> NDArray[np.float64]:
@@ -49,7 +49,7 @@ def assert_gemm_close(
     *,
     alpha: Any = 1,
     beta: Any = None,
-    precision: Literal["fp16", "bf16", "tf32", "int8"] | None = None,
+    precision: Literal["fp16", "bf16", "tf32", "fp16x3", "int8"] | None = None,
     accumulate: Literal["fp16"] | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> None:

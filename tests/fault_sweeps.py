@@ -45,6 +45,7 @@ FULL_SCALE = np.full((4, 8), 127, np.float32)
 QUANTIZED = tcgemm.Quantized(B.T.astype(np.int8), np.ones((128, 1), np.float32))
 LAYER = FULL_SCALE @ B
 ROWS = np.arange(1 << 17, dtype=np.int64)
+COMPLEX, COMPLEX_SQUARED = np.full((2, 2), 1 + 1j, "c8"), np.full((2, 2), 4j, "c8")
 WIDE = np.tile(B, 2)
 WIDE_PRODUCT = np.tile(PRODUCT, 2)
 
@@ -92,6 +93,11 @@ def layers():
     for _ in range(2):  # the second finds the weight packed
         check(tcgemm.linear(x, weight), LAYER)
     check(tcgemm.linear(x, tcgemm.to_device(QUANTIZED)), LAYER)
+
+
+def schemes():
+    check(tcgemm.gemm(COMPLEX, COMPLEX, backend="wmma"), COMPLEX_SQUARED)
+    check(tcgemm.gemm(ROWS[:9], ROWS[:9], backend="wmma"), np.int64(204))
 
 
 def copies():

@@ -27,6 +27,8 @@ def sanitizer_marks(kernel):
         "i8_128x256",
         "tf32_64x96",
         "fp8_64x64",
+        "fp16x3_128x128",
+        "i64_64x128",
         "f16_sum16_64x64",
     )
     return (

@@ -1,6 +1,7 @@
 """The cpu back end's methods, kernels and threads. test_kernels.py covers each kernel's tile."""
 
 import ctypes
+import itertools
 import os
 import platform
 import re
@@ -270,3 +271,30 @@ def test_the_portable_kernels_cross_compile_to_neon():
         assembly = subprocess.check_output([*command, f"csrc/{source}"], cwd=ROOT, text=True)
     assert re.search(r"fmul\s+v\d+\.4s", assembly)
     assert re.search(r"fmul\s+v\d+\.2d", assembly)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_wide_integers_are_exact_on_both_sides_of_each_narrower_kernels_limit(dtype):
+    limits = np.iinfo(dtype)
+    edges = [1, 127, 128, 255, 256, -128, -129, 4097, 2**22 + 1, 2**24 + 1, limits.min, limits.max]
+    edges = [edge for edge in edges if limits.min <= edge <= limits.max]
+    for (m, k), (of_a, of_b) in itertools.product(
+        ((2, 1025), (20, 65)), itertools.product(edges, edges)
+    ):
+        a, b = np.full((m, k), of_a, dtype), np.ones((k, 9), dtype)
+        b[:, -1] = of_b
+        assert_same(tcgemm.matmul(a, b), a @ b)
+        assert_same(
+            tcgemm.gemm(b.T, a.T, alpha=3, out_dtype="i8"),
+            3 * (b.T.astype("i8") @ a.T.astype("i8")),
+        )
+
+
+def test_one_large_value_anywhere_is_seen():
+    a, b = np.ones((3, 200, 300), ">i8")[:, ::-1, ::2], np.ones((150, 20), "i8")
+    for position in ((0, 0, 0), (1, 77, 149), (2, 199, 149)):
+        a[position] = 2**60 + 1
+        assert_same(tcgemm.matmul(a, b, threads=3), a @ b)
+        a[position] = 1
+    top = np.full((30, 30), 2**64 - 1, np.uint64)
+    assert (tcgemm.gemm(top, np.eye(30, dtype="u8"), out_dtype="f8") == 2.0**64).all()

@@ -125,9 +125,7 @@ def test_a_deleter_in_python_does_not_swallow_an_error():
         tcgemm.gemm(TamperedProducer(np.ones(2), fields), np.ones(3))
 
 
-def test_what_cannot_be_read_is_refused():
-    with pytest.raises(TypeError, match="code 5"):
-        tcgemm.to_device(Producer(np.ones(2, complex)))
+def test_a_stream_of_zero_is_refused():
     with pytest.raises(ValueError, match="the legacy stream is 1"):
         tcgemm.to_device([1]).__dlpack__(stream=0)
 

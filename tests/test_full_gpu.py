@@ -60,14 +60,18 @@ def test_nothing_is_left_and_then_it_is_freed():
         check_when_freed()
         x, out = tcgemm.to_device(a), tcgemm.empty(a.shape, np.float32)
         tcgemm.gemm(x, x, out=out)
+        wide = x.astype(np.float32)
+        tcgemm.gemm(wide.T, wide, out=out, backend="simt")
+        tcgemm.gemm(wide.T, wide, out=out)
         tcgemm.empty_cache()
         taken = fill()
         check_when_full()
         assert "1073741824 bytes on GPU 0" in refusal(lambda: tcgemm.empty(1 << 30, np.int8))
-        tcgemm.gemm(x, x, alpha=2, out=out)  # which needs no more memory
+        tcgemm.gemm(x, x, out=out)  # which needs no more memory
+        tcgemm.gemm(wide.T, wide, out, out=out)  # nor does this, on simt
         del taken
         assert (out.numpy() == 4096).all()
-        del x, out
+        del x, wide, out
         check_when_freed()
     """)
 

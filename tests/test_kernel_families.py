@@ -71,7 +71,9 @@ def check_layer(kernel, m, n, k, has_residual=False, division=(ALONE, 1)):
 
 @pytest.mark.parametrize("name", [*SMALLEST_OF_EACH_FAMILY, "wgmma_f16_128x256"])
 def test_a_product(name):
-    check_product(kernel := find(name), *shape_for(kernel))
+    m, n, k = shape_for(kernel := find(name))
+    is_sliced = kernel.operand_types[0] in ("int32", "int64")
+    check_product(kernel, m, n + is_sliced, k)
 
 
 @pytest.mark.parametrize("name", ["wgmma_f16_128x64", "wmma_f16_64x64", "simt_f32_64x64"])
@@ -109,6 +111,14 @@ def test_a_layer(name, has_residual):
 def test_quantizing_rows_that_take_many_warps(dtype):
     x, weight = sample((2, 17008), dtype), tcgemm.quantize(sample((16, 17008)))
     assert_layer(tcgemm.linear(x, weight, backend="wmma"), x, weight)
+
+
+@pytest.mark.parametrize("name", ["wgmma_f32_128x128", "wgmma_fp16x3_128x128"])
+def test_a_complex_product_that_falls_back(name):
+    a, b = bits(70, 37) * (1 + 1j), bits(37, 45) * 1j
+    a[0, 0] = np.nan
+    result = tcgemm.gemm(a.astype("c8"), b.astype("c8"), backend=find(name).name)
+    assert_same(result[1:], (a[1:] @ b).astype("c8"))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])

@@ -30,7 +30,9 @@ def kernels(is_wanted):
 
 
 def fuses_on_hopper(kernel):
-    return kernel.backend == "wgmma" and kernel.name.rpartition("_")[2] in HOPPER_TILES
+    family, _, tile = kernel.name.removeprefix("wgmma_").rpartition("_")
+    is_scheme = family in ("f32", "fp16x3", "i32", "i64")
+    return kernel.backend == "wgmma" and tile in HOPPER_TILES and not is_scheme
 
 
 class ExactLayer:
@@ -70,7 +72,7 @@ class ExactLayer:
         )
 
 
-@kernels(lambda kernel: True)
+@kernels(lambda kernel: "mma_i32" not in kernel.name and "mma_i64" not in kernel.name)
 def test_sizes_around_the_tile(kernel):
     rows, columns, depth = kernel.tile
     for m, n in itertools.product((1, rows + 1), (columns - 1, 2 * columns + 4)):

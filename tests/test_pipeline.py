@@ -90,8 +90,8 @@ def test_a_long_k_is_cut(dtype, keywords):
 @pytest.mark.large
 def test_a_tall_gram_matrix_is_cut_along_k_alone():
     x = sample((100_000, 1024), np.int8).astype(np.float64)
-    assert tcgemm.explain(x.T, x).splits > 8
-    assert_same(tiled_gemm(x.T, x), x.T @ x)
+    assert tcgemm.explain(x.T, x, backend="simt").splits > 8
+    assert_same(tiled_gemm(x.T, x, backend="simt"), x.T @ x)
 
 
 def test_sums_of_a_cut_k_are_not_narrowed_on_the_way():

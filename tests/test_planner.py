@@ -30,8 +30,7 @@ def test_the_types_choose_the_back_end(gpu):
     tensor_cores = "wgmma" if gpu == H100 else "wmma"
     for dtype in (h, np.int8, np.uint8):
         assert plan(gpu, 512, 512, 512, dtype).backend == tensor_cores
-    for dtype in (np.float32, np.float64, np.int16, np.uint64):
-        assert plan(gpu, 512, 512, 512, dtype).backend == "simt"
+    assert plan(gpu, 512, 512, 512, np.float64).backend == ("simt" if gpu == T4 else "wmma")
     assert plan(gpu, 512, 512, 512, np.float64, precision="fp16").backend == tensor_cores
 
 
@@ -104,7 +103,8 @@ def test_a_column_major_result_is_the_transposed_product():
         ("float16", "bfloat16", None, "simt_f32", "wmma_tf32", "wgmma_tf32"),
         ("float8_e4m3fn", "float8_e5m2", None, "wmma_f16", "wmma_f16", "wgmma_fp8"),
         ("float8_e4m3fn", "int8", None, "wmma_f16", "wmma_f16", "wgmma_f16"),
-        ("float32", "bfloat16", None, "simt_f32", "simt_f32", "simt_f32"),
+        ("float32", "bfloat16", "fp16x3", "simt_f32", "simt_f32", "wgmma_fp16x3"),
+        ("float16", "float16", "fp16x3", "wmma_f16", "wmma_f16", "wgmma_f16"),
     ],
 )
 def test_the_narrowest_kernel_that_loses_nothing(
@@ -182,3 +182,20 @@ def test_a_reproducible_product_keeps_its_k_whole_and_its_back_end():
     a, b = np.broadcast_to(np.float16(1), (2**31, 1)), np.ones((1, 1), np.float16)
     with pytest.raises(ValueError, match="no reproducible M, N, K or batch this large"):
         tcgemm.explain(a, b, reproducible=True, _pretend_gpu=H100)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_a_scheme_is_chosen_only_where_it_beats_simt(gpu):
+    tensor_cores = "wgmma" if gpu == H100 else "wmma"
+    for dtype in (np.int16, np.uint32, np.int64):
+        assert plan(gpu, 2048, 2048, 2048, dtype).backend == tensor_cores
+        assert plan(gpu, 64, 64, 64, dtype).backend == "simt"
+    for dtype in (np.float32, np.complex64):
+        assert plan(gpu, 2048, 2048, 2048, dtype).backend == ("wgmma" if gpu == H100 else "simt")
+        assert plan(gpu, 2048, 2048, 2048, dtype, reproducible=True).backend == "simt"
+        assert plan(gpu, 1, 8192, 8192, dtype).backend == "simt"
+        assert plan(gpu, 128, 128, 128, dtype).backend == "simt"
+    assert plan(gpu, 8192, 8192, 1024, np.int32).kernel.endswith(
+        "128x256" if gpu == H100 else "128"
+    )
+    assert "fp16x3" not in plan(gpu, 2048, 2048, 2048, np.complex64, precision="fp16x3").kernel

@@ -111,9 +111,11 @@ def test_a_small_stack_is_enough(backend):
         import threading
         from concurrent.futures import ThreadPoolExecutor
         threading.stack_size(256 << 10)
-        x = np.ones((600, 600), np.int8)
-        multiply = lambda: tcgemm.gemm(x[:, :40], x[:40], memory_limit=1 << 20)
-        assert (ThreadPoolExecutor(1).submit(multiply).result() == 40).all()
+        for dtype, result in [("i1", None), ("i8", None), ("i8", "c8")]:
+            x = np.ones((300, 300), dtype)
+            options = {"out_dtype": result, "memory_limit": 1 << 19}
+            multiply = lambda: tcgemm.gemm(x[:, :40], x[:40], **options)
+            assert (ThreadPoolExecutor(1).submit(multiply).result() == 40).all()
         """,
         TCGEMM_BACKEND=backend,
     )

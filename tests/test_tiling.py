@@ -62,7 +62,7 @@ def test_slower_kernels_get_smaller_tiles():
 @pytest.mark.parametrize("k", [10**5, 10**6])
 def test_k_is_cut_where_small_tiles_would_leave_the_gpu_idle(k, gpu):
     x = phantom(k, 1024, dtype=np.float64)
-    plan, passes = plan_and_passes(x.T, x, gpu)
+    plan, passes = plan_and_passes(x.T, x, gpu, backend="simt")
     assert passes == (1, 1)
     assert plan.splits >= plan.tiles - 1 > 1
 
@@ -91,3 +91,19 @@ def test_tiles_split_k_as_the_whole_product_would():
     a, b = phantom(512, 65536), phantom(65536, 256)
     plans = [plan_and_passes(a, b, memory_limit=limit)[0] for limit in (None, 200 << 20)]
     assert plans[0].splits == plans[1].splits > 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "complex64"])
+def test_the_operand_that_tiles_share_is_split_once(dtype):
+    x = phantom(8192, 8192, dtype=dtype)
+    plan = tcgemm.explain(x, x, _pretend_gpu=H100)
+    split = {copy.array: copy.nbytes for copy in plan.copies if copy.action == "split"}
+    assert plan.tiles > 10
+    assert split["a"] == split["b"] <= 1.5 * x.nbytes
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_scheme_gives_way_to_simt_where_memory_is_short(dtype):
+    x = phantom(4096, 4096, dtype=dtype)
+    for limit, backend in ((GIB, "wgmma"), (1 << 20, "simt"), (40 << 10, "simt")):
+        assert tcgemm.explain(x, x, memory_limit=limit, _pretend_gpu=H100).backend == backend

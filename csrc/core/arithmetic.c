@@ -46,11 +46,15 @@ static void settle(Arithmetic *arithmetic) {
     if (type_size(arithmetic->b) == 8) arithmetic->b = fitted_into(arithmetic->sum, arithmetic->b);
 }
 
-Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
-                           const Options *options) {
-    arithmetic->a = with_precision(a, options->precision);
-    arithmetic->b = with_precision(b, options->precision);
-    const bool is_integer_pair = !type_is_float(a) && !type_is_float(b);
+static bool is_rounded(Type type, Type precision) {
+    return with_precision(type, precision) != type ||
+           (type == TYPE_F32 && precision == PRECISION_FP16X3);
+}
+
+// The operands' types are filled in already.
+static Status settle_real_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
+                               const Options *options) {
+    const bool is_integer_pair = type_is_integer(a) && type_is_integer(b);
     const bool wants_integers = result != TYPE_NONE && !type_is_float(result);
     arithmetic->sum = natural_sum(arithmetic->a, arithmetic->b);
     // NumPy promotes uint64 with a signed integer to float64, which an integer result overrules.
@@ -63,7 +67,8 @@ Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
     if (is_unsigned_pair && result != TYPE_NONE && type_is_float(result))
         arithmetic->sum = TYPE_U64;
 
-    const bool asked_for_less = arithmetic->a != a || arithmetic->b != b ||
+    const bool asked_for_less = is_rounded(a, options->precision) ||
+                                is_rounded(b, options->precision) ||
                                 !(options->backends & (ANY_BACKEND & ~TENSOR_CORE_BACKENDS));
     if (result == TYPE_F64 && arithmetic->sum == TYPE_F32 && !asked_for_less) {
         arithmetic->sum = TYPE_F64;
@@ -80,17 +85,34 @@ Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
     return STATUS_OK;
 }
 
+Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
+                           const Options *options) {
+    const bool is_complex = type_is_complex(a) || type_is_complex(b) || type_is_complex(result);
+    if (is_complex && result != TYPE_NONE && !type_is_complex(result)) {
+        return fail(STATUS_TYPE_ERROR,
+                    "a is %s and b is %s, so the result cannot be %s; it must be complex",
+                    type_name(a), type_name(b), type_name(result));
+    }
+    arithmetic->a = type_part(with_precision(a, options->precision));
+    arithmetic->b = type_part(with_precision(b, options->precision));
+    TRY(settle_real_gemm(arithmetic, a, b, type_part(result), options));
+    if (is_complex) arithmetic->result = type_complex(arithmetic->result);
+    return STATUS_OK;
+}
+
 Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
                              const Options *options) {
     const bool rounds_a = with_precision(a, options->precision) != a;
     const bool rounds_b = with_precision(b, options->precision) != b;
-    arithmetic->a = fitted_into(loop, with_precision(a, options->precision));
-    arithmetic->b = fitted_into(loop, with_precision(b, options->precision));
-    const bool is_rounded = (rounds_a || rounds_b) && options->precision != TYPE_I8;
-    arithmetic->sum = is_rounded ? natural_sum(arithmetic->a, arithmetic->b) : TYPES[loop].sum;
-    arithmetic->result = loop;
+    const Type real = type_part(loop);
+    arithmetic->a = fitted_into(real, type_part(with_precision(a, options->precision)));
+    arithmetic->b = fitted_into(real, type_part(with_precision(b, options->precision)));
+    const bool rounds = (rounds_a || rounds_b) && options->precision != TYPE_I8;
+    arithmetic->sum = rounds ? natural_sum(arithmetic->a, arithmetic->b) : TYPES[real].sum;
+    arithmetic->result = real;
     TRY(apply_accumulate(arithmetic, options));
     settle(arithmetic);
+    arithmetic->result = loop;
     return STATUS_OK;
 }
 
@@ -146,6 +168,12 @@ static int64_t exact_int32_depth(const Arithmetic *arithmetic) {
     return INT32_MAX / (largest_magnitude(arithmetic->a) * largest_magnitude(arithmetic->b));
 }
 
+// A diagonal's int32 sum may wrap if it is shifted into the top 32 bits of the total. The others
+// have up to four pairs of slices.
+static int64_t deepest_slice(Type sum) {
+    return sum == TYPE_I64 ? INT32_MAX / (4 * INT8_MIN * INT8_MIN) : MAX_PLANE_DEPTH / 4;
+}
+
 int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *kernel) {
     if (kernel_input_type(kernel, arithmetic->a) == TYPE_NONE ||
         kernel_input_type(kernel, arithmetic->b) == TYPE_NONE) {
@@ -153,6 +181,7 @@ int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *ker
     }
     const int64_t limit = kernel_is_on_host(kernel) ? INT64_MAX : MAX_PLANE_DEPTH;
     const Type sum = arithmetic->sum == TYPE_U64 ? TYPE_I64 : arithmetic->sum;
+    if (kernel->scheme == SCHEME_SLICES) return kernel->sum_type == sum ? deepest_slice(sum) : 0;
     if (kernel->sum_type == sum) return limit;
     if (kernel->sum_type == TYPE_I32 && sum == TYPE_I64) {
         return smaller(limit, exact_int32_depth(arithmetic));

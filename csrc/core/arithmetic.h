@@ -4,6 +4,7 @@
 #include "core/options.h"
 
 typedef struct {
+    // Of a complex product, all but the result are the types of real parts.
     Type a, b;     // what each operand is rounded to: its own type, unless the caller asked
     Type sum;      // of the products
     Type epilogue; // in which alpha, beta and c apply: float32, float64, int32 or int64

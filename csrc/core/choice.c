@@ -68,6 +68,8 @@ const char *choice_reason(const Choice *choice, const Problem *problem, const Op
 
 static bool has_kernel(const Problem *problem, const Options *options, const GpuTraits *gpu) {
     for (const Kernel *const *row = kernel_table(); *row; row++) {
+        if (problem->is_reproducible && (*row)->scheme == SCHEME_SPLIT) continue;
+        if (problem->is_layer && (*row)->scheme == SCHEME_SLICES) continue;
         if (options_allow(options, *row, gpu) &&
             arithmetic_deepest_plane(&problem->arithmetic, *row))
             return true;
@@ -101,16 +103,18 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
     }
     const GpuTraits ampere = {80, 1, INT32_MAX};
     if (gpu && gpu->architecture < ampere.architecture && has_kernel(problem, options, &ampere)) {
-        return fail(STATUS_UNAVAILABLE,
-                    "backend='%s' needs sm_80 for bfloat16 and tf32, but this GPU is sm_%d",
-                    options->backend_name, gpu->architecture);
+        return fail(
+            STATUS_UNAVAILABLE,
+            "backend='%s' needs sm_80 for bfloat16, tf32 and float64, but this GPU is sm_%d",
+            options->backend_name, gpu->architecture);
     }
     const Arithmetic *types = &problem->arithmetic;
     const bool could_round = type_is_float(types->a) && type_size(types->a) > 2;
     return fail(STATUS_TYPE_ERROR,
-                "backend='%s' cannot multiply %s by %s with a sum in %s; use backend='auto'%s",
+                "backend='%s' cannot multiply %s by %s with a sum in %s%s; use backend='auto'%s",
                 options->backend_name, type_name(problem->transposed ? types->b : types->a),
                 type_name(problem->transposed ? types->a : types->b), type_name(types->sum),
+                problem->is_reproducible ? " reproducibly" : "",
                 could_round ? ", or round the operands with precision='fp16'" : "");
 }
 

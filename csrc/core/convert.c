@@ -160,7 +160,29 @@ static bool convert_chunk(Line to, Line from, Type through, int count) {
     return overflowed;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the parts are real
+static bool convert_to_complex(Line to, Line from, Type through, int64_t count) {
+    const bool is_complex = type_is_complex(from.type);
+    const bool is_dense = to.stride == type_size(to.type) && from.stride == type_size(from.type);
+    to.type = type_part(to.type);
+    from.type = type_part(from.type);
+    through = type_part(through);
+    if (is_complex && is_dense) {
+        to.stride /= 2;
+        from.stride /= 2;
+        return convert_line(to, from, through, 2 * count);
+    }
+    double zero = 0;
+    const bool overflowed = convert_line(to, from, through, count);
+    to.data += type_size(to.type);
+    from.data += type_size(from.type);
+    if (!is_complex) from = (Line){(char *)&zero, 0, to.type, false};
+    return convert_line(to, from, through, count) || overflowed;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
 bool convert_line(Line to, Line from, Type through, int64_t count) {
+    if (type_is_complex(to.type)) return convert_to_complex(to, from, through, count);
     if (to.type == from.type && through == from.type) {
         move(to, from, count);
         return false;

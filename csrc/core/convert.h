@@ -27,5 +27,5 @@ static inline bool line_is_plain(Line line) {
 }
 
 // Converts as numpy.ndarray.astype does, first to `through` and then to the type of `to`.
-// Returns whether a finite value became infinite or NaN.
+// Returns whether a finite value became infinite or NaN. Only a complex line takes complex values.
 bool convert_line(Line to, Line from, Type through, int64_t count);

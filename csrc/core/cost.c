@@ -54,6 +54,12 @@ static double requests_per_line(bool straddles, int sharers) {
     return straddles ? 1.85 / sharers : sharers > 1 ? 0.9 : 1;
 }
 
+// A scheme loads this many stages for each step of K.
+static int stages_in_step(const Kernel *kernel) {
+    if (kernel->scheme == SCHEME_SPLIT) return FLOAT_TERMS(kernel->packed_type);
+    return kernel->scheme == SCHEME_SLICES ? SLICE_PAIRS(kernel->sum_type) : 1;
+}
+
 static BlockWork describe_block(const Choice *choice, const Workload *work) {
     const Kernel *kernel = choice->kernel;
     const Cluster cluster = choice->division.cluster;
@@ -64,8 +70,8 @@ static BlockWork describe_block(const Choice *choice, const Workload *work) {
     const bool in_boxes = work->layout & B_IS_MN_MAJOR;
     const bool b_straddles =
         (work->layout & B_STRADDLES) || (in_boxes && columns < work->n && columns % 64 != 0);
-    const double a_lines = (double)round_up(rows, 8),
-                 b_lines = (double)round_up(columns, in_boxes ? 64 : 8);
+    const double a_lines = (double)(stages_in_step(kernel) * round_up(rows, 8)),
+                 b_lines = (double)(stages_in_step(kernel) * round_up(columns, in_boxes ? 64 : 8));
     const Type result = choice->division.planes > 1 ? kernel->sum_type : work->arithmetic.result;
     // Below 64 columns, an instruction waits for shared memory to deliver a.
     const double width = fmax(kernel->tile_n, (64 + kernel->tile_n) / 2.0);
@@ -148,9 +154,20 @@ static double wgmma_cycles(const Choice *choice, const Workload *work) {
            cluster_cycles(choice, work, rounds) + end;
 }
 
+// The launches around the kernel, and their passes over the operands and the diagonals.
+static double scheme_cycles(const Kernel *kernel, const Workload *work) {
+    const double LAUNCH = 3500, BYTES_PER_CYCLE = 1400;
+    if (kernel->scheme == SCHEME_NONE) return 0;
+    const double size = type_size(kernel->sum_type);
+    const double diagonals = kernel->scheme == SCHEME_SLICES ? size : 0;
+    const double operands = (double)(work->m + work->n) * (double)work->k * (double)work->batch;
+    const double bytes = operands * (size + fmax(size, 6)) + count_results(work) * 8 * diagonals;
+    return (5 + diagonals) * LAUNCH + bytes / BYTES_PER_CYCLE;
+}
+
 double predict_cycles(const Choice *choice, const Workload *work) {
     if (work->k == 0 || count_results(work) == 0) return 0;
     const bool is_wgmma = choice->kernel->backend == BACKEND_WGMMA;
     return (is_wgmma ? wgmma_cycles(choice, work) : pipelined_cycles(choice, work)) +
-           planes_cycles(choice, work);
+           planes_cycles(choice, work) + scheme_cycles(choice->kernel, work);
 }

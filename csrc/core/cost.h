@@ -10,6 +10,8 @@ typedef enum {
     B_IS_MN_MAJOR = 4,
     HAS_LAYER_TERMS = 8,
     IS_REPRODUCIBLE = 16,
+    IS_LAYER = 32,
+    ALLOWS_FP16X3 = 64,
 } LayoutFlag;
 
 // All that the model knows of a product. It has no padding, so that it can be compared as bytes.

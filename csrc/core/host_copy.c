@@ -26,7 +26,7 @@ static bool stream_line(Line to, Line from, int64_t count, int64_t distance) {
         stream_bytes(to.data, from.data, count * to.stride, distance);
         return false;
     }
-    _Alignas(64) char converted[CONVERTED_AT_ONCE * sizeof(double)];
+    _Alignas(64) char converted[CONVERTED_AT_ONCE * sizeof(double[2])];
     bool overflowed = false;
     for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
         const int64_t length = smaller(CONVERTED_AT_ONCE, count - done);

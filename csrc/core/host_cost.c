@@ -66,7 +66,8 @@ double predict_gpu_seconds(const Problem *p, const Kernel *kernel, const Divisio
     const double slowdown = kernel->sum_type == TYPE_F64 && !has_float64_units ? 32 : 1;
     const double pieces = (double)larger(division->planes * division->cluster.k, 1);
     const double blocks = (double)divide_up(problem_m(p), EDGE) *
-                          (double)divide_up(problem_n(p), EDGE) * (double)problem_batch(p) * pieces;
+                          (double)divide_up(problem_n(p), EDGE) * (double)problem_real_products(p) *
+                          pieces;
     const double each_block = (double)(EDGE * EDGE) * (double)problem_k(p) / pieces;
     return ceil(blocks / gpu->multiprocessors) * each_block / kernel->rate * slowdown /
            CYCLES_A_SECOND;

@@ -38,6 +38,15 @@ typedef struct {
         planes; // pieces of K, whose sums go to the workspace for the finish step to add in order
 } Division;
 
+// How a kernel makes a wide type's product out of narrow ones: see schemes/schemes.h.
+typedef enum { SCHEME_NONE, SCHEME_SPLIT, SCHEME_SLICES } Scheme;
+
+// How many of these a float32 is split into.
+#define FLOAT_TERMS(type) ((type) == TYPE_BF16 ? 3 : 2)
+
+// How many pairs of slices count towards such a sum, over its whole range.
+#define SLICE_PAIRS(sum) ((sum) == TYPE_I32 ? 10 : 36)
+
 // What planning needs to know about a GPU.
 typedef struct {
     int architecture; // compute capability: 75 for 7.5
@@ -56,7 +65,7 @@ typedef struct Kernel {
     const char *name;
     Backend backend;
     TypeSet operand_types;
-    Type packed_type; // what operands are widened to for it, or TYPE_NONE
+    Type packed_type; // what operands are widened to or split into for it, or TYPE_NONE
     Type sum_type;
     int tile_m, tile_n, tile_k;
     float rate; // multiply-adds a cycle on one busy multiprocessor or core, for the cost model
@@ -78,6 +87,7 @@ typedef struct Kernel {
         int thin_lanes;
         TypeSet thin_types; // of the large operand, which multiply_thin reads in place
     } cpu;
+    Scheme scheme;
 } Kernel;
 
 static inline bool kernel_is_on_host(const Kernel *kernel) {

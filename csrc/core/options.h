@@ -12,6 +12,9 @@ enum {
     ANY_BACKEND = GPU_BACKENDS | BACKEND_BIT(BACKEND_CPU), // emulation must be asked for
 };
 
+// This precision rounds operands to float32, and lets a kernel keep only two float16 terms of that.
+#define PRECISION_FP16X3 TYPE_F32
+
 enum { DEFAULT_DEVICE = -2 }; // beside HOST and a GPU's index
 
 typedef struct {

@@ -9,8 +9,9 @@ void plan_begin(Plan *plan, int device) {
     plan->device = device;
     plan->host_workspace_bytes = plan->device_workspace_bytes = 0;
     plan->step_count = 0;
-    plan->overwrites_input = false;
+    plan->overwrites_input = plan->has_terms = plan->combines = false;
     plan->choice.kernel = NULL;
+    plan->kept_terms = (KeptTerms){0};
 }
 
 void plan_reserve(Plan *plan, View *view, int device, int64_t bytes) {
@@ -22,14 +23,16 @@ void plan_reserve(Plan *plan, View *view, int device, int64_t bytes) {
     *used += round_up(bytes, WORKSPACE_ALIGNMENT);
 }
 
-void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from) {
+Step *plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from) {
     Step *step = &plan->steps[plan->step_count++];
     step->kind = kind;
+    step->gate = GATE_NONE;
     step->subject = subject;
     step->reads_input = strcmp(subject, "out") != 0;
     step->is_padded = false;
     view_copy(&step->to, to);
     view_copy(&step->from, from);
+    return step;
 }
 
 // Adds a copy of `from` into the workspace, in the same order, and returns that copy.
@@ -83,6 +86,13 @@ void plan_bind(Plan *plan, int device, char *workspace) {
     if (!plan->choice.kernel) return;
     for (Role role = 0; role < problem_roles(&plan->problem); role++) {
         view_bind(&plan->problem.views[role], device, workspace);
+    }
+    if (plan->combines) view_bind(&plan->combination.c, device, workspace);
+    if (!plan->has_terms) return;
+    Terms *terms = &plan->terms;
+    for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {
+        view_bind(&terms->views[operand], device, workspace);
+        view_bind(&terms->largest[operand], device, workspace);
     }
 }
 

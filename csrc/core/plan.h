@@ -3,12 +3,17 @@
 #pragma once
 
 #include "core/choice.h"
+#include "core/terms.h"
 
 typedef enum {
     STEP_COPY,     // an upload, a download, or packing on either side
     STEP_QUANTIZE, // a copy of a that also writes the plan's row scales
     STEP_MULTIPLY, // the kernel, from the plan's problem into `to`
     STEP_FINISH,   // the epilogue, for sums that the kernel left in `from`
+    // Only schemes have the rest.
+    STEP_SPLIT,          // a copy of an operand as terms, which leaves a finding about it
+    STEP_MULTIPLY_TERMS, // the chosen kernel, from the plan's terms into `to`
+    STEP_COMBINE,        // a complex result, from the real products in `from`
 } StepKind;
 
 typedef struct {
@@ -16,6 +21,8 @@ typedef struct {
     const char *subject; // the name of a role
     bool reads_input;    // so an overflow in its conversion is worth a warning
     bool is_padded;      // the lines of `to` may be filled up with zeros to GPU_ALIGNMENT
+    GateKind gate;
+    Role operand; // that it splits
     View to, from;
 } Step;
 
@@ -27,11 +34,42 @@ static inline bool step_uploads(const Step *step) {
     return step->from.device == HOST && step->to.device != HOST;
 }
 
-// Three copies each for a, b and the result, two each for c, the bias and the scale, the kernel and
-// the finish.
+// A layer has the most: three copies each for a, b and the result, two each for c, the bias and the
+// scale, the kernel and the finish.
 enum { MAX_STEPS = 17 };
 
 enum { WORKSPACE_ALIGNMENT = 256 };
+
+// A scheme's form of a and b. K is cut into blocks, and each block becomes one for each term.
+typedef struct {
+    int counts[2];
+    int diagonals; // of slices
+    int64_t block;
+    Major majors[2];
+    View views[2];
+    int64_t bytes[2]; // of workspace
+    View largest[2];  // the magnitudes by which lines are scaled, if the terms are float16
+} Terms;
+
+// Once the workspace is bound. A split zeroes all from here to the operand's terms.
+static inline uint64_t *terms_finding(const Terms *terms, Role operand) {
+    return (uint64_t *)(terms->largest[operand].data - WORKSPACE_ALIGNMENT);
+}
+
+// Where tile after tile reads the same part of an operand, its terms are made only for the first.
+typedef struct {
+    Role operand;
+    int64_t offset, bytes; // in the workspace; no bytes if nothing is kept
+    bool are_made;
+} KeptTerms;
+
+// What a complex product's last step needs, since the plan's problem is the real one.
+typedef struct {
+    View c;
+    Scalar alpha, beta;
+    Type result;
+    int64_t to_imaginary[2]; // from a product of a's or b's real part; 0 if that operand is real
+} Combination;
 
 typedef struct {
     int device; // the GPU that takes part, or HOST
@@ -42,10 +80,19 @@ typedef struct {
 
     // For a product only:
     Choice choice;
-    Problem problem; // as the kernel sees it, with staged views in place of the caller's
+    Problem problem;      // as the kernel sees it, with staged views in place of the caller's
+    const Kernel *kernel; // that reads it: the chosen one, or what its scheme falls back on
     Major a_major, b_major;
     bool fused; // the kernel applies the epilogue itself
+    bool has_terms, combines;
+    Terms terms;
+    KeptTerms kept_terms;
+    Combination combination;
 } Plan;
+
+static inline bool plan_scales_terms(const Plan *plan) {
+    return plan->choice.kernel->packed_type == TYPE_F16;
+}
 
 // `device` is the GPU to use for kernels or transfers, or HOST if none takes part.
 void plan_begin(Plan *plan, int device);
@@ -73,6 +120,6 @@ bool plan_works_on_host(const Plan *plan);
 
 // For the planners of products and copies.
 void plan_reserve(Plan *plan, View *view, int device, int64_t bytes);
-void plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from);
+Step *plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from);
 View plan_add_stopover(Plan *plan, const char *subject, const View *from, int device, Type type);
 void plan_add_transfer(Plan *plan, const char *subject, const View *to, const View *from);

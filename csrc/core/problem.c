@@ -152,8 +152,8 @@ void problem_normalize(Problem *p) {
     make_vectors_matrices(p);
     broadcast_batch(&p->a, &p->d);
     broadcast_batch(&p->b, &p->d);
-    if (p->alpha.real == 0 || problem_k(p) == 0) {
-        if (!p->is_layer) p->alpha = (Scalar){0, 0};
+    if (scalar_is_zero(p->alpha) || problem_k(p) == 0) {
+        if (!p->is_layer) p->alpha = SCALAR_ZERO;
         p->a.shape[column_axis(&p->a)] = p->b.shape[row_axis(&p->b)] = 0;
         view_mark_unread(&p->a);
         view_mark_unread(&p->b);

@@ -8,7 +8,12 @@
 typedef struct {
     double real;
     uint64_t integer; // modulo 2^64
+    double imaginary;
 } Scalar;
+
+static const Scalar SCALAR_ZERO = {0, 0, 0}, SCALAR_ONE = {1, 1, 0};
+
+static inline bool scalar_is_zero(Scalar x) { return x.real == 0 && x.imaginary == 0; }
 
 typedef enum {
     ROLE_A,
@@ -56,7 +61,9 @@ static inline Role problem_roles(const Problem *problem) {
 // As the caller knows it.
 const char *role_name(const Problem *problem, Role role);
 
-static inline bool problem_reads_c(const Problem *problem) { return problem->beta.real != 0; }
+static inline bool problem_reads_c(const Problem *problem) {
+    return !scalar_is_zero(problem->beta);
+}
 
 void problem_copy(Problem *to, const Problem *from);
 
@@ -77,8 +84,20 @@ static inline int64_t problem_batch(const Problem *problem) {
     return view_count(&problem->d, problem_batch_axes(problem));
 }
 
+static inline bool problem_is_complex(const Problem *problem) {
+    return type_is_complex(problem->arithmetic.result);
+}
+
+// How many real matrix products it takes.
+static inline int64_t problem_real_products(const Problem *problem) {
+    return problem_batch(problem) << (type_is_complex(problem->a.type) +
+                                      type_is_complex(problem->b.type));
+}
+
+// Of real numbers.
 static inline double problem_multiply_adds(const Problem *problem) {
-    return (double)view_size(&problem->d) * (double)problem_k(problem);
+    return (double)problem_real_products(problem) * (double)problem_m(problem) *
+           (double)problem_n(problem) * (double)problem_k(problem);
 }
 
 // Whether it is one of the caller's arrays, and is read.

@@ -5,10 +5,9 @@
 #include "core/integers.h"
 #include "core/minifloat.h"
 #include "core/row_scale.h"
-#include "core/run.h"
-#include "core/thread_pool.h"
+#include "core/tasks.h"
 
-enum { CHUNK = 1024, TASK_ELEMENTS = 32 << 10 };
+enum { CHUNK = 1024 };
 
 static int read_chunk(float *values, Line from, int64_t start, int64_t count, bool *overflowed) {
     const int length = (int)smaller(CHUNK, count - start);
@@ -77,14 +76,8 @@ Status quantize_on_host(const View *to, const View *from, float *scales, Run *ru
                  view_count(to, column_axis(to)),
                  divide_up(TASK_ELEMENTS, view_columns(to)),
                  false};
-    const int64_t tasks = divide_up(rows.rows, rows.rows_per_task);
-    Job job;
-    job_open(&job, threads_for(run->threads, tasks), quantize_some, &rows);
-    job_add(&job, tasks);
-    Status status = STATUS_OK;
-    while (status == STATUS_OK && job_work(&job)) status = run_check_in(run);
-    job_abandon(&job);
-    job_close(&job);
+    const Status status =
+        run_tasks(run, divide_up(rows.rows, rows.rows_per_task), quantize_some, &rows);
     run->overflowed |= rows.overflowed;
     return status;
 }

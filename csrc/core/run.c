@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/combine.h"
 #include "core/host_copy.h"
 #include "core/quantize.h"
 
@@ -16,6 +17,8 @@ static Status run_step(Run *run, const Plan *plan, const Step *step) {
         return quantize_on_host(&step->to, &step->from,
                                 (float *)plan->problem.views[ROLE_ROW_SCALE].data, run);
     }
+    if (step->kind == STEP_COMBINE)
+        return combine_on_host(&plan->combination, &step->to, &step->from, run);
     if (host_copy(&step->to, &step->from, run->threads) && step->reads_input) {
         run->overflowed = true;
     }

@@ -33,9 +33,9 @@ static void consider(Search *search, const Choice *choice) {
 static void consider_planes(Search *search, const Kernel *kernel, Cluster cluster, int64_t planes) {
     const Workload *work = &search->work;
     const int64_t unit = (int64_t)kernel->tile_k * cluster.k;
-    const int64_t even_share = round_up(larger(divide_up(work->k, planes), 1), unit);
-    const int64_t depth =
-        smaller(even_share, arithmetic_deepest_plane(&work->arithmetic, kernel) / unit * unit);
+    const int64_t deepest = arithmetic_deepest_plane(&work->arithmetic, kernel) / unit * unit;
+    planes = larger(planes, divide_up(work->k, deepest));
+    const int64_t depth = round_up(larger(divide_up(work->k, planes), 1), unit);
     consider(search, &(Choice){.kernel = kernel,
                                .division = {cluster, divide_up(work->k, depth)},
                                .plane_depth = depth});
@@ -48,13 +48,14 @@ static void consider_cluster(Search *search, const Kernel *kernel, Cluster clust
     // Partial sums are added in float32, which is not the float16 sum that was asked for.
     const bool keeps_k = work->arithmetic.sum == TYPE_F16 || (work->layout & IS_REPRODUCIBLE);
     const int64_t most_pieces = keeps_k ? 1 : MAX_VOLUNTARY_PLANES;
-    if (cluster.k > most_pieces) return;
+    if (cluster.k > most_pieces || (cluster.k > 1 && kernel->scheme == SCHEME_SLICES)) return;
     if (forced) {
         const bool matches = memcmp(&cluster, &forced->cluster, sizeof cluster) == 0;
         if (matches && forced->planes > 0 && forced->planes <= most_pieces)
             consider_planes(search, kernel, cluster, forced->planes);
     } else if (model) {
-        if (cluster.k != model->division.cluster.k) return;
+        if (cluster.k != model->division.cluster.k || kernel->backend != model->kernel->backend)
+            return;
         consider(search, &(Choice){.kernel = kernel,
                                    .division = {cluster, model->division.planes},
                                    .plane_depth = model->plane_depth});
@@ -73,9 +74,25 @@ static void consider_cluster(Search *search, const Kernel *kernel, Cluster clust
     }
 }
 
+static bool is_fp16x3(const Kernel *kernel) {
+    return kernel->scheme == SCHEME_SPLIT && kernel->packed_type == TYPE_F16;
+}
+
+// One value that cannot be split changes how all others are summed, and a layer's weight would be
+// split again in every call.
+static bool may_split(const Kernel *kernel, const Search *search) {
+    const int64_t flags = search->work.layout;
+    if (is_fp16x3(kernel) && !(flags & ALLOWS_FP16X3) && !search->options->kernel) return false;
+    if (flags & IS_REPRODUCIBLE) return false;
+    return !(flags & IS_LAYER) || !(search->options->backends & BACKEND_BIT(BACKEND_SIMT));
+}
+
 static bool can_run(const Kernel *kernel, const Search *search) {
     const Workload *work = &search->work;
     if (!options_allow(search->options, kernel, &work->gpu)) return false;
+    if (kernel->scheme == SCHEME_SLICES && (work->layout & IS_LAYER)) return false;
+    if (kernel->scheme == SCHEME_SPLIT)
+        return may_split(kernel, search) && arithmetic_deepest_plane(&work->arithmetic, kernel) > 0;
     // Each type has wgmma tiles that finish a layer themselves. The others must be named.
     const bool leaves_layer = (work->layout & HAS_LAYER_TERMS) && !kernel->gpu.launch_layer;
     if (leaves_layer && kernel->backend == BACKEND_WGMMA && !search->options->kernel) return false;
@@ -87,13 +104,17 @@ static bool can_count_that_far(const Kernel *kernel, const Workload *work) {
     const int64_t depth = arithmetic_deepest_plane(&work->arithmetic, kernel);
     const int64_t most_tiles = saturating_product(
         divide_up(work->m, 16) * divide_up(work->n, 16) * work->batch, divide_up(work->k, depth));
-    return larger(larger(work->m, work->n), larger(work->k, most_tiles)) <= MAX_WGMMA_COUNT;
+    const int64_t k = saturating_product(work->k, kernel->scheme == SCHEME_SPLIT ? 3 : 1);
+    return larger(larger(work->m, work->n), larger(k, most_tiles)) <= MAX_WGMMA_COUNT;
 }
 
 // Back ends and operand types round differently, so only the types choose among them, never the
-// sizes: the first back end that can, with its narrowest operands.
+// sizes: the first back end that can, with its narrowest operands. But a scheme that loses nothing
+// has to beat simt.
 static int rank(const Kernel *kernel) {
-    return (int)kernel->backend * TYPE_COUNT + __builtin_ctz(kernel->operand_types);
+    const bool competes = kernel->scheme != SCHEME_NONE && !is_fp16x3(kernel);
+    return (int)(competes ? BACKEND_SIMT : kernel->backend) * TYPE_COUNT +
+           __builtin_ctz(kernel->operand_types);
 }
 
 static Choice find_cheapest(const Workload *work, const Options *options, const Choice *model) {
@@ -103,7 +124,8 @@ static Choice find_cheapest(const Workload *work, const Options *options, const 
         const int lead = search.best.kernel ? rank(search.best.kernel) - rank(kernel) : 1;
         if (lead < 0 || !can_run(kernel, &search)) continue;
         if (!can_count_that_far(kernel, work)) {
-            if (work->layout & IS_REPRODUCIBLE) return (Choice){0};
+            if ((work->layout & IS_REPRODUCIBLE) && kernel->scheme == SCHEME_NONE)
+                return (Choice){0};
             continue;
         }
         if (lead > 0) search.best_cycles = INFINITY;
@@ -124,7 +146,7 @@ static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
     const int element_bytes =
         (int)larger(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
     plain.layout = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
-    plain.layout |= work->layout & (HAS_LAYER_TERMS | IS_REPRODUCIBLE);
+    plain.layout |= work->layout & ~(A_STRADDLES | B_STRADDLES | B_IS_MN_MAJOR);
     const Choice first = find_cheapest(&plain, options, NULL);
     return first.kernel ? find_cheapest(work, options, &first) : first;
 }
@@ -137,15 +159,23 @@ static bool straddles(const View *operand) {
     return operand->device != HOST && pitch % GPU_ALIGNMENT == 0 && pitch % GPU_CACHE_LINE != 0;
 }
 
-static Workload describe(const Problem *p, const GpuTraits *gpu) {
+static bool allows_fp16x3(const Problem *p, const Options *options) {
+    const Type wider = p->a.type > p->b.type ? p->a.type : p->b.type;
+    return options->precision == PRECISION_FP16X3 && (wider == TYPE_F32 || wider == TYPE_F64);
+}
+
+static Workload describe(const Problem *p, const Options *options, const GpuTraits *gpu) {
     const bool b_is_mn_major =
         type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
     const int layout = (straddles(&p->a) ? A_STRADDLES : 0) | (straddles(&p->b) ? B_STRADDLES : 0) |
                        (b_is_mn_major ? B_IS_MN_MAJOR : 0) |
                        (problem_has_layer_terms(p) ? HAS_LAYER_TERMS : 0) |
-                       (p->is_reproducible ? IS_REPRODUCIBLE : 0);
-    return (Workload){problem_m(p), problem_n(p),  problem_k(p), problem_batch(p),
-                      layout,       p->arithmetic, *gpu};
+                       (p->is_reproducible ? IS_REPRODUCIBLE : 0) | (p->is_layer ? IS_LAYER : 0) |
+                       (allows_fp16x3(p, options) ? ALLOWS_FP16X3 : 0);
+    Arithmetic real = p->arithmetic;
+    real.result = type_part(real.result);
+    return (Workload){problem_m(p), problem_n(p), problem_k(p), problem_real_products(p),
+                      layout,       real,         *gpu};
 }
 
 // All that a search depends on. It has no padding, so that it can be compared as bytes.
@@ -180,7 +210,7 @@ static Memory *memory_for(const Workload *work) {
 
 static Choice search(const Problem *problem, const Options *options, const GpuTraits *gpu,
                      const Choice *model) {
-    Question question = {describe(problem, gpu), options->kernel, options->backends,
+    Question question = {describe(problem, options, gpu), options->kernel, options->backends,
                          .is_transposed = problem->transposed};
     const Workload *work = &question.work;
     if (options->division) return model ? *model : find_cheapest(work, options, NULL);

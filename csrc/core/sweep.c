@@ -21,6 +21,12 @@ int64_t loop_count(const Sweep *sweep, int loop) {
     return loop_is_cut(sweep, loop) ? divide_up(loop_length(sweep, loop), sweep->tile[loop]) : 1;
 }
 
+double count_all_tiles(const Sweep *sweep) {
+    double count = 1;
+    for (int loop = 0; loop <= k_loop(sweep); loop++) count *= (double)loop_count(sweep, loop);
+    return count;
+}
+
 bool loop_shares(const Sweep *sweep, int loop, Role input) {
     const View *view = &sweep->problem.views[input];
     for (int axis = 0; axis < view->rank; axis++) {
@@ -55,7 +61,7 @@ void accumulate_into(Problem *tile, const View *sums, bool is_first) {
     if (is_first) view_mark_unread(&tile->c);
     tile->is_layer = false;
     tile->activation = ACTIVATION_NONE;
-    tile->alpha = (Scalar){1, 1};
-    tile->beta = (Scalar){!is_first, !is_first};
+    tile->alpha = SCALAR_ONE;
+    tile->beta = is_first ? SCALAR_ZERO : SCALAR_ONE;
     tile->arithmetic = arithmetic_for_sums(tile->arithmetic);
 }

@@ -11,6 +11,7 @@ static inline int k_loop(const Sweep *sweep) { return outer_loop(sweep) + 2; }
 int64_t loop_length(const Sweep *sweep, int loop);
 int64_t loop_count(const Sweep *sweep, int loop);
 bool loop_is_cut(const Sweep *sweep, int loop);
+double count_all_tiles(const Sweep *sweep);
 
 // Whether the loop is cut, and its tiles all read the same part of an input.
 bool loop_shares(const Sweep *sweep, int loop, Role input);

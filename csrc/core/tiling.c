@@ -97,6 +97,18 @@ static void first_box(const Sweep *sweep, int first_loop, Problem *problem) {
     box_problem(&box, sweep, problem);
 }
 
+// Out of line, so that its plan does not lie on the stack beside the others.
+__attribute__((noinline)) static void keep_terms(Sweep *sweep, const Problem *tile, Plan *store) {
+    Plan trial;
+    plan_begin(&trial, store->device);
+    plan_product(&trial, tile, &sweep->choice);
+    if (!trial.has_terms) return;
+    const Role outer = ROLE_B - sweep->inner;
+    const int64_t bytes = smaller(trial.terms.bytes[outer], IMPOSSIBLE_SIZE);
+    sweep->kept_terms = (KeptTerms){outer, store->device_workspace_bytes, bytes, false};
+    store->device_workspace_bytes += bytes;
+}
+
 // Chooses the sweep's kernel, and reserves what it keeps in `store`.
 static void furnish(Tiling *tiling, Keeping keeping, Plan *store) {
     Sweep *sweep = &tiling->sweep;
@@ -111,6 +123,10 @@ static void furnish(Tiling *tiling, Keeping keeping, Plan *store) {
     }
     sweep->choice =
         search_for_tile(&part, tiling->options, tiling->gpu, &tiling->whole->choice, cuts_k);
+    sweep->kept_terms = (KeptTerms){0};
+    if (sweep->choice.kernel->scheme != SCHEME_NONE && !cuts_k &&
+        loop_is_cut(sweep, inner_loop(sweep)))
+        keep_terms(sweep, &part, store);
     for (Role input = 0; input < problem_roles(&sweep->problem); input++) {
         Kept *kept = &sweep->kept[input];
         kept->first_loop = first_kept_loop(sweep, input, keeping);
@@ -119,12 +135,6 @@ static void furnish(Tiling *tiling, Keeping keeping, Plan *store) {
         first_box(sweep, kept->first_loop, &part);
         kept->is_kept = plan_reserve_staged(store, &part, &sweep->choice, input, &kept->view);
     }
-}
-
-static double count_all_tiles(const Sweep *sweep) {
-    double count = 1;
-    for (int loop = 0; loop <= k_loop(sweep); loop++) count *= (double)loop_count(sweep, loop);
-    return count;
 }
 
 // Only the link gives plans something to overlap with.
@@ -285,8 +295,8 @@ bool tiling_fit(Tiling *tiling, int64_t budget) {
     const double keeping_k = fit(tiling, count, false, budget);
     // A row's scale depends on all of it.
     const Problem *p = tiling->problem;
-    const bool may_cut_k =
-        problem_k(p) > LEAST_EDGE && !problem_quantizes_a(p) && !p->is_reproducible;
+    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_quantizes_a(p) &&
+                           !p->is_reproducible && !problem_is_complex(p);
     if (keeping_k > WORTH_CUTTING_K && may_cut_k) {
         if (fit(tiling, count, true, budget) * WORTH_CUTTING_K < keeping_k) return true;
         if (isfinite(keeping_k)) fit(tiling, count, false, budget);

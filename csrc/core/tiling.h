@@ -21,6 +21,7 @@ typedef struct {
     Role inner; // a if the loop over M is inside that over N, else b
     int64_t tile[MAX_LOOPS];
     Kept kept[ROLE_COUNT];
+    KeptTerms kept_terms;
     View sums; // if K is cut, where a tile's sums grow until they are finished
 } Sweep;
 

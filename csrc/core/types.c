@@ -19,6 +19,8 @@ const TypeInfo TYPES[TYPE_COUNT] = {
     [TYPE_TF32] = {"tf32",          4,   'f', 11,     8,      -1,    false,   TYPE_F32},
     [TYPE_F32]  = {"float32",       4,   'f', 24,     8,       2,    true,    TYPE_F32},
     [TYPE_F64]  = {"float64",       8,   'f', 53,    11,       2,    true,    TYPE_F64},
+    [TYPE_C64]  = {"complex64",     8,   'c', 24,     8,       5,    true,    TYPE_C64},
+    [TYPE_C128] = {"complex128",   16,   'c', 53,    11,       5,    true,    TYPE_C128},
 };
 // clang-format on
 
@@ -26,10 +28,13 @@ bool type_holds(Type wide, Type narrow) {
     const TypeInfo *w = &TYPES[wide];
     const TypeInfo *n = &TYPES[narrow];
     const bool loses_sign = n->kind == 'i' && (w->kind == 'u' || w->kind == 'b');
+    if (type_is_complex(narrow) && !type_is_complex(wide)) return false;
     return !loses_sign && w->digits >= n->digits && w->exponent_bits >= n->exponent_bits;
 }
 
 Type type_promote(Type a, Type b) {
+    if (type_is_complex(a) || type_is_complex(b))
+        return type_complex(type_promote(type_part(a), type_part(b)));
     // NumPy has no loops for the ml_dtypes types, and multiplies them as float32.
     if (!TYPES[a].in_numpy) a = TYPE_F32;
     if (!TYPES[b].in_numpy) b = TYPE_F32;

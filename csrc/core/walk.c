@@ -82,6 +82,8 @@ static void plan_tile(Walk *walk, const Sweep *sweep, Plan *plan) {
         choice.division.planes = divide_up(problem_k(&tile), choice.plane_depth);
     }
     problem_merge_batch_axes(&tile);
+    plan->kept_terms = sweep->kept_terms;
+    plan->kept_terms.are_made = walk->box.start[inner_loop(sweep)] > 0;
     plan_product(plan, &tile, &choice);
 }
 

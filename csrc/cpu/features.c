@@ -39,6 +39,7 @@ void cpu_register_kernels(void) {
     kernels_register(AVX2_KERNELS);
     kernels_register(AVX_VNNI_KERNELS);
     kernels_register(AVX512_KERNELS);
+    kernels_register(RANGED_KERNELS);
     kernels_register(EMULATED_KERNELS);
 }
 
@@ -55,6 +56,7 @@ CpuFeatures cpu_features(void) {
 
 void cpu_register_kernels(void) {
     kernels_register(PORTABLE_KERNELS);
+    kernels_register(RANGED_KERNELS);
     kernels_register(EMULATED_KERNELS);
 }
 

@@ -1,7 +1,7 @@
 // What C hands to the kernels' launchers, which pass it on to the kernels by value.
 #pragma once
 
-#include "core/problem.h"
+#include "gpu/gate.h"
 
 enum { MAX_GPUS = 64 };
 enum { KERNEL_BATCH_AXES = 3, COPY_AXES = 5 }; // the host loops over any more
@@ -42,12 +42,18 @@ typedef struct Launch {
     Cluster cluster;
     int multiprocessors;
     Epilogue epilogue;
+    Gate gate;
+    // The rest is for split floats, whose K counts each step once.
+    bool is_transposed;  // so a is the caller's b
+    Matrices largest[2]; // without addresses, nothing is scaled
 } Launch;
 
 typedef struct {
     ResultShape shape;
     Matrices sums;
     Epilogue epilogue;
+    bool is_unsigned; // the total of integer sums
+    Gate gate; // GATE_DIAGONAL if each diagonal has planes of its own, up to the one that it names
 } Finish;
 
 typedef struct {
@@ -57,12 +63,13 @@ typedef struct {
 } CopySide;
 
 // The last axis is the fastest of `to`. If `transposes`, the one before it is the fastest of
-// `from`.
+// `from`. A `from` of TYPE_NONE is all zeros.
 typedef struct {
     int64_t shape[COPY_AXES];
     CopySide to, from;
     bool transposes;
     bool is_padded; // a dense line of `to` has room for zeros up to the next 16 bytes
+    Gate gate;
 } DeviceCopy;
 
 // The copy's last axis is a row, and is dense in `to`.
@@ -70,3 +77,22 @@ typedef struct {
     DeviceCopy copy;
     float *scales; // dense
 } Quantization;
+
+// The copy's last axis is dense in `to`, and its shape has K as `from` does. Terms are counted from
+// the least significant.
+typedef struct {
+    DeviceCopy copy;
+    bool k_is_last, terms_fall;
+    int terms;
+    int64_t block;
+    uint64_t *finding;
+    float *largest; // dense; for float16 terms only
+} Split;
+
+// As core/plan.h's Combination. c has the products' precision.
+typedef struct {
+    ResultShape shape;
+    Matrices products, c, d;
+    Scalar alpha, beta;
+    int64_t to_imaginary[2];
+} Combine;

@@ -65,9 +65,12 @@ typedef struct {
     Status (*download_rows)(void *to, int64_t pitch, const void *from, int64_t row_bytes,
                             int64_t rows, void *stream);
 
+    Status (*clear)(void *address, int64_t bytes, void *stream);
     Status (*launch_copy)(const DeviceCopy *copy, void *stream);
     Status (*launch_quantize)(const Quantization *quantization, void *stream);
+    Status (*launch_split)(const Split *split, void *stream);
     Status (*launch_finish)(const Finish *finish, void *stream);
+    Status (*launch_combine)(const Combine *combine, void *stream);
 } Runtime;
 
 extern const Runtime runtime;

@@ -46,6 +46,8 @@ static void register_kernels(void) {
     kernels_register(WMMA_TF32_KERNELS);
     kernels_register(WMMA_F16_SUM16_KERNELS);
     kernels_register(WMMA_I8_KERNELS);
+    kernels_register(WGMMA_SCHEME_KERNELS);
+    kernels_register(WMMA_F64_KERNELS);
     kernels_register(SIMT_KERNELS);
 }
 
@@ -238,6 +240,10 @@ static Status download_rows(void *to, int64_t pitch, const void *from, int64_t r
                        "downloading");
 }
 
+static Status clear(void *address, int64_t bytes, void *stream) {
+    return cuda_status(cudaMemsetAsync(address, 0, bytes, stream), "clearing memory");
+}
+
 const Runtime runtime = {
     .cuda_version = CUDART_VERSION,
     .register_kernels = register_kernels,
@@ -269,7 +275,10 @@ const Runtime runtime = {
     .upload = upload,
     .download = download,
     .download_rows = download_rows,
+    .clear = clear,
     .launch_copy = launch_copy,
     .launch_quantize = launch_quantize,
+    .launch_split = launch_split,
     .launch_finish = launch_finish,
+    .launch_combine = launch_combine,
 };

@@ -6,8 +6,9 @@ PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {
 #define TAKE(name) ((hooks.name = PyObject_GetAttrString(source, #name)) != NULL)
     const bool complete = TAKE(DeviceArray) && TAKE(BackendUnavailable) && TAKE(DeviceError) &&
                           TAKE(option_defaults) && TAKE(as_operand) && TAKE(as_output) &&
-                          TAKE(check_int8) && TAKE(matmul_loop) && TAKE(log_plan) &&
-                          TAKE(make_reporter) && TAKE(Quantized);
+                          TAKE(check_int8) && TAKE(matmul_loop) && TAKE(numpy_matmul) &&
+                          TAKE(in_numpys_type) && TAKE(log_plan) && TAKE(make_reporter) &&
+                          TAKE(Quantized);
 #undef TAKE
     return complete ? Py_NewRef(Py_None) : NULL;
 }
@@ -73,8 +74,9 @@ Status parse_type(PyObject *value, const char *name, Type *type) {
     *type = PyArray_DescrConverter(value, &dtype) ? type_of_dtype(dtype) : TYPE_NONE;
     Py_XDECREF((PyObject *)dtype);
     if (*type != TYPE_NONE) return STATUS_OK;
-    return fail_on_value(STATUS_TYPE_ERROR, name, value,
-                         "bool, an integer type, or a real float type of at most 64 bits");
+    return fail_on_value(
+        STATUS_TYPE_ERROR, name, value,
+        "bool, an integer type, or a real or complex type no more precise than float64");
 }
 
 PyObject *tuple_of_integers(const int64_t *values, int count) {

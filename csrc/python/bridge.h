@@ -20,7 +20,8 @@
 // The parts of the package that are better said in Python. See tcgemm/_hooks.py.
 typedef struct {
     PyObject *DeviceArray, *BackendUnavailable, *DeviceError;
-    PyObject *option_defaults, *as_operand, *as_output, *check_int8, *matmul_loop, *log_plan;
+    PyObject *option_defaults, *as_operand, *as_output, *check_int8, *matmul_loop, *numpy_matmul,
+        *in_numpys_type, *log_plan;
     PyObject *make_reporter, *Quantized;
 } Hooks;
 

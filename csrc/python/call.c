@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/integers.h"
+#include "core/sweep.h"
 #include "python/execute.h"
 #include "python/host_array.h"
 #include "python/options.h"
@@ -86,8 +87,9 @@ Status call_describe_result(Call *call, bool out_may_add_batch) {
         p->d.rank - matrix_axes + 2 <= MAX_RANK) {
         return STATUS_OK;
     }
-    return fail(STATUS_VALUE_ERROR, "out is %s, but the result is %s", view_shape_text(&p->d).text,
-                view_shape_text(&result).text);
+    return fail(STATUS_VALUE_ERROR,
+                "out is %s, but the result is %s, and an output is non-broadcastable",
+                view_shape_text(&p->d).text, view_shape_text(&result).text);
 }
 
 Status call_parse_result_type(const Call *call, Type *type) {
@@ -189,7 +191,7 @@ static Status choose(Call *call, Course *course) {
     return choose_kernel(&course->choice, &call->problem, options, course->gpu);
 }
 
-static Status make_plan(const Call *call, Course *course) {
+static Status plan_choice(const Call *call, Course *course) {
     plan_begin(&course->plan, course->device);
     plan_product(&course->plan, &call->problem, &course->choice);
     Tiling *tiling = &course->tiling;
@@ -213,6 +215,35 @@ static Status make_plan(const Call *call, Course *course) {
     return fail(STATUS_VALUE_ERROR,
                 "memory_limit is %" PRId64 ", but this product needs %" PRId64 " bytes", limit,
                 least);
+}
+
+static bool could_do_without_scheme(const Call *call, const Course *course) {
+    return course->choice.kernel->scheme != SCHEME_NONE &&
+           (call->options.backends & BACKEND_BIT(BACKEND_SIMT));
+}
+
+static Status plan_for_simt(Call *call, Course *course) {
+    call->options.backends = BACKEND_BIT(BACKEND_SIMT);
+    TRY(choose_kernel(&course->choice, &call->problem, &call->options, course->gpu));
+    return plan_choice(call, course);
+}
+
+// A scheme needs more memory than simt, and is slower in small tiles.
+static Status make_plan(Call *call, Course *course) {
+    const double LEAST_MULTIPLY_ADDS = 1 << 28;
+    const Status status = plan_choice(call, course);
+    if (!could_do_without_scheme(call, course)) return status;
+    const Tiling *tiling = &course->tiling;
+    const bool is_cramped =
+        status != STATUS_OK || (call->options.memory_limit > 0 && tiling->is_cut &&
+                                problem_multiply_adds(&call->problem) <
+                                    LEAST_MULTIPLY_ADDS * count_all_tiles(&tiling->sweep));
+    return is_cramped ? plan_for_simt(call, course) : STATUS_OK;
+}
+
+static Status execute_course(const Call *call, Course *course) {
+    return execute(call->function, &course->plan, &course->tiling, &call->options, call->arrays,
+                   (int)problem_roles(&call->problem));
 }
 
 // Where the product runs decides what memory is best for its result.
@@ -242,8 +273,13 @@ Status call_run(Call *call, PyObject **result) {
     if (call->problem.is_layer && course.gpu)
         TRY(use_packed_weight(call, &course.choice, course.device));
     TRY(make_plan(call, &course));
-    const Status status = execute(call->function, &course.plan, &course.tiling, &call->options,
-                                  call->arrays, (int)problem_roles(&call->problem));
+    Status status = execute_course(call, &course);
+    // On the device alone, only the workspace can have been lacking, so nothing has run.
+    if (status == STATUS_OUT_OF_MEMORY && could_do_without_scheme(call, &course) &&
+        !plan_works_on_host(&course.plan)) {
+        status = plan_for_simt(call, &course);
+        if (status == STATUS_OK) status = execute_course(call, &course);
+    }
     // Afterwards, since another call may have packed it while it was being written.
     if (has_out) packed_copies_drop(buffer_of(call->out));
     TRY(status);

@@ -8,21 +8,31 @@ enum {
         KEY_BIT(KEY_DIVISION),
 };
 
-static bool is_real_scalar(PyObject *value) {
-    if (!PyArray_Check(value)) {
-        return !PyComplex_Check(value) && !PyArray_IsScalar(value, ComplexFloating);
+static bool is_complex(PyObject *value) {
+    if (PyArray_Check(value)) return PyArray_ISCOMPLEX((PyArrayObject *)value);
+    return PyComplex_Check(value) || PyArray_IsScalar(value, ComplexFloating);
+}
+
+static Status parse_complex(PyObject *value, const char *name, Type result, Scalar *scalar) {
+    if (!type_is_complex(result)) {
+        return fail_on_value(STATUS_TYPE_ERROR, name, value,
+                             "a real scalar, unless an operand or out_dtype is complex");
     }
-    return PyArray_NDIM((PyArrayObject *)value) == 0 && !PyArray_ISCOMPLEX((PyArrayObject *)value);
+    PyObject *number = PyObject_CallFunctionObjArgs((PyObject *)&PyComplex_Type, value, NULL);
+    TRY(raised_unless(number));
+    *scalar = (Scalar){PyComplex_RealAsDouble(number), 0, PyComplex_ImagAsDouble(number)};
+    Py_DECREF(number);
+    return STATUS_OK;
 }
 
 static Status parse_scalar(PyObject *value, const char *name, Type result, Scalar *scalar) {
-    const bool is_real = is_real_scalar(value);
-    scalar->real = is_real ? PyFloat_AsDouble(value) : 0;
-    if (!is_real || PyErr_Occurred()) {
-        return fail_on_value(STATUS_TYPE_ERROR, name, value, "a real scalar");
-    }
-    scalar->integer = 0;
-    if (type_is_float(result)) return STATUS_OK;
+    const bool is_scalar = !PyArray_Check(value) || PyArray_NDIM((PyArrayObject *)value) == 0;
+    if (is_scalar && is_complex(value)) return parse_complex(value, name, result, scalar);
+    *scalar = (Scalar){is_scalar ? PyFloat_AsDouble(value) : 0, 0, 0};
+    if (!is_scalar || PyErr_Occurred())
+        return fail_on_value(STATUS_TYPE_ERROR, name, value,
+                             type_is_complex(result) ? "a scalar" : "a real scalar");
+    if (!type_is_integer(result)) return STATUS_OK;
     if (!isfinite(scalar->real) || scalar->real != floor(scalar->real)) {
         return fail_on_value(
             STATUS_TYPE_ERROR, name, value,
@@ -45,7 +55,11 @@ static Status describe_c(Call *call) {
                                   : STATUS_OK;
     }
     TRY(describe_array(call->c, "c", &p->c));
-    if (problem_reads_c(p) && type_is_float(p->c.type) && !type_is_float(p->arithmetic.result)) {
+    if (problem_reads_c(p) && type_is_complex(p->c.type) && !problem_is_complex(p)) {
+        return fail(STATUS_TYPE_ERROR, "c is %s, so an operand or out_dtype must be complex too",
+                    type_name(p->c.type));
+    }
+    if (problem_reads_c(p) && type_is_float(p->c.type) && type_is_integer(p->arithmetic.result)) {
         return fail(STATUS_TYPE_ERROR,
                     "c is %s, but an integer result needs an integer type; "
                     "out_dtype=np.float32 allows any",
@@ -68,8 +82,8 @@ static Status describe_gemm(Call *call) {
 
     PyObject *alpha = call->arguments[KEY_ALPHA];
     PyObject *beta = call->arguments[KEY_BETA];
-    p->alpha = (Scalar){1, 1};
-    p->beta = call->c ? (Scalar){1, 1} : (Scalar){0, 0};
+    p->alpha = SCALAR_ONE;
+    p->beta = call->c ? SCALAR_ONE : SCALAR_ZERO;
     if (alpha) TRY(parse_scalar(alpha, "alpha", p->arithmetic.result, &p->alpha));
     if (is_given(beta)) TRY(parse_scalar(beta, "beta", p->arithmetic.result, &p->beta));
     return describe_c(call);

@@ -79,6 +79,9 @@ static Status describe_addend(Call *call, Role role) {
     View *view = &p->views[role];
     const char *name = role_name(p, role);
     TRY(describe_array(call->arrays[role], name, view));
+    if (type_is_complex(view->type))
+        return fail(STATUS_TYPE_ERROR, "%s is %s, but it must be real", name,
+                    type_name(view->type));
     if (role == ROLE_BIAS ? spread_over_features(view, &p->d) : view_broadcast(view, &p->d))
         return STATUS_OK;
     TRY(describe_array(call->arrays[role], name, view));
@@ -110,8 +113,8 @@ static Status describe_layer(Call *call) {
     Problem *p = &call->problem;
     TRY(parse_activation(call->arguments[KEY_ACTIVATION], &p->activation));
     TRY(describe_operands(call));
-    p->alpha = (Scalar){1, 1};
-    p->beta = call->c ? (Scalar){1, 1} : (Scalar){0, 0};
+    p->alpha = SCALAR_ONE;
+    p->beta = call->c ? SCALAR_ONE : SCALAR_ZERO;
     for (Role role = ROLE_BIAS; role < ROLE_COUNT; role++) p->views[role].data = NULL;
     if (call->c) TRY(describe_addend(call, ROLE_C));
     if (call->arrays[ROLE_BIAS]) TRY(describe_addend(call, ROLE_BIAS));

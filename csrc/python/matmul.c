@@ -1,4 +1,5 @@
 // matmul: NumPy's rules for types, and NumPy itself for whatever needs more than a kernel.
+#include "core/integers.h"
 #include "python/call.h"
 #include "python/products.h"
 
@@ -13,9 +14,13 @@ static bool needs_numpy(const Call *call) {
     return is_beyond_kernels(call->a) || is_beyond_kernels(call->b) || is_beyond_kernels(call->out);
 }
 
+static bool has_device_array(const Call *call) {
+    return is_device_array(call->a) || is_device_array(call->b) ||
+           (call->out && is_device_array(call->out));
+}
+
 static Status pass_to_numpy(const Call *call, PyObject **result) {
-    if (is_device_array(call->a) || is_device_array(call->b) ||
-        (call->out && is_device_array(call->out))) {
+    if (has_device_array(call)) {
         return fail(STATUS_TYPE_ERROR,
                     "only NumPy has these types, subclasses or keywords, and it cannot use a "
                     "device array; download that with .numpy()");
@@ -25,14 +30,10 @@ static Status pass_to_numpy(const Call *call, PyObject **result) {
         PyObject *value = call->arguments[key];
         if (value && PyDict_SetItem(keywords, key_names[key], value) < 0) Py_CLEAR(keywords);
     }
-    PyObject *numpy = keywords ? PyImport_ImportModule("numpy") : NULL;
-    PyObject *function = numpy ? PyObject_GetAttrString(numpy, "matmul") : NULL;
     PyObject *operands =
-        function ? PyTuple_Pack(2, call->arguments[KEY_A], call->arguments[KEY_B]) : NULL;
-    if (operands) *result = PyObject_Call(function, operands, keywords);
+        keywords ? PyTuple_Pack(2, call->arguments[KEY_A], call->arguments[KEY_B]) : NULL;
+    if (operands) *result = PyObject_Call(hooks.numpy_matmul, operands, keywords);
     Py_XDECREF(operands);
-    Py_XDECREF(function);
-    Py_XDECREF(numpy);
     Py_XDECREF(keywords);
     return raised_unless(*result);
 }
@@ -53,19 +54,69 @@ static Status find_loop(const Call *call, Type *loop) {
     return STATUS_OK;
 }
 
+static bool is_long_long(PyObject *array) {
+    const int number = PyArray_Check(array) ? PyArray_TYPE((PyArrayObject *)array) : NPY_NOTYPE;
+    return number == NPY_LONGLONG || number == NPY_ULONGLONG;
+}
+
+// NumPy tells C's long from its long long, where the type table has one int64.
+static Status spell_as_numpy(const Call *call, PyObject **result) {
+    PyObject *dtype = call->arguments[KEY_DTYPE], *ours = *result;
+    const bool may_differ = is_given(dtype) || is_long_long(call->a) || is_long_long(call->b);
+    if (!may_differ || is_given(call->arguments[KEY_OUT]) || is_device_array(ours))
+        return STATUS_OK;
+    *result = PyObject_CallFunctionObjArgs(hooks.in_numpys_type, ours, call->a, call->b,
+                                           dtype ? dtype : Py_None, NULL);
+    Py_DECREF(ours);
+    return raised_unless(*result);
+}
+
+static Status multiply_with_kernel(Call *call, Type loop, PyObject **result) {
+    Problem *p = &call->problem;
+    TRY(call_describe_operands(call));
+    TRY(call_describe_result(call, true));
+    TRY(arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop, &call->options));
+    p->alpha = SCALAR_ONE;
+    p->beta = SCALAR_ZERO;
+    TRY(call_run(call, result));
+    return spell_as_numpy(call, result);
+}
+
+static bool is_subclass(PyObject *value) {
+    return PyArray_Check(value) && !PyArray_CheckExact(value);
+}
+
+static int64_t shortest_side(PyObject *operand) {
+    PyArrayObject *array = (PyArrayObject *)operand;
+    const int rank = PyArray_NDIM(array);
+    return rank < 2 ? 1 : smaller(PyArray_DIM(array, rank - 1), PyArray_DIM(array, rank - 2));
+}
+
+// Of a complex product on the host. No precision applies to it, and where it is thin, taking it
+// apart costs more than multiplying.
+static bool is_better_in_numpy(const Call *call) {
+    enum { THIN = 64 };
+    const Options *options = &call->options;
+    const bool may_choose = options->backends == ANY_BACKEND && !options->is_reproducible;
+    return options->precision != TYPE_NONE || is_subclass(call->arguments[KEY_A]) ||
+           is_subclass(call->arguments[KEY_B]) ||
+           (may_choose && smaller(shortest_side(call->a), shortest_side(call->b)) < THIN);
+}
+
 static Status multiply(Call *call, PyObject **result) {
     TRY(call_import_product(call));
     Type loop = TYPE_NONE;
     if (!needs_numpy(call)) TRY(find_loop(call, &loop));
     if (loop == TYPE_NONE) return pass_to_numpy(call, result);
-
-    Problem *p = &call->problem;
-    TRY(call_describe_operands(call));
-    TRY(call_describe_result(call, true));
-    TRY(arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop, &call->options));
-    p->alpha = (Scalar){1, 1};
-    p->beta = (Scalar){0, 0};
-    return call_run(call, result);
+    const bool is_complex =
+        type_is_complex(loop) || (call->out && type_is_complex(array_element_type(call->out)));
+    const bool may_pass = is_complex && !has_device_array(call);
+    if (may_pass && is_better_in_numpy(call)) return pass_to_numpy(call, result);
+    const Status status = multiply_with_kernel(call, loop, result);
+    // A product that ran out of memory has not yet overwritten an input.
+    const bool is_refused =
+        status != STATUS_OK && status != STATUS_RAISED && status != STATUS_DEVICE_ERROR;
+    return may_pass && is_refused ? pass_to_numpy(call, result) : status;
 }
 
 PyObject *py_matmul(FASTCALL_PARAMETERS) {

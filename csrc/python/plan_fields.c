@@ -18,6 +18,7 @@ typedef struct {
 
 static const char *copy_verb(const Step *step) {
     if (step->kind == STEP_QUANTIZE) return "quantize";
+    if (step->kind == STEP_SPLIT) return "split";
     if (step->to.device != step->from.device)
         return step->to.device == HOST ? "download" : "upload";
     return step->reads_input ? "pack" : "copy";
@@ -31,7 +32,9 @@ static bool is_same_kind(const Copies *x, const Copies *y) {
 static void add_plan(Summary *summary, const Plan *plan) {
     summary->tiles += plan->choice.kernel != NULL;
     for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step->kind == STEP_MULTIPLY || step->kind == STEP_FINISH) continue;
+        const bool is_copy =
+            step->kind == STEP_COPY || step->kind == STEP_QUANTIZE || step->kind == STEP_SPLIT;
+        if (!is_copy || step->gate != GATE_NONE) continue;
         const Copies kind = {copy_verb(step), step->subject, step->from.type, step->to.type, 0};
         Copies *copies = summary->copies;
         while (copies < summary->copies + summary->kinds && !is_same_kind(copies, &kind)) copies++;
@@ -112,7 +115,7 @@ PyObject *plan_fields(const Tiling *tiling) {
         "tiles", (long long)summary.tiles,
         "splits", (long long)k_tiles * choice->division.planes * cluster->k,
         "cluster", cluster->m, cluster->n, cluster->k,
-        "fused", whole->fused && k_tiles == 1 ? Py_True : Py_False,
+        "fused", whole->fused && !whole->combines && k_tiles == 1 ? Py_True : Py_False,
         "copies", copies_as_list(&summary),
         "workspace", (long long)workspace);
     // clang-format on

@@ -76,6 +76,10 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
     View to, from;
     TRY(describe_output(arrays[0], "the array", &to));
     TRY(describe_array(arrays[1], "the value", &from));
+    if (type_is_complex(from.type) && !type_is_complex(to.type)) {
+        return fail(STATUS_TYPE_ERROR, "%s would lose the imaginary parts of %s",
+                    type_name(to.type), type_name(from.type));
+    }
     const ShapeText given = view_shape_text(&from);
     while (from.rank > to.rank && from.shape[0] == 1) view_remove_axis(&from, 0);
     if (!view_broadcast(&from, &to)) {

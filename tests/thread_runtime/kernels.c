@@ -7,7 +7,10 @@
 #include "core/quantize.h"
 #include "cpu/epilogue.h"
 #include "faults.h"
+#include "schemes.h"
 #include "streams.h"
+
+enum { TILE_K = 16 };
 
 // Integers are summed in 64 bits, and floats in float64 with a rounding wherever the GPU has one.
 typedef union {
@@ -31,12 +34,12 @@ static void round_numbers(Number *numbers, Type type, int count) {
     read_numbers(numbers, (char *)stored, type_size(type), type, count);
 }
 
-static int64_t count_matrices(const ResultShape *shape) {
+int64_t count_matrices(const ResultShape *shape) {
     return shape->batch[0] * shape->batch[1] * shape->batch[2];
 }
 
-static char *element(const Matrices *x, const ResultShape *shape, int64_t matrix, int64_t row,
-                     int64_t column) {
+char *element(const Matrices *x, const ResultShape *shape, int64_t matrix, int64_t row,
+              int64_t column) {
     int64_t offset = row * x->row_stride + column * x->column_stride;
     for (int axis = KERNEL_BATCH_AXES - 1; axis >= 0; axis--) {
         offset += matrix % shape->batch[axis] * x->batch_strides[axis];
@@ -64,7 +67,7 @@ static void finish_line(const Epilogue *epilogue, const ResultShape *shape, int6
     }
     at[ROLE_D] += offset;
     p.alpha = epilogue->alpha;
-    p.beta = at[ROLE_C] ? epilogue->beta : (Scalar){0, 0};
+    p.beta = at[ROLE_C] ? epilogue->beta : SCALAR_ZERO;
     p.arithmetic.epilogue = epilogue->type;
     p.arithmetic.result = p.d.type;
     p.is_layer = layer->exists;
@@ -87,19 +90,40 @@ add_products(Number *restrict sums, Number a, const Number *restrict b, Type sum
         sums[i].integer += a.integer * b[i].integer;
 }
 
+// From a's row or b's column `line`, at `k`, and on along K for a or along N for b.
+static void read_operand(Number *numbers, const Launch *at, Role operand, int64_t matrix,
+                         int64_t line, int64_t k, int64_t count) {
+    const bool is_a = operand == ROLE_A;
+    const Matrices *x = is_a ? &at->a : &at->b;
+    if (at->gate.kind != GATE_IF_SPLIT) {
+        read_numbers(numbers, element(x, &at->shape, matrix, is_a ? line : k, is_a ? k : line),
+                     x->column_stride, x->type, count);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t row = is_a ? line : 0, column = is_a ? 0 : line + i;
+        const Line terms = {element(x, &at->shape, matrix, row, column),
+                            is_a ? x->column_stride : x->row_stride, x->type, false};
+        const char *largest = element(&at->largest[operand], &at->shape, matrix, row, column);
+        numbers[i].real = joined_terms(terms, is_a ? k + i : k, TILE_K, (const float *)largest);
+    }
+}
+
 static void multiply_strip(const Multiply *job, int64_t matrix, int64_t plane, int64_t column,
                            int count) {
     const Launch *at = &job->launch;
     const ResultShape *shape = &at->shape;
-    const int64_t first = plane * at->plane_depth, depth = smaller(at->plane_depth, at->k - first);
-    Number *a = malloc(depth * (count + 1) * sizeof *a), *b = a + depth;
-    for (int64_t k = 0; k < depth; k++) {
-        read_numbers(b + k * count, element(&at->b, shape, matrix, first + k, column),
-                     at->b.column_stride, at->b.type, count);
+    int64_t first = plane * at->plane_depth, depth = smaller(at->plane_depth, at->k - first);
+    if (at->gate.kind == GATE_DIAGONAL) {
+        const SliceRange slices = gate_slices(&at->gate);
+        first = (int64_t)slices.first * at->gate.slice_depth;
+        depth = (int64_t)slices.count * at->gate.slice_depth;
     }
+    Number *a = malloc(depth * (count + 1) * sizeof *a), *b = a + depth;
+    for (int64_t k = 0; k < depth; k++)
+        read_operand(b + k * count, at, ROLE_B, matrix, column, first + k, count);
     for (int64_t row = 0; row < shape->m; row++) {
-        read_numbers(a, element(&at->a, shape, matrix, row, first), at->a.column_stride, at->a.type,
-                     depth);
+        read_operand(a, at, ROLE_A, matrix, row, first, depth);
         Number sums[MAX_EPILOGUE_LINE];
         memset(sums, 0, count * sizeof *sums);
         for (int64_t k = 0; k < depth; k++) {
@@ -116,6 +140,7 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t plane, i
 static void multiply(const void *argument) {
     const Multiply *job = argument;
     const ResultShape *shape = &job->launch.shape;
+    if (!gate_is_open(&job->launch.gate)) return;
     for (int64_t index = 0; index < count_matrices(shape) * shape->planes; index++) {
         for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
             multiply_strip(job, index / shape->planes, index % shape->planes, column,
@@ -159,11 +184,20 @@ DEFINE_LAUNCHER(I64)
     {                                                                                              \
         .name = (kernel_name), .backend = BACKEND_##kind, .operand_types = (operands),             \
         .packed_type = TYPE_##packed, .sum_type = TYPE_##sum, .tile_m = 32, .tile_n = 32,          \
-        .tile_k = 16, .rate = 4,                                                                   \
+        .tile_k = TILE_K, .rate = 4,                                                               \
         .gpu = {.blocks_per_multiprocessor = 1,                                                    \
                 .majors = (layouts),                                                               \
                 .launch = launch_##sum,                                                            \
                 .launch_layer = launch_##sum}                                                      \
+    }
+
+// These are slower than simt, so that only a named back end runs them.
+#define SCHEME_ROW(kernel_name, type, term, launcher, layouts, kind)                               \
+    {                                                                                              \
+        .name = (kernel_name), .backend = BACKEND_WMMA, .operand_types = TYPE_BIT(TYPE_##type),    \
+        .packed_type = TYPE_##term, .sum_type = TYPE_##type, .tile_m = 32, .tile_n = 32,           \
+        .tile_k = TILE_K, .rate = 2, .scheme = (kind),                                             \
+        .gpu = {.blocks_per_multiprocessor = 1, .majors = (layouts), .launch = launch_##launcher}  \
     }
 
 void register_kernels(void) {
@@ -178,6 +212,10 @@ void register_kernels(void) {
         ROW("simt_f64_32x32", SIMT, TYPE_BIT(TYPE_F64), NONE, F64, MN_MAJOR),
         ROW("simt_i32_32x32", SIMT, TYPE_BIT(TYPE_I32), NONE, I32, MN_MAJOR),
         ROW("simt_i64_32x32", SIMT, TYPE_BIT(TYPE_I64), NONE, I64, MN_MAJOR),
+        SCHEME_ROW("wmma_f32_32x32", F32, BF16, F32, K_MAJOR | MN_MAJOR, SCHEME_SPLIT),
+        SCHEME_ROW("wmma_fp16x3_32x32", F32, F16, F32, K_MAJOR | MN_MAJOR, SCHEME_SPLIT),
+        SCHEME_ROW("wmma_i32_32x32", I32, I8, I32, K_MAJOR, SCHEME_SLICES),
+        SCHEME_ROW("wmma_i64_32x32", I64, I8, I32, K_MAJOR, SCHEME_SLICES),
         {0},
     };
     kernels_register(ROWS);
@@ -185,17 +223,21 @@ void register_kernels(void) {
 
 static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t column, int count) {
     const ResultShape *shape = &job->shape;
-    const Type type = job->sums.type;
+    const Type type = job->sums.type, total = job->is_unsigned ? TYPE_U64 : type;
+    const int diagonals = job->gate.kind == GATE_DIAGONAL
+                              ? (int)smaller(diagonals_in_use(&job->gate), job->gate.diagonal + 1)
+                              : 1;
     Number totals[MAX_EPILOGUE_LINE], parts[MAX_EPILOGUE_LINE];
     memset(totals, 0, count * sizeof *totals);
-    for (int64_t plane = 0; plane < shape->planes; plane++) {
+    for (int64_t plane = 0; plane < diagonals * shape->planes; plane++) {
         read_numbers(parts,
                      element(&job->sums, shape, matrix, row, column) + plane * shape->plane_stride,
                      job->sums.column_stride, type, count);
-        add_products(totals, type_is_float(type) ? (Number){.real = 1} : (Number){.integer = 1},
-                     parts, type, count);
+        const Number weight = {.integer = UINT64_C(1) << 8 * (plane / shape->planes)};
+        add_products(totals, type_is_float(type) ? (Number){.real = 1} : weight, parts, type,
+                     count);
     }
-    finish_line(&job->epilogue, shape, matrix, row, column, 0, numbers_line(totals, type), count);
+    finish_line(&job->epilogue, shape, matrix, row, column, 0, numbers_line(totals, total), count);
 }
 
 static void finish_all(const void *argument) {
@@ -229,8 +271,10 @@ static int64_t count_lines(const DeviceCopy *copy) {
 
 static void copy_all(const void *argument) {
     const DeviceCopy *copy = argument;
-    for (int64_t line = 0; line < count_lines(copy); line++) {
-        convert_line(line_of(copy, &copy->to, line), line_of(copy, &copy->from, line),
+    const Line zeros = {&(char){0}, 0, TYPE_U8, false};
+    for (int64_t line = 0; line < count_lines(copy) && gate_is_open(&copy->gate); line++) {
+        convert_line(line_of(copy, &copy->to, line),
+                     copy->from.type == TYPE_NONE ? zeros : line_of(copy, &copy->from, line),
                      copy->to.type, copy->shape[COPY_AXES - 1]);
     }
 }

@@ -7,3 +7,9 @@ void register_kernels(void);
 Status launch_copy(const DeviceCopy *copy, void *stream);
 Status launch_quantize(const Quantization *quantization, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
+
+int64_t count_matrices(const ResultShape *shape);
+
+// NULL if `x` has no address.
+char *element(const Matrices *x, const ResultShape *shape, int64_t matrix, int64_t row,
+              int64_t column);

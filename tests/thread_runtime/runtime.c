@@ -4,6 +4,7 @@
 
 #include "faults.h"
 #include "kernels.h"
+#include "schemes.h"
 #include "streams.h"
 
 enum { MEMORY_BYTES = 1 << 30 };
@@ -213,7 +214,10 @@ const Runtime runtime = {
     .upload = upload,
     .download = download,
     .download_rows = download_rows,
+    .clear = clear,
     .launch_copy = launch_copy,
     .launch_quantize = launch_quantize,
     .launch_finish = launch_finish,
+    .launch_split = launch_split,
+    .launch_combine = launch_combine,
 };

@@ -41,7 +41,7 @@ typedef struct ThinStep {
 } ThinStep;
 
 extern const Kernel PORTABLE_KERNELS[], AVX2_KERNELS[], AVX_VNNI_KERNELS[], AVX512_KERNELS[],
-    EMULATED_KERNELS[];
+    EMULATED_KERNELS[], RANGED_KERNELS[];
 
 bool cpu_has_avx2(void);
 bool cpu_has_avx_vnni(void);

@@ -25,6 +25,35 @@ __device__ Total add_planes(const ResultShape &shape, const char *sum) {
     return total;
 }
 
+template <class Number> __device__ Number from_integer(const Finish &finish, uint64_t total) {
+    return finish.is_unsigned ? Number(total) : Number(static_cast<int64_t>(total));
+}
+
+// Each diagonal of slices counts 256 times the one before it. The elements are `apart` bytes apart.
+template <class Number, int COUNT>
+__device__ Vector<Number, COUNT> add_diagonals(const Finish &finish, const char *first,
+                                               int64_t apart, int count) {
+    const ResultShape &shape = finish.shape;
+    const int diagonals = min(diagonals_in_use(&finish.gate), finish.gate.diagonal + 1);
+    uint64_t totals[COUNT] = {};
+#pragma unroll 1
+    for (int64_t plane = 0; plane < shape.planes; plane++, first += shape.plane_stride) {
+#pragma unroll 4
+        for (int diagonal = 0; diagonal < diagonals; diagonal++) {
+            const char *sums = first + diagonal * shape.planes * shape.plane_stride;
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                const int64_t part = i < count ? read_global<int32_t>(sums + i * apart) : 0;
+                totals[i] += uint64_t(part) << 8 * diagonal;
+            }
+        }
+    }
+    Vector<Number, COUNT> numbers;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) numbers.values[i] = from_integer<Number>(finish, totals[i]);
+    return numbers;
+}
+
 template <class Number> __device__ Number total_as(const Finish &finish, const char *sum) {
     const Type type = finish.sums.type;
     const ResultShape &shape = finish.shape;
@@ -33,9 +62,9 @@ template <class Number> __device__ Number total_as(const Finish &finish, const c
         if (type == TYPE_F32) return add_planes<float, float>(shape, sum);
         if (type == TYPE_F16) return add_planes<float, half>(shape, sum);
     }
-    const uint64_t total = type == TYPE_I32 ? add_planes<uint64_t, int32_t>(shape, sum)
-                                            : add_planes<uint64_t, uint64_t>(shape, sum);
-    return type == TYPE_U64 ? Number(total) : Number(static_cast<int64_t>(total));
+    return from_integer<Number>(finish, type == TYPE_I32
+                                            ? add_planes<uint64_t, int32_t>(shape, sum)
+                                            : add_planes<uint64_t, uint64_t>(shape, sum));
 }
 
 template <class Number>
@@ -48,21 +77,11 @@ __device__ Number through_layer(const Layer &layer, Number sum, const BatchIndex
     return number.values[0];
 }
 
-template <class Number>
-__global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, const int size) {
-    ptx::let_next_kernel_start();
-    int64_t number = block_number() * THREADS + threadIdx.x;
-    const int64_t column = take_digit(number, finish.shape.n);
-    const int64_t row = take_digit(number, finish.shape.m);
-    const BatchIndex matrix = BatchIndex::take(number, finish.shape);
-    if (number > 0) return;
-
-    const Epilogue &epilogue = finish.epilogue;
-    const char *sum = matrix.element(finish.sums, row, column);
-    ptx::wait_for_previous_kernel();
-    const auto total = total_as<Number>(finish, sum);
+template <bool MAY_BE_LAYER, class Number>
+__device__ void finish_element(const Epilogue &epilogue, Number total, const BatchIndex &matrix,
+                               int64_t row, int64_t column, int size) {
     Number value = scaled(epilogue.alpha, total);
-    if constexpr (std::is_floating_point_v<Number>) {
+    if constexpr (MAY_BE_LAYER && std::is_floating_point_v<Number>) {
         if (epilogue.layer.exists)
             value = through_layer(epilogue.layer, total, matrix, row, column);
     }
@@ -80,10 +99,48 @@ __global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, co
     if (size == 8) write(d, bits);
 }
 
+// Diagonals come with large results, where a thread that takes several elements is much faster.
+template <bool OF_DIAGONALS> constexpr int ELEMENTS = OF_DIAGONALS ? 8 : 1;
+
+template <class Number, bool OF_DIAGONALS>
+__global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, const int size) {
+    constexpr int COUNT = ELEMENTS<OF_DIAGONALS>;
+    ptx::let_next_kernel_start();
+    int64_t number = block_number() * THREADS + threadIdx.x;
+    const int64_t across = pieces(finish.shape.n, COUNT), column = take_digit(number, across);
+    const int64_t row = take_digit(number, finish.shape.m);
+    const BatchIndex matrix = BatchIndex::take(number, finish.shape);
+    if (number > 0) return;
+
+    const char *sum = matrix.element(finish.sums, row, column);
+    ptx::wait_for_previous_kernel();
+    if constexpr (OF_DIAGONALS) {
+        const int count = pieces(finish.shape.n - column, across);
+        const auto totals =
+            add_diagonals<Number, COUNT>(finish, sum, across * finish.sums.column_stride, count);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            if (i == count) break;
+            finish_element<false>(finish.epilogue, totals.values[i], matrix, row,
+                                  column + i * across, size);
+        }
+    } else {
+        finish_element<true>(finish.epilogue, total_as<Number>(finish, sum), matrix, row, column,
+                             size);
+    }
+}
+
+template <class Number, bool OF_DIAGONALS> Status launch_for(const Finish &finish, void *stream) {
+    const ResultShape &shape = finish.shape;
+    const int64_t threads = matrix_count(shape) * shape.m * pieces(shape.n, ELEMENTS<OF_DIAGONALS>);
+    return launch_kernel<finish_kernel<Number, OF_DIAGONALS>>(
+        {pieces(threads, THREADS), THREADS, 0, 1, true}, stream, finish,
+        type_size(finish.epilogue.d.type));
+}
+
 template <class Number> Status launch_in(const Finish &finish, void *stream) {
-    const int64_t elements = matrix_count(finish.shape) * finish.shape.m * finish.shape.n;
-    return launch_kernel<finish_kernel<Number>>({pieces(elements, THREADS), THREADS, 0, 1, true},
-                                                stream, finish, type_size(finish.epilogue.d.type));
+    return finish.gate.kind == GATE_DIAGONAL ? launch_for<Number, true>(finish, stream)
+                                             : launch_for<Number, false>(finish, stream);
 }
 
 } // namespace

@@ -26,6 +26,14 @@ __device__ __forceinline__ int64_t take_digit(int64_t &number, int64_t radix) {
     return digit;
 }
 
+__device__ __forceinline__ int largest_in_warp(int largest) {
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+    }
+    return largest;
+}
+
 // A position in the batch.
 struct BatchIndex {
     int64_t along[KERNEL_BATCH_AXES];

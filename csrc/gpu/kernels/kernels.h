@@ -14,6 +14,8 @@ extern const Kernel WGMMA_WIDE_KERNELS[];
 extern const Kernel WGMMA_MEDIUM_KERNELS[];
 extern const Kernel WGMMA_NARROW_KERNELS[];
 extern const Kernel WGMMA_OTHER_SUMS_KERNELS[];
+extern const Kernel WGMMA_SCHEME_KERNELS[];
+extern const Kernel WMMA_F64_KERNELS[];
 extern const Kernel WMMA_BF16_KERNELS[];
 extern const Kernel WMMA_TF32_KERNELS[];
 extern const Kernel WMMA_F16_KERNELS[];
@@ -23,11 +25,23 @@ extern const Kernel SIMT_KERNELS[];
 
 Status launch_copy(const DeviceCopy *copy, void *stream);
 Status launch_quantize(const Quantization *job, void *stream);
+Status launch_split(const Split *job, void *stream);
+Status launch_combine(const Combine *job, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
 
 // `doing` completes "CUDA failed while ...".
 Status cuda_status(cudaError_t error, const char *doing);
 
 #ifdef __cplusplus
+}
+
+// Makes the row of a kernel for bytes one for int32 or int64, whose rate is that of its full range.
+constexpr Kernel on_slices(Kernel row, Type type) {
+    row.operand_types = TYPE_BIT(type);
+    row.packed_type = TYPE_I8;
+    row.sum_type = type;
+    row.rate /= SLICE_PAIRS(type);
+    row.scheme = SCHEME_SLICES;
+    return row;
 }
 #endif

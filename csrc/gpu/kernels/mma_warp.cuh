@@ -55,15 +55,5 @@ struct MmaWarp {
         }
     }
 
-    __device__ void spill(Strip<Sum, Shape::WARP_N> &strip, int i) const {
-        const int lane = threadIdx.x % WARP;
-#pragma unroll
-        for (int j = 0; j < ACROSS; j++) {
-            const Sum(&sum)[4] = sums[i][j];
-            const int column = j * 8 + lane % 4 * 2;
-            *reinterpret_cast<Vector<Sum, 2> *>(&strip.rows[lane / 4][column]) = {sum[0], sum[1]};
-            *reinterpret_cast<Vector<Sum, 2> *>(&strip.rows[lane / 4 + 8][column]) = {sum[2],
-                                                                                      sum[3]};
-        }
-    }
+    __device__ void spill(Strip<Sum, Shape::WARP_N> &strip, int i) const { strip.fill(sums[i]); }
 };

@@ -21,6 +21,7 @@ template <class Word> union Run {
 };
 
 __device__ __noinline__ uint64_t convert(const char *from, Type from_type, Type to_type) {
+    if (from_type == TYPE_NONE) return 0;
     if (from_type == TYPE_F64) return encode_as(read<double>(from), to_type);
     if (from_type == TYPE_U64) return encode_as(read<uint64_t>(from), to_type);
     if (from_type < TYPE_U64) return encode_as(read_as<int64_t>(from, from_type), to_type);
@@ -97,7 +98,7 @@ __global__ void __launch_bounds__(THREADS) copy_kernel(const DeviceCopy copy) {
     const int64_t start = take_digit(number, pieces(copy.shape[LAST], RUN<Word>)) * RUN<Word>;
     const Origins line = take_origins<LAST>(copy, number);
     ptx::wait_for_previous_kernel();
-    if (number == 0)
+    if (number == 0 && gate_is_open(&copy.gate))
         write_run<Word>(copy, line.to, start, read_run<Word>(copy, line.from, LAST, start));
 }
 
@@ -116,7 +117,7 @@ __global__ void __launch_bounds__(THREADS, 4) transpose_kernel(const DeviceCopy 
     const Origins matrix = take_origins<LAST - 1>(copy, number);
     const int run = threadIdx.x % TILE_RUNS, line = threadIdx.x / TILE_RUNS;
     ptx::wait_for_previous_kernel();
-    if (number > 0) return;
+    if (number > 0 || !gate_is_open(&copy.gate)) return;
 
     // All loads are on their way before the first is needed.
     constexpr int PASSES = pieces(SIDE, LINES_AT_ONCE);

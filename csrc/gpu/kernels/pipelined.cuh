@@ -31,6 +31,20 @@ constexpr int STRIP_ROWS = 16;
 template <class Sum, int COLUMNS> struct Strip {
     static constexpr int PITCH = COLUMNS + 8;
     alignas(32) Sum rows[STRIP_ROWS][PITCH];
+
+    // From mma.sync's registers, for each 8 columns.
+    __device__ void fill(const Sum (&sums)[COLUMNS / 8][4]) {
+        const int lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int j = 0; j < COLUMNS / 8; j++) {
+            const int column = j * 8 + lane % 4 * 2;
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                *reinterpret_cast<Vector<Sum, 2> *>(&rows[lane / 4 + 8 * half][column]) = {
+                    sums[j][2 * half], sums[j][2 * half + 1]};
+            }
+        }
+    }
 };
 
 template <class Warp> union SharedMemory {
@@ -148,8 +162,13 @@ __device__ __forceinline__ void sum_products(Warp &warp, SharedMemory<Warp> &sha
     // Spreading the copies keeps the load unit free for fragments. Turing's must start early.
     constexpr int FETCH_PARTS = HAS_ASYNC_COPY ? SLICES - 1 : 1;
 
-    const int64_t first_k = task.plane * launch.plane_depth;
-    const int depth = min(launch.k - first_k, launch.plane_depth);
+    int64_t first_k = task.plane * launch.plane_depth;
+    int depth = min(launch.k - first_k, launch.plane_depth);
+    if (Warp::TileA::ELEMENT_BYTES == 1 && launch.gate.kind == GATE_DIAGONAL) {
+        const SliceRange slices = gate_slices(&launch.gate);
+        first_k = int64_t{slices.first} * launch.gate.slice_depth;
+        depth = slices.count * launch.gate.slice_depth;
+    }
     StageRing<Warp> ring(shared.stages, launch, task, first_k, depth);
     typename Warp::Fragments fragments[2];
 
@@ -251,7 +270,7 @@ __global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_ASYNC_COPY ? Warp::S
         extern __shared__ __align__(128) char shared_bytes[];
         auto &shared = *reinterpret_cast<SharedMemory<Warp> *>(shared_bytes);
         const BlockTask task = BlockTask::find<typename Warp::Shape>(launch.shape);
-        if (!task.exists) return;
+        if (!task.exists || !gate_is_open(&launch.gate)) return;
         Warp warp;
         sum_products(warp, shared, launch, task);
         store_sums(warp, shared, launch, task);
@@ -294,5 +313,6 @@ constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate
             {turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE, sizeof(SharedMemory<Warp>),
              Shape::BLOCKS, family.majors, launch,
              CAN_FINISH_LAYER<typename Warp::Sum> ? launch : nullptr},
-            {}};
+            {},
+            SCHEME_NONE};
 }

@@ -1,8 +1,8 @@
 // Quantizes rows to int8 or float8_e4m3fn, with the same bits as core/quantize.c. A block takes a
 // row.
 #include "core/row_scale.h"
-#include "gpu/kernels/epilogue.cuh"
 #include "gpu/kernels/grid.cuh"
+#include "gpu/kernels/run.cuh"
 #include "gpu/ptx/launch_order.cuh"
 
 namespace {
@@ -13,41 +13,18 @@ constexpr int RUN = GPU_ALIGNMENT; // so a row's last run ends in its padding
 
 constexpr int KEPT_RUNS = 2; // by each thread
 
-// It is kept as words, since to take it apart would be to wait for its load.
-template <class Stored> struct Run {
-    Vector<uint32_t, RUN * sizeof(Stored) / sizeof(uint32_t)> words;
+template <class Stored> using Run = PackedRun<Stored, RUN>;
 
-    __device__ float operator[](int i) const { return reinterpret_cast<const Stored *>(&words)[i]; }
-};
-
-// Zeros follow the row's end.
 template <class Stored>
 __device__ Run<Stored> read_run(const DeviceCopy &copy, const char *row, int64_t start) {
-    const int64_t stride = copy.from.strides[LAST], left = copy.shape[LAST] - start;
-    const char *from = row + start * stride;
-    if (stride == sizeof(Stored) && left >= RUN &&
-        reinterpret_cast<uintptr_t>(from) % GPU_ALIGNMENT == 0) {
-        return read_global<Run<Stored>>(from);
-    }
-    Vector<Stored, RUN> run;
-#pragma unroll
-    for (int i = 0; i < RUN; i++, from += stride)
-        run.values[i] = i < left ? read_global<Stored>(from) : Stored(0);
-    return reinterpret_cast<const Run<Stored> &>(run);
+    const int64_t stride = copy.from.strides[LAST];
+    return Run<Stored>::read(row + start * stride, stride, copy.shape[LAST] - start);
 }
 
 // As integers, magnitudes keep their order, and a NaN is the largest.
 template <class Stored> __device__ int largest_in(const Run<Stored> &run, int largest) {
 #pragma unroll
     for (int i = 0; i < RUN; i++) largest = max(largest, __float_as_int(run[i]) & INT32_MAX);
-    return largest;
-}
-
-__device__ int largest_in_warp(int largest) {
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
-    }
     return largest;
 }
 
@@ -70,7 +47,8 @@ __device__ void write_run(char *to, Type type, const Run<Stored> &run, float inv
     } else {
 #pragma unroll
         for (int i = 0; i < RUN; i++)
-            bytes.values[i] = __nv_cvt_float_to_fp8(run[i] * inverse, __NV_SATFINITE, __NV_E4M3);
+            bytes.values[i] =
+                __nv_cvt_float_to_fp8(float(run[i]) * inverse, __NV_SATFINITE, __NV_E4M3);
     }
     write_global(to, bytes);
 }

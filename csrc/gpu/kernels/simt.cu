@@ -23,7 +23,12 @@ template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp
         Quad<Number> a[DOWN], b[ACROSS];
     };
 
-    Quad<Number> sums[DOWN * QUAD][ACROSS] = {};
+    // A long float32 sum would lose digits, so it moves into a total every so many steps.
+    static constexpr bool HAS_TOTALS = std::is_same_v<Number, float> && !SUMS_IN_HALF;
+    static constexpr int STEPS_IN_SUM = 256 / STEP;
+
+    Quad<Number> sums[DOWN * QUAD][ACROSS] = {}, totals[DOWN * QUAD][ACROSS] = {};
+    int steps = 0;
 
     __device__ static void load(Fragments &to, const TileA &a, const TileB &b, int k) {
 #pragma unroll
@@ -49,6 +54,21 @@ template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp
                 if constexpr (SUMS_IN_HALF) sum = index % 16 == 15 ? float(half(sum)) : sum;
             }
         }
+        if (HAS_TOTALS && index == STEP - 1 && ++steps % STEPS_IN_SUM == 0) {
+#pragma unroll
+            for (int i = 0; i < DOWN * QUAD * ACROSS; i++) {
+                totals[i / ACROSS][i % ACROSS] = total(i / ACROSS, i % ACROSS);
+                sums[i / ACROSS][i % ACROSS] = {};
+            }
+        }
+    }
+
+    __device__ Quad<Number> total(int i, int j) const {
+        Quad<Number> both = sums[i][j];
+#pragma unroll
+        for (int lane = 0; lane < QUAD && HAS_TOTALS; lane++)
+            both.values[lane] += totals[i][j].values[lane];
+        return both;
     }
 
     __device__ void spill(Strip<Sum, Shape::WARP_N> &strip, int patch) const {
@@ -57,14 +77,14 @@ template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp
 #pragma unroll
             for (int j = 0; j < ACROSS; j++) {
                 Sum *to = &strip.rows[lane_row() + i][j * PATCH_COLUMNS + lane_column()];
-                *reinterpret_cast<Quad<Sum> *>(to) = sums[patch * QUAD + i][j];
+                *reinterpret_cast<Quad<Sum> *>(to) = total(patch * QUAD + i, j);
             }
         }
     }
 };
 
 //                            M    N    step bytes, warp's M and N, stages, blocks
-using LargeBlock = BlockShape<128, 128, 64, 32, 64, 3, 2>;
+using LargeBlock = BlockShape<128, 128, 64, 32, 64, 3, 1>;
 using SmallBlock = BlockShape<64, 64, 64, 32, 32, 3, 4>;
 using LongWordBlock = BlockShape<64, 64, 64, 32, 32, 3, 3>; // 8-byte sums need more registers
 
@@ -78,7 +98,7 @@ constexpr KernelFamily HALF_SUMS = {BACKEND_SIMT, TYPE_BIT(TYPE_F16), TYPE_F32, 
 
 // Integers are unsigned here, so that their sums wrap.
 constexpr Kernel SIMT_KERNELS[] = {
-    pipelined_row<SimtWarp<LargeBlock, float>>("simt_f32_128x128", family(TYPE_F32), 105),
+    pipelined_row<SimtWarp<LargeBlock, float>>("simt_f32_128x128", family(TYPE_F32), 110),
     pipelined_row<SimtWarp<SmallBlock, float>>("simt_f32_64x64", family(TYPE_F32), 96),
     pipelined_row<SimtWarp<SmallBlock, float, true>>("simt_f16_sum16_64x64", HALF_SUMS, 70),
     pipelined_row<SimtWarp<LongWordBlock, double>>("simt_f64_64x64", family(TYPE_F64), 45),

@@ -13,13 +13,14 @@ constexpr bool HAS_ASYNC_COPY = false;
 constexpr int CHUNK_BYTES = GPU_ALIGNMENT;
 
 // EXTENT x DEPTH elements, where the extent is along M or N. Lines run along the operand's own
-// contiguous axis, and each is padded by a chunk, so that eight in a row cover all the banks.
+// contiguous axis, and each is padded so that those which a warp reads together cover all the
+// banks: eight lines of one chunk, or four of two where elements have 8 bytes.
 template <class Element, int EXTENT, int DEPTH, Major MAJOR> struct SharedTile {
     static constexpr bool IS_K_MAJOR = MAJOR == K_MAJOR;
     static constexpr int ELEMENT_BYTES = sizeof(Element);
     static constexpr int LINES = IS_K_MAJOR ? EXTENT : DEPTH;
     static constexpr int LINE_BYTES = (IS_K_MAJOR ? DEPTH : EXTENT) * ELEMENT_BYTES;
-    static constexpr int PITCH_BYTES = LINE_BYTES + CHUNK_BYTES;
+    static constexpr int PITCH_BYTES = LINE_BYTES + (ELEMENT_BYTES == 8 ? 2 : 1) * CHUNK_BYTES;
     static constexpr int PITCH = PITCH_BYTES / ELEMENT_BYTES;
 
     alignas(2 * CHUNK_BYTES) Element lines[LINES][PITCH];

@@ -58,4 +58,22 @@ __device__ __forceinline__ void multiply(float (&sum)[4], const uint32_t (&a)[4]
 #undef WHOLE
 }
 
+// The same for float64, 4 deep. Before Hopper, the instruction has 8 rows.
+__device__ __forceinline__ void multiply(double (&sum)[4], const double (&a)[2], double b) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
+                 "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+d"(sum[0]), "+d"(sum[1]), "+d"(sum[2]), "+d"(sum[3])
+                 : "d"(a[0]), "d"(a[1]), "d"(b));
+#else
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        asm volatile(
+            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+d"(sum[2 * i]), "+d"(sum[2 * i + 1])
+            : "d"(a[i]), "d"(b));
+    }
+#endif
+}
+
 } // namespace ptx

@@ -41,6 +41,14 @@ __device__ __forceinline__ void add_as_floats(uint32_t &sum, uint32_t term) {
     asm volatile("add.rn.f32 %0, %0, %1;" : "+r"(sum) : "r"(term));
 }
 
+// In three parts, none of which leaves float32's range unless the result does.
+__device__ __forceinline__ void scale_by_power_of_two(uint32_t &sum, int exponent) {
+    const int third = exponent / 3;
+    asm volatile("mul.rn.f32 %0, %0, %1; mul.rn.f32 %0, %0, %1; mul.rn.f32 %0, %0, %2;"
+                 : "+r"(sum)
+                 : "r"((127 + third) << 23), "r"((127 + exponent - 2 * third) << 23));
+}
+
 // Volatile, or the compiler would scale every sum before it knew which way they are to be stored.
 __device__ __forceinline__ float times(uint32_t sum, float factor) {
     float product;

@@ -11,7 +11,7 @@ constexpr int WARP_ROWS = 16;
 constexpr int LINE_BYTES = 128; // the swizzle's width: one step of K, or one row of a stored chunk
 constexpr int CHUNK_BYTES = WARPGROUP_ROWS * LINE_BYTES;
 constexpr int CHUNK_WORDS = CHUNK_BYTES / sizeof(uint32_t) / WARPGROUP; // that each thread holds
-constexpr int CHUNK_BUFFERS = 2;                                        // for each consumer
+constexpr int MOST_CHUNK_BUFFERS = 2;                                   // for each consumer
 constexpr int PRODUCER_WARPS = 2;                                       // one for each operand
 constexpr int MAX_STAGES = 32;
 constexpr int TICKS_PER_STEP = 16;
@@ -67,12 +67,14 @@ struct Arguments {
     int m, n;
     float alpha;
     Word word;
-    bool has_integer_sums, result_is_large;
+    bool has_integer_sums, result_is_large, is_transposed;
     Schedule schedule;
     Feed feeds[PRODUCER_WARPS]; // a, then b
     int first_due[2], pace; // in ticks: when each consumer sends the pieces of a layer's last tile
     Epilogue epilogue;
     CUtensorMap operand_maps[PRODUCER_WARPS], result_map;
+    Gate gate;
+    Matrices largest[2];
 };
 
 // Each family of types has up to four instructions: its layouts, or its pairings of types.
@@ -86,8 +88,9 @@ constexpr __host__ __device__ int instruction_number(Type a, Type b, Major a_maj
 
 // A kernel of the family, as the launcher sees it.
 struct HopperKernel {
-    int tile_m, tile_n, threads, blocks_per_multiprocessor, outbox_chunks;
+    int tile_m, tile_n, threads, blocks_per_multiprocessor, outbox_chunks, chunk_buffers;
+    bool takes_terms;
     Status (*start)(const Geometry &geometry, void *stream, const Arguments &arguments);
 };
 
-Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *stream);
+Status launch_on_hopper(const HopperKernel &kernel, const Launch &given, void *stream);

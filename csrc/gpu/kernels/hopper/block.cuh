@@ -5,9 +5,12 @@
 #include "gpu/kernels/hopper/ring.cuh"
 
 enum class Summing {
-    PLAIN,    // in the tensor cores, as float32 or int32
-    PROMOTED, // float8: each step in the tensor cores, and the steps in float32
-    IN_HALF,  // in the tensor cores, as float16
+    PLAIN,     // in the tensor cores, as float32 or int32
+    PROMOTED,  // float8: each step in the tensor cores, and the steps in float32
+    IN_HALF,   // in the tensor cores, as float16
+    OF_TERMS,  // split floats: each step's pairs of terms in the tensor cores, and the steps in
+               // float32
+    OF_SLICES, // as PLAIN, over as much of K as the gate says
 };
 
 template <int M_, int N_, Summing SUMMING_ = Summing::PLAIN, bool IS_LAYER_ = false>
@@ -16,8 +19,9 @@ struct HopperShape {
     static constexpr Summing SUMMING = SUMMING_;
     // A few tiles are compiled a second time, with a layer's epilogue.
     static constexpr bool IS_LAYER = IS_LAYER_;
+    static constexpr bool IS_GATED = SUMMING == Summing::OF_TERMS || SUMMING == Summing::OF_SLICES;
     static constexpr bool HAS_LAYER_TWIN =
-        N == 192 || N == 128 || (M == 64 && (N == 64 || N == 32));
+        !IS_GATED && (N == 192 || N == 128 || (M == 64 && (N == 64 || N == 32)));
     using LayerTwin = HopperShape<M, N, SUMMING, true>;
 
     static constexpr int CONSUMERS = M / WARPGROUP_ROWS;
@@ -27,10 +31,15 @@ struct HopperShape {
     static constexpr int BLOCKS = CONSUMERS == 2 ? 1 : 2;
     static constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 240 : 232, OTHER_REGISTERS = 24;
 
-    static constexpr int SUMS = N / 2;                         // of each consumer thread
-    static constexpr int PARTIAL_SUMS = SUMS < 64 ? SUMS : 64; // if they are promoted
-    static constexpr int LOOP_REGISTERS =
-        SUMS + (SUMMING == Summing::PROMOTED ? PARTIAL_SUMS + 40 : 32);
+    static constexpr int SUMS = N / 2; // of each consumer thread
+    // Those of one step, or part of one, that are then added to the sums.
+    static constexpr int PARTIAL_SUMS = SUMMING == Summing::OF_TERMS   ? SUMS
+                                        : SUMMING != Summing::PROMOTED ? 0
+                                        : SUMS < 64                    ? SUMS
+                                                                       : 64;
+    static constexpr int LOOP_REGISTERS = SUMS + (PARTIAL_SUMS > 0 ? PARTIAL_SUMS + 40 : 32);
+    // A step's terms are all in the ring at once, so it needs every stage that it can get.
+    static constexpr int CHUNK_BUFFERS = SUMMING == Summing::OF_TERMS ? 1 : MOST_CHUNK_BUFFERS;
     static constexpr int OUTBOX_CHUNKS = (CONSUMER_REGISTERS - LOOP_REGISTERS) / CHUNK_WORDS;
     // A layer needs one chunk's registers to work in.
     static constexpr int HELD_PIECES = N / WARP < OUTBOX_CHUNKS ? N / WARP : OUTBOX_CHUNKS - 1;
@@ -38,6 +47,8 @@ struct HopperShape {
 
 // The operands' stages, then each consumer's chunks, then the chunks' barriers, then the stages'.
 template <class Shape> class SharedPlan {
+    static constexpr int CHUNK_BUFFERS = Shape::CHUNK_BUFFERS;
+
   public:
     __device__ SharedPlan(const Arguments &arguments, const char *memory)
         : arguments(arguments), start(ptx::uniform(ptx::shared_address(memory))) {}

@@ -7,6 +7,7 @@
 #include "gpu/kernels/hopper/layer_terms.cuh"
 #include "gpu/kernels/hopper/outbox.cuh"
 #include "gpu/kernels/hopper/split_k.cuh"
+#include "gpu/kernels/hopper/terms.cuh"
 #include "gpu/ptx/launch_order.cuh"
 
 template <class Shape> class Consumer {
@@ -71,6 +72,9 @@ template <class Shape> class Consumer {
             gather_sums<Shape::CONSUMERS * WARPGROUP>(sums, arguments, shared.stage().start, stores,
                                                       has_rows);
         }
+        if constexpr (Shape::SUMMING == Summing::OF_TERMS) {
+            if (arguments.largest[ROLE_A].data) unscale<Shape>(sums, arguments, unit, warp);
+        }
         const bool sends = stores && arguments.word != Word::NONE;
         if constexpr (Shape::IS_LAYER) {
             uint32_t values[Shape::SUMS];
@@ -104,15 +108,20 @@ template <class Shape> class Consumer {
                 Ring position = ring; // or the compiler keeps a copy of it for each instruction
 #pragma unroll 1
                 do {
-                    multiply(instruction, position.wait_until_full(), step > 0);
-                } while (++step < end);
+                    if constexpr (Shape::SUMMING == Summing::OF_TERMS) {
+                        multiply(instruction, position);
+                        step += instruction.TERMS;
+                    } else {
+                        multiply(instruction, position.wait_until_full(), step++ > 0);
+                    }
+                } while (step < end);
                 ring = position;
             });
     }
 
     // Runs of steps alternate with the last tile's chunks, until those are all sent.
     template <class Multiply> __device__ void walk_product(const Multiply &multiply) {
-        const int steps = arguments.schedule.steps;
+        const int steps = steps_to_take<Shape>(arguments).count;
         int step = 0;
         do {
             take_steps(step,
@@ -164,7 +173,7 @@ template <class Shape> class Consumer {
     }
 
     __device__ void sum(uint32_t unit) {
-        if constexpr (Shape::SUMMING == Summing::PLAIN) {
+        if constexpr (Shape::SUMMING == Summing::PLAIN || Shape::SUMMING == Summing::OF_SLICES) {
             sum_in_tensor_cores(unit, sums);
         } else if constexpr (Shape::SUMMING == Summing::IN_HALF) {
             uint32_t pairs[Shape::SUMS / 2] = {};
@@ -175,6 +184,11 @@ template <class Shape> class Consumer {
             for (int i = 0; i < Shape::SUMS; i++) {
                 sums[i] = __float_as_uint(__ushort_as_half(pairs[i / 2] >> i % 2 * 16));
             }
+        } else if constexpr (Shape::SUMMING == Summing::OF_TERMS) {
+#pragma unroll
+            for (uint32_t &sum : sums) sum = 0;
+            walk_product(
+                [&](auto instruction, Ring &position) { add_terms(instruction, position); });
         } else {
 #pragma unroll
             for (uint32_t &sum : sums) sum = 0;
@@ -182,6 +196,41 @@ template <class Shape> class Consumer {
                 add_promoted(instruction, stage);
             });
         }
+    }
+
+    // A stage has one term of both operands. The smallest pairs come first, and each step starts
+    // from zero, so that the tensor cores chop little of it.
+    template <class Instruction>
+    __device__ void add_terms(Instruction instruction, Ring &position) {
+        constexpr bool HAS_THIRD = Instruction::TERMS == 3;
+        uint32_t partial[Shape::SUMS] = {};
+        // In the caller's order, or the result's layout would change its bits.
+        const auto add_pair = [&](const Stage &of_a, const Stage &of_b, bool adds = true) {
+            const bool swaps = arguments.is_transposed;
+            instruction.start(partial, swaps ? of_b.start : of_a.start,
+                              (swaps ? of_a.start : of_b.start) + a_to_b, adds);
+        };
+        const Stage third = HAS_THIRD ? position.wait_until_full() : Stage();
+        const Stage second = position.wait_until_full();
+        if constexpr (HAS_THIRD) add_pair(second, second, false);
+        const Stage first = position.wait_until_full();
+        if constexpr (HAS_THIRD) {
+            add_pair(third, first);
+            add_pair(first, third);
+        }
+        add_pair(second, first, HAS_THIRD);
+        if constexpr (HAS_THIRD) {
+            ptx::wait_for_products_except<1>();
+            release(third);
+        }
+        add_pair(first, second);
+        add_pair(first, first);
+        ptx::wait_for_products_except<1>();
+        release(second);
+        ptx::wait_for_sums(partial);
+        release(first);
+#pragma unroll
+        for (int i = 0; i < Shape::SUMS; i++) ptx::add_as_floats(sums[i], partial[i]);
     }
 
     // Tensor cores keep only 13 fraction bits of a float8 sum, so each step starts from zero and is

@@ -8,6 +8,7 @@
 template <Type A, Type B, Major A_MAJOR = K_MAJOR, Major B_MAJOR = K_MAJOR, bool IN_HALF = false>
 struct Instruction {
     static constexpr int NUMBER = instruction_number(A, B, A_MAJOR, B_MAJOR);
+    static constexpr int TERMS = FLOAT_TERMS(A); // if they are those of split floats
 
     // Starts one step of K, from the descriptors of two tiles.
     template <int SUMS>
@@ -51,6 +52,14 @@ __device__ __forceinline__ void with_instruction(int number, const Action &act) 
     } else if constexpr (SUMMING == Summing::IN_HALF) {
         switch (number) {
             EVERY_LAYOUT(TYPE_F16, true);
+        default: __builtin_unreachable();
+        }
+    } else if constexpr (SUMMING == Summing::OF_SLICES) {
+        act(Instruction<TYPE_I8, TYPE_I8>());
+    } else if constexpr (SUMMING == Summing::OF_TERMS) {
+        switch (number) {
+            EVERY_LAYOUT(TYPE_F16, false);
+            EVERY_LAYOUT(TYPE_BF16, false);
         default: __builtin_unreachable();
         }
     } else {

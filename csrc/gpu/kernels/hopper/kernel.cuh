@@ -18,6 +18,10 @@ __global__ void __launch_bounds__(Shape::THREADS, Shape::BLOCKS)
     const SharedPlan<Shape> shared(arguments, memory);
     const unsigned warp = ptx::uniform(threadIdx.x / WARP);
 
+    if constexpr (Shape::IS_GATED) {
+        ptx::wait_for_previous_kernel();
+        if (!gate_is_open(&arguments.gate)) return;
+    }
     if (warp < FIRST_PRODUCER) {
         shared.initialize(warp);
         ptx::grow_registers<Shape::CONSUMER_REGISTERS>();
@@ -42,6 +46,8 @@ template <class Shape> Status launch_hopper_gemm(const Launch *launch, void *str
                                      Shape::THREADS,
                                      Shape::BLOCKS,
                                      Shape::IS_LAYER ? Shape::HELD_PIECES : Shape::OUTBOX_CHUNKS,
+                                     Shape::CHUNK_BUFFERS,
+                                     Shape::SUMMING == Summing::OF_TERMS,
                                      launch_kernel<hopper_gemm<Shape>, Arguments>};
     return launch_on_hopper(KERNEL, *launch, stream);
 }
@@ -68,7 +74,8 @@ template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes
             LINE_BYTES / types.element_bytes,
             4096.0F / types.element_bytes,
             {90, SHARED_BYTES, Shape::BLOCKS, majors, launch_hopper_gemm<Shape>, launch_layer},
-            {}};
+            {},
+            SCHEME_NONE};
 }
 
 // One kernel is a row of the table for each family of types.

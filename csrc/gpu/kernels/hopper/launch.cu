@@ -6,7 +6,7 @@ namespace {
 
 // Each block also costs 1 KiB of a multiprocessor's 228.
 constexpr int MULTIPROCESSOR_SHARED_BYTES = 228 << 10, RESERVED_BYTES = 1 << 10;
-constexpr int BARRIER_BYTES = 2 * (MAX_STAGES + 2 * CHUNK_BUFFERS) * sizeof(uint64_t);
+constexpr int BARRIER_BYTES = 2 * (MAX_STAGES + 2 * MOST_CHUNK_BUFFERS) * sizeof(uint64_t);
 constexpr int MN_BOX = 64; // an MN-major box is 64 x 64 two-byte elements
 
 // Blocks that run together cover a band this high, so that they share operands in L2.
@@ -157,7 +157,7 @@ int size_ring(Arguments &arguments, const HopperKernel &kernel, const Launch &la
     const Schedule &schedule = arguments.schedule;
     const int a_bytes = arguments.feeds[0].bytes, b_bytes = arguments.feeds[1].bytes;
     const int after_ring =
-        kernel.tile_m / WARPGROUP_ROWS * CHUNK_BUFFERS * CHUNK_BYTES + BARRIER_BYTES;
+        kernel.tile_m / WARPGROUP_ROWS * kernel.chunk_buffers * CHUNK_BYTES + BARRIER_BYTES;
     // Tensor cores read whole tiles, even past the lines that were loaded.
     const int overrun = larger(kernel.tile_n * LINE_BYTES - b_bytes, 0);
     const int64_t steps = pieces(schedule.units, schedule.clusters) * schedule.steps;
@@ -190,10 +190,23 @@ void pace_layer(Arguments &arguments, const HopperKernel &kernel) {
     arguments.first_due[1] = TICKS_PER_STEP * 3 / 2 + arguments.pace / 2;
 }
 
+// To the producers, the terms of a step are just more steps.
+Launch with_k_of_terms(Launch launch) {
+    constexpr int STEP = LINE_BYTES / 2;
+    launch.k = round_up(launch.k, STEP) * FLOAT_TERMS(launch.a.type);
+    launch.plane_depth *= FLOAT_TERMS(launch.a.type);
+    return launch;
+}
+
 } // namespace
 
-Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *stream) {
+Status launch_on_hopper(const HopperKernel &kernel, const Launch &given, void *stream) {
+    const Launch &launch = kernel.takes_terms ? with_k_of_terms(given) : given;
     Arguments arguments;
+    arguments.gate = launch.gate;
+    arguments.is_transposed = launch.is_transposed;
+    arguments.largest[ROLE_A] = launch.largest[ROLE_A];
+    arguments.largest[ROLE_B] = launch.largest[ROLE_B];
     TRY(make_feeds(arguments, kernel, launch));
     TRY(describe_result(arguments, kernel, launch));
     arguments.schedule = make_schedule(kernel, launch);

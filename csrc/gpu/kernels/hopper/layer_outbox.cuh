@@ -15,7 +15,7 @@ template <class Shape> class LayerOutbox {
   public:
     // `first` is this warp's rows of the first chunk.
     __device__ LayerOutbox(const Arguments &arguments, Stage first)
-        : arguments(arguments), chunks(first, CHUNK_BYTES, CHUNK_BUFFERS) {}
+        : arguments(arguments), chunks(first, CHUNK_BYTES, Shape::CHUNK_BUFFERS) {}
 
     // Takes over the values, and sends at once what does not fit. It must be empty. It takes even
     // those that it is not to send, so that the compiler sees an empty outbox's registers as free.

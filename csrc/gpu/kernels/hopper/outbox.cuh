@@ -17,7 +17,7 @@ template <class Shape> class Outbox {
   public:
     // `first` is this warp's rows of the first chunk.
     __device__ Outbox(const Arguments &arguments, Stage first)
-        : arguments(arguments), chunks(first, CHUNK_BYTES, CHUNK_BUFFERS) {}
+        : arguments(arguments), chunks(first, CHUNK_BYTES, Shape::CHUNK_BUFFERS) {}
 
     // Takes over the sums, and sends at once what does not fit. It must be empty.
     __device__ void post(const uint32_t (&sums)[Shape::SUMS]) {

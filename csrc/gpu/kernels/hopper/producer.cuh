@@ -2,8 +2,7 @@
 // several cycles, so the loop over steps does as little as it can.
 #pragma once
 
-#include "gpu/kernels/hopper/block.cuh"
-#include "gpu/kernels/hopper/tiles.cuh"
+#include "gpu/kernels/hopper/terms.cuh"
 #include "gpu/ptx/launch_order.cuh"
 #include "gpu/ptx/tma.cuh"
 
@@ -56,7 +55,8 @@ template <class Shape> class Producer {
         const uint32_t plane = schedule.planes.take(matrix);
         tile.batch[2] = matrix;
         const int step =
-            (plane * schedule.cluster.k + place_in(schedule.cluster).k) * schedule.steps;
+            (plane * schedule.cluster.k + place_in(schedule.cluster).k) * schedule.steps +
+            steps_to_take<Shape>(arguments).first;
         const int start = is_a ? tile.row : tile.column;
         ptx::BoxCorner corner = {feed.inner_step ? step * feed.inner_step : start,
                                  (feed.outer_step ? step * feed.outer_step : start) + first_line,
@@ -91,7 +91,7 @@ template <class Shape> class Producer {
     }
 
     template <bool IS_SHARED> __device__ void load_tile(ptx::BoxCorner corner) {
-        int steps_left = arguments.schedule.steps;
+        int steps_left = steps_to_take<Shape>(arguments).count;
 #pragma unroll 1
         do {
             const Stage stage = ring.wait_until_empty();

@@ -1,0 +1,126 @@
+// Launches the steps that copy, quantize and split.
+#include "core/integers.h"
+#include "core/plan_operands.h"
+#include "gpu/steps.h"
+
+// Tiles only pay where both of their axes can fill a good part of one.
+static bool arrange_for_transposing(View *to, View *from) {
+    enum { SHORTEST_TILED_AXIS = 8 };
+    const int last = to->rank - 1;
+    int fastest = last;
+    for (int axis = 0; axis < last; axis++) {
+        const int64_t stride = magnitude(from->strides[axis]);
+        if (stride != 0 && stride < magnitude(from->strides[fastest])) fastest = axis;
+    }
+    if (fastest == last || smaller(to->shape[fastest], to->shape[last]) < SHORTEST_TILED_AXIS) {
+        return false;
+    }
+    view_swap_axes(to, fastest, last - 1);
+    view_swap_axes(from, fastest, last - 1);
+    return true;
+}
+
+// Pads the views to a launch's axes, and returns how many launches their other axes take.
+static int64_t describe_copy(DeviceCopy *copy, View *to, View *from) {
+    while (to->rank < COPY_AXES) {
+        view_insert_axis(to, 0);
+        view_insert_axis(from, 0);
+    }
+    copy->to.type = to->type;
+    copy->from.type = from->type;
+    const int looped = to->rank - COPY_AXES;
+    for (int at = 0; at < COPY_AXES; at++) {
+        const int axis = looped + at;
+        copy->shape[at] = to->shape[axis];
+        copy->to.strides[at] = to->strides[axis];
+        copy->from.strides[at] = from->strides[axis];
+    }
+    return view_count(to, looped);
+}
+
+static void aim_copy(DeviceCopy *copy, const View *to, const View *from, int64_t index) {
+    copy->to.data = view_address(to, to->rank - COPY_AXES, index);
+    copy->from.data = view_address(from, to->rank - COPY_AXES, index);
+}
+
+// `copy` has only its gate and is_padded so far.
+static Status copy_reals(const GpuScope *scope, View to, View from, DeviceCopy copy) {
+    views_simplify(&to, &from);
+    copy.transposes = arrange_for_transposing(&to, &from);
+    for (int64_t index = 0, count = describe_copy(&copy, &to, &from); index < count; index++) {
+        aim_copy(&copy, &to, &from, index);
+        TRY(runtime.launch_copy(&copy, scope->stream.handle));
+    }
+    return STATUS_OK;
+}
+
+static void add_axis_of_parts(View *view) {
+    view->type = type_part(view->type);
+    view_insert_axis(view, view->rank);
+    view->shape[view->rank - 1] = 2;
+    view->strides[view->rank - 1] = type_size(view->type);
+}
+
+// The kernels know only real types.
+static Status copy_to_complex(const GpuScope *scope, View to, View from) {
+    const DeviceCopy plain = {0};
+    views_simplify(&to, &from);
+    if (type_is_complex(from.type)) {
+        add_axis_of_parts(&to);
+        add_axis_of_parts(&from);
+        return copy_reals(scope, to, from, plain);
+    }
+    to.type = type_part(to.type);
+    TRY(copy_reals(scope, to, from, plain));
+    to.data += type_size(to.type);
+    from.type = TYPE_NONE;
+    return copy_reals(scope, to, from, plain);
+}
+
+Status copy_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
+    if (type_is_complex(step->to.type)) return copy_to_complex(scope, step->to, step->from);
+    return copy_reals(
+        scope, step->to, step->from,
+        (DeviceCopy){.is_padded = step->is_padded, .gate = gate_of(plan, step->gate)});
+}
+
+Status quantize_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
+    View to = step->to, from = step->from;
+    Quantization job = {.scales = (float *)plan->problem.views[ROLE_ROW_SCALE].data};
+    const int64_t count = describe_copy(&job.copy, &to, &from);
+    for (int64_t index = 0; index < count; index++) {
+        aim_copy(&job.copy, &to, &from, index);
+        TRY(runtime.launch_quantize(&job, scope->stream.handle));
+        job.scales += view_count(&to, column_axis(&to)) / count;
+    }
+    return STATUS_OK;
+}
+
+Status split_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
+    const Terms *terms = &plan->terms;
+    const Role operand = step->operand;
+    View to = step->to, from = step->from;
+    const int64_t lines = from.shape[mn_axis_of(&from, operand)];
+    Split job = {
+        .k_is_last = terms->majors[operand] == K_MAJOR,
+        .terms_fall = operand == ROLE_B && to.type == TYPE_I8,
+        .terms = terms->counts[operand],
+        .block = terms->block,
+        .finding = terms_finding(terms, operand),
+        .largest = plan_scales_terms(plan) ? (float *)terms->largest[operand].data : NULL,
+    };
+    TRY(runtime.clear(job.finding, to.data - (char *)job.finding, scope->stream.handle));
+    to.shape[k_axis_of(&to, operand)] = from.shape[k_axis_of(&from, operand)];
+    if (job.k_is_last != (operand == ROLE_A)) {
+        view_swap_axes(&to, row_axis(&to), column_axis(&to));
+        view_swap_axes(&from, row_axis(&from), column_axis(&from));
+    }
+    job.copy.transposes = view_fastest_matrix_axis(&from) != column_axis(&from);
+    const int64_t count = describe_copy(&job.copy, &to, &from);
+    for (int64_t index = 0; index < count; index++) {
+        aim_copy(&job.copy, &to, &from, index);
+        TRY(runtime.launch_split(&job, scope->stream.handle));
+        if (job.largest) job.largest += view_count(&to, row_axis(&to)) / count * lines;
+    }
+    return STATUS_OK;
+}
