@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import tcgemm
-from benchmarks import device, hopper, host, layers
+from benchmarks import device, hopper, host, layers, wide
 from benchmarks.tables import Table, print_as_markdown, verdict
 
 SIZE = 4096
@@ -43,7 +43,10 @@ TABLES: dict[str, Callable[[], Table]] = {
     "unseen": hopper.unseen,
     "portable": portable_kernels,
     "layers": layers.layers,
+    "wide": wide.speeds,
+    "errors": wide.errors,
     "numpy": host.sizes,
+    "numpy-wide": host.wide_types,
     "numpy-others": host.others,
 }
 

@@ -154,6 +154,19 @@ def others() -> Table:
         )
 
 
+def small_integers() -> Table:
+    """int64 that holds values under 100, at 1024³."""
+    yield RATIO_HEADER
+    a, b = np.random.default_rng(0).integers(0, 100, (2, 1024, 1024))
+    if not (tcgemm.matmul(a, b) == a @ b).all():
+        raise ArithmeticError("tcgemm is wrong for int64")
+    seconds = take_turns(
+        {"tcgemm": _timer(tcgemm.matmul, a, b), "NumPy": _timer(np.matmul, a, b)}, 3
+    )
+    product = f"int64 under 100, 1024³ ({seconds['tcgemm'] * 1e3:.1f} ms)"
+    yield ratio_row(product, "`numpy.matmul`", seconds["NumPy"] / seconds["tcgemm"], 50)
+
+
 def original_types() -> Table:
     """GFLOP/s at 512³ on operands in their own type."""
     yield "Type", "tcgemm", "`numpy.matmul`", "PyTorch"
@@ -193,6 +206,7 @@ def _tables(sizes: list[int]) -> Iterator[tuple[str | None, Table]]:
     if sizes:
         yield squares.__doc__, squares(sizes)
     yield others.__doc__, others()
+    yield small_integers.__doc__, small_integers()
     yield original_types.__doc__, original_types()
     yield emulation.__doc__, emulation()
 

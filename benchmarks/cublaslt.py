@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 import torch
@@ -14,12 +14,20 @@ WORKSPACE_BYTES = 64 << 20
 # From cublasLt.h, cublas_api.h and library_types.h.
 _DATA_TYPES = {
     torch.float32: 0,
+    torch.float64: 1,
     torch.float16: 2,
     torch.int8: 3,
+    torch.complex64: 4,
     torch.int32: 10,
     torch.bfloat16: 14,
 }
-_COMPUTE_32F, _COMPUTE_32I, _COMPUTE_32F_FAST_TF32 = 68, 72, 77
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32I, _COMPUTE_32F_FAST_TF32 = 68, 70, 72, 77
+# The arithmetic and the type of alpha, where they are not float32's.
+_ARITHMETIC = {
+    torch.int8: (_COMPUTE_32I, torch.int32),
+    torch.float64: (_COMPUTE_64F, torch.float64),
+    torch.complex64: (_COMPUTE_32F, torch.complex64),
+}
 _TRANSA, _TRANSB, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _GELU_BIAS = 36
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
@@ -69,7 +77,8 @@ def candidates(a: Any, b: Any, out: Any, in_tf32: bool, gelu_bias: Any = None) -
     With `gelu_bias`, each adds that and applies GELU in its tanh form.
     """
     library, handle, workspace = _library()
-    is_integer = a.dtype == torch.int8
+    in_float32 = _COMPUTE_32F_FAST_TF32 if in_tf32 else _COMPUTE_32F
+    compute, scalar_type = _ARITHMETIC.get(a.dtype, (in_float32, torch.float32))
     # cuBLASLt is column-major, so it computes out.T = b.T @ a.T.
     attributes: dict[int, Any] = {
         _TRANSA: c_int(not b.is_contiguous()),
@@ -77,12 +86,7 @@ def candidates(a: Any, b: Any, out: Any, in_tf32: bool, gelu_bias: Any = None) -
     }
     if gelu_bias is not None:
         attributes |= {_EPILOGUE: c_int(_GELU_BIAS), _BIAS_POINTER: c_void_p(gelu_bias.data_ptr())}
-    operation = _create(
-        "MatmulDesc",
-        _COMPUTE_32I if is_integer else _COMPUTE_32F_FAST_TF32 if in_tf32 else _COMPUTE_32F,
-        _DATA_TYPES[torch.int32 if is_integer else torch.float32],
-        attributes=attributes,
-    )
+    operation = _create("MatmulDesc", compute, _DATA_TYPES[scalar_type], attributes=attributes)
     layouts = _layout(b), _layout(a), _layout(out), _layout(out)
     limit = _create(
         "MatmulPreference", attributes={_MAX_WORKSPACE_BYTES: c_size_t(WORKSPACE_BYTES)}
@@ -91,14 +95,29 @@ def candidates(a: Any, b: Any, out: Any, in_tf32: bool, gelu_bias: Any = None) -
     library.cublasLtMatmulAlgoGetHeuristic(
         handle, operation, *layouts, limit, CANDIDATES, found, byref(count)
     )
-    one, zero = (c_int(1), c_int(0)) if is_integer else (c_float(1), c_float(0))
+    one, zero = torch.tensor([1, 0], dtype=scalar_type)
 
     def multiply(index: int, a: Any, b: Any, out: Any) -> None:
         first, second, result, scratch = (c_void_p(x.data_ptr()) for x in (b, a, out, workspace))
         _check(
             library.cublasLtMatmul(
-                *(handle, operation, byref(one), first, layouts[0], second, layouts[1]),
-                *(byref(zero), result, layouts[2], result, layouts[3], byref(found[index])),
+                *(
+                    handle,
+                    operation,
+                    c_void_p(one.data_ptr()),
+                    first,
+                    layouts[0],
+                    second,
+                    layouts[1],
+                ),
+                *(
+                    c_void_p(zero.data_ptr()),
+                    result,
+                    layouts[2],
+                    result,
+                    layouts[3],
+                    byref(found[index]),
+                ),
                 *(scratch, c_size_t(WORKSPACE_BYTES)),
                 c_void_p(torch.cuda.current_stream().cuda_stream),
             )

@@ -47,7 +47,8 @@ def _random(sets: int, shape: tuple[int, int, int], dtype: Any, order: str) -> l
     if dtype == torch.int8:
         made = [torch.randint(-128, 128, stored, dtype=dtype, device="cuda") for _ in range(sets)]
     else:
-        made = [torch.randn(stored, device="cuda").to(dtype) for _ in range(sets)]
+        drawn = dtype if dtype.itemsize > 4 else torch.float32
+        made = [torch.randn(stored, dtype=drawn, device="cuda").to(dtype) for _ in range(sets)]
     return made if order == "C" else [x.mT for x in made]
 
 
@@ -89,7 +90,8 @@ class Contest:
         out = [a[0].new_empty((case.batch, case.m, case.n), dtype=result_type) for _ in a]
         self.tensors = list(zip(a, b, out, strict=True))
         self.arrays = [tuple(map(tcgemm.to_device, tensors)) for tensors in self.tensors]
-        self.expected = a[0].double() @ b[0].double()
+        wide = torch.complex128 if result_type.is_complex else torch.float64
+        self.expected = a[0].to(wide) @ b[0].to(wide)
 
     def timer(self, name: str, multiply: Callable[[int], object]) -> Timer:
         """Checks `multiply` first. It takes the number of a set."""
@@ -99,9 +101,9 @@ class Contest:
         with torch.cuda.stream(stream()):
             multiply(0)
         torch.cuda.synchronize()
-        error = float((out.double() - self.expected).norm() / self.expected.norm())
+        error = float((out.to(self.expected.dtype) - self.expected).norm() / self.expected.norm())
         least = 1e-3 if self.precision else 2e-4
-        tolerance = max(torch.finfo(out.dtype).eps, least) if out.is_floating_point() else 0
+        tolerance = 0 if out.dtype == torch.int32 else max(torch.finfo(out.dtype).eps, least)
         if not error <= tolerance:
             raise ArithmeticError(f"{name} is wrong: its relative error is {error:.1e}")
         sets = len(self.tensors)

@@ -100,7 +100,7 @@ def _timer(multiply: Multiply, pairs: Iterator[Array]) -> Timer:
 
 def _measure(size: int, dtype: str, **others: Multiply) -> dict[str, float]:
     pairs = itertools.cycle(_rotation(dtype).reshape(-1, 2, size, size))
-    contenders = {**CONTENDERS[dtype], **others}
+    contenders = {**CONTENDERS.get(dtype, {}), **others}
     if size > LARGEST_FOR_NUMPY:
         contenders.pop("NumPy", None)
     for name, multiply in contenders.items():
@@ -136,6 +136,20 @@ def sizes() -> Table:
                 f"{ratio:.1f}",
                 verdict(ratio, large_target if size >= 4096 else 3),
             )
+
+
+def wide_types() -> Table:
+    """float32 and float64 from NumPy to NumPy, at 4096³."""
+    yield RATIO_HEADER
+    for dtype in ("float32", "float64"):
+        seconds = _measure(4096, dtype, **CONTENDERS["float16"])  # which convert nothing
+        peer = _fastest_peer(seconds)
+        yield ratio_row(
+            f"{dtype} ({_milliseconds(seconds['tcgemm'])} ms)",
+            f"the fastest peer ({_milliseconds(peer)} ms)",
+            peer / seconds["tcgemm"],
+            12,
+        )
 
 
 def _variants() -> Table:
