@@ -3,7 +3,6 @@
 import argparse
 import functools
 import importlib.util
-import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 import tcgemm
 from benchmarks.tables import RATIO_HEADER, Table, print_as_markdown, ratio_row, verdict
-from benchmarks.timing import Timer, take_turns
+from tcgemm._timing import Timer, clock_timer, take_turns
 from tcgemm.testing import assert_gemm_close
 
 LAYOUTS = ["CC", "CF", "FC", "FF"]
@@ -40,21 +39,7 @@ def _operands(m: int, n: int, k: int, dtype: str, layout: str = "CC") -> tuple[A
 
 
 def _timer(function: Callable[..., object], a: Any, b: Any, pause: float = 0) -> Timer:
-    calls = 1
-
-    def timer() -> float:
-        nonlocal calls
-        if calls > 1:
-            function(a, b)
-        start = time.perf_counter()
-        for _ in range(calls):
-            function(a, b)
-        seconds = (time.perf_counter() - start) / calls
-        calls = math.ceil(SAMPLE_SECONDS / seconds)
-        time.sleep(pause)
-        return seconds
-
-    return timer
+    return clock_timer(functools.partial(function, a, b), SAMPLE_SECONDS, pause)
 
 
 def _against_blas(

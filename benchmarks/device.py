@@ -10,7 +10,7 @@ import torch
 
 import tcgemm
 from benchmarks import cublaslt
-from benchmarks.timing import Timer, graph_timer, take_turns
+from tcgemm._timing import Timer, gpu_stream, take_turns
 
 ROTATED_BYTES = 160 << 20  # about three times an H100's L2 cache
 MOST_SETS = 512
@@ -39,7 +39,23 @@ class Case:
 
 @functools.cache
 def stream() -> Any:
-    return torch.cuda.Stream()
+    return torch.cuda.ExternalStream(gpu_stream(0).handle)
+
+
+def graph_timer(call: Callable[[int], object], calls: int) -> Timer:
+    """Replays `call(0)` to `call(calls - 1)`. PyTorch captures them, as its allocator must know."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream()):
+        graph.capture_begin()
+        for index in range(calls):
+            call(index)
+        graph.capture_end()
+
+    def replay() -> None:
+        with torch.cuda.stream(stream()):
+            graph.replay()
+
+    return gpu_stream(0).timer(replay, calls)
 
 
 def _random(sets: int, shape: tuple[int, int, int], dtype: Any, order: str) -> list[Any]:
@@ -109,7 +125,7 @@ class Contest:
         sets = len(self.tensors)
         fewest = CALLS_OF_LARGE if self.case.operations > 1e11 else CALLS_OF_SMALL
         calls = sets * math.ceil(fewest / sets)
-        return graph_timer(lambda call: multiply(call % sets), calls, stream())
+        return graph_timer(lambda call: multiply(call % sets), calls)
 
     def ours(self, **options: Any) -> Timer:
         keywords = {"stream": stream().cuda_stream, "precision": self.precision, **options}

@@ -16,7 +16,7 @@ import tcgemm
 from benchmarks import device
 from benchmarks.device import Case, Contest, Outcome
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row, verdict
-from benchmarks.timing import take_turns
+from tcgemm._timing import take_turns
 
 TYPES = [("float16", "float16"), ("float16", "float32"), ("int8", "int32")]
 TYPE_NAMES = [" to ".join(pair) for pair in TYPES]

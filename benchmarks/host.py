@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 import tcgemm
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row, verdict
-from benchmarks.timing import Timer, take_turns
+from tcgemm._timing import Timer, take_turns
 
 ROTATED_BYTES = 1 << 30  # past any CPU's cache
 SAMPLE_SECONDS = 0.01

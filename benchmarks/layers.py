@@ -10,7 +10,7 @@ import tcgemm
 from benchmarks import cublaslt
 from benchmarks.device import ROUNDS, Case, Contest, numbered, stream
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row
-from benchmarks.timing import Timer, take_turns
+from tcgemm._timing import Timer, take_turns
 
 
 def _float_contest(m: int, n: int, k: int) -> Contest:

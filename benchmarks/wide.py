@@ -6,9 +6,9 @@ import cupy
 import torch
 
 import tcgemm
-from benchmarks.device import Case, Contest, stream
+from benchmarks.device import Case, Contest, graph_timer, stream
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row
-from benchmarks.timing import graph_timer, take_turns
+from tcgemm._timing import take_turns
 
 SIZE = 8192
 ROUNDS = 3
@@ -36,8 +36,8 @@ def _against_cupy(dtype: Any, least: int, most: int) -> dict[str, float]:
         tcgemm.matmul(ours[0], ours[1], out=ours[2], stream=stream().cuda_stream)
 
     timers = {
-        "tcgemm": graph_timer(with_tcgemm, 4, stream()),
-        "CuPy": graph_timer(with_cupy, 1, stream()),
+        "tcgemm": graph_timer(with_tcgemm, 4),
+        "CuPy": graph_timer(with_cupy, 1),
     }
     return take_turns(timers, ROUNDS)
 
