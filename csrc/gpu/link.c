@@ -219,7 +219,10 @@ static Status send(Link *link, Lane *lane) {
     if (lane->slabs_done == lane->slabs_begun || !copier_is_done(&link->copier, slot))
         return STATUS_OK;
     const Slab *slab = &lane->slabs[slot];
-    const int64_t bytes = view_span(&slab->in_slot);
+    int64_t bytes = view_span(&slab->in_slot);
+    // The last line's padding goes too, or initcheck objects to a kernel's partial read of it.
+    if (slab->on_device.is_staged && (uintptr_t)slab->on_device.data % GPU_ALIGNMENT == 0)
+        bytes = round_up(bytes, GPU_ALIGNMENT);
     end_slab(lane, slab);
     TRY(move(link, UP, slab->on_device.data, slab->in_slot.data, bytes));
     // An event would hold up the next kernel, and a small product's download makes it needless.
