@@ -1,0 +1,153 @@
+"""Runs the manual's Python blocks, follows its links, and compares its index with the package.
+
+A page's blocks run in order, as one script. An HTML comment on the line before a block marks it:
+
+    <!-- needs a GPU -->, <!-- needs a Hopper GPU -->    It skips without one.
+    <!-- printed -->                                     This text is in the script's output.
+
+A block that imports an optional library skips without it. So does one that uses a name from a
+block that skips.
+"""
+
+import ast
+import importlib.util
+import inspect
+import pkgutil
+import re
+import symtable
+import textwrap
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support import ROOT, run_python
+
+import tcgemm
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+INDEX = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+
+LIBRARIES = {"torch", "cupy", "dask", "distributed"}
+HARDWARE = {"needs a GPU": "gpu", "needs a Hopper GPU": "hopper"}
+FENCE = re.compile(
+    r"^(?: *<!-- (?P<mark>.*) -->\n+)? *```(?P<language>\w*)\n(?P<body>(?s:.*?))^ *```$",
+    re.MULTILINE,
+)
+
+
+class Block(NamedTuple):
+    line: int  # from 0
+    text: str
+    is_output: bool
+    needs: frozenset[str]  # libraries, and pytest's marks
+
+
+def imported_libraries(tree):
+    modules = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            modules += [node.module, *(alias.name for alias in node.names)]
+    return LIBRARIES & {part for module in modules for part in module.split(".")}
+
+
+def blocks(page):
+    source = page.read_text(encoding="utf-8")
+    needs, needs_of_name = frozenset(), {}
+    for fence in FENCE.finditer(source):
+        line, text = source.count("\n", 0, fence.start("body")), textwrap.dedent(fence["body"])
+        if fence["mark"] == "printed":
+            yield Block(line, text, True, needs)
+        elif fence["language"] == "python":
+            tree = ast.parse("\n" * line + text, page)
+            symbols = symtable.symtable(text, page.name, "exec").get_symbols()
+            bound = {symbol.get_name() for symbol in symbols if symbol.is_local()}
+            used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+            needs = frozenset([HARDWARE[fence["mark"]]] if fence["mark"] else []).union(
+                imported_libraries(tree), *(needs_of_name.get(name, ()) for name in used - bound)
+            )
+            needs_of_name = dict.fromkeys(bound, needs) | needs_of_name
+            yield Block(line, text, False, needs)
+
+
+def runs():
+    """One for each set of needs on a page, so that whatever cannot run here shows as a skip."""
+    for page in PAGES:
+        for needs in sorted({block.needs for block in blocks(page)}, key=sorted):
+            marks = [getattr(pytest.mark, name) for name in needs - LIBRARIES]
+            yield pytest.param(page, needs, marks=marks, id="-".join([page.stem, *sorted(needs)]))
+
+
+@pytest.mark.parametrize(("page", "needs"), list(runs()))
+def test_the_blocks_run(page, needs, tmp_path, monkeypatch):
+    if missing := [name for name in needs & LIBRARIES if not importlib.util.find_spec(name)]:
+        pytest.skip(f"needs {', '.join(sorted(missing))}")
+    chosen = [block for block in blocks(page) if block.needs <= needs]
+    script = ""
+    for block in chosen:
+        if not block.is_output:  # A traceback's line numbers are then the page's.
+            script += "\n" * (block.line - script.count("\n")) + block.text
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "page.py").write_text(script, encoding="utf-8")
+    output = run_python("page.py", XDG_CACHE_HOME=str(tmp_path)).stdout
+    for block in chosen:
+        assert not block.is_output or block.text in output
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """The file and the anchor of each relative link."""
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        path, _, anchor = link.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_links_resolve(page):
+    broken = [
+        f"{target.name}#{anchor}"
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert not broken
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *manual = PAGES
+    assert {page.resolve() for page in manual} <= {target for target, _ in links(readme)}
+
+
+INDEXED = dict(re.findall(r"^\| \[`([\w.]+)(?:\((.*?)\))?(?: -> [^`]+)?`\]", INDEX, re.MULTILINE))
+
+
+def test_the_index_has_every_public_name():
+    public = {*tcgemm.__all__, *(f"testing.{name}" for name in tcgemm.testing.__all__)}
+    assert public <= {*INDEXED, *(name.partition(".")[0] for name in INDEXED)}
+    assert {name for name in INDEXED if "." not in name} <= public
+
+
+def parameters(function):
+    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
+
+
+@pytest.mark.parametrize("name", [name for name in INDEXED if INDEXED[name]])
+def test_the_index_has_the_true_signature(name):
+    if (module := name.partition(".")[0]) in LIBRARIES:
+        pytest.importorskip(module)
+    documented = eval(f"lambda {INDEXED[name]}: None", {"np": np})
+    assert parameters(documented) == parameters(pkgutil.resolve_name(f"tcgemm.{name}"))
+
+
+def test_the_index_has_every_command():
+    commands = re.search(r"\{(.*?)\}", run_python("-m", "tcgemm", "--help").stdout)[1].split(",")
+    assert set(re.findall(r"`python -m tcgemm (\w+)", INDEX)) == set(commands)
