@@ -8,6 +8,7 @@ from tcgemm._explain import explain
 from tcgemm._machine import info, kernels, memory_info
 from tcgemm._options import options
 from tcgemm._quantize import Quantized, quantize
+from tcgemm._tune import tune
 from tcgemm._version import __version__
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "synchronize",
     "testing",
     "to_device",
+    "tune",
 ]
 
 _core.connect(_hooks)
@@ -45,5 +47,6 @@ for _public in (
     matmul,
     quantize,
     to_device,
+    tune,
 ):
     _public.__module__ = __name__

@@ -14,6 +14,7 @@ from tcgemm._operands import (
 from tcgemm._options import option_defaults
 from tcgemm._progress import make_reporter
 from tcgemm._quantize import Quantized
+from tcgemm._tune import load_winners
 
 __all__ = [
     "BackendUnavailable",
@@ -24,6 +25,7 @@ __all__ = [
     "as_output",
     "check_int8",
     "in_numpys_type",
+    "load_winners",
     "log_plan",
     "make_reporter",
     "matmul_loop",

@@ -56,6 +56,7 @@ bool wants_gpu(const Problem *problem, const Options *options) {
 
 const char *choice_reason(const Choice *choice, const Problem *problem, const Options *options) {
     const Kernel *kernel = choice->kernel;
+    if (choice->is_tuned) return "tuned for this GPU";
     if (options->kernel) return "the kernel was named";
     if (options->backends == BACKEND_BIT(kernel->backend)) return "the back end was named";
     if (BACKEND_BIT(kernel->backend) & TENSOR_CORE_BACKENDS) return "tensor cores take these types";

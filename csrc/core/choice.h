@@ -7,6 +7,7 @@ typedef struct {
     const Kernel *kernel;
     Division division;   // with no planes at all if a GPU is given a K of 0
     int64_t plane_depth; // K of each plane but the last
+    bool is_tuned;
 } Choice;
 
 // Needs no description of the GPU, so that a product for the CPU never starts CUDA.

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/cost.h"
 #include "core/integers.h"
 
 enum {
@@ -21,24 +20,32 @@ typedef struct {
     const Choice *model; // if there is one, K must be split as it is there
     Choice best;
     double best_cycles;
+    const Visitor *visitor; // if there is one, it gets every choice, and none is judged
 } Search;
 
 static void consider(Search *search, const Choice *choice) {
+    if (search->visitor) {
+        search->visitor->visit(choice, search->visitor->context);
+        return;
+    }
     const double cycles = predict_cycles(choice, &search->work);
     if (cycles >= search->best_cycles) return;
     search->best = *choice;
     search->best_cycles = cycles;
 }
 
-static void consider_planes(Search *search, const Kernel *kernel, Cluster cluster, int64_t planes) {
-    const Workload *work = &search->work;
+Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t planes) {
     const int64_t unit = (int64_t)kernel->tile_k * cluster.k;
     const int64_t deepest = arithmetic_deepest_plane(&work->arithmetic, kernel) / unit * unit;
     planes = larger(planes, divide_up(work->k, deepest));
     const int64_t depth = round_up(larger(divide_up(work->k, planes), 1), unit);
-    consider(search, &(Choice){.kernel = kernel,
-                               .division = {cluster, divide_up(work->k, depth)},
-                               .plane_depth = depth});
+    return (Choice){
+        .kernel = kernel, .division = {cluster, divide_up(work->k, depth)}, .plane_depth = depth};
+}
+
+static void consider_planes(Search *search, const Kernel *kernel, Cluster cluster, int64_t planes) {
+    const Choice choice = search_divide(&search->work, kernel, cluster, planes);
+    consider(search, &choice);
 }
 
 static void consider_cluster(Search *search, const Kernel *kernel, Cluster cluster) {
@@ -72,6 +79,12 @@ static void consider_cluster(Search *search, const Kernel *kernel, Cluster clust
             consider_planes(search, kernel, cluster, planes);
         }
     }
+}
+
+static void consider_kernel(Search *search, const Kernel *kernel) {
+    const size_t clusters =
+        kernel->backend == BACKEND_WGMMA ? sizeof CLUSTERS / sizeof *CLUSTERS : 1;
+    for (size_t i = 0; i < clusters; i++) consider_cluster(search, kernel, CLUSTERS[i]);
 }
 
 static bool is_fp16x3(const Kernel *kernel) {
@@ -129,11 +142,29 @@ static Choice find_cheapest(const Workload *work, const Options *options, const 
             continue;
         }
         if (lead > 0) search.best_cycles = INFINITY;
-        const size_t clusters =
-            kernel->backend == BACKEND_WGMMA ? sizeof CLUSTERS / sizeof *CLUSTERS : 1;
-        for (size_t i = 0; i < clusters; i++) consider_cluster(&search, kernel, CLUSTERS[i]);
+        consider_kernel(&search, kernel);
     }
     return search.best;
+}
+
+// Back ends round differently, so a reproducible product has them all compete as one.
+static int league(const Kernel *kernel, const Workload *work) {
+    return work->layout & IS_REPRODUCIBLE ? 0 : (int)kernel->backend;
+}
+
+void search_candidates(const Workload *work, const Options *options, Visitor visitor) {
+    Search search = {*work, options, .visitor = &visitor};
+    const Kernel *leaders[BACKEND_COUNT] = {0};
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        const Kernel **leader = &leaders[league(*row, work)];
+        if (can_run(*row, &search) && (!*leader || rank(*row) < rank(*leader))) *leader = *row;
+    }
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        const Kernel *leader = leaders[league(*row, work)];
+        if (leader && rank(*row) == rank(leader) && can_run(*row, &search) &&
+            can_count_that_far(*row, work))
+            consider_kernel(&search, *row);
+    }
 }
 
 // How K is split decides the result's bits, so it is settled for the plainest layout. The real one
@@ -164,7 +195,7 @@ static bool allows_fp16x3(const Problem *p, const Options *options) {
     return options->precision == PRECISION_FP16X3 && (wider == TYPE_F32 || wider == TYPE_F64);
 }
 
-static Workload describe(const Problem *p, const Options *options, const GpuTraits *gpu) {
+Workload search_workload(const Problem *p, const Options *options, const GpuTraits *gpu) {
     const bool b_is_mn_major =
         type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
     const int layout = (straddles(&p->a) ? A_STRADDLES : 0) | (straddles(&p->b) ? B_STRADDLES : 0) |
@@ -210,7 +241,7 @@ static Memory *memory_for(const Workload *work) {
 
 static Choice search(const Problem *problem, const Options *options, const GpuTraits *gpu,
                      const Choice *model) {
-    Question question = {describe(problem, options, gpu), options->kernel, options->backends,
+    Question question = {search_workload(problem, options, gpu), options->kernel, options->backends,
                          .is_transposed = problem->transposed};
     const Workload *work = &question.work;
     if (options->division) return model ? *model : find_cheapest(work, options, NULL);

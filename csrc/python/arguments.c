@@ -24,6 +24,7 @@ static const char *const SPELLINGS[KEY_COUNT] = {
     [KEY_OUT_DTYPE] = "out_dtype",
     [KEY_DTYPE] = "dtype",
     [KEY_SHAPE] = "shape",
+    [KEY_CANDIDATE] = "_candidate",
     [KEY_PRETEND_GPU] = "_pretend_gpu",
     [KEY_DIVISION] = "_division",
     [KEY_AXES] = "axes",

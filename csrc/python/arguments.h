@@ -31,6 +31,8 @@ typedef enum {
     KEY_DTYPE,
     KEY_SHAPE,
 
+    KEY_CANDIDATE, // for tune
+
     // For tests and benchmarks.
     KEY_PRETEND_GPU,
     KEY_DIVISION,

@@ -22,7 +22,7 @@ typedef struct {
     PyObject *DeviceArray, *BackendUnavailable, *DeviceError;
     PyObject *option_defaults, *as_operand, *as_output, *check_int8, *matmul_loop, *numpy_matmul,
         *in_numpys_type, *log_plan;
-    PyObject *make_reporter, *Quantized;
+    PyObject *make_reporter, *Quantized, *load_winners;
 } Hooks;
 
 extern Hooks hooks;

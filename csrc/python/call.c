@@ -10,6 +10,7 @@
 #include "python/packed_copies.h"
 #include "python/packed_weight.h"
 #include "python/plan_fields.h"
+#include "python/winners.h"
 
 Status call_parse(Call *call, const char *function, const Signature *signature,
                   SpecialArrays special, PyObject *const *values, Py_ssize_t count,
@@ -181,6 +182,10 @@ static Status choose(Call *call, Course *course) {
     if (!course->gpu) {
         TRY(find_gpu_to_multiply_on(call, &course->device, &course->gpu));
         if (course->gpu) course->memory_bytes = gpu_description(course->device)->memory_bytes;
+        if (course->gpu && !is_given(call->arguments[KEY_DIVISION])) {
+            TRY(choose_winner(&course->choice, call, course->device));
+            if (course->choice.kernel) return STATUS_OK;
+        }
     }
     if (is_given(call->arguments[KEY_DIVISION])) {
         Cluster *cluster = &course->forced.cluster;
@@ -307,4 +312,26 @@ Status call_explain(Call *call, PyObject **fields) {
     TRY(make_plan(call, &course));
     *fields = plan_fields(&course.tiling);
     return raised_unless(*fields);
+}
+
+Status call_survey(Call *call, PyObject **survey) {
+    Options *options = &call->options;
+    if (!(options->backends & GPU_BACKENDS) || options->device == HOST) {
+        return fail(STATUS_VALUE_ERROR, "only a GPU's kernels are tuned, but %s is '%s'",
+                    options->device == HOST ? "device" : "backend",
+                    options->device == HOST ? "cpu" : options->backend_name);
+    }
+    options->backends &= GPU_BACKENDS; // however small the product is
+    int device = HOST;
+    const GpuTraits *gpu = NULL;
+    TRY(find_arrays_gpu(call, &device));
+    if (!call->out) TRY(lay_out_new_result(&call->problem, &(int64_t){0}));
+    problem_normalize(&call->problem);
+    TRY(find_gpu_to_multiply_on(call, &device, &gpu));
+    if (problem_multiply_adds(&call->problem) == 0)
+        return fail(STATUS_VALUE_ERROR, "an axis is empty or alpha is 0, so no kernel would run");
+    Choice untuned;
+    TRY(choose_kernel(&untuned, &call->problem, options, gpu));
+    *survey = survey_candidates(call, device, &untuned);
+    return raised_unless(*survey);
 }

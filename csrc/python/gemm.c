@@ -1,11 +1,11 @@
-// gemm, and explain, which takes the same arguments.
+// gemm, and the functions that take the same arguments.
 #include "python/call.h"
 #include "python/products.h"
 
 enum {
     GEMM_KEYS = OPTION_KEYS | KEY_BIT(KEY_A) | KEY_BIT(KEY_B) | KEY_BIT(KEY_C) |
         KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_OUT_DTYPE) |
-        KEY_BIT(KEY_DIVISION),
+        KEY_BIT(KEY_DIVISION) | KEY_BIT(KEY_CANDIDATE),
 };
 
 static bool is_complex(PyObject *value) {
@@ -108,4 +108,8 @@ PyObject *py_gemm(FASTCALL_PARAMETERS) {
 PyObject *py_explain(FASTCALL_PARAMETERS) {
     return with_gemm_arguments("explain", GEMM_KEYS | KEY_BIT(KEY_PRETEND_GPU), call_explain,
                                values, count, names);
+}
+
+PyObject *py_survey(FASTCALL_PARAMETERS) {
+    return with_gemm_arguments("tune", GEMM_KEYS, call_survey, values, count, names);
 }

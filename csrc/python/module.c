@@ -7,6 +7,7 @@
 #include "python/options.h"
 #include "python/products.h"
 #include "python/storage.h"
+#include "python/winners.h"
 
 PyDoc_STRVAR(
     GEMM_DOC,
@@ -41,6 +42,8 @@ static PyMethodDef functions[] = {
     {"matmul", FASTCALL(py_matmul), MATMUL_DOC},
     {"linear", FASTCALL(py_linear), LINEAR_DOC},
     {"explain", FASTCALL(py_explain), NULL},
+    {"survey", FASTCALL(py_survey), NULL},
+    {"set_winners", py_set_winners, METH_O, NULL},
     {"check_options", FASTCALL(py_check_options), NULL},
     {"operand", FASTCALL(py_operand), NULL},
     {"device", FASTCALL(py_device), NULL},

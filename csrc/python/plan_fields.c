@@ -107,7 +107,7 @@ PyObject *plan_fields(const Tiling *tiling) {
         "{ss ss ss sL sL sL sL sL sL s(iii) sO sN sL}",
         "backend", BACKEND_NAMES[choice->kernel->backend],
         "kernel", choice->kernel->name,
-        "reason", choice_reason(choice, p, tiling->options),
+        "reason", choice_reason(&whole->choice, p, tiling->options),
         "batch", (long long)problem_batch(p),
         "m", (long long)(p->transposed ? problem_n(p) : problem_m(p)),
         "n", (long long)(p->transposed ? problem_m(p) : problem_n(p)),

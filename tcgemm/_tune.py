@@ -1,0 +1,106 @@
+"""`tune`, and the ranking that it returns."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tcgemm import _core
+from tcgemm._display import Rows, Table
+from tcgemm._explain import explain
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+_SHOWN = 10
+
+
+class Candidate(NamedTuple):
+    kernel: str
+    cluster: tuple[int, int, int]  # blocks that work together, along the kernel's M, N and K
+    planes: int  # pieces of K that a finishing pass adds up
+    seconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Table):
+    ranking: tuple[Candidate, ...]  # the winner first
+    untuned: Candidate  # the one that runs without tuning
+    path: Path | None  # of the file that has the winner; None if it could not be written
+    _operations: int
+    _notes: tuple[str, ...]
+
+    _header = ("rank", "kernel", "cluster", "planes", "microseconds", "TOP/s", "speedup", "")
+
+    @property
+    def winner(self) -> Candidate:
+        return self.ranking[0]
+
+    def _rows(self) -> Rows:
+        return [
+            (
+                rank,
+                each.kernel,
+                " x ".join(map(str, each.cluster)),
+                each.planes,
+                f"{each.seconds * 1e6:.2f}",
+                f"{self._operations / each.seconds / 1e12:.4g}",
+                f"{self.untuned.seconds / each.seconds:.2f}",
+                "untuned" if each == self.untuned else "",
+            )
+            for rank, each in enumerate(self.ranking, 1)
+            if rank <= _SHOWN or each == self.untuned
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self._notes])
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + "".join(f"<p>{html.escape(n)}</p>" for n in self._notes)
+
+
+def tune(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Tuning:
+    """Time every kernel and split of K that could run this `gemm`, and remember the fastest.
+
+    Each is checked first. Later products of the same sizes and types on this kind of GPU use the
+    winner, in this process and in those that start later. Nothing is written to `out`.
+    With no GPU, it raises BackendUnavailable.
+    """
+    # Slow to import, and most programs never tune.
+    from tcgemm import _store
+    from tcgemm._tune_race import race
+    from tcgemm._tune_trial import Trial
+
+    # The arguments as they are given must pass first, so that errors are about them.
+    device, *_ = _core.survey(a, b, c, **gemm_keywords)
+    _store.load()
+    trial = Trial(device, a, b, c, gemm_keywords)
+    try:
+        _, values, layout, untuned, candidates = trial.survey()
+        seconds, rejected = race(trial, untuned, candidates)
+    finally:
+        trial.release()
+
+    timed = {choice: Candidate(*choice, time) for choice, time in seconds.items()}
+    ranking = tuple(timed.values())
+    product = _store.product_key(device, values)
+    path = _store.remember({"product": product, "layout": layout, **ranking[0]._asdict()})
+    notes = [
+        "{batch} of {m} x {n} x {k}, {a} by {b} to {result}, on {gpu}: ".format_map(product)
+        + f"{len(ranking)} checked and timed. The winner is "
+        + (f"kept in {path}." if path else "kept for this process only."),
+        *rejected,
+    ]
+    plan = explain(a, b, c, **gemm_keywords)
+    if not plan.reason.startswith("tuned"):
+        notes.append(f"These very arrays still run untuned, on {plan.backend}: {plan.reason}.")
+    operations = 2 * product["batch"] * product["m"] * product["n"] * product["k"]
+    return Tuning(ranking, timed[untuned], path, operations, tuple(notes))
+
+
+def load_winners() -> None:
+    """Called at the first product on a GPU."""
+    from tcgemm import _store
+
+    _store.load()

@@ -1,0 +1,70 @@
+"""Checks a product of any size quickly, where a sample of its rows and columns cross."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tcgemm._array import DeviceArray
+from tcgemm._formats import Array
+from tcgemm.testing import assert_gemm_close
+
+_MATRICES, _LINES = 3, 24
+_MOST_ELEMENTS = 1 << 22  # of an operand's sample, so a very long K gets fewer lines
+_FORMULA = ("alpha", "beta", "precision", "accumulate")
+
+
+class SampledCheck:
+    """A call raises AssertionError unless `out` holds the product."""
+
+    def __init__(
+        self,
+        a: DeviceArray,
+        b: DeviceArray,
+        c: DeviceArray | None,
+        out: DeviceArray,
+        keywords: dict[str, Any],
+    ) -> None:
+        def as_matrices(x: DeviceArray) -> DeviceArray:
+            x = x[(None,) * (out.ndim - x.ndim)]
+            x = x[..., None] if b.ndim == 1 else x
+            return x[..., None, :] if a.ndim == 1 else x
+
+        self._out = as_matrices(out)
+        *batch, m, n = self._out.shape
+        lines = min(max(_MOST_ELEMENTS // (_MATRICES * a.shape[-1]), 2), _LINES)
+        self._matrices = [np.unravel_index(i, batch) for i in _sample(math.prod(batch), _MATRICES)]
+        self._rows, self._columns = _sample(m, lines), _sample(n, lines)
+        self._operands = (
+            self._download(a[None] if a.ndim == 1 else a, self._rows),
+            self._download(b[None] if b.ndim == 1 else b.mT, self._columns).mT,
+            None if c is None else self._crossings(as_matrices(c)),
+        )
+        self._formula = {name: keywords[name] for name in _FORMULA if name in keywords}
+        self._passed: set[bytes] = set()  # most candidates give the same bits as some other
+
+    def __call__(self) -> None:
+        actual = self._crossings(self._out)
+        if actual.tobytes() not in self._passed:
+            assert_gemm_close(actual, *self._operands, **self._formula)
+            self._passed.add(actual.tobytes())
+
+    # An index wraps only on an axis of length 1, which is how that broadcasts.
+    def _download(self, x: DeviceArray, rows: list[int]) -> Array:
+        def rows_of(index: tuple[Any, ...]) -> Array:
+            own = zip(index[len(index) + 2 - x.ndim :], x.shape, strict=False)
+            matrix = x[tuple(int(i) % length for i, length in own)]
+            return np.stack([matrix[row % len(matrix)].numpy() for row in rows])
+
+        return np.stack([rows_of(index) for index in self._matrices])
+
+    def _crossings(self, x: DeviceArray) -> Array:
+        if x.shape[-1] > x.shape[-2] > 1:  # the shorter lines are the ones to download
+            return self._download(x.mT, self._columns).take(self._rows, -1, mode="wrap").mT
+        return self._download(x, self._rows).take(self._columns, -1, mode="wrap")
+
+
+def _sample(length: int, count: int) -> list[int]:
+    """Both ends, and some between."""
+    between = np.random.default_rng(0).choice(length, min(length, count), replace=False)
+    return sorted({0, length - 1, *map(int, between if length <= count else between[2:])})
