@@ -4,6 +4,7 @@ import argparse
 import sys
 
 import tcgemm
+from tcgemm import _tune_command
 from tcgemm._demo import run_demo
 from tcgemm._selftest import run_selftest
 
@@ -23,6 +24,9 @@ def main(arguments: list[str]) -> int:
     )
     commands.add_parser("info", help="show the build, the devices and the kernels")
     commands.add_parser("selftest", help="check every kernel that this machine can run")
+    _tune_command.add_arguments(
+        commands.add_parser("tune", help="find and remember the fastest kernel for a product")
+    )
 
     names_command = arguments and arguments[0] in (*commands.choices, "-h", "--help")
     parsed = parser.parse_args(arguments if names_command else ["demo", *arguments])
@@ -31,9 +35,12 @@ def main(arguments: list[str]) -> int:
         if parsed.command == "info":
             print(tcgemm.kernels())
             return 0
+        if parsed.command == "tune":
+            return _tune_command.run(parsed)
         is_right = run_selftest() if parsed.command == "selftest" else run_demo(parsed.size)
         return 0 if is_right else 1
-    except (MemoryError, ValueError) as error:  # the size, or a setting in the environment
+    # An argument, a setting in the environment, or the lack of a GPU.
+    except (MemoryError, TypeError, ValueError, tcgemm.BackendUnavailable) as error:
         parser.exit(1, f"{parser.prog}: {error}\n")
 
 
