@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import hypothesis
 import pytest
 import thread_controls
@@ -9,6 +12,15 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Keeps the user's tuning file from every test, and from the processes that they start."""
+    cache = os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = tempfile.TemporaryDirectory(prefix="tcgemm-cache-")
+    config.add_cleanup(folder.cleanup)
+    os.environ.setdefault("HF_HOME", os.path.join(cache, "huggingface"))  # MiniLM is fetched once
+    os.environ["XDG_CACHE_HOME"] = folder.name
 
 
 def pytest_addoption(parser):

@@ -1,0 +1,364 @@
+"""tune, its store and its command."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import thread_controls
+from support import LAYOUTS, ROOT, assert_product, assert_same, in_layout, operands, run_script
+from support import sample as random
+
+import tcgemm
+from tcgemm import _core, _store, _tune_trial
+from tcgemm.__main__ import main
+from tcgemm._timing import clock_timer
+from tcgemm._tune_trial import Trial
+
+gpu = pytest.mark.gpu
+TUNED, ALONE = "tuned for this GPU", (1, 1, 1)
+SHAPE = 24, 16, 512
+EXPLAIN = """
+    a, b = (tcgemm.to_device(np.ones(shape, "f2")) for shape in ((24, 512), (512, 16)))
+    plan = tcgemm.explain(a, b)
+    print(plan.reason, plan.backend, plan.splits)
+"""
+
+
+def restart():
+    """Leaves the store as a new process would find it."""
+    _store._in_use = None
+    _store.load()
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    if thread_controls.IS_PRESENT:  # it has no driver, and so no events or graphs
+
+        def timer(work, calls):
+            return clock_timer(lambda: (work(), tcgemm.synchronize()), 1e-9)
+
+        stream = SimpleNamespace(handle=0, capture=lambda work: work, timer=timer)
+        monkeypatch.setattr(_tune_trial, "gpu_stream", lambda device: stream)
+        monkeypatch.setattr(_tune_trial, "_MOST_SETS", 2)
+    restart()
+    (tmp_path / "tcgemm").mkdir()
+    yield tmp_path / "tcgemm" / "tuning.json"
+    _store._use([])
+
+
+@pytest.fixture
+def rigged(monkeypatch):
+    """simt wins, with K in about two planes, which no search would choose."""
+
+    def timer(self, choice):
+        return lambda: (1 if "simt" in choice[0] else 1000) * abs(choice[2] - 2.4) * 1e-6
+
+    monkeypatch.setattr(Trial, "timer", timer)
+
+
+@pytest.fixture
+def pair():
+    return tuple(map(tcgemm.to_device, operands(*SHAPE)))
+
+
+@pytest.fixture
+def entry(pair):
+    device, values, layout, _, candidates = _core.survey(*pair)
+    kernel = next(name for name, *_ in candidates if "simt" in name)
+    choice = {"kernel": kernel, "cluster": [1, 1, 1], "planes": 2}
+    return {"product": _store.product_key(device, values), "layout": layout, **choice}
+
+
+def write(store, *entries, **fields):
+    store.write_text(json.dumps({"version": 1, "entries": entries, **fields}))
+
+
+def entries_of(store):
+    return json.loads(store.read_text())["entries"]
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ["f2", "i1", "f4", "i4", "c8"])
+def test_ranks_every_back_end_and_later_calls_take_the_winner(dtype, store):
+    a, b = map(tcgemm.to_device, operands(*SHAPE, dtype))
+    before, calls = tcgemm.explain(a, b), []
+    tuning = tcgemm.tune(a, b, progress=lambda *counts: calls.append(counts))
+    assert len({each.kernel.partition("_")[0] for each in tuning.ranking}) > 1
+    assert (tuning.untuned.kernel, tuning.untuned.cluster) == (before.kernel, before.cluster)
+    assert 0 < tuning.winner.seconds <= tuning.untuned.seconds
+    assert not any("fp16x3" in each.kernel for each in tuning.ranking)
+    assert calls == sorted(calls)
+    assert calls[-1][0] == calls[-1][1]
+
+    plan, winner = tcgemm.explain(a, b), tuning.winner
+    assert (plan.reason, plan.kernel, plan.cluster) == (TUNED, winner.kernel, winner.cluster)
+    assert plan.splits == winner.planes * winner.cluster[2]
+    tcgemm.testing.assert_gemm_close(tcgemm.gemm(a, b), a, b)
+    assert tuning.path == store
+    for shown in (repr(tuning), tuning._repr_html_()):
+        assert all(text in shown for text in (winner.kernel, "untuned", str(store)))
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("shapes", "dtype", "keywords"),
+    [
+        ([(40,), (40,)], "f2", {}),
+        ([(40,), (3, 40, 9), (9,)], "f2", {"beta": 2}),
+        ([(5, 30, 40), (40,), (5, 1)], "f2", {}),
+        ([(2, 1, 30, 40), (3, 40, 50), (30, 1)], "f2", {"alpha": 0.5, "out_dtype": "f2"}),
+        ([(30, 40), (40, 50), ()], "i1", {"alpha": 0.5, "out_dtype": "f4"}),
+        ([(30, 40), (40, 9)], "f2", {"out_dtype": "f8"}),
+        ([(30, 40), (40, 9)], "f2", {"out_dtype": "f8", "backend": "wmma"}),
+        ([(30, 40), (40, 9), (30, 9)], "i1", {"out_dtype": "i1", "beta": -3}),
+        ([(30, 40), (40, 9)], "f2", {"accumulate": "fp16"}),
+        ([(30, 40), (40, 9)], ">f4", {"precision": "fp16x3", "memory_limit": 1 << 20}),
+        ([(30, 40), (40, 9)], "float8_e4m3fn", {}),
+        ([(30, 40), (40, 9)], "?", {"precision": "int8"}),
+        ([(30, 40), (40, 9)], "f4", {"precision": "bf16", "out": np.empty((30, 9), "f4", "F")}),
+    ],
+)
+def test_takes_what_gemm_takes(shapes, dtype, keywords, rigged):
+    arrays = [random(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    with tcgemm.options(backend="gpu"):
+        tcgemm.tune(*arrays, **keywords)
+        assert tcgemm.explain(*arrays, **keywords).reason == TUNED
+
+
+@gpu
+def test_changes_no_array(rigged, place):
+    arrays = [*operands(*SHAPE), random(SHAPE[:2], "f4")]
+    a, b, c = placed = [place(x.copy()) for x in arrays]
+    tcgemm.tune(a[:, 8:], b[8:], c, out=c, beta=2)
+    for after, before in zip(placed, arrays, strict=True):
+        assert_same(after, before)
+
+
+@gpu
+def test_layouts_and_host_tiles_keep_the_winners_bits(rigged):
+    a, b = operands(32, 24, 2048)
+    with tcgemm.options(backend="gpu"):
+        untuned = tcgemm.gemm(a, b)
+        winner = tcgemm.tune(a, b).winner
+        assert winner.planes > 1
+        expected = tcgemm.gemm(a, b, backend=winner.kernel, _division=(ALONE, winner.planes))
+        assert (expected != untuned).any()
+        for (first, second), order in zip(LAYOUTS * 2, "CCCCFFFF", strict=True):
+            out = np.empty(expected.shape, "f4", order)
+            assert_same(tcgemm.gemm(in_layout(a, first), in_layout(b, second), out=out), expected)
+        assert_same(tcgemm.matmul(a, b), expected.astype("f2"))
+
+        a, b = operands(4096, 32, 512)
+        tcgemm.tune(a, b)
+        plan = tcgemm.explain(a, b, memory_limit=6 << 20)
+        assert (plan.reason, plan.backend, plan.tiles > 1) == (TUNED, "simt", True)
+        assert_same(tcgemm.gemm(a, b, memory_limit=6 << 20), tcgemm.gemm(a, b))
+
+
+@gpu
+def test_reproducible_bits_stay(rigged, pair):
+    before = tcgemm.gemm(*pair, reproducible=True).numpy()
+    for reproducible in (False, True):
+        tcgemm.tune(*pair, reproducible=reproducible)
+        assert (tcgemm.explain(*pair, reproducible=True).reason == TUNED) == reproducible
+        assert_same(tcgemm.gemm(*pair, reproducible=True), before)
+
+
+@gpu
+def test_a_winner_serves_only_its_own_product_and_back_end(rigged, pair):
+    a, b = pair
+    named = tcgemm.tune(a, b, backend="wmma")
+    assert all(each.kernel.startswith("wmma") for each in named.ranking)
+    assert tcgemm.explain(a, b).reason != TUNED
+    tcgemm.tune(a, b)
+    assert tcgemm.explain(a, b).backend == "simt"
+    assert tcgemm.explain(a, b, backend="wmma").kernel == named.winner.kernel
+    assert tcgemm.explain(a, b, backend=named.winner.kernel).reason == "the kernel was named"
+    assert tcgemm.explain(a[1:], b).reason != TUNED
+    assert tcgemm.explain(a, b, accumulate="fp16").reason != TUNED
+
+
+@gpu
+def test_says_when_the_cpu_keeps_the_product(rigged):
+    assert "still run untuned, on cpu" in repr(tcgemm.tune(*operands(8, 8, 8)))
+
+
+@gpu
+@pytest.mark.parametrize("fault", ["writes nothing", "misses a corner"])
+def test_a_wrong_candidate_cannot_win(fault, rigged, monkeypatch):
+    multiply = Trial._multiply
+
+    def faulty(self, choice, calls):
+        if "simt" not in choice[0] or fault == "misses a corner":
+            multiply(self, choice, calls)
+        if "simt" in choice[0] and fault == "misses a corner":
+            self._sets[0]["out"][-1, -1] = 1000
+
+    monkeypatch.setattr(Trial, "_multiply", faulty)
+    with pytest.warns(RuntimeWarning, match="simt.* gives a wrong result"):
+        tuning = tcgemm.tune(*operands(70, 90, 64))
+    assert not any("simt" in each.kernel for each in tuning.ranking)
+    with pytest.raises(tcgemm.DeviceError, match="wrong result"):
+        tcgemm.tune(*operands(70, 90, 64), backend="simt")
+
+
+@gpu
+def test_a_later_process_uses_it(rigged, pair):
+    planes = tcgemm.tune(*pair).winner.planes
+    assert run_script(EXPLAIN).stdout == f"{TUNED} simt {planes}\n"
+
+
+@gpu
+def test_reads_version_1(store, pair):
+    shutil.copy(ROOT / "tests/data/tuning_v1.json", store)
+    restart()
+    plan, here = tcgemm.explain(*pair), tcgemm.info().gpus[0]
+    own = [e for e in entries_of(store) if tuple(e["product"].values())[:2] == (here[0], here[2])]
+    if not own:
+        pytest.skip("the file has no entry for this GPU")
+    assert (plan.reason, plan.kernel, plan.splits) == (TUNED, own[0]["kernel"], 2)
+
+
+@gpu
+@pytest.mark.parametrize(
+    "content", [b"", b'{"version": 1, "entr', b"\xff\0\xfe", b"[]", b'{"version": 1}', b"[" * 9999]
+)
+def test_a_damaged_file_costs_one_warning(content, store, rigged, pair):
+    store.write_bytes(content)
+    with pytest.warns(RuntimeWarning, match="tuning.json") as caught:
+        restart()
+    assert len(caught) == 1
+    tcgemm.tune(*pair)
+    assert len(entries_of(store)) == 1
+    assert store.with_suffix(".damaged").read_bytes() == content
+
+
+@gpu
+def test_the_warning_comes_once_at_the_first_product(store):
+    store.write_text("{")
+    source = """
+        assert not {"json", "tqdm", "tcgemm._timing", "tcgemm._store"} & set(sys.modules)
+        warnings.simplefilter("always")
+        x = np.ones((8, 8), "f2")
+        for backend in ("cpu", "gpu", "gpu"):
+            print(backend, tcgemm.gemm(x, x, backend=backend)[0, 0], file=sys.stderr)
+    """
+    lines = run_script(source).stderr.splitlines()
+    assert [index for index, line in enumerate(lines) if "ignores" in line] == [1]
+    assert lines[-2:] == ["gpu 8.0"] * 2
+
+
+@gpu
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"kernel": name} for name in ("retired", "simt", "emulated", 7, None, "a\0")),
+        *({"planes": planes} for planes in (0, -1, 100000, 1 << 70, 1.5, "2")),
+        *({"cluster": cluster} for cluster in ([0, 0, 0], [1, 1, 2], [1, 1], "abc")),
+        *({"m": m} for m in (0, -5, 1 << 62, [1])),
+        {"a": "float64"},
+        {"sum": "int32"},
+        {"b": "float4"},
+        {"reproducible": True},
+        {"fp16x3": "no"},
+        {"backend": "wmma"},
+        {"layout": None},
+        {"product": 3},
+    ],
+    ids=str,
+)
+def test_an_unusable_entry_costs_one_warning_and_no_other_entry(change, store, entry, pair):
+    other = entry | {"product": entry["product"] | {"n": 8}}
+    (entry["product"] if change.keys() <= entry["product"].keys() else entry).update(change)
+    write(store, entry, other)
+    with pytest.warns(RuntimeWarning, match="1 of the entries") as caught:
+        restart()
+    a, b = pair
+    assert len(caught) == 1
+    assert tcgemm.explain(a, b).reason != TUNED
+    assert tcgemm.explain(a, b[:, :8]).reason == TUNED
+    assert_product(tcgemm.gemm(a, b), a, b)
+
+
+@gpu
+def test_keeps_what_it_does_not_understand(store, entry, rigged, pair):
+    foreign = [
+        entry | {"product": entry["product"] | change, "kernel": "unknown"}
+        for change in ({"gpu": "another"}, {"multiprocessors": 1}, {"sparsity": "2:4"})
+    ]
+    write(store, entry | {"note": "mine"}, *foreign, owner="me")
+    restart()
+    assert tcgemm.explain(*pair).splits == 2
+    planes = tcgemm.tune(*pair).winner.planes
+    *kept, replaced = entries_of(store)
+    assert kept == foreign
+    assert (replaced["note"], replaced["planes"]) == ("mine", planes)
+    assert json.loads(store.read_text())["owner"] == "me"
+
+
+@gpu
+@pytest.mark.parametrize("obstacle", ["a newer file", "a file for a folder"])
+def test_a_store_that_cannot_be_written_still_serves_this_process(obstacle, store, rigged, pair):
+    if obstacle == "a file for a folder":
+        (store := store.parent).rmdir()
+    store.write_text(content := '{"version": 2}')
+    with pytest.warns(RuntimeWarning, match="only this process"):
+        assert tcgemm.tune(*pair).path is None
+    assert tcgemm.explain(*pair).reason == TUNED
+    assert store.read_text() == content
+
+
+def test_concurrent_writers_lose_nothing_and_readers_see_whole_files(store):
+    source = """
+        from tcgemm import _store
+        for index in range(25):
+            _store._save(_store.path(), {"product": [os.getpid(), index]})
+            assert _store._read(_store.path())["entries"]
+    """
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run_script, [source] * 4))
+    assert len(entries_of(store)) == 100
+
+
+@gpu
+def test_the_command(store, capsys):
+    assert main(["tune", "24x16x512", "8X40x64", "--dtype", "bfloat16", "--layout", "CF"]) == 0
+    assert capsys.readouterr().out.count(f"kept in {store}") == 2
+    shapes = [tuple(e["product"][field] for field in "mnka") for e in entries_of(store)]
+    assert shapes == [(24, 16, 512, "bfloat16"), (8, 40, 64, "bfloat16")]
+
+
+@pytest.mark.parametrize("arguments", [["16x16"], ["0x1x1"], ["1x1x1", "--dtype", "float17"]])
+def test_the_command_names_a_bad_argument(arguments, capsys):
+    with pytest.raises(SystemExit):
+        main(["tune", *arguments])
+    assert f"'{arguments[-1]}' is not" in capsys.readouterr().err
+
+
+@gpu
+def test_refuses_what_has_nothing_to_tune(pair, store):
+    with pytest.raises(ValueError, match=r"tune: .* backend is 'cpu'"):
+        tcgemm.tune(*pair, backend="cpu")
+    with pytest.raises(ValueError, match="no kernel would run"):
+        tcgemm.tune(*pair, alpha=0)
+    with pytest.raises(ValueError, match=r"tune: .* last axis"):
+        tcgemm.tune(pair[0], pair[0])
+    assert not store.exists()
+
+
+def test_without_a_gpu():
+    source = """
+        from tcgemm.__main__ import main
+        for attempt in (lambda: tcgemm.tune([[1.0]], [[1.0]]), lambda: main(["tune", "1x1x1"])):
+            try:
+                attempt()
+            except (tcgemm.BackendUnavailable, SystemExit) as error:
+                print(type(error).__name__)
+    """
+    process = run_script(source, CUDA_VISIBLE_DEVICES="")
+    assert process.stdout.split()[0] == "BackendUnavailable"
+    assert "python -m tcgemm: tune: " in process.stderr
