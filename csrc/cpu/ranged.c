@@ -103,7 +103,7 @@ static Status drive_by_range(const Kernel *own, const Problem *problem, Run *run
      .cpu.drive = drive_by_range}
 
 const Kernel RANGED_KERNELS[] = {
-    RANGED_ROW("cpu_i32_ranged", TYPE_I32, 3),
-    RANGED_ROW("cpu_i64_ranged", TYPE_I64, 2),
+    RANGED_ROW("cpu_i32_ranged", TYPE_I32, 5.5F),
+    RANGED_ROW("cpu_i64_ranged", TYPE_I64, 2.5F),
     {0},
 };

@@ -6,9 +6,11 @@
 DEFINE_VECTOR(Floats, float, 32);
 DEFINE_VECTOR(Doubles, double, 32);
 DEFINE_VECTOR(Words, uint32_t, 32);
+DEFINE_VECTOR(Longs, uint64_t, 32);
 
 #define FLOATS(sums, a, b) _mm256_fmadd_ps(a, b, sums)
 #define DOUBLES(sums, a, b) _mm256_fmadd_pd(a, b, sums)
+#define INTEGERS(sums, a, b) ((sums) + (a) * (b))
 
 // Bytes are widened to 16 bits first, because the instruction that multiplies bytes saturates.
 #define PAIRS(sums, a, b) ((sums) + (Words)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))
@@ -16,6 +18,8 @@ DEFINE_VECTOR(Words, uint32_t, 32);
 DEFINE_MICRO_KERNEL(multiply_f32, float, Floats, 2, FLOATS, Floats, UNCHANGED)
 DEFINE_MICRO_KERNEL(multiply_f64, double, Doubles, 2, DOUBLES, Doubles, UNCHANGED)
 DEFINE_MICRO_KERNEL(multiply_i8, uint32_t, Words, 2, PAIRS, Words, UNCHANGED)
+DEFINE_MICRO_KERNEL(multiply_i32, uint32_t, Words, 2, INTEGERS, Words, UNCHANGED)
+DEFINE_MICRO_KERNEL(multiply_i64, uint64_t, Longs, 2, INTEGERS, Longs, UNCHANGED)
 
 static ALWAYS_INLINE Floats load_floats(const char *from, Type type) {
     const __m128i *narrow = (const __m128i *)from;
@@ -42,5 +46,9 @@ const Kernel AVX2_KERNELS[] = {
             multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64)),
     CPU_ROW("cpu_i8_avx2", BYTES, TYPE_I16, 2, TYPE_I32, 16, 24, cpu_has_avx2, multiply_i8,
             multiply_thin_f32_avx2, 8, BYTES),
+    CPU_ROW("cpu_i32_avx2", TYPE_BIT(TYPE_I32), TYPE_NONE, 1, TYPE_I32, 16, 5, cpu_has_avx2,
+            multiply_i32, NULL, 0, 0),
+    CPU_ROW("cpu_i64_avx2", TYPE_BIT(TYPE_I64), TYPE_NONE, 1, TYPE_I64, 8, 2, cpu_has_avx2,
+            multiply_i64, NULL, 0, 0),
     {0},
 };
