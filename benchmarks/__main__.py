@@ -1,6 +1,8 @@
 """python -m benchmarks: prints each figure beside its target, as Markdown."""
 
 import argparse
+import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -56,12 +58,15 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also plot the shapes")
     arguments = parser.parse_args()
+    cache = tempfile.TemporaryDirectory()  # an empty one, so that nothing is tuned
+    os.environ["XDG_CACHE_HOME"] = cache.name
     print(f"{tcgemm.info()}\nPyTorch {torch.__version__}")
     for table in map(TABLES.__getitem__, arguments.only):
         print(f"\n{table.__doc__}\n")
         print_as_markdown(table())
     if arguments.plot:
         hopper.plot(arguments.plot)
+    cache.cleanup()
 
 
 if __name__ == "__main__":

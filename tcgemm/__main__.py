@@ -1,10 +1,11 @@
 """The command line: python -m tcgemm."""
 
 import argparse
+import signal
 import sys
 
 import tcgemm
-from tcgemm import _tune_command
+from tcgemm import _bench, _tune_command
 from tcgemm._demo import run_demo
 from tcgemm._selftest import run_selftest
 
@@ -27,6 +28,7 @@ def main(arguments: list[str]) -> int:
     _tune_command.add_arguments(
         commands.add_parser("tune", help="find and remember the fastest kernel for a product")
     )
+    _bench.add_arguments(commands.add_parser("bench", help="compare with NumPy, PyTorch and CuPy"))
 
     names_command = arguments and arguments[0] in (*commands.choices, "-h", "--help")
     parsed = parser.parse_args(arguments if names_command else ["demo", *arguments])
@@ -35,6 +37,8 @@ def main(arguments: list[str]) -> int:
         if parsed.command == "info":
             print(tcgemm.kernels())
             return 0
+        if parsed.command == "bench":
+            return _bench.run(parsed)
         if parsed.command == "tune":
             return _tune_command.run(parsed)
         is_right = run_selftest() if parsed.command == "selftest" else run_demo(parsed.size)
@@ -45,4 +49,5 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     sys.exit(main(sys.argv[1:]))

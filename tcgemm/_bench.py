@@ -1,13 +1,12 @@
 """python -m tcgemm bench: tcgemm beside NumPy, PyTorch and CuPy."""
 
 import argparse
-import re
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 import tcgemm
-from tcgemm import _bench_report
+from tcgemm import _arguments, _bench_report
 from tcgemm._bench_contenders import PEERS, find_contenders
 from tcgemm._bench_measure import Case, measure
 
@@ -17,12 +16,6 @@ _METHODS = {
     "device": "Operands and results stay on the GPU. The host's time to launch is included.",
     "host": "From NumPy operands to a NumPy result. Any transfers are included.",
 }
-
-
-def _shape(text: str) -> tuple[int, ...]:
-    if not re.fullmatch("x".join(3 * ["[1-9][0-9]*"]), text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not MxNxK, such as 4096x1024x512")
-    return tuple(map(int, text.split("x")))
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -39,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "shapes",
         nargs="*",
-        type=_shape,
+        type=_arguments.shape,
         metavar="MxNxK",
         help="an MxK matrix times a KxN one (default: 1024 cubed, and 4096 too with a GPU)",
     )

@@ -1,19 +1,13 @@
 """python -m tcgemm tune"""
 
 import argparse
-import re
 from typing import Any
 
 import numpy as np
 
 import tcgemm
+from tcgemm import _arguments
 from tcgemm._formats import Array, is_integer
-
-
-def _shape(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){2}", text.lower()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not MxNxK, such as 16x4096x1024")
-    return tuple(map(int, text.lower().split("x")))
 
 
 def _dtype(name: str) -> np.dtype[Any]:
@@ -27,7 +21,13 @@ def _dtype(name: str) -> np.dtype[Any]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("shapes", nargs="+", type=_shape, metavar="MxNxK", help="a is M x K, and b is K x N")
+    add(
+        "shapes",
+        nargs="+",
+        type=_arguments.shape,
+        metavar="MxNxK",
+        help="a is M x K, and b is K x N",
+    )
     add("--dtype", type=_dtype, default="float16", help="of a and b (default: float16)")
     add("--out-dtype", type=_dtype, help="of the result (default: that of the sum)")
     add("--precision", choices=("fp16", "bf16", "tf32", "fp16x3"), help="round a and b to this")

@@ -107,3 +107,10 @@ def test_without_a_gpu_auto_is_silent_and_the_rest_raise():
     )
     assert process.stdout.count("gemm: no NVIDIA GPU was found") == 3
     assert process.stderr == ""
+
+
+def test_a_type_may_be_named_before_ml_dtypes_is_imported():
+    run_script("""
+        assert "ml_dtypes" not in sys.modules
+        assert tcgemm.gemm([[2.0]], [[3.0]], out_dtype="bfloat16").dtype.name == "bfloat16"
+    """)

@@ -58,10 +58,11 @@ const char *choice_reason(const Choice *choice, const Problem *problem, const Op
     const Kernel *kernel = choice->kernel;
     if (choice->is_tuned) return "tuned for this GPU";
     if (options->kernel) return "the kernel was named";
-    if (options->backends == BACKEND_BIT(kernel->backend)) return "the back end was named";
+    if (strcmp(options->backend_name, BACKEND_NAMES[kernel->backend]) == 0)
+        return "the back end was named";
     if (BACKEND_BIT(kernel->backend) & TENSOR_CORE_BACKENDS) return "tensor cores take these types";
     if (kernel->backend == BACKEND_SIMT)
-        return "no tensor-core kernel keeps these types' precision";
+        return "no tensor-core kernel is as precise and faster here";
     if (options->device == HOST) return "the device was named";
     return wants_gpu(problem, options) ? "there is no usable GPU"
                                        : "the arithmetic is too small to repay a trip to a GPU";

@@ -1,5 +1,7 @@
 #include "python/bridge.h"
 
+#include "python/arguments.h"
+
 Hooks hooks;
 
 PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {
@@ -71,6 +73,11 @@ Type type_of_dtype(PyArray_Descr *dtype) {
 
 Status parse_type(PyObject *value, const char *name, Type *type) {
     PyArray_Descr *dtype = NULL;
+    // NumPy knows the names of ml_dtypes' types only once that has been imported.
+    for (*type = 0; *type < TYPE_COUNT && PyUnicode_Check(value); ++*type) {
+        if (!TYPES[*type].in_numpy && *type != TYPE_TF32 && is_text(value, type_name(*type)))
+            return STATUS_OK;
+    }
     *type = PyArray_DescrConverter(value, &dtype) ? type_of_dtype(dtype) : TYPE_NONE;
     Py_XDECREF((PyObject *)dtype);
     if (*type != TYPE_NONE) return STATUS_OK;
