@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from buildsys import toolchain
+
 SOURCES = Path("csrc")
 THREAD_RUNTIME = sorted(Path("tests/thread_runtime").glob("*.c"))
 # The thread runtime stands between tcgemm and these, to count them and to make them fail.
@@ -86,7 +88,7 @@ def c_flags(source: Path, cuda: Path | None) -> list[str]:
     if source in THREAD_RUNTIME:
         flags += [f"-D{name}=__real_{name}" for name in _WRAPPED]
     if cuda and source.name == "runtime_cuda.c":
-        flags += ["-isystem", str(cuda / "include")]
+        flags += ["-isystem", str(toolchain.headers(cuda))]
         flags += ["-DTCGEMM_TURING_ONLY"] if _is_set("TCGEMM_TURING_ONLY") else []
     return flags + shlex.split(os.environ.get("CFLAGS", ""))
 

@@ -2,6 +2,7 @@
 
 import ctypes.util
 import os
+import platform
 import shutil
 import sys
 from pathlib import Path
@@ -19,8 +20,17 @@ def _setting() -> str:
     return setting
 
 
+def _target(root: Path) -> Path:
+    """Where the headers and libraries are. conda's packages have them nowhere but in targets/."""
+    return next(root.glob(f"targets/{platform.machine()}-linux"), root)
+
+
+def headers(root: Path) -> Path:
+    return _target(root) / "include"
+
+
 def _is_toolkit(root: Path) -> bool:
-    return (root / "bin/nvcc").is_file() and (root / "include/cuda_runtime_api.h").is_file()
+    return (root / "bin/nvcc").is_file() and (headers(root) / "cuda_runtime_api.h").is_file()
 
 
 def installed_toolkit() -> Path | None:
@@ -60,7 +70,7 @@ def cuda_root() -> Path | None:
 
 def static_runtime(root: Path) -> Path:
     """By its full path, because the wheels have no unversioned name for the linker to find."""
-    for folder in (root / "lib64", root / "lib", *root.glob("lib/*-linux-gnu")):
+    for folder in (root / "lib64", _target(root) / "lib", *root.glob("lib/*-linux-gnu")):
         if (library := folder / "libcudart_static.a").is_file():
             return library
     raise SystemExit(f"The CUDA Toolkit in {root} has no libcudart_static.a.")
