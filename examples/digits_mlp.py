@@ -5,7 +5,7 @@ from the UCI Machine Learning Repository. It needs the `examples` extra.
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +19,13 @@ EPOCHS, BATCH_SIZE, LEARNING_RATE = 40, 32, 0.1
 # Gradients are carried at this multiple, so that small ones do not round to zero in float16.
 LOSS_SCALE = 1024
 
-Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Labels = NDArray[np.int64]
 
 
 class Layer(NamedTuple):
     weight: tcgemm.DeviceArray  # float32, because float16 would round small updates away
-    bias: Array
+    bias: Floats
 
 
 def new_layer(inputs: int, outputs: int, random: np.random.Generator) -> Layer:
@@ -32,7 +33,7 @@ def new_layer(inputs: int, outputs: int, random: np.random.Generator) -> Layer:
     return Layer(tcgemm.to_device(weight, np.float32), np.zeros(outputs, np.float32))
 
 
-def forward(layers: list[Layer], images: Array) -> list[Array]:
+def forward(layers: list[Layer], images: Floats) -> list[Floats]:
     """Return each layer's input, and last the ten scores of each image."""
     values = [images]
     for weight, bias in layers[:-1]:
@@ -40,7 +41,7 @@ def forward(layers: list[Layer], images: Array) -> list[Array]:
     return [*values, tcgemm.linear(values[-1], *layers[-1])]
 
 
-def train_step(layers: list[Layer], images: Array, labels: Array) -> None:
+def train_step(layers: list[Layer], images: Floats, labels: Labels) -> None:
     *inputs, scores = forward(layers, images)
 
     # The cross-entropy's gradient is the softmax, less 1 at the right answer.
@@ -59,7 +60,7 @@ def train_step(layers: list[Layer], images: Array, labels: Array) -> None:
         bias -= step * output_gradient.sum(axis=0)
 
 
-def count_correct(layers: list[Layer], images: Array, labels: Array) -> int:
+def count_correct(layers: list[Layer], images: Floats, labels: Labels) -> int:
     return int((forward(layers, images)[-1].argmax(axis=1) == labels).sum())
 
 

@@ -8,9 +8,9 @@ M, N, K = 256, 512, 128
 ALPHA, BETA = 2, -3
 
 random = np.random.default_rng(0)
-a = random.integers(-128, 128, (M, K), np.int8)
-b = np.asfortranarray(random.integers(-128, 128, (K, N), np.int8))
-c = random.integers(-1000, 1000, (M, N), np.int32)
+a = random.integers(-128, 128, (M, K), dtype=np.int8)
+b = np.asfortranarray(random.integers(-128, 128, (K, N), dtype=np.int8))
+c = random.integers(-1000, 1000, (M, N), dtype=np.int32)
 
 d = tcgemm.gemm(a, b, c, alpha=ALPHA, beta=BETA)
 

@@ -1,12 +1,13 @@
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, Literal, TypeAlias, Unpack, overload
+from typing import Any, Literal, Never, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tcgemm._array import DeviceArray
-from tcgemm._options import Device, Options
+from tcgemm._options import Device, Options, Stream
+from tcgemm._progress import Reporter
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]
 
@@ -28,67 +29,242 @@ class Array:
     ) -> DeviceArray: ...
     def _share(self, stream: int | None, /) -> int: ...
 
-@overload
-def gemm(
-    a: DeviceArray,
-    b: Any,
-    c: Any = None,
-    *,
-    alpha: Any = 1,
-    beta: Any = None,
-    out: DeviceArray | None = None,
-    out_dtype: DTypeLike | None = None,
-    **options: Unpack[Options],
-) -> DeviceArray: ...
+_Array: TypeAlias = NDArray[Any] | DeviceArray
+_Floats: TypeAlias = NDArray[np.float16 | np.float32 | np.float64]
+_NarrowFloats: TypeAlias = NDArray[np.float16 | np.float32]
+_Integers: TypeAlias = NDArray[np.integer[Any]]
+_Bytes: TypeAlias = NDArray[np.int8 | np.uint8]
+_WideIntegers: TypeAlias = NDArray[np.int16 | np.uint16 | np.int32 | np.uint32 | np.int64]
+# Only NDArray[Any] fits this. It would otherwise take the first overload that names a type.
+_Unknown: TypeAlias = NDArray[Never]
+_FloatPrecision: TypeAlias = Literal["fp16", "bf16", "tf32", "fp16x3"]
+
+_Out = TypeVar("_Out", bound=_Array)
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+_Named: TypeAlias = type[_Scalar] | np.dtype[_Scalar]
+# Listed, because with a bound two different types would match as their common base.
+_OwnSum = TypeVar("_OwnSum", np.float64, np.complex64, np.complex128, np.uint64)
+_Number = TypeVar(
+    "_Number",
+    np.bool, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64,
+    np.float16, np.float32, np.float64, np.complex64, np.complex128,
+)  # fmt: skip
+
+class _Scales(TypedDict, total=False):
+    alpha: Any
+    beta: Any
+
+class _Gemm(_Scales, Options): ...
+
+# Without `precision` and `accumulate`, which can change the result's type.
+class _PlainGemm(_Scales, total=False):
+    backend: str | None
+    reproducible: bool | None
+    device: Device | None
+    stream: Stream | None
+    threads: int | None
+    memory_limit: int | None
+    progress: Reporter | bool | None
+
+class _Layer(Options, total=False):
+    activation: Activation | None
+    residual: Any
+
 @overload
 def gemm(
     a: Any,
     b: Any,
     c: Any = None,
     *,
-    alpha: Any = 1,
-    beta: Any = None,
+    out: _Out,
+    out_dtype: DTypeLike | None = None,
+    **keywords: Unpack[_Gemm],
+) -> _Out: ...
+@overload
+def gemm(
+    a: DeviceArray,
+    b: Any,
+    c: Any = None,
+    *,
+    out: None = None,
+    out_dtype: DTypeLike | None = None,
+    **keywords: Unpack[_Gemm],
+) -> DeviceArray: ...
+@overload
+def gemm(
+    a: NDArray[Any],
+    b: Any,
+    c: Any = None,
+    *,
+    out: None = None,
+    out_dtype: _Named[_Scalar],
+    **keywords: Unpack[_Gemm],
+) -> NDArray[_Scalar]: ...
+@overload
+def gemm(
+    a: NDArray[Any],
+    b: Any,
+    c: Any = None,
+    *,
+    accumulate: Literal["fp16"],
+    precision: Literal["fp16"] | None = None,
+    **keywords: Unpack[_PlainGemm],
+) -> NDArray[np.float16]: ...
+@overload
+def gemm(a: _Unknown, b: Any, c: Any = None, **keywords: Unpack[_Gemm]) -> NDArray[Any]: ...
+@overload
+def gemm(
+    a: NDArray[Any], b: _Unknown, c: Any = None, **keywords: Unpack[_Gemm]
+) -> NDArray[Any]: ...
+@overload
+def gemm(
+    a: _Floats,
+    b: _Floats,
+    c: Any = None,
+    *,
+    precision: _FloatPrecision,
+    **keywords: Unpack[_PlainGemm],
+) -> NDArray[np.float32]: ...
+@overload
+def gemm(
+    a: _Integers,
+    b: _Integers,
+    c: Any = None,
+    *,
+    precision: Literal["int8"],
+    **keywords: Unpack[_PlainGemm],
+) -> NDArray[np.int32]: ...
+@overload
+def gemm(  # type: ignore[overload-overlap]  # that check ignores the list in _OwnSum
+    a: NDArray[_OwnSum], b: NDArray[_OwnSum], c: Any = None, **keywords: Unpack[_PlainGemm]
+) -> NDArray[_OwnSum]: ...
+@overload
+def gemm(
+    a: _NarrowFloats, b: _NarrowFloats, c: Any = None, **keywords: Unpack[_PlainGemm]
+) -> NDArray[np.float32]: ...
+@overload
+def gemm(
+    a: _Bytes, b: _Bytes, c: Any = None, **keywords: Unpack[_PlainGemm]
+) -> NDArray[np.int32]: ...
+@overload
+def gemm(
+    a: _WideIntegers, b: _WideIntegers, c: Any = None, **keywords: Unpack[_PlainGemm]
+) -> NDArray[np.int64]: ...
+@overload
+def gemm(
+    a: NDArray[Any],
+    b: Any,
+    c: Any = None,
+    *,
+    out: None = None,
+    out_dtype: DTypeLike | None = None,
+    **keywords: Unpack[_Gemm],
+) -> NDArray[Any]: ...
+@overload
+def gemm(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
     out: Any = None,
     out_dtype: DTypeLike | None = None,
-    **options: Unpack[Options],
+    **keywords: Unpack[_Gemm],
 ) -> Any: ...
+@overload
+def matmul(
+    a: Any, b: Any, /, out: _Out, *, dtype: DTypeLike | None = None, **options: Unpack[Options]
+) -> _Out: ...
 @overload
 def matmul(
     a: DeviceArray,
     b: Any,
     /,
-    out: DeviceArray | None = None,
+    out: None = None,
     *,
     dtype: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> DeviceArray: ...
 @overload
 def matmul(
+    a: NDArray[Any],
+    b: _Array,
+    /,
+    out: None = None,
+    *,
+    dtype: _Named[_Scalar],
+    **options: Unpack[Options],
+) -> NDArray[_Scalar]: ...
+@overload
+def matmul(a: _Unknown, b: _Array, /, **options: Unpack[Options]) -> NDArray[Any]: ...
+@overload
+def matmul(a: NDArray[Any], b: _Unknown, /, **options: Unpack[Options]) -> NDArray[Any]: ...
+@overload
+def matmul(
+    a: NDArray[_Number], b: NDArray[_Number], /, **options: Unpack[Options]
+) -> NDArray[_Number]: ...
+@overload
+def matmul(
+    a: NDArray[Any],
+    b: _Array,
+    /,
+    out: None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> NDArray[Any]: ...
+@overload
+def matmul(
     a: Any, b: Any, /, out: Any = None, *, dtype: DTypeLike | None = None, **options: Any
 ) -> Any: ...
-@overload
-def linear(
-    x: DeviceArray,
-    weight: Any,
-    bias: Any = None,
-    *,
-    activation: Activation | None = None,
-    residual: Any = None,
-    out: DeviceArray | None = None,
-    out_dtype: DTypeLike | None = None,
-    **options: Unpack[Options],
-) -> DeviceArray: ...
 @overload
 def linear(
     x: Any,
     weight: Any,
     bias: Any = None,
     *,
-    activation: Activation | None = None,
-    residual: Any = None,
+    out: _Out,
+    out_dtype: DTypeLike | None = None,
+    **keywords: Unpack[_Layer],
+) -> _Out: ...
+@overload
+def linear(
+    x: DeviceArray,
+    weight: Any,
+    bias: Any = None,
+    *,
+    out: None = None,
+    out_dtype: DTypeLike | None = None,
+    **keywords: Unpack[_Layer],
+) -> DeviceArray: ...
+@overload
+def linear(
+    x: NDArray[Any],
+    weight: Any,
+    bias: Any = None,
+    *,
+    out: None = None,
+    out_dtype: _Named[_Scalar],
+    **keywords: Unpack[_Layer],
+) -> NDArray[_Scalar]: ...
+@overload
+def linear(
+    x: NDArray[_Scalar],
+    weight: Any,
+    bias: Any = None,
+    *,
+    out: None = None,
+    out_dtype: None = None,
+    **keywords: Unpack[_Layer],
+) -> NDArray[_Scalar]: ...
+@overload
+def linear(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
     out: Any = None,
     out_dtype: DTypeLike | None = None,
-    **options: Unpack[Options],
+    **keywords: Unpack[_Layer],
 ) -> Any: ...
 def synchronize() -> None: ...
 def empty_cache() -> None: ...
