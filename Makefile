@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: build run test lint format clean
+.PHONY: build run test wheel lint format clean
 
 build: $(VENV)/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -12,6 +12,9 @@ run: build
 
 test: build
 	$(BIN)/python -m pytest $(ARGS)
+
+wheel: $(VENV)/linters
+	PYTHON=$(BIN)/python scripts/check-wheel
 
 lint: $(VENV)/linters
 	$(BIN)/ruff check
@@ -42,5 +45,5 @@ $(VENV)/cuda-$(TCGEMM_CUDA):
 	touch $@
 
 $(VENV)/linters: $(VENV)/installed
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[lint]'
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[lint,audit]'
 	touch $@
