@@ -13,6 +13,9 @@ enum class Summing {
     OF_SLICES, // as PLAIN, over as much of K as the gate says
 };
 
+// Its compiler needs more help to keep the sums in place, or it serializes the products.
+constexpr bool IS_CUDA_12 = CUDART_VERSION < 13000;
+
 template <int M_, int N_, Summing SUMMING_ = Summing::PLAIN, bool IS_LAYER_ = false>
 struct HopperShape {
     static constexpr int M = M_, N = N_;

@@ -81,8 +81,10 @@ template <class Shape> class Consumer {
             terms.apply(arguments, sums, values);
             if (stores && !sends) {
                 finish(values, unit);
+                if constexpr (!IS_CUDA_12) {
 #pragma unroll
-                for (uint32_t &sum : sums) sum = 0; // which frees their registers for that
+                    for (uint32_t &sum : sums) sum = 0; // which frees their registers for that
+                }
             }
             outbox.post(values, sends);
         } else {
@@ -174,6 +176,11 @@ template <class Shape> class Consumer {
 
     __device__ void sum(uint32_t unit) {
         if constexpr (Shape::SUMMING == Summing::PLAIN || Shape::SUMMING == Summing::OF_SLICES) {
+            if constexpr (IS_CUDA_12) { // which would first define the sums inside the loop
+#pragma unroll
+                for (uint32_t &sum : sums) sum = 0;
+                ptx::wait_for_sums(sums);
+            }
             sum_in_tensor_cores(unit, sums);
         } else if constexpr (Shape::SUMMING == Summing::IN_HALF) {
             uint32_t pairs[Shape::SUMS / 2] = {};

@@ -54,7 +54,7 @@ __device__ __forceinline__ void with_instruction(int number, const Action &act) 
             EVERY_LAYOUT(TYPE_F16, true);
         default: __builtin_unreachable();
         }
-    } else if constexpr (SUMMING == Summing::OF_SLICES) {
+    } else if constexpr (SUMMING == Summing::OF_SLICES && !IS_CUDA_12) { // which would spill
         act(Instruction<TYPE_I8, TYPE_I8>());
     } else if constexpr (SUMMING == Summing::OF_TERMS) {
         switch (number) {
