@@ -2,17 +2,20 @@
 
 from support import run_python
 
-# Each takes a millisecond or less. Time any other before adding it here.
-LIGHT_MODULES = {"__future__", "copy", "dataclasses", "html", "html.entities", "numpy.typing"}
+# Some version of NumPy loads each of these anyway, or it is quick. Time any other before adding it.
+LIGHT_MODULES = [
+    *("__future__", "collections.abc", "contextlib", "contextvars", "dataclasses", "html"),
+    *("importlib", "math", "operator", "platform", "typing"),
+    *("numpy.lib.array_utils", "numpy.typing"),
+]
 
 
 def test_the_import_adds_only_light_modules_to_numpys():
-    program = """
-import sys, numpy
+    program = f"""
+import sys, numpy, {", ".join(LIGHT_MODULES)}
 before = set(sys.modules)
 import tcgemm
 print(*set(sys.modules) - before)
 """
     added = run_python("-c", program).stdout.split()
-    others = {name for name in added if not name.startswith(("tcgemm", "numpy._typing"))}
-    assert others <= LIGHT_MODULES
+    assert {name.partition(".")[0] for name in added} == {"tcgemm"}
