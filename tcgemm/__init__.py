@@ -1,6 +1,9 @@
 """Multiply NumPy arrays on NVIDIA tensor cores, or on the CPU where there is no GPU."""
 
-from tcgemm import _core, _hooks, testing
+import importlib
+from typing import TYPE_CHECKING
+
+from tcgemm import _built, _core, _hooks  # noqa: F401
 from tcgemm._array import DeviceArray, empty, to_device
 from tcgemm._core import empty_cache, gemm, linear, matmul, synchronize
 from tcgemm._errors import BackendUnavailable, DeviceError
@@ -33,6 +36,22 @@ __all__ = [
     "to_device",
     "tune",
 ]
+
+if TYPE_CHECKING:
+    from tcgemm import dask as dask
+    from tcgemm import testing
+else:
+    # Hidden from type checkers, which would take it to mean that every name exists.
+    _LAZY_MODULES = ("dask", "testing")
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"module 'tcgemm' has no attribute {name!r}")
+        return importlib.import_module(f"tcgemm.{name}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 _core.connect(_hooks)
 

@@ -2,6 +2,10 @@
 
 import dataclasses
 import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,3 +91,11 @@ def test_the_demo_checks_every_back_end_present():
 
 def test_the_info_command():
     assert "cpu_f32_portable" in run_python("-m", "tcgemm", "info").stdout
+
+
+def test_a_clone_that_was_not_built_says_so(tmp_path):
+    ignored = shutil.ignore_patterns("*.so")
+    shutil.copytree(Path(tcgemm.__file__).parent, tmp_path / "tcgemm", ignore=ignored)
+    command = [sys.executable, "-S", "-c", "import tcgemm"]  # -S hides an editable install
+    process = subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, check=False)
+    assert b"has not been built; run `make`" in process.stderr
