@@ -20,7 +20,8 @@ template <class Shape> class Producer {
     __device__ void run() {
         const Schedule &schedule = arguments.schedule;
         uint32_t unit = ptx::cluster_number();
-        if (ptx::is_elected_lane()) ptx::prefetch_map(map);
+        // CUDA 12.4 prefetches from the wrong address if the map is chosen at run time.
+        if (!IS_CUDA_12 && ptx::is_elected_lane()) ptx::prefetch_map(map);
         ptx::BoxCorner corner = first_corner(unit);
         if (ptx::is_elected_lane()) prefetch(corner);
         shared.wait_until_initialized();
