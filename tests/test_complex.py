@@ -124,21 +124,51 @@ def test_tiles(dtype):
     assert_same(tcgemm.gemm(a, b[0], c, alpha=1j, memory_limit=2 << 20), 1j * (a @ b[0]) + c)
 
 
-def test_matmul_leaves_to_numpy_what_the_options_refuse():
-    a = whole_numbers((3, 3))
-    for options in ({"backend": "emulated"}, {"precision": "int8"}, {"accumulate": "fp16"}):
-        assert_same(tcgemm.matmul(a, a, **options), a @ a)
-        with pytest.raises((TypeError, ValueError)):
-            tcgemm.gemm(a, a, **options)
+SIDES = [3, 70]  # "auto" has NumPy multiply the first
 
 
-def test_matmul_keeps_precision_and_subclasses_as_numpy_does():
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("function", [tcgemm.matmul, tcgemm.gemm])
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"backend": "emulated"}, TypeError, "this complex product needs; use backend='auto'$"),
+        ({"backend": "gpu", "device": "cpu"}, ValueError, "needs a GPU"),
+        ({"precision": "int8"}, ValueError, "a is complex64"),
+        ({"accumulate": "fp16"}, TypeError, "sums float16 operands"),
+    ],
+)
+def test_options_that_cannot_be_met_are_refused(side, function, options, error, message):
+    a = whole_numbers((side, side))
+    with pytest.raises(error, match=message):
+        function(a, a, **options)
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_precision_rounds_only_a_real_operand(side):
+    a, b = np.eye(side, dtype="c16") / 3, np.full((side, side), 1 / 3)
+    assert_same(tcgemm.matmul(a, b, precision="fp16"), a @ b.astype("f2"))
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_the_result_is_a_plain_array_in_c_order_or_else_out(side):
     class Subclass(np.ndarray):
         pass
 
-    a, large = whole_numbers((70, 70), "c16"), np.full((70, 70), 1e5)
-    assert_same(tcgemm.matmul(a, large, precision="fp16"), a @ large)
-    assert type(tcgemm.matmul(a.view(Subclass), a)) is Subclass
+    a = whole_numbers((2, 3, side, side)).transpose(1, 0, 2, 3)
+    result = tcgemm.matmul(a.view(Subclass), a)
+    assert type(result) is np.ndarray
+    assert result.flags.c_contiguous
+    assert_same(result, a @ a)
+    for out in (np.zeros_like(a), np.zeros_like(a).view(Subclass)):
+        assert tcgemm.matmul(a, a, out=out) is out
+        assert_same(out, result)
+
+
+def test_reproducible_holds_beside_a_precision():
+    a, b = numbers((70, 300), seed=1), numbers((300, 70), seed=2)
+    with tcgemm.options(reproducible=True, precision="fp16"):
+        assert_same(tcgemm.matmul(a[5], b), tcgemm.matmul(a, b)[5])
 
 
 @pytest.mark.parametrize(

@@ -111,12 +111,14 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
             options->backend_name, gpu->architecture);
     }
     const Arithmetic *types = &problem->arithmetic;
-    const bool could_round = type_is_float(types->a) && type_size(types->a) > 2;
+    const bool is_complex = problem_is_complex(problem); // which no precision applies to
+    const bool could_round = type_is_float(types->a) && type_size(types->a) > 2 && !is_complex;
     return fail(STATUS_TYPE_ERROR,
-                "backend='%s' cannot multiply %s by %s with a sum in %s%s; use backend='auto'%s",
+                "backend='%s' cannot multiply %s by %s with a sum in %s%s%s; use backend='auto'%s",
                 options->backend_name, type_name(problem->transposed ? types->b : types->a),
                 type_name(problem->transposed ? types->a : types->b), type_name(types->sum),
                 problem->is_reproducible ? " reproducibly" : "",
+                is_complex ? ", as this complex product needs" : "",
                 could_round ? ", or round the operands with precision='fp16'" : "");
 }
 

@@ -71,36 +71,34 @@ static Status spell_as_numpy(const Call *call, PyObject **result) {
     return raised_unless(*result);
 }
 
-static Status multiply_with_kernel(Call *call, Type loop, PyObject **result) {
-    Problem *p = &call->problem;
-    TRY(call_describe_operands(call));
-    TRY(call_describe_result(call, true));
-    TRY(arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop, &call->options));
-    p->alpha = SCALAR_ONE;
-    p->beta = SCALAR_ZERO;
-    TRY(call_run(call, result));
-    return spell_as_numpy(call, result);
-}
-
-static bool is_subclass(PyObject *value) {
-    return PyArray_Check(value) && !PyArray_CheckExact(value);
-}
-
 static int64_t shortest_side(PyObject *operand) {
     PyArrayObject *array = (PyArrayObject *)operand;
     const int rank = PyArray_NDIM(array);
     return rank < 2 ? 1 : smaller(PyArray_DIM(array, rank - 1), PyArray_DIM(array, rank - 2));
 }
 
-// Of a complex product on the host. No precision applies to it, and where it is thin, taking it
-// apart costs more than multiplying.
-static bool is_better_in_numpy(const Call *call) {
+// Taking a thin complex product apart costs more than multiplying it.
+static bool is_faster_in_numpy(const Call *call, Type loop) {
     enum { THIN = 64 };
     const Options *options = &call->options;
-    const bool may_choose = options->backends == ANY_BACKEND && !options->is_reproducible;
-    return options->precision != TYPE_NONE || is_subclass(call->arguments[KEY_A]) ||
-           is_subclass(call->arguments[KEY_B]) ||
-           (may_choose && smaller(shortest_side(call->a), shortest_side(call->b)) < THIN);
+    const bool may_choose = options->backends == ANY_BACKEND && !options->is_reproducible &&
+                            options->precision == TYPE_NONE;
+    const bool has_foreign_out = call->out && call->out != call->arguments[KEY_OUT];
+    if (!type_is_complex(loop) || !may_choose || has_foreign_out || has_device_array(call))
+        return false;
+    return smaller(shortest_side(call->a), shortest_side(call->b)) < THIN;
+}
+
+// With the imported operands and in C order, so that the result is an array like a kernel's.
+static Status multiply_in_numpy(Call *call, PyObject **result) {
+    PyObject *order = PyUnicode_FromString("C");
+    TRY(raised_unless(order));
+    call->arguments[KEY_A] = call->a;
+    call->arguments[KEY_B] = call->b;
+    call->arguments[KEY_ORDER] = order;
+    const Status status = pass_to_numpy(call, result);
+    Py_DECREF(order);
+    return status;
 }
 
 static Status multiply(Call *call, PyObject **result) {
@@ -108,15 +106,16 @@ static Status multiply(Call *call, PyObject **result) {
     Type loop = TYPE_NONE;
     if (!needs_numpy(call)) TRY(find_loop(call, &loop));
     if (loop == TYPE_NONE) return pass_to_numpy(call, result);
-    const bool is_complex =
-        type_is_complex(loop) || (call->out && type_is_complex(array_element_type(call->out)));
-    const bool may_pass = is_complex && !has_device_array(call);
-    if (may_pass && is_better_in_numpy(call)) return pass_to_numpy(call, result);
-    const Status status = multiply_with_kernel(call, loop, result);
-    // A product that ran out of memory has not yet overwritten an input.
-    const bool is_refused =
-        status != STATUS_OK && status != STATUS_RAISED && status != STATUS_DEVICE_ERROR;
-    return may_pass && is_refused ? pass_to_numpy(call, result) : status;
+
+    Problem *p = &call->problem;
+    TRY(call_describe_operands(call));
+    TRY(call_describe_result(call, true));
+    TRY(arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop, &call->options));
+    if (is_faster_in_numpy(call, loop)) return multiply_in_numpy(call, result);
+    p->alpha = SCALAR_ONE;
+    p->beta = SCALAR_ZERO;
+    TRY(call_run(call, result));
+    return spell_as_numpy(call, result);
 }
 
 PyObject *py_matmul(FASTCALL_PARAMETERS) {
