@@ -80,6 +80,12 @@ def test_a_malformed_call(arguments, keywords, message):
         tcgemm.gemm(*arguments, **keywords)
 
 
+@pytest.mark.parametrize("function", [tcgemm.gemm, tcgemm.explain, tcgemm.linear])
+def test_an_unknown_keyword_is_told_only_the_public_ones(function):
+    with pytest.raises(TypeError, match="one of backend, .*, out, out_dtype$"):
+        function(A, B, aplha=2)
+
+
 def test_the_error_classes_are_runtime_errors():
     assert issubclass(tcgemm.BackendUnavailable, RuntimeError)
     assert issubclass(tcgemm.DeviceError, RuntimeError)

@@ -1,5 +1,7 @@
 #include "core/kernel.h"
 
+#include <stdlib.h>
+
 enum { MAX_KERNELS = 256 };
 
 const char *const BACKEND_NAMES[BACKEND_COUNT] = {
@@ -11,7 +13,10 @@ static const Kernel *table[MAX_KERNELS + 1];
 static int table_size;
 
 void kernels_register(const Kernel rows[]) {
-    for (; rows->name && table_size < MAX_KERNELS; rows++) table[table_size++] = rows;
+    for (; rows->name; rows++) {
+        if (table_size == MAX_KERNELS) abort(); // at import, so whoever added the row sees it
+        table[table_size++] = rows;
+    }
 }
 
 const Kernel *const *kernel_table(void) { return table; }

@@ -58,7 +58,7 @@ static Key find_key(PyObject *name) {
 
 static Status fail_on_keyword(PyObject *name, KeySet keywords) {
     char known[256] = "";
-    for (Key key = 0; key < KEY_PRETEND_GPU; key++) {
+    for (Key key = 0; key < FIRST_PRIVATE_KEY; key++) {
         const size_t used = strlen(known);
         if (keywords & KEY_BIT(key)) {
             snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "one of ",

@@ -31,7 +31,8 @@ typedef enum {
     KEY_DTYPE,
     KEY_SHAPE,
 
-    KEY_CANDIDATE, // for tune
+    FIRST_PRIVATE_KEY,
+    KEY_CANDIDATE = FIRST_PRIVATE_KEY, // for tune
 
     // For tests and benchmarks.
     KEY_PRETEND_GPU,

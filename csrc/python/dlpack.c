@@ -119,8 +119,7 @@ static Status read_type(const Tensor *tensor, Type *type) {
         }
     }
     return fail(STATUS_TYPE_ERROR,
-                "the array's type (code %d, %d bits, %d lanes) is not a bool, an integer or a "
-                "supported real float",
+                "the array's type (code %d, %d bits, %d lanes) is not one that tcgemm has",
                 tensor->type_code, tensor->type_bits, tensor->type_lanes);
 }
 
