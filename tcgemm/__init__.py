@@ -7,18 +7,22 @@ from tcgemm import _built, _core, _hooks  # noqa: F401
 from tcgemm._array import DeviceArray, empty, to_device
 from tcgemm._core import empty_cache, gemm, linear, matmul, synchronize
 from tcgemm._errors import BackendUnavailable, DeviceError
-from tcgemm._explain import explain
-from tcgemm._machine import info, kernels, memory_info
+from tcgemm._explain import Plan, explain
+from tcgemm._machine import Info, Kernel, info, kernels, memory_info
 from tcgemm._options import options
 from tcgemm._quantize import Quantized, quantize
-from tcgemm._tune import tune
+from tcgemm._tune import Tuning, tune
 from tcgemm._version import __version__
 
 __all__ = [
     "BackendUnavailable",
     "DeviceArray",
     "DeviceError",
+    "Info",
+    "Kernel",
+    "Plan",
     "Quantized",
+    "Tuning",
     "__version__",
     "empty",
     "empty_cache",
@@ -60,7 +64,11 @@ for _public in (
     BackendUnavailable,
     DeviceArray,
     DeviceError,
+    Info,
+    Kernel,
+    Plan,
     Quantized,
+    Tuning,
     gemm,
     linear,
     matmul,
