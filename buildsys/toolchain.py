@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import platform
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ COMPILER_WHEELS = [
     f"nvidia-{part}==13.0.*"
     for part in ("cuda-nvcc", "cuda-crt", "cuda-runtime", "cuda-cccl", "nvvm")
 ]
+OLDEST_CUDA = 12040  # 12.4: nothing older has built kernels that were then checked on a GPU
 
 
 def _setting() -> str:
@@ -30,7 +32,11 @@ def headers(root: Path) -> Path:
 
 
 def _is_toolkit(root: Path) -> bool:
-    return (root / "bin/nvcc").is_file() and (headers(root) / "cuda_runtime_api.h").is_file()
+    header = headers(root) / "cuda_runtime_api.h"
+    if not ((root / "bin/nvcc").is_file() and header.is_file()):
+        return False
+    version = re.search(rb"define\s+CUDART_VERSION\s+(\d+)", header.read_bytes())
+    return version is not None and int(version[1]) >= OLDEST_CUDA
 
 
 def installed_toolkit() -> Path | None:
@@ -63,7 +69,7 @@ def cuda_root() -> Path | None:
         return root
     wheels = " ".join(f"'{wheel}'" for wheel in COMPILER_WHEELS)
     raise SystemExit(
-        f"No CUDA compiler was found. Set CUDA_HOME, or pip install {wheels}, "
+        f"No compiler for CUDA 12.4 or later was found. Set CUDA_HOME, or pip install {wheels}, "
         "or set TCGEMM_CUDA=0 to build for the CPU alone."
     )
 
