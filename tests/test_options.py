@@ -109,6 +109,16 @@ def test_without_a_gpu_auto_is_silent_and_the_rest_raise():
     assert process.stderr == ""
 
 
+@pytest.mark.skipif(tcgemm.info().cuda_version is not None, reason="needs a build without CUDA")
+@pytest.mark.parametrize(("visible", "warns"), [("0", True), ("", False), ("-1", False)])
+def test_a_build_without_cuda_warns_of_a_gpu_unless_it_is_hidden(tmp_path, visible, warns):
+    (tmp_path / "libcuda.so.1").symlink_to(tcgemm._core.__file__)  # any library will do
+    process = run_script(
+        "tcgemm.to_device([1.0])", LD_LIBRARY_PATH=str(tmp_path), CUDA_VISIBLE_DEVICES=visible
+    )
+    assert ("reinstall it with TCGEMM_CUDA=1" in process.stderr) == warns
+
+
 def test_a_type_may_be_named_before_ml_dtypes_is_imported():
     run_script("""
         assert "ml_dtypes" not in sys.modules

@@ -1,5 +1,6 @@
 // The runtime of a build without CUDA.
 #include <dlfcn.h>
+#include <stdlib.h>
 
 #include "gpu/runtime.h"
 
@@ -7,6 +8,8 @@ static void register_no_kernels(void) {}
 
 static Status count_devices(int *count) {
     *count = 0;
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && (!*visible || *visible == '-')) return STATUS_OK; // CUDA would see none either
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!driver) return STATUS_OK;
     dlclose(driver);
