@@ -10,7 +10,7 @@ build: $(VENV)/installed
 run: build
 	$(BIN)/python -m tcgemm $(ARGS)
 
-test: build
+test: build $(VENV)/testers
 	$(BIN)/python -m pytest $(ARGS)
 
 wheel: $(VENV)/linters
@@ -35,7 +35,7 @@ NATIVE_FILES = $(shell find csrc benchmarks tests -name '*.[ch]' -o -name '*.cu'
 
 # The build's own tools live in the environment too, so that a rebuild need not fetch them again.
 $(VENV)/installed: pyproject.toml $(VENV)/cuda-$(TCGEMM_CUDA)
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[test]'
+	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
 
 $(VENV)/cuda-$(TCGEMM_CUDA):
@@ -44,6 +44,10 @@ $(VENV)/cuda-$(TCGEMM_CUDA):
 	$(BIN)/pip install --quiet 'setuptools>=77' 'numpy>=2' --requirement $(VENV)/compiler.txt
 	touch $@
 
-$(VENV)/linters: $(VENV)/installed
+$(VENV)/testers: $(VENV)/installed
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[test]'
+	touch $@
+
+$(VENV)/linters: $(VENV)/testers
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[lint,audit]'
 	touch $@
