@@ -48,6 +48,9 @@ ALL_TYPES = [np.dtype(bool), *INTEGER_TYPES, *FLOAT_TYPES, *ML_TYPES]
 
 LAYOUTS = ["CC", "CF", "FC", "FF"]
 
+ALONE, PAIRS = (1, 1, 1), [(2, 1, 1), (1, 2, 1)]
+CLUSTERS = [ALONE, *PAIRS, (1, 1, 2), (1, 1, 4), (1, 1, 8)]
+
 
 def is_integer(dtype):
     return np.dtype(dtype).kind in "biu"
@@ -66,6 +69,11 @@ def sample(shape, dtype=np.float16, seed=0):
 
 def operands(m, n, k, dtype=np.float16):
     return sample((m, k), dtype, seed=1), sample((k, n), dtype, seed=2)
+
+
+def endless_operand():
+    """`x @ x.T` takes hours, in little memory: each row is the one before it, moved on by one."""
+    return np.lib.stride_tricks.sliding_window_view(np.ones(10**7 + 999, np.float16), 10**7)
 
 
 def in_layout(x, order):

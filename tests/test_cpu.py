@@ -171,23 +171,26 @@ def test_a_kernel_that_cannot_sum_so_long_a_k_exactly_says_so():
         tcgemm.gemm(a, a, out_dtype=np.int64, backend="cpu_i8_portable")
 
 
-def test_a_kernel_that_this_cpu_lacks_is_refused():
-    for kernel in tcgemm.kernels():
-        if kernel.backend == "cpu" and not kernel.available:
-            with pytest.raises(
-                tcgemm.BackendUnavailable, match=f"lacks the instructions of {kernel.name}"
-            ):
-                tcgemm.gemm(*operands(9, 9, 9, kernel.operand_types[0]), backend=kernel.name)
+@pytest.mark.parametrize(
+    "kernel",
+    [k for k in tcgemm.kernels() if k.backend == "cpu" and not k.available],
+    ids=lambda kernel: kernel.name,
+)
+def test_a_kernel_that_this_cpu_lacks_is_refused(kernel):
+    with pytest.raises(tcgemm.BackendUnavailable, match=f"lacks the instructions of {kernel.name}"):
+        tcgemm.gemm(*operands(9, 9, 9, kernel.operand_types[0]), backend=kernel.name)
 
 
 def test_scratch_memory_does_not_grow_with_the_operands():
     process = run_script("""
-        import resource
+        def peak():  # getrusage's would start at that of the process that runs pytest
+            with open("/proc/self/status") as fields:
+                return int(fields.read().partition("VmHWM:")[2].split()[0])
         a = np.ones((96, 400000), np.float16)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak()
         for rows in (1, 96):
             tcgemm.gemm(a[:rows], a.T, backend="cpu", threads=2)
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        print(peak() - before)
     """)
     assert int(process.stdout) < 16 << 10  # KiB; the operand in float32 would be 150,000
 
@@ -247,28 +250,18 @@ def test_threads_work_in_a_forked_child():
     )
 
 
-def test_the_portable_kernels_cross_compile_to_neon():
+def test_the_portable_code_cross_compiles_to_neon():
     compiler = shutil.which("aarch64-linux-gnu-gcc") or pytest.skip("needs aarch64-linux-gnu-gcc")
-    command = [
-        compiler,
-        "-std=c17",
-        "-D_GNU_SOURCE",
-        "-O3",
-        "-Wall",
-        "-Werror",
-        "-Icsrc",
-        "-S",
-        "-o-",
-    ]
+    command = [compiler, "-std=c17", "-D_GNU_SOURCE", "-O3", "-Wall", "-Werror", "-Icsrc"]
     sources = [
-        "core/convert_fast.c",
-        "core/streaming.c",
-        "cpu/features.c",
-        "cpu/pack.c",
-        "cpu/kernels/portable.c",
+        path
+        for path in (ROOT / "csrc").rglob("*.c")
+        if path.parent.name != "python" and not path.name.startswith(("avx", "runtime_cuda"))
     ]
-    for source in sources:
-        assembly = subprocess.check_output([*command, f"csrc/{source}"], cwd=ROOT, text=True)
+    subprocess.run([*command, "-fsyntax-only", *sources], cwd=ROOT, check=True)
+    assembly = subprocess.check_output(
+        [*command, "-S", "-o-", "csrc/cpu/kernels/portable.c"], cwd=ROOT, text=True
+    )
     assert re.search(r"fmul\s+v\d+\.4s", assembly)
     assert re.search(r"fmul\s+v\d+\.2d", assembly)
 

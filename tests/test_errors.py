@@ -82,7 +82,7 @@ def test_a_malformed_call(arguments, keywords, message):
 
 @pytest.mark.parametrize("function", [tcgemm.gemm, tcgemm.explain, tcgemm.linear])
 def test_an_unknown_keyword_is_told_only_the_public_ones(function):
-    with pytest.raises(TypeError, match="one of backend, .*, out, out_dtype$"):
+    with pytest.raises(TypeError, match=r"one of backend, .*, out, out_dtype$"):
         function(A, B, aplha=2)
 
 

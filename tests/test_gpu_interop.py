@@ -41,12 +41,12 @@ class ThroughInterface:
 
 
 def busy_stream(torch):
-    """A non-blocking stream whose next work starts some 50 ms from now."""
+    """A non-blocking stream whose next work starts some 250 ms from now."""
     torch.zeros(1, dtype=torch.float16, device="cuda").fill_(1)
     torch.cuda.synchronize()
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
-        torch.cuda._sleep(100_000_000)
+        torch.cuda._sleep(500_000_000)
     return stream
 
 

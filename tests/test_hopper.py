@@ -8,14 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import LAYOUTS, assert_same, in_layout, operands, sanitizer_marks
+from support import (
+    ALONE,
+    CLUSTERS,
+    LAYOUTS,
+    PAIRS,
+    assert_same,
+    in_layout,
+    operands,
+    sanitizer_marks,
+)
 
 import tcgemm
 
 pytestmark = pytest.mark.hopper
 
-ALONE, PAIRS = (1, 1, 1), [(2, 1, 1), (1, 2, 1)]
-CLUSTERS = [ALONE, *PAIRS, (1, 1, 2), (1, 1, 4), (1, 1, 8)]
 STORED_TYPES = {"tf32": "float32"}
 
 

@@ -7,7 +7,7 @@ the copy engine's stores, so results are filled beforehand, and planes of sums h
 import numpy as np
 import pytest
 from layers import assert_layer, steps_of
-from support import assert_same, sample
+from support import ALONE, assert_same, sample
 
 import tcgemm
 
@@ -17,15 +17,14 @@ GPU_KERNELS = {
     kernel.name: kernel for kernel in tcgemm.kernels() if kernel.backend not in ("cpu", "emulated")
 }
 SMALLEST_OF_EACH_FAMILY = {name.rpartition("_")[0]: name for name in GPU_KERNELS}.values()
-ALONE = (1, 1, 1)
 
 
-def bits(*shape):
+def zeros_and_ones(*shape):
     return np.random.default_rng(shape).integers(0, 2, shape).astype("f4")
 
 
 def find(name):
-    if name not in GPU_KERNELS or not GPU_KERNELS[name].available:
+    if not GPU_KERNELS[name].available:
         pytest.skip("this machine cannot run the kernel")
     return GPU_KERNELS[name]
 
@@ -37,7 +36,7 @@ def shape_for(kernel, down=1, across=1, steps=9):
 
 
 def check_product(kernel, m, n, k, c=None, division=(ALONE, 1)):
-    a, b, name = bits(m, k), bits(k, n), kernel.operand_types[0]
+    a, b, name = zeros_and_ones(m, k), zeros_and_ones(k, n), kernel.operand_types[0]
     result = tcgemm.gemm(
         *(tcgemm.to_device(x, "f4" if name == "tf32" else name) for x in (a, b)),
         c,
@@ -52,7 +51,7 @@ def check_product(kernel, m, n, k, c=None, division=(ALONE, 1)):
 
 def check_layer(kernel, m, n, k, has_residual=False, division=(ALONE, 1)):
     x, weight, bias, residual = (
-        tcgemm.to_device(bits(*shape), "f2") for shape in ((m, k), (n, k), (n,), (m, n))
+        tcgemm.to_device(zeros_and_ones(*shape), "f2") for shape in ((m, k), (n, k), (n,), (m, n))
     )
     if "i8" in kernel.name:
         weight = tcgemm.quantize(weight)
@@ -78,7 +77,7 @@ def test_a_product(name):
 
 @pytest.mark.parametrize("name", ["wgmma_f16_128x64", "wmma_f16_64x64", "simt_f32_64x64"])
 def test_odd_pitches_and_c(name):
-    check_product(find(name), 70, 45, 37, bits(70, 45))
+    check_product(find(name), 70, 45, 37, zeros_and_ones(70, 45))
 
 
 @pytest.mark.parametrize("check", [check_product, check_layer])
@@ -115,7 +114,7 @@ def test_quantizing_rows_that_take_many_warps(dtype):
 
 @pytest.mark.parametrize("name", ["wgmma_f32_128x128", "wgmma_fp16x3_128x128"])
 def test_a_complex_product_that_falls_back(name):
-    a, b = bits(70, 37) * (1 + 1j), bits(37, 45) * 1j
+    a, b = zeros_and_ones(70, 37) * (1 + 1j), zeros_and_ones(37, 45) * 1j
     a[0, 0] = np.nan
     result = tcgemm.gemm(a.astype("c8"), b.astype("c8"), backend=find(name).name)
     assert_same(result[1:], (a[1:] @ b).astype("c8"))

@@ -8,13 +8,12 @@ import itertools
 import numpy as np
 import pytest
 from layers import steps_of
-from support import assert_same
+from support import CLUSTERS, assert_same
 
 import tcgemm
 
 WEIGHT_TYPES = {"tf32": "float32", "int32": "int8", "int64": "int8", "uint8": "int8"}
 HOPPER_TILES = ["128x192", "128x128", "64x128", "64x64", "64x32"]
-CLUSTERS = [(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 1, 4), (1, 1, 8)]
 SANITIZED = ["wgmma_f16_128x192", "wgmma_i8_64x32", "wmma_i8_64x64", "simt_f64_64x64"]
 
 

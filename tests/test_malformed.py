@@ -249,13 +249,12 @@ def test_an_interface_that_is_not_a_dict():
     [Interface, lambda x: Tensor(x, kind=CUDA), lambda x: Tensor(x, kind=MANAGED)],
     ids=["interface", "dlpack", "managed"],
 )
-@pytest.mark.parametrize("has_gpu", [False, on_gpu(True)])
-def test_a_host_pointer_that_claims_to_be_on_a_gpu(describe, has_gpu):
-    if has_gpu:
-        assert_refused(lambda: describe(ONES), ValueError, "is not device memory")
-    elif tcgemm.info().gpu_problem:
+def test_a_host_pointer_that_claims_to_be_on_a_gpu(describe):
+    if tcgemm.info().gpu_problem:
         with pytest.raises(tcgemm.BackendUnavailable):
             tcgemm.gemm(describe(ONES), ONES)
+    else:
+        assert_refused(lambda: describe(ONES), ValueError, "is not device memory")
 
 
 @pytest.mark.gpu

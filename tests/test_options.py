@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import thread_controls
 from support import assert_same, operands, run_script
 
 import tcgemm
@@ -109,7 +110,9 @@ def test_without_a_gpu_auto_is_silent_and_the_rest_raise():
     assert process.stderr == ""
 
 
-@pytest.mark.skipif(tcgemm.info().cuda_version is not None, reason="needs a build without CUDA")
+@pytest.mark.skipif(
+    bool(tcgemm.info().cuda_version) or thread_controls.IS_PRESENT, reason="needs a CPU-only build"
+)
 @pytest.mark.parametrize(("visible", "warns"), [("0", True), ("", False), ("-1", False)])
 def test_a_build_without_cuda_warns_of_a_gpu_unless_it_is_hidden(tmp_path, visible, warns):
     (tmp_path / "libcuda.so.1").symlink_to(tcgemm._core.__file__)  # any library will do

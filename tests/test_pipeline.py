@@ -8,7 +8,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LAYOUTS, assert_product, assert_same, in_layout, operands, run_script, sample
+from support import (
+    LAYOUTS,
+    assert_product,
+    assert_same,
+    endless_operand,
+    in_layout,
+    operands,
+    run_script,
+    sample,
+)
 
 import tcgemm
 
@@ -217,7 +226,7 @@ def test_the_limit_bounds_the_memory_that_is_taken():
         if done < total:
             raise InterruptedError
 
-    long = np.lib.stride_tricks.sliding_window_view(np.ones(10**7, np.float16), 10**7 - 999)
+    long = endless_operand()
     with pytest.raises(InterruptedError):
         tcgemm.gemm(long, long.T, memory_limit=MIB, progress=note)
     assert 0 < used[0] <= MIB

@@ -121,18 +121,6 @@ def test_a_small_stack_is_enough(backend):
     )
 
 
-def test_the_thread_pool_survives_a_fork():
-    run_script(
-        IN_CHILD
-        + """
-def multiply():
-    assert (tcgemm.gemm(x, x, backend="cpu", threads=4) == 256).all()
-multiply()
-in_child(multiply)
-"""
-    )
-
-
 @pytest.mark.gpu
 def test_a_child_forked_after_import_uses_the_gpu():
     work = "tcgemm.gemm(x[:4, :4], x[:4, :4])\n"

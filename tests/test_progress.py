@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_product, on_gpu, operands, run_script
+from support import assert_product, endless_operand, on_gpu, operands, run_script
 
 import tcgemm
 
@@ -23,7 +23,7 @@ ENDLESS = """
 
 
 def report_until(enough, where):
-    a = np.lib.stride_tricks.sliding_window_view(np.ones(10**7 + 999, np.float16), 10**7)
+    a = endless_operand()
     reports = []
 
     def report(done, total):
@@ -92,7 +92,14 @@ def test_a_long_product_shows_a_bar_to_someone_who_watches(setting, progress, is
         ENDLESS
         + f"""
         {setting}
-        interrupt_after(2.6)
+        if {is_shown}:
+            def write_and_interrupt(text, write=sys.stderr.write):
+                sys.stderr.write = write
+                interrupt_after(0.2)
+                return write(text)
+            sys.stderr.write = write_and_interrupt
+        else:
+            interrupt_after(2.6)
         try:
             endless(backend="cpu", progress={progress})
         except KeyboardInterrupt:
@@ -169,8 +176,11 @@ def test_idle_threads_sleep(where):
         tcgemm.gemm(x, x[0], threads=1)
         others = threads()
         tcgemm.gemm(x, x[:99].T, threads=4)
-        time.sleep(0.5)
-        assert threads() - others and all(map(is_asleep, threads() - others))
+        assert threads() - others
+        deadline = time.monotonic() + 30
+        while not all(map(is_asleep, threads() - others)):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
         """,
         TCGEMM_BACKEND=where,
     )

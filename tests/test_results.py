@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_same, run_script
+from support import assert_same, endless_operand, run_script
 
 import tcgemm
 from tcgemm import _core
@@ -134,7 +134,7 @@ def test_results_are_private_after_a_fork_and_valid_at_exit():
 
 def test_a_crowd_of_calls_leaves_little_staging_pinned():
     tcgemm.empty_cache()
-    a = np.lib.stride_tricks.sliding_window_view(np.ones(10**7 + 999, np.float16), 10**7)
+    a = endless_operand()
     pinned = []
 
     def nest(*progress):

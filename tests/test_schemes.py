@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from support import (
+    CLUSTERS,
     INTEGER_TYPES,
     LAYOUTS,
     assert_product,
@@ -24,7 +25,6 @@ SPLITS = [
     for kernel in tcgemm.kernels()
     if kernel.available and "mma_" in kernel.name and kernel.operand_types == ("float32",)
 ]
-CLUSTERS = [(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 1, 4), (1, 1, 8)]
 
 
 @pytest.fixture(params=SPLITS)

@@ -8,8 +8,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import thread_controls
-from support import LAYOUTS, ROOT, assert_product, assert_same, in_layout, operands, run_script
-from support import sample as random
+from support import (
+    LAYOUTS,
+    ROOT,
+    assert_product,
+    assert_same,
+    in_layout,
+    operands,
+    run_script,
+    sample,
+)
 
 import tcgemm
 from tcgemm import _core, _store, _tune_trial
@@ -123,7 +131,7 @@ def test_ranks_every_back_end_and_later_calls_take_the_winner(dtype, store):
     ],
 )
 def test_takes_what_gemm_takes(shapes, dtype, keywords, rigged):
-    arrays = [random(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    arrays = [sample(shape, dtype, seed) for seed, shape in enumerate(shapes)]
     with tcgemm.options(backend="gpu"):
         tcgemm.tune(*arrays, **keywords)
         assert tcgemm.explain(*arrays, **keywords).reason == TUNED
@@ -131,7 +139,7 @@ def test_takes_what_gemm_takes(shapes, dtype, keywords, rigged):
 
 @gpu
 def test_changes_no_array(rigged, place):
-    arrays = [*operands(*SHAPE), random(SHAPE[:2], "f4")]
+    arrays = [*operands(*SHAPE), sample(SHAPE[:2], "f4")]
     a, b, c = placed = [place(x.copy()) for x in arrays]
     tcgemm.tune(a[:, 8:], b[8:], c, out=c, beta=2)
     for after, before in zip(placed, arrays, strict=True):
