@@ -129,8 +129,8 @@ static double wgmma_cycles(const Choice *choice, const Workload *work) {
     // Power limits the clock, so all work slows the whole GPU a little, even where there is time
     // for it.
     const double TENSOR_ENERGY = 0.05, REQUEST_ENERGY = 0.04;
-    const double ROOM_FOR_LARGE_CLUSTERS =
-        0.91; // of the multiprocessors: a cluster lies within one group
+    // A share of the multiprocessors: a cluster lies within one group of them.
+    const double ROOM_FOR_LARGE_CLUSTERS = 0.91;
 
     const Kernel *kernel = choice->kernel;
     const int splits = choice->division.cluster.k, all = work->gpu.multiprocessors;

@@ -34,8 +34,8 @@ typedef struct {
 // How a product is shared out among blocks, beyond their tile.
 typedef struct {
     Cluster cluster;
-    int64_t
-        planes; // pieces of K, whose sums go to the workspace for the finish step to add in order
+    // Pieces of K, whose sums go to the workspace for the finish step to add in order.
+    int64_t planes;
 } Division;
 
 // How a kernel makes a wide type's product out of narrow ones: see schemes/schemes.h.
@@ -75,8 +75,8 @@ typedef struct Kernel {
         int blocks_per_multiprocessor;
         unsigned majors;
         Status (*launch)(const struct Launch *launch, void *stream);
-        Status (*launch_layer)(const struct Launch *launch,
-                               void *stream); // NULL if it cannot finish one
+        // NULL if it cannot finish a layer.
+        Status (*launch_layer)(const struct Launch *launch, void *stream);
     } gpu;
     struct {
         Status (*drive)(const struct Kernel *kernel, const struct Problem *problem,

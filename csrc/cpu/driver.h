@@ -12,8 +12,8 @@ typedef struct {
     const Problem *problem;
     Run *run;
     Operand a, b;
-    bool is_swapped; // `a` is the problem's b.T and `b` its a.T, so rows here are the result's
-                     // columns
+    // If so, `a` is the problem's b.T and `b` its a.T, so rows here are the result's columns.
+    bool is_swapped;
     int64_t m, n, k;
     Type sum_type; // as stored between steps of K
     int block_m, block_n;

@@ -14,7 +14,7 @@ enum {
     NAP_NANOSECONDS = 100000,
 };
 
-_Static_assert(DIRECTIONS *SLOTS <= COPIER_PLACES, "each slot has a place in the copier");
+_Static_assert(COPIER_PLACES >= DIRECTIONS * SLOTS, "each slot has a place in the copier");
 
 static Status order_streams(void *first, void *then, void *event) {
     if (first == then) return STATUS_OK;

@@ -55,9 +55,8 @@ Status link_open(Link **opened, const GpuScope *scope, Run *run, bool overlaps);
 // afterwards.
 Status link_close(Link *link, Status status);
 
-// The views have one shape. That on the
-// device is dense but for padding, which an upload may overwrite. A download follows the work that
-// the scope's stream has now.
+// The views have one shape. That on the device is dense but for padding, which an upload may
+// overwrite. A download follows the work that the scope's stream has now.
 Status link_upload(Link *link, const View *to, const View *from);
 Status link_download(Link *link, const View *to, const View *from);
 

@@ -4,7 +4,7 @@
 
 #include "gpu/steps.h"
 
-_Static_assert(TILES_IN_FLIGHT *(ROLE_COUNT - 2) <= MOST_QUEUED,
+_Static_assert(MOST_QUEUED >= TILES_IN_FLIGHT * (ROLE_COUNT - 2),
                "the link must hold every tile's uploads");
 
 typedef struct {

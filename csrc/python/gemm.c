@@ -48,11 +48,9 @@ static Status parse_scalar(PyObject *value, const char *name, Type result, Scala
 static Status describe_c(Call *call) {
     Problem *p = &call->problem;
     if (!call->c) {
-        return problem_reads_c(p) ? fail(STATUS_VALUE_ERROR,
-                                         "beta is %g, but there is no c to "
-                                         "multiply it by",
-                                         p->beta.real)
-                                  : STATUS_OK;
+        if (!problem_reads_c(p)) return STATUS_OK;
+        return fail_on_value(STATUS_VALUE_ERROR, "beta", call->arguments[KEY_BETA],
+                             "0 where there is no c to multiply");
     }
     TRY(describe_array(call->c, "c", &p->c));
     if (problem_reads_c(p) && type_is_complex(p->c.type) && !problem_is_complex(p)) {

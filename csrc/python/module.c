@@ -30,9 +30,8 @@ PyDoc_STRVAR(
     "Return activation(x @ weight.T + bias) + residual.\n\n"
     "weight is (out_features, in_features), and x is rounded to its type. If it is a Quantized,\n"
     "x is quantized row by row, unless precision is 'fp16' or 'bf16'. activation is None, 'relu',\n"
-    "'gelu', 'gelu_tanh', 'silu', 'tanh' or 'sigmoid'. The result has x's type unless out_dtype "
-    "or\n"
-    "out names another, and lives where x lives unless out is given.\n"
+    "'gelu', 'gelu_tanh', 'silu', 'tanh' or 'sigmoid'. The result has x's type unless out_dtype\n"
+    "or out names another, and lives where x lives unless out is given.\n"
     "See tcgemm.options for the options.");
 
 #define FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS

@@ -1,6 +1,7 @@
-// Integers as slices: digits from -128 to 127, in base 256. Slices i of a and j of b count 256^(i +
-// j) times, so all pairs on one diagonal i + j are one product. With a's slices rising along K and
-// b's falling, its operands are a range of each. The finish step shifts and adds the diagonals.
+// Integers as slices: digits from -128 to 127, in base 256. Slices i of a and j of b count
+// 256^(i + j) times, so all pairs on one diagonal i + j are one product. With a's slices rising
+// along K and b's falling, its operands are a range of each. The finish step shifts and adds the
+// diagonals.
 //
 // Leading slices that are zero throughout are left out, on the GPU's word alone.
 #include "core/integers.h"

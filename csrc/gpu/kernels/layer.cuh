@@ -1,5 +1,6 @@
-// What a layer does to a sum before the epilogue: activation(row scale * column scale * sum +
-// bias). Every kernel rounds it alike, so the choice of kernel changes no bit.
+// What a layer does to a sum before the epilogue:
+//   activation(row scale * column scale * sum + bias)
+// Every kernel rounds it alike, so the choice of kernel changes no bit.
 #pragma once
 
 #include "gpu/kernels/epilogue.cuh"

@@ -136,8 +136,8 @@ __device__ __forceinline__ float copied(uint32_t sum) {
     ISSUE_IN_LAYOUT(N, is_type, shape_and_types, 1, 1)
 
 // sums = a * b + (adds ? sums : 0), over 128 bytes of K.
-// Of each 8 columns, lane i of warp w holds columns 2 * (i % 4) and
-// the next: two sums of row 16 * w + i / 4, then two of the row 8 below. They are float32 or int32.
+// Of each 8 columns, lane i of warp w holds columns 2 * (i % 4) and the next: two sums of row
+// 16 * w + i / 4, then two of the row 8 below. They are float32 or int32.
 #define DEFINE_WIDTH(N)                                                                            \
     template <Type A, Type B, Major A_MAJOR, Major B_MAJOR>                                        \
     __device__ __forceinline__ void multiply_async(uint32_t (&sums)[(N) / 2], uint32_t a,          \
