@@ -219,6 +219,7 @@ def _seconds_to_stop(multiply: Callable[[], object], delay: float) -> float:
         sent.append(time.perf_counter())
         os.kill(os.getpid(), signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     threading.Timer(delay, interrupt).start()
     try:
         while True:

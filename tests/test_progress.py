@@ -13,6 +13,7 @@ everywhere = pytest.mark.parametrize("where", ["cpu", on_gpu("gpu")])
 # Takes hours, in little memory: each row is the one before it, moved on by one.
 ENDLESS = """
         import signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job lacks it
         from numpy.lib.stride_tricks import sliding_window_view
         a = sliding_window_view(np.ones(10**7 + 2047, np.float16), 10**7)
         def endless(**keywords):
