@@ -38,6 +38,9 @@ typedef struct {
     int64_t planes;
 } Division;
 
+// The CPU has another method, and order of summation, for up to this many rows or columns.
+enum { MOST_THIN_ROWS = 8 };
+
 // How a kernel makes a wide type's product out of narrow ones: see schemes/schemes.h.
 typedef enum { SCHEME_NONE, SCHEME_SPLIT, SCHEME_SLICES } Scheme;
 

@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <string.h>
+
+#include "core/float_bits.h"
 
 typedef struct {
     int exponent_bits;
@@ -20,18 +21,6 @@ static const Minifloat FLOAT8_E4M3 = {4, 3, 0x7F, 0x7F};
 static const Minifloat FLOAT8_E5M2 = {5, 2, 0x7C, 0x7E};
 
 enum { FLOAT32_FRACTION_BITS = 23, FLOAT32_BIAS = 127, FLOAT32_INFINITY = 0x7F800000 };
-
-static inline uint32_t float_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-static inline float float_from_bits(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 // The one NaN that a GPU's float32 arithmetic makes.
 static inline float with_gpus_nan(float value) {

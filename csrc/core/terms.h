@@ -4,45 +4,31 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <string.h>
 
-#ifdef __CUDACC__
-#define PORTABLE __device__ __forceinline__
-#else
-#define PORTABLE static inline
-#endif
+#include "core/float_bits.h"
 
 // What the findings must be for a step to do anything: see gpu/gate.h.
 typedef enum { GATE_NONE, GATE_IF_SPLIT, GATE_UNLESS_SPLIT, GATE_DIAGONAL } GateKind;
 
-PORTABLE uint32_t bits_of_float(float x) {
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
 PORTABLE float without_leading_bfloat16(float x) {
-    const uint32_t bits = bits_of_float(x) & 0xFFFF0000;
-    float leading;
-    memcpy(&leading, &bits, sizeof leading);
-    return x - leading;
+    return x - float_from_bits(float_bits(x) & 0xFFFF0000);
 }
 
 // By truncation, so the terms have one sign, and no sum of them needs more than 24 digits.
 PORTABLE uint64_t three_bfloat16(float x) {
     const float rest = without_leading_bfloat16(x), last = without_leading_bfloat16(rest);
-    return (uint64_t)(bits_of_float(x) >> 16) << 32 | (bits_of_float(rest) & 0xFFFF0000) |
-           bits_of_float(last) >> 16;
+    return (uint64_t)(float_bits(x) >> 16) << 32 | (float_bits(rest) & 0xFFFF0000) |
+           float_bits(last) >> 16;
 }
 
 // Below 2^-110, a float32's last digit is less than any bfloat16.
 PORTABLE bool fits_three_bfloat16(float x) {
-    const uint32_t exponent = bits_of_float(x) >> 23 & 0xFF;
+    const uint32_t exponent = float_bits(x) >> 23 & 0xFF;
     return x == 0 || (exponent >= 127 - 110 && exponent < 0xFF);
 }
 
 // The power of two that brings a line's largest magnitude to between 2^14 and 2^15.
-PORTABLE int float16_shift(float largest) { return 127 + 14 - (int)(bits_of_float(largest) >> 23); }
+PORTABLE int float16_shift(float largest) { return 127 + 14 - (int)(float_bits(largest) >> 23); }
 
 // Adding 128 to each digit makes them the bytes of a plain number, and flipping its top bit takes
 // that off again.

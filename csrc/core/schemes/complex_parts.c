@@ -4,14 +4,12 @@
 #include "core/plan_operands.h"
 #include "core/schemes/schemes.h"
 
-// The CPU sums this many rows or columns in another order, which a layout must not decide.
-enum { MOST_THIN_LINES = 8 };
-
-// Where parts and lines alternate evenly, they are simply twice as many lines.
+// Where parts and lines alternate evenly, they are simply twice as many lines. Thin operands stay
+// as they are, or their layout would decide the CPU's order of summation.
 static bool folds_parts_into_lines(const View *view, Role operand) {
     const int axis = mn_axis_of(view, operand);
     return type_is_complex(view->type) && view->strides[axis] == type_size(view->type) &&
-           view->shape[axis] > MOST_THIN_LINES;
+           view->shape[axis] > MOST_THIN_ROWS;
 }
 
 void plan_take_parts(Plan *plan, View *products) {

@@ -8,7 +8,7 @@
 
 #include "cpu/cpu.h"
 
-enum { STEP_WORDS = 256, TILE_ROWS = 6, MOST_THIN_ROWS = 8, THIN_LINES = 4, CACHE_LINE = 64 };
+enum { STEP_WORDS = 256, TILE_ROWS = 6, THIN_LINES = 4, CACHE_LINE = 64 };
 
 // One step of up to tile_m rows of tile_n sums. Strides are in bytes.
 typedef struct MicroTile {
