@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tcgemm._array import DeviceArray
-from tcgemm._options import Device, Options, Stream
-from tcgemm._progress import Reporter
+from tcgemm._options import Device, Options, PlainOptions
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]
 
@@ -55,16 +54,7 @@ class _Scales(TypedDict, total=False):
     beta: Any
 
 class _Gemm(_Scales, Options): ...
-
-# Without `precision` and `accumulate`, which can change the result's type.
-class _PlainGemm(_Scales, total=False):
-    backend: str | None
-    reproducible: bool | None
-    device: Device | None
-    stream: Stream | None
-    threads: int | None
-    memory_limit: int | None
-    progress: Reporter | bool | None
+class _PlainGemm(_Scales, PlainOptions): ...
 
 class _Layer(Options, total=False):
     activation: Activation | None

@@ -13,18 +13,24 @@ class HasCudaStream(Protocol):
 
 Device = int | Literal["cpu"]
 Stream = int | HasCudaStream
+Precision = Literal["fp16", "bf16", "tf32", "fp16x3", "int8"]
 
 
-class Options(TypedDict, total=False):
+class PlainOptions(TypedDict, total=False):
+    """Those that cannot change a result's type."""
+
     backend: str | None
-    precision: Literal["fp16", "bf16", "tf32", "fp16x3", "int8"] | None
-    accumulate: Literal["fp16"] | None
     reproducible: bool | None
     device: Device | None
     stream: Stream | None
     threads: int | None
     memory_limit: int | None
     progress: Reporter | bool | None
+
+
+class Options(PlainOptions, total=False):
+    precision: Precision | None
+    accumulate: Literal["fp16"] | None
 
 
 _defaults: ContextVar[Options | None] = ContextVar("tcgemm.options", default=None)

@@ -15,6 +15,8 @@ from tcgemm import _bound, _formats, _mismatch, _operands
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
+    from tcgemm._options import Precision
+
 __all__ = ["assert_gemm_close", "error_bound"]
 
 
@@ -25,7 +27,7 @@ def error_bound(
     *,
     alpha: Any = 1,
     beta: Any = None,
-    precision: Literal["fp16", "bf16", "tf32", "fp16x3", "int8"] | None = None,
+    precision: Precision | None = None,
     accumulate: Literal["fp16"] | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> NDArray[np.float64]:
@@ -49,7 +51,7 @@ def assert_gemm_close(
     *,
     alpha: Any = 1,
     beta: Any = None,
-    precision: Literal["fp16", "bf16", "tf32", "fp16x3", "int8"] | None = None,
+    precision: Precision | None = None,
     accumulate: Literal["fp16"] | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> None:
