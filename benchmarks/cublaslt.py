@@ -95,29 +95,15 @@ def candidates(a: Any, b: Any, out: Any, in_tf32: bool, gelu_bias: Any = None) -
     library.cublasLtMatmulAlgoGetHeuristic(
         handle, operation, *layouts, limit, CANDIDATES, found, byref(count)
     )
-    one, zero = torch.tensor([1, 0], dtype=scalar_type)
+    scalars = tuple(torch.tensor([1, 0], dtype=scalar_type))
 
     def multiply(index: int, a: Any, b: Any, out: Any) -> None:
         first, second, result, scratch = (c_void_p(x.data_ptr()) for x in (b, a, out, workspace))
+        one, zero = (c_void_p(x.data_ptr()) for x in scalars)
         _check(
             library.cublasLtMatmul(
-                *(
-                    handle,
-                    operation,
-                    c_void_p(one.data_ptr()),
-                    first,
-                    layouts[0],
-                    second,
-                    layouts[1],
-                ),
-                *(
-                    c_void_p(zero.data_ptr()),
-                    result,
-                    layouts[2],
-                    result,
-                    layouts[3],
-                    byref(found[index]),
-                ),
+                *(handle, operation, one, first, layouts[0], second, layouts[1]),
+                *(zero, result, layouts[2], result, layouts[3], byref(found[index])),
                 *(scratch, c_size_t(WORKSPACE_BYTES)),
                 c_void_p(torch.cuda.current_stream().cuda_stream),
             )

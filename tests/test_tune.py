@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import thread_controls
 from support import (
+    ALONE,
     LAYOUTS,
     ROOT,
     assert_product,
@@ -26,7 +27,7 @@ from tcgemm._timing import clock_timer
 from tcgemm._tune_trial import Trial
 
 gpu = pytest.mark.gpu
-TUNED, ALONE = "tuned for this GPU", (1, 1, 1)
+TUNED = "tuned for this GPU"
 SHAPE = 24, 16, 512
 EXPLAIN = """
     a, b = (tcgemm.to_device(np.ones(shape, "f2")) for shape in ((24, 512), (512, 16)))
