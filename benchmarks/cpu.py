@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 
 import tcgemm
 from benchmarks.tables import RATIO_HEADER, Table, print_as_markdown, ratio_row, verdict
-from tcgemm._timing import Timer, clock_timer, take_turns
+from tcgemm._timing import BLAS_SPIN_SECONDS, Timer, clock_timer, take_turns
 from tcgemm.testing import assert_gemm_close
 
 LAYOUTS = ["CC", "CF", "FC", "FF"]
 SAMPLE_SECONDS = 0.02
-# After a call, the BLAS's threads spin for about 0.1 s on the cores that tcgemm needs.
-PAUSE_SECONDS = 0.12
 SLOW_PEERS_SIZE = 512  # NumPy multiplies float16 and int8 with a scalar loop
 
 Array = NDArray[Any]
@@ -49,10 +47,10 @@ def _against_blas(
     expected, result = np.matmul(*wide), function(a, b)
     if not np.linalg.norm(result - expected) <= 1e-3 * np.linalg.norm(expected):
         raise ArithmeticError(f"tcgemm is wrong for {a.dtype} {a.shape} by {b.shape}")
-    time.sleep(PAUSE_SECONDS)
+    time.sleep(BLAS_SPIN_SECONDS)
     timers = {
         "tcgemm": _timer(function, a, b),
-        "BLAS": _timer(np.matmul, wide[0], wide[1], PAUSE_SECONDS),
+        "BLAS": _timer(np.matmul, wide[0], wide[1], BLAS_SPIN_SECONDS),
     }
     return take_turns(timers, rounds)
 
@@ -92,7 +90,7 @@ def _torch_timer(a: Array, b: Array) -> Timer | None:
         torch._int_mm if a.dtype == np.int8 else torch.mm,
         torch.from_numpy(a),
         torch.from_numpy(b),
-        PAUSE_SECONDS,
+        BLAS_SPIN_SECONDS,
     )
 
 
@@ -159,7 +157,7 @@ def original_types() -> Table:
         a, b = _operands(SLOW_PEERS_SIZE, SLOW_PEERS_SIZE, SLOW_PEERS_SIZE, dtype)
         timers = {
             "tcgemm": _timer(tcgemm.matmul, a, b),
-            "NumPy": _timer(np.matmul, a, b, PAUSE_SECONDS),
+            "NumPy": _timer(np.matmul, a, b, BLAS_SPIN_SECONDS),
         }
         if peer := _torch_timer(a, b):
             timers["PyTorch"] = peer

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 import tcgemm
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row, verdict
-from tcgemm._timing import Timer, take_turns
+from tcgemm._timing import BLAS_SPIN_SECONDS, Timer, take_turns
 
 ROTATED_BYTES = 1 << 30  # past any CPU's cache
 SAMPLE_SECONDS = 0.01
@@ -106,6 +106,7 @@ def _measure(size: int, dtype: str, **others: Multiply) -> dict[str, float]:
     for name, multiply in contenders.items():
         a, b = next(pairs)
         _check(name, multiply(a, b), a, b)
+    time.sleep(BLAS_SPIN_SECONDS)
     timers = {name: _timer(multiply, pairs) for name, multiply in contenders.items()}
     return take_turns(timers, rounds=3 if size > 4096 else 7)
 

@@ -12,10 +12,9 @@ import numpy as np
 import tcgemm
 from tcgemm._bench_contenders import Array, Contender, first_line, result_type
 from tcgemm._formats import format_of, widened
-from tcgemm._timing import Timer, clock_timer, gpu_stream, take_turns
+from tcgemm._timing import BLAS_SPIN_SECONDS, Timer, clock_timer, gpu_stream, take_turns
 
 _SAMPLE_SECONDS = 0.02
-_BLAS_SPIN_SECONDS = 0.12  # for which its idle threads keep the cores from the next contender
 _MOST_QUEUED_CALLS = 200
 _CHECKED_LINES = 64  # rows, and columns
 
@@ -141,7 +140,7 @@ def _host_timer(
         raise _LeftOut(f"too slow: about {seconds:.2g} s for a call, past --limit")
     call = functools.partial(contender.from_host, a, b)
     check(call())
-    return clock_timer(call, _SAMPLE_SECONDS, _BLAS_SPIN_SECONDS if is_cpu_peer else 0)
+    return clock_timer(call, _SAMPLE_SECONDS, BLAS_SPIN_SECONDS if is_cpu_peer else 0)
 
 
 def _estimated_seconds(contender: Contender, a: Array, b: Array, limit: float) -> float:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import tcgemm
 from tcgemm._display import text_table
+from tcgemm._timing import BLAS_SPIN_SECONDS
 from tcgemm.testing import error_bound
 
 _PLACES = {
@@ -70,6 +71,7 @@ def _measure(case: _Case, backend: str) -> tuple[bool, list[str]]:
     is_right = bool((difference <= case.bound).all())
     error = np.linalg.norm(difference) / (np.linalg.norm(case.expected) or 1)
 
+    time.sleep(BLAS_SPIN_SECONDS)
     whole = _seconds(lambda: tcgemm.gemm(*on_host, **keywords))
     alone = whole if backend == "cpu" else _seconds(lambda: tcgemm.gemm(*in_place, **keywords))
     return is_right, [

@@ -19,6 +19,9 @@ from tcgemm._errors import DeviceError
 Timer = Callable[[], float]  # runs a contender, and returns the seconds of one call
 Name = TypeVar("Name")
 
+# After a call, even `numpy.linalg.norm`, the BLAS's idle threads keep the cores for about 0.1 s.
+BLAS_SPIN_SECONDS = 0.12
+
 _NON_BLOCKING, _RELAXED_CAPTURE = 1, 2  # from cuda.h
 
 

@@ -22,7 +22,7 @@ def bench(tmp_path, monkeypatch):
     """Runs a command line in an empty folder, and returns its status and the rows of its JSON."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_bench_measure, "_SAMPLE_SECONDS", 1e-3)
-    monkeypatch.setattr(_bench_measure, "_BLAS_SPIN_SECONDS", 0)
+    monkeypatch.setattr(_bench_measure, "BLAS_SPIN_SECONDS", 0)
 
     def run(line):
         parser = argparse.ArgumentParser()
