@@ -92,12 +92,25 @@ def expect(product: Product, result_types: list[np.dtype[Any]]) -> Expectation:
         return Expectation(value, np.asarray(bound), may_overflow)
 
 
+def _largest_sum(a: Array, b: Array) -> int:
+    peaks = (max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (a, b))
+    return math.prod(peaks) * int(a.shape[-1])
+
+
 def _wrapped_sums(a: Array, b: Array) -> Array:
     """a @ b modulo 2**64."""
-    peaks = (max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (a, b))
     # NumPy multiplies float64 far faster than int64.
-    through = np.float64 if math.prod(peaks) * a.shape[-1] <= 2**53 else np.int64
+    through = np.float64 if _largest_sum(a, b) <= 2**53 else np.int64
     return np.asarray(a.astype(through) @ b.astype(through)).astype(np.int64)
+
+
+def _integer_sums(a: Array, b: Array) -> tuple[Array, Array | float]:
+    """a @ b in float64, and what an estimate of a sum that passes 64 bits may add to its error."""
+    if _largest_sum(a, b) < 2**63:
+        return widened(_wrapped_sums(a, b)), 0
+    exact = np.asarray(a.astype(object) @ b.astype(object)).astype(np.float64)
+    rough = (a.shape[-1] + _TERM_ROUNDINGS) * FLOAT64.unit * (abs(widened(a)) @ abs(widened(b)))
+    return exact, np.where(rough < 2.0**62, 0, 2 * rough + 2.0**63)
 
 
 def _wrapped_result(product: Product) -> Array:
@@ -141,10 +154,10 @@ def _sums(a: Array, b: Array, formats: list[Format]) -> _Sums:
 def _float_result(product: Product, result: Format) -> tuple[Array, Array]:
     a, b = product.a, product.b
     if is_integer(product.sum_type):
-        is_unsigned = "i" not in (a.dtype.kind, b.dtype.kind)
-        exact = widened(_wrapped_sums(a, b).astype(np.uint64 if is_unsigned else np.int64))
+        exact, doubt = _integer_sums(a, b)
         working = FLOAT64 if result == FLOAT64 else FLOAT32
-        return _finished(product, _Sums(exact, abs(exact), abs(exact)), 1, working)
+        value, bound = _finished(product, _Sums(exact, abs(exact), abs(exact)), 1, working)
+        return value, bound + abs(product.alpha) * doubt
 
     formats = [operand_format(x.dtype, product.precision) for x in (a, b)]
     outcomes = (

@@ -33,6 +33,7 @@ _Floats: TypeAlias = NDArray[np.float16 | np.float32 | np.float64]
 _NarrowFloats: TypeAlias = NDArray[np.float16 | np.float32]
 _Integers: TypeAlias = NDArray[np.integer[Any]]
 _Bytes: TypeAlias = NDArray[np.int8 | np.uint8]
+_OfBytes: TypeAlias = NDArray[np.int32 | np.int64 | np.uint64]  # K, alpha and c decide
 _WideIntegers: TypeAlias = NDArray[np.int16 | np.uint16 | np.int32 | np.uint32 | np.int64]
 # Only NDArray[Any] fits this. It would otherwise take the first overload that names a type.
 _Unknown: TypeAlias = NDArray[Never]
@@ -123,7 +124,7 @@ def gemm(
     *,
     precision: Literal["int8"],
     **keywords: Unpack[_PlainGemm],
-) -> NDArray[np.int32]: ...
+) -> _OfBytes: ...
 @overload
 def gemm(  # type: ignore[overload-overlap]  # that check ignores the list in _OwnSum
     a: NDArray[_OwnSum], b: NDArray[_OwnSum], c: Any = None, **keywords: Unpack[_PlainGemm]
@@ -133,9 +134,7 @@ def gemm(
     a: _NarrowFloats, b: _NarrowFloats, c: Any = None, **keywords: Unpack[_PlainGemm]
 ) -> NDArray[np.float32]: ...
 @overload
-def gemm(
-    a: _Bytes, b: _Bytes, c: Any = None, **keywords: Unpack[_PlainGemm]
-) -> NDArray[np.int32]: ...
+def gemm(a: _Bytes, b: _Bytes, c: Any = None, **keywords: Unpack[_PlainGemm]) -> _OfBytes: ...
 @overload
 def gemm(
     a: _WideIntegers, b: _WideIntegers, c: Any = None, **keywords: Unpack[_PlainGemm]

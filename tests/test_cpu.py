@@ -114,8 +114,10 @@ def test_the_thread_count_changes_no_bit(kernel, dtype, shape):
 def test_the_largest_bytes_do_not_saturate(kernel, dtype, a_value, b_value):
     k = 40001  # past where 255 * 255 wraps
     for m in (1, 13):
-        result = tcgemm.gemm(np.full((m, k), a_value), np.full((k, 17), b_value), backend=kernel)
-        assert_same(result, np.full((m, 17), k * int(a_value) * int(b_value)).astype(np.int32))
+        a, b = np.full((m, k), a_value), np.full((k, 17), b_value)
+        expected = np.full((m, 17), k * int(a_value) * int(b_value))
+        for named in np.int32, np.int64:
+            assert_same(tcgemm.gemm(a, b, out_dtype=named, backend=kernel), expected.astype(named))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
@@ -162,13 +164,6 @@ def test_every_thread_rounds_as_the_caller_does():
     assert (alone != to_nearest).any()
     assert_same(shared, alone)
     assert_same(tcgemm.gemm(a, b, threads=2), to_nearest)
-
-
-def test_a_kernel_that_cannot_sum_so_long_a_k_exactly_says_so():
-    a = np.full(33026, 255, np.uint8)
-    assert tcgemm.gemm(a, a, out_dtype=np.int64) == 33026 * 255**2
-    with pytest.raises(ValueError, match="K or batch this large"):
-        tcgemm.gemm(a, a, out_dtype=np.int64, backend="cpu_i8_portable")
 
 
 @pytest.mark.parametrize(

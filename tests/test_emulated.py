@@ -110,7 +110,7 @@ def test_mixed_operands_take_the_narrowest_instruction(a_type, b_type, kernel):
 
 def test_bytes_wrap_in_int32_and_are_exact_otherwise():
     a = np.full(131072, -128, np.int8)
-    assert emulated(a, a) == -(2**31)
+    assert emulated(a, a, out_dtype=np.int32) == -(2**31)
     assert emulated(a, a, out_dtype=np.int64) == emulated(a, a, out_dtype=np.float32) == 2**31
 
 

@@ -45,7 +45,7 @@ def test_integers_are_not_sent_through_floats(backend):
 def test_the_int32_limit(backend, a, b, k):
     exact = np.int64(int(a) * int(b) * k)
     x, y = np.full(k, a), np.full(k, b)
-    assert_same(gemm(x, y), exact.astype(np.int32))
+    assert_same(gemm(x, y, out_dtype=np.int32), exact.astype(np.int32))
     assert_same(gemm(x, y, out_dtype=np.int64), exact)
     assert_same(gemm(x, y, out_dtype=np.float32), np.float32(exact))
 

@@ -59,8 +59,8 @@ def test_k_is_split_only_where_tiles_are_few():
 
 def test_an_exact_sum_is_split_before_int32_could_wrap():
     a, b = (np.broadcast_to(np.uint8(1), shape) for shape in ((8192, 100000), (100000, 8192)))
-    assert tcgemm.explain(a, b, _pretend_gpu=A100).splits == 1
-    assert tcgemm.explain(a, b, out_dtype=np.int64, _pretend_gpu=A100).splits == 4
+    assert tcgemm.explain(a, b, out_dtype=np.int32, _pretend_gpu=A100).splits == 1
+    assert tcgemm.explain(a, b, _pretend_gpu=A100).splits == 4
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -9,6 +9,7 @@ from tcgemm import DeviceArray, gemm, linear, matmul, quantize, to_device
 
 # As an alias, this hides its Any from mypy's own test for ambiguous overloads.
 Unknown = NDArray[Any]
+OfBytes = NDArray[np.int32 | np.int64 | np.uint64]
 
 f64 = np.ones((2, 2))
 f16, f32, c64 = f64.astype(np.float16), f64.astype(np.float32), f64.astype(np.complex64)
@@ -20,7 +21,7 @@ def test_gemm_has_the_type_of_the_sum() -> None:
     assert assert_type(gemm(f16, f16), NDArray[np.float32]).dtype == np.float32
     assert assert_type(gemm(f16, f32, f64, alpha=2), NDArray[np.float32]).dtype == np.float32
     assert assert_type(gemm(f64, f64, threads=1), NDArray[np.float64]).dtype == np.float64
-    assert assert_type(gemm(i8, u8), NDArray[np.int32]).dtype == np.int32
+    assert assert_type(gemm(i8, u8), OfBytes).dtype == np.int32
     assert assert_type(gemm(i16, i16), NDArray[np.int64]).dtype == np.int64
     assert assert_type(gemm(c64, c64), NDArray[np.complex64]).dtype == np.complex64
 
@@ -28,7 +29,7 @@ def test_gemm_has_the_type_of_the_sum() -> None:
 def test_precision_and_accumulate_change_gemms_type() -> None:
     assert assert_type(gemm(f64, f64, precision="bf16"), NDArray[np.float32]).dtype == np.float32
     assert assert_type(gemm(f64, f16, precision="fp16x3"), NDArray[np.float32]).dtype == np.float32
-    assert assert_type(gemm(i16, i16, precision="int8"), NDArray[np.int32]).dtype == np.int32
+    assert assert_type(gemm(i16, i16, precision="int8"), OfBytes).dtype == np.int32
     assert assert_type(gemm(f16, f16, accumulate="fp16"), NDArray[np.float16]).dtype == np.float16
 
 

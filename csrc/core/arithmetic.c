@@ -1,5 +1,7 @@
 #include "core/arithmetic.h"
 
+#include <math.h>
+
 #include "core/integers.h"
 
 enum { MAX_PLANE_DEPTH = 1 << 27 }; // GPU kernels count the bytes of their K in 32 bits
@@ -152,20 +154,63 @@ Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool i
     return STATUS_OK;
 }
 
-Arithmetic arithmetic_for_sums(Arithmetic arithmetic) {
-    arithmetic.result = arithmetic.sum;
+Arithmetic arithmetic_for_sums(Arithmetic arithmetic, Type result) {
+    arithmetic.result = result;
     settle(&arithmetic);
     return arithmetic;
 }
 
-static int64_t largest_magnitude(Type type) {
-    return (INT64_C(1) << TYPES[type].digits) - (TYPES[type].kind != 'i');
+typedef struct {
+    double low, high;
+} Interval;
+
+static Interval values_of(Type integer) {
+    const double end = ldexp(1, TYPES[integer].digits);
+    return (Interval){TYPES[integer].kind == 'i' ? -end : 0, end - 1};
+}
+
+static Interval times(Interval x, double factor) {
+    return factor < 0 ? (Interval){factor * x.high, factor * x.low}
+                      : (Interval){factor * x.low, factor * x.high};
+}
+
+// Of one integer of each operand.
+static Interval products_of(const Arithmetic *arithmetic) {
+    const Interval a = values_of(arithmetic->a), b = values_of(arithmetic->b);
+    const Interval by_low = times(a, b.low), by_high = times(a, b.high);
+    return (Interval){fmin(by_low.low, by_high.low), fmax(by_low.high, by_high.high)};
+}
+
+static bool fits(Interval x, Type integer) {
+    const Interval room = values_of(integer);
+    // The largest 64-bit integer is no double, and rounds up to one that does not fit.
+    return x.low >= room.low && x.high < room.high + 1;
+}
+
+Type arithmetic_widened_result(const Arithmetic *arithmetic, int64_t k, double alpha, Type c,
+                               double beta) {
+    Interval range = times(products_of(arithmetic), alpha * (double)k);
+    if (c == TYPE_U64 && range.low == 0 && beta > 0) return TYPE_U64;
+    if (c != TYPE_NONE && !type_holds(TYPE_I32, c)) return TYPE_I64;
+    // An int32 c names the type, or a loop that adds to its last result would change type midway.
+    if (c != TYPE_NONE && c != TYPE_I32) {
+        const Interval addend = times(values_of(c), beta);
+        range = (Interval){range.low + addend.low, range.high + addend.high};
+    }
+    return fits(range, TYPE_I32) ? TYPE_I32 : TYPE_I64;
+}
+
+bool arithmetic_may_wrap(const Arithmetic *arithmetic, int64_t k) {
+    const Type sum = arithmetic->sum;
+    return (sum == TYPE_I64 || sum == TYPE_U64) && type_is_float(arithmetic->epilogue) &&
+           !fits(times(products_of(arithmetic), (double)k), sum);
 }
 
 // The longest K whose int32 sum cannot wrap; 0 unless both operands are 8-bit integers.
 static int64_t exact_int32_depth(const Arithmetic *arithmetic) {
     if (arithmetic->a > TYPE_U8 || arithmetic->b > TYPE_U8) return 0;
-    return INT32_MAX / (largest_magnitude(arithmetic->a) * largest_magnitude(arithmetic->b));
+    const Interval products = products_of(arithmetic);
+    return INT32_MAX / (int64_t)fmax(-products.low, products.high);
 }
 
 // A diagonal's int32 sum may wrap if it is shifted into the top 32 bits of the total. The others
@@ -184,7 +229,9 @@ int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *ker
     if (kernel->scheme == SCHEME_SLICES) return kernel->sum_type == sum ? deepest_slice(sum) : 0;
     if (kernel->sum_type == sum) return limit;
     if (kernel->sum_type == TYPE_I32 && sum == TYPE_I64) {
-        return smaller(limit, exact_int32_depth(arithmetic));
+        const int64_t exact = exact_int32_depth(arithmetic);
+        // The CPU's driver cuts K by itself.
+        return kernel_is_on_host(kernel) && exact > 0 ? limit : smaller(limit, exact);
     }
     return 0;
 }

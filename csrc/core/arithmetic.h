@@ -15,6 +15,11 @@ typedef struct {
 Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
                            const Options *options);
 
+// What to ask for in place of a default result of int32, so that no values of the operands make it
+// wrap. `c` is TYPE_NONE if it is not read.
+Type arithmetic_widened_result(const Arithmetic *arithmetic, int64_t k, double alpha, Type c,
+                               double beta);
+
 // `loop` is the type that numpy.matmul would compute in.
 Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
                              const Options *options);
@@ -23,8 +28,11 @@ Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
 Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool is_quantized,
                              Type result, const Options *options);
 
-// The same product, with its sums as the result.
-Arithmetic arithmetic_for_sums(Arithmetic arithmetic);
+// The same product, with its sums as the result, in a type that holds them.
+Arithmetic arithmetic_for_sums(Arithmetic arithmetic, Type result);
+
+// Whether a sum of K terms may pass the 64 bits of its integer type, on its way to a float result.
+bool arithmetic_may_wrap(const Arithmetic *arithmetic, int64_t k);
 
 // The longest piece of K that `kernel` sums as demanded; 0 if it cannot at all.
 int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *kernel);

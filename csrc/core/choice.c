@@ -3,14 +3,13 @@
 #include <string.h>
 
 #include "core/host_cost.h"
-#include "core/integers.h"
 #include "core/search.h"
 
 static const Kernel *fastest_cpu_kernel(const Problem *problem, const Options *options) {
     const Kernel *fastest = NULL;
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         if (options_allow(options, *row, NULL) && (!fastest || (*row)->rate > fastest->rate) &&
-            arithmetic_deepest_plane(&problem->arithmetic, *row) >= larger(problem_k(problem), 1)) {
+            arithmetic_deepest_plane(&problem->arithmetic, *row) > 0) {
             fastest = *row;
         }
     }
@@ -21,15 +20,12 @@ static const Kernel *fastest_cpu_kernel(const Problem *problem, const Options *o
 static Choice choose_for_cpu(const Problem *problem, const Options *options) {
     static _Thread_local struct {
         Arithmetic arithmetic;
-        int64_t k;
         BackendSet backends;
         const Kernel *named, *kernel;
     } last;
     if (memcmp(&last.arithmetic, &problem->arithmetic, sizeof last.arithmetic) != 0 ||
-        last.k != problem_k(problem) || last.backends != options->backends ||
-        last.named != options->kernel) {
+        last.backends != options->backends || last.named != options->kernel) {
         last.arithmetic = problem->arithmetic;
-        last.k = problem_k(problem);
         last.backends = options->backends;
         last.named = options->kernel;
         last.kernel = fastest_cpu_kernel(problem, options);

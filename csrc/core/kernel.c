@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "core/integers.h"
+
 enum { MAX_KERNELS = 256 };
 
 const char *const BACKEND_NAMES[BACKEND_COUNT] = {
@@ -21,12 +23,32 @@ void kernels_register(const Kernel rows[]) {
 
 const Kernel *const *kernel_table(void) { return table; }
 
+const Kernel *fastest_simt_kernel(Type sum) {
+    const Kernel *fastest = NULL;
+    for (const Kernel *const *row = table; *row; row++) {
+        const bool fits = (*row)->backend == BACKEND_SIMT && (*row)->sum_type == sum;
+        if (fits && (!fastest || (*row)->rate > fastest->rate)) fastest = *row;
+    }
+    return fastest;
+}
+
 bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu) {
     if (kernel_is_on_host(kernel)) return !kernel->cpu.is_supported || kernel->cpu.is_supported();
     // Later architectures dropped the instruction.
     if (kernel->backend == BACKEND_WGMMA) return gpu && gpu->architecture == 90;
     return gpu && gpu->architecture >= kernel->gpu.min_architecture &&
            gpu->shared_bytes >= kernel->gpu.shared_bytes;
+}
+
+// Tensor cores chop, so a sum of terms of one sign falls short by 1e-4 after 2^14 of them. The
+// other kernels add short runs to their sum, to nearest, which takes 2^18 terms to do as badly at
+// worst.
+int64_t kernel_longest_float_sum(const Kernel *kernel) {
+    if (kernel->sum_type != TYPE_F32) return IMPOSSIBLE_SIZE;
+    const bool adds_runs = kernel->backend == BACKEND_SIMT || kernel->backend == BACKEND_CPU ||
+                           kernel->scheme == SCHEME_SPLIT ||
+                           (kernel->operand_types & TYPE_BIT(TYPE_E4M3));
+    return adds_runs ? 1 << 18 : 1 << 14;
 }
 
 // Sums wrap, so integers as wide as the sum give the same bits whether signed or not.

@@ -38,6 +38,9 @@ typedef struct {
     int64_t planes;
 } Division;
 
+// To keep the GPU busy. A sum that is too long for its kernel may take more.
+enum { MAX_VOLUNTARY_PLANES = 256 };
+
 // The CPU has another method, and order of summation, for up to this many rows or columns.
 enum { MOST_THIN_ROWS = 8 };
 
@@ -103,8 +106,15 @@ void kernels_register(const Kernel rows[]);
 // Ends with NULL.
 const Kernel *const *kernel_table(void);
 
+// For a scheme to fall back on.
+const Kernel *fastest_simt_kernel(Type sum);
+
 // `gpu` is NULL where there is none.
 bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu);
+
+// The most terms that it may add into one float32 sum, or IMPOSSIBLE_SIZE if its sums are of
+// another type. A longer K is cut into pieces, whose sums are added outside the kernel.
+int64_t kernel_longest_float_sum(const Kernel *kernel);
 
 // The type in which `kernel` reads values of `type` without loss, or TYPE_NONE if it cannot.
 Type kernel_input_type(const Kernel *kernel, Type type);

@@ -10,7 +10,7 @@ void plan_begin(Plan *plan, int device) {
     plan->host_workspace_bytes = plan->device_workspace_bytes = 0;
     plan->step_count = 0;
     plan->overwrites_input = plan->has_terms = plan->combines = false;
-    plan->choice.kernel = NULL;
+    plan->choice.kernel = plan->estimate.kernel = NULL;
     plan->kept_terms = (KeptTerms){0};
 }
 
@@ -88,6 +88,11 @@ void plan_bind(Plan *plan, int device, char *workspace) {
         view_bind(&plan->problem.views[role], device, workspace);
     }
     if (plan->combines) view_bind(&plan->combination.c, device, workspace);
+    if (plan->estimate.kernel) {
+        view_bind(&plan->estimate.operands[ROLE_A], device, workspace);
+        view_bind(&plan->estimate.operands[ROLE_B], device, workspace);
+        view_bind(&plan->estimate.sums, device, workspace);
+    }
     if (!plan->has_terms) return;
     Terms *terms = &plan->terms;
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {

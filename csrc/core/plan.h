@@ -13,6 +13,7 @@ typedef enum {
     // Only schemes have the rest.
     STEP_SPLIT,          // a copy of an operand as terms, which leaves a finding about it
     STEP_MULTIPLY_TERMS, // the chosen kernel, from the plan's terms into `to`
+    STEP_ESTIMATE,       // the plan's estimate, into `to`
     STEP_COMBINE,        // a complex result, from the real products in `from`
 } StepKind;
 
@@ -71,6 +72,14 @@ typedef struct {
     int64_t to_imaginary[2]; // from a product of a's or b's real part; 0 if that operand is real
 } Combination;
 
+// The float64 product that goes with integer sums that may wrap. It has the same planes as they.
+typedef struct {
+    const Kernel *kernel; // NULL if there is none
+    GateKind gate;
+    View operands[2], sums;
+    Major majors[2];
+} Estimate;
+
 typedef struct {
     int device; // the GPU that takes part, or HOST
     int64_t host_workspace_bytes, device_workspace_bytes;
@@ -88,6 +97,7 @@ typedef struct {
     Terms terms;
     KeptTerms kept_terms;
     Combination combination;
+    Estimate estimate;
 } Plan;
 
 static inline bool plan_scales_terms(const Plan *plan) {

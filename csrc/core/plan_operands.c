@@ -123,6 +123,15 @@ Major best_major(const Kernel *kernel, const View *view, Role operand) {
     return kernel->gpu.majors & own ? own : (Major)kernel->gpu.majors;
 }
 
+static int contiguous_axis(const View *view, Role operand, Major major) {
+    return major == K_MAJOR ? k_axis_of(view, operand) : mn_axis_of(view, operand);
+}
+
+Step *plan_pack_view(Plan *plan, View *view, Role operand, Type type, Major major) {
+    return restage(plan, view, role_name(&plan->problem, operand), type, plan->device,
+                   contiguous_axis(view, operand, major), true);
+}
+
 Major plan_pack_operand(Plan *plan, Role operand) {
     Problem *p = &plan->problem;
     const Kernel *kernel = plan->kernel;
@@ -139,10 +148,8 @@ Major plan_pack_operand(Plan *plan, Role operand) {
     if (must_round_first(view, value_type, input_type)) {
         convert_on_gpu(plan, view, role_name(p, operand), value_type);
     }
-    const int inner = major == K_MAJOR ? k_axis_of(view, operand) : mn_axis_of(view, operand);
-    if (!reads_in_place(kernel, view, input_type, inner)) {
-        restage(plan, view, role_name(p, operand), input_type, plan->device, inner, true);
-    }
+    if (!reads_in_place(kernel, view, input_type, contiguous_axis(view, operand, major)))
+        plan_pack_view(plan, view, operand, input_type, major);
     return major;
 }
 

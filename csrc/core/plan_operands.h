@@ -34,6 +34,9 @@ void plan_bring_operand(Plan *plan, Role operand, Type type);
 // Where a is, by now.
 void plan_quantize_a(Plan *plan);
 
+// Replaces a view of an operand with an aligned copy, and returns the step that makes it.
+Step *plan_pack_view(Plan *plan, View *view, Role operand, Type type, Major major);
+
 // These leave operands in the form that the plan's kernel reads.
 Major plan_pack_operand(Plan *plan, Role operand);
 void plan_pack_operands(Plan *plan);

@@ -48,6 +48,7 @@ static void multiply_plainly(Plan *plan) {
     View sums;
     plan_reserve_sums(plan, &sums, plan->kernel->sum_type, plan->choice.division.planes);
     if (plan->choice.division.planes > 0) plan_add(plan, STEP_MULTIPLY, "out", &sums, &sums);
+    if (!kernel_is_on_host(plan->kernel)) plan_estimate(plan);
     plan_finish_sums(plan, &sums);
 }
 

@@ -100,6 +100,11 @@ static inline double problem_multiply_adds(const Problem *problem) {
            (double)problem_n(problem) * (double)problem_k(problem);
 }
 
+// If so, the sums need estimates: see core/unwrap.h.
+static inline bool problem_may_wrap(const Problem *problem) {
+    return arithmetic_may_wrap(&problem->arithmetic, problem_k(problem));
+}
+
 // Whether it is one of the caller's arrays, and is read.
 bool problem_reads(const Problem *problem, Role role);
 

@@ -6,7 +6,6 @@
 #include "core/integers.h"
 
 enum {
-    MAX_VOLUNTARY_PLANES = 256,
     MAX_WGMMA_COUNT = 1 << 30, // its coordinates and tiles are counted in 32 bits
     REMEMBERED_SEARCHES = 64,
 };
@@ -34,11 +33,19 @@ static void consider(Search *search, const Choice *choice) {
     search->best_cycles = cycles;
 }
 
+// Each block along K has a float sum of its own.
+static int64_t deepest_plane(const Workload *work, const Kernel *kernel, int blocks_along_k) {
+    return smaller(arithmetic_deepest_plane(&work->arithmetic, kernel),
+                   kernel_longest_float_sum(kernel) * blocks_along_k);
+}
+
 Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t planes) {
     const int64_t unit = (int64_t)kernel->tile_k * cluster.k;
-    const int64_t deepest = arithmetic_deepest_plane(&work->arithmetic, kernel) / unit * unit;
-    planes = larger(planes, divide_up(work->k, deepest));
-    const int64_t depth = round_up(larger(divide_up(work->k, planes), 1), unit);
+    const int64_t deepest = deepest_plane(work, kernel, cluster.k) / unit * unit;
+    // Even planes take the least time, but the emulator's end at fixed places.
+    const bool has_fixed_ends = (work->layout & IS_REPRODUCIBLE) && kernel->sum_type == TYPE_F32;
+    planes = has_fixed_ends ? 1 : larger(planes, divide_up(work->k, deepest));
+    const int64_t depth = smaller(round_up(larger(divide_up(work->k, planes), 1), unit), deepest);
     return (Choice){
         .kernel = kernel, .division = {cluster, divide_up(work->k, depth)}, .plane_depth = depth};
 }
@@ -114,7 +121,7 @@ static bool can_run(const Kernel *kernel, const Search *search) {
 
 static bool can_count_that_far(const Kernel *kernel, const Workload *work) {
     if (kernel->backend != BACKEND_WGMMA) return true;
-    const int64_t depth = arithmetic_deepest_plane(&work->arithmetic, kernel);
+    const int64_t depth = deepest_plane(work, kernel, 1);
     const int64_t most_tiles = saturating_product(
         divide_up(work->m, 16) * divide_up(work->n, 16) * work->batch, divide_up(work->k, depth));
     const int64_t k = saturating_product(work->k, kernel->scheme == SCHEME_SPLIT ? 3 : 1);

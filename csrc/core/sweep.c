@@ -63,5 +63,5 @@ void accumulate_into(Problem *tile, const View *sums, bool is_first) {
     tile->activation = ACTIVATION_NONE;
     tile->alpha = SCALAR_ONE;
     tile->beta = is_first ? SCALAR_ZERO : SCALAR_ONE;
-    tile->arithmetic = arithmetic_for_sums(tile->arithmetic);
+    tile->arithmetic = arithmetic_for_sums(tile->arithmetic, sums->type);
 }

@@ -8,7 +8,7 @@
 #include "core/float_bits.h"
 
 // What the findings must be for a step to do anything: see gpu/gate.h.
-typedef enum { GATE_NONE, GATE_IF_SPLIT, GATE_UNLESS_SPLIT, GATE_DIAGONAL } GateKind;
+typedef enum { GATE_NONE, GATE_IF_SPLIT, GATE_UNLESS_SPLIT, GATE_DIAGONAL, GATE_IF_WIDE } GateKind;
 
 PORTABLE float without_leading_bfloat16(float x) {
     return x - float_from_bits(float_bits(x) & 0xFFFF0000);

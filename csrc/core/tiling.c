@@ -117,7 +117,9 @@ static void furnish(Tiling *tiling, Keeping keeping, Plan *store) {
     const bool cuts_k = loop_is_cut(sweep, k_loop(sweep));
     if (cuts_k) {
         view_copy(&sweep->sums, &part.d);
-        sweep->sums.type = part.arithmetic.sum;
+        const bool would_drift = part.arithmetic.sum == TYPE_F32 &&
+                                 loop_count(sweep, k_loop(sweep)) > MAX_VOLUNTARY_PLANES;
+        sweep->sums.type = would_drift ? TYPE_F64 : part.arithmetic.sum;
         plan_reserve(store, &sweep->sums, store->device, view_lay_out(&sweep->sums));
         accumulate_into(&part, &sweep->sums, true);
     }
@@ -293,10 +295,10 @@ bool tiling_fit(Tiling *tiling, int64_t budget) {
     begin_sweep(tiling);
     tiling->load_bytes = smaller(budget / TILES_SHARE / TILES_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(tiling, count, false, budget);
-    // A row's scale depends on all of it.
+    // A row's scale depends on all of it, and so does an estimate.
     const Problem *p = tiling->problem;
     const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_quantizes_a(p) &&
-                           !p->is_reproducible && !problem_is_complex(p);
+                           !p->is_reproducible && !problem_is_complex(p) && !problem_may_wrap(p);
     if (keeping_k > WORTH_CUTTING_K && may_cut_k) {
         if (fit(tiling, count, true, budget) * WORTH_CUTTING_K < keeping_k) return true;
         if (isfinite(keeping_k)) fit(tiling, count, false, budget);

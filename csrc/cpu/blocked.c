@@ -30,9 +30,10 @@ typedef struct {
 static bool needs_no_epilogue(const Driver *driver) {
     const Problem *p = driver->problem;
     const Type sum = driver->kernel->sum_type;
-    return !problem_reads_c(p) && !problem_has_layer_terms(p) && p->alpha.real == 1 &&
-           sum == driver->sum_type && sum == p->arithmetic.result && sum == p->d.type &&
-           !p->d.swapped && p->d.strides[result_axis(driver, false)] == type_size(sum);
+    return !driver_cuts_k(driver) && !problem_reads_c(p) && !problem_has_layer_terms(p) &&
+           p->alpha.real == 1 && sum == driver->sum_type && sum == p->arithmetic.result &&
+           sum == p->d.type && !p->d.swapped &&
+           p->d.strides[result_axis(driver, false)] == type_size(sum);
 }
 
 static Layout lay_out(const Driver *driver) {
@@ -256,7 +257,7 @@ static void multiply_strip(const BlockStep *step, const Slab *slab, int row) {
         }
         if (is_packed) panel += at->b_panel_bytes;
     }
-    if (at->sums_in_result || step->k + step->depth < driver->k) return;
+    if (at->sums_in_result || step->k + step->depth < block->depth) return;
     for (int i = 0; i < tile.rows; i++)
         driver_finish_row(driver, block, sums + i * tile.sums_stride, row + i, slab->first,
                           slab->columns);
@@ -290,8 +291,9 @@ static void multiply_slab(const BlockStep *step, int first_column) {
 static void multiply(Driver *driver, const Block *block) {
     const Layout at = lay_out(driver);
     const int step_depth = driver->kernel->tile_k;
-    for (int64_t k = 0; k < driver->k; k += step_depth) {
-        BlockStep step = {driver, block, &at, k, .depth = (int)smaller(step_depth, driver->k - k)};
+    for (int64_t k = 0; k < block->depth; k += step_depth) {
+        BlockStep step = {driver, block, &at, k,
+                          .depth = (int)smaller(step_depth, block->depth - k)};
         step.first.words = (int)divide_up(step.depth, at.group);
         step.first.adds = k > 0;
         step.first.a_type = driver->a.value_type;

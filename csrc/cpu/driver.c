@@ -3,13 +3,17 @@
 #include <math.h>
 
 #include "core/integers.h"
+#include "core/minifloat.h"
 #include "core/thread_pool.h"
 #include "cpu/epilogue.h"
 #include "cpu/scratch.h"
+#include "cpu/unwrap.h"
 
 enum {
     CYCLES_PER_THREAD = 20000, // that repay calling on one
     STACK_SCRATCH_BYTES = 24 << 10,
+    TOTAL_BYTES = 8,
+    EXACT_BYTE_PRODUCTS = 1 << 15, // that never wrap in int32
 };
 
 typedef struct {
@@ -18,7 +22,7 @@ typedef struct {
     const Method *method;
     int64_t down, across;
     char *scratch;
-    int64_t scratch_bytes; // for each seat
+    int64_t scratch_bytes, totals_bytes; // for each seat, whose scratch ends with its totals
 } Blocks;
 
 static void check_in(Driver *driver) {
@@ -39,19 +43,38 @@ static int64_t offset_in_result(const Driver *driver, const View *view, int64_t 
            column * view->strides[result_axis(driver, false)];
 }
 
+// Returns the totals so far.
+static Line add_to_totals(char *totals, Line sums, int count) {
+    if (sums.type == TYPE_I32) {
+        for (int i = 0; i < count; i++) ((int64_t *)totals)[i] += ((int32_t *)sums.data)[i];
+        return dense_line(totals, TYPE_I64);
+    }
+    float *floats = (float *)sums.data;
+    for (int i = 0; i < count; i++)
+        floats[i] = with_gpus_nan((float)(((double *)totals)[i] += floats[i]));
+    return sums;
+}
+
 void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, int first_column,
                        int count) {
     const Problem *p = driver->problem;
     for (int done = 0; done < count; done += MAX_EPILOGUE_LINE) {
-        const Line line =
+        const int length = (int)smaller(count - done, MAX_EPILOGUE_LINE);
+        Line line =
             dense_line(sums + (int64_t)done * type_size(driver->sum_type), driver->sum_type);
+        if (block->totals) {
+            const int64_t first = (int64_t)row * driver->block_n + first_column + done;
+            line = add_to_totals(block->totals + first * TOTAL_BYTES, line, length);
+        }
+        if (!block->is_last_piece) continue;
+        if (driver->may_wrap)
+            line = unwrap_sums(driver, block, line, row, first_column + done, length);
         char *at[ROLE_COUNT] = {0};
         for (Role role = ROLE_C; role < problem_roles(p); role++) {
             if (!block->at[role]) continue;
             at[role] = block->at[role] +
                        offset_in_result(driver, &p->views[role], row, first_column + done);
         }
-        const int length = (int)smaller(count - done, MAX_EPILOGUE_LINE);
         driver_note_overflow(driver, cpu_finish_line(p, driver->kernel->backend, line, at,
                                                      result_axis(driver, false), length));
     }
@@ -80,12 +103,28 @@ static void multiply_block(void *context, int64_t index, int seat) {
         const View *view = &p->views[role];
         block.at[role] = in_matrix(view, matrix, offset_in_result(driver, view, row, column));
     }
-    blocks->method->multiply(driver, &block);
+    if (driver_cuts_k(driver)) {
+        block.totals = block.scratch + blocks->scratch_bytes - blocks->totals_bytes;
+        memset(block.totals, 0, blocks->totals_bytes);
+    }
+    for (int64_t left = driver->k;; left -= block.depth) {
+        block.depth = smaller(left, driver->piece_depth);
+        block.is_last_piece = left == block.depth;
+        blocks->method->multiply(driver, &block);
+        if (block.is_last_piece || driver->stopped) return;
+        block.a += block.depth * driver->a.k_stride;
+        block.b += block.depth * driver->b.k_stride;
+    }
 }
 
 static Type stored_sum_type(const Kernel *kernel, const Arithmetic *arithmetic) {
     if (kernel->sum_type == TYPE_F16) return TYPE_F32;
     return kernel->sum_type == TYPE_I64 ? arithmetic->sum : kernel->sum_type;
+}
+
+static int64_t piece_depth(const Kernel *kernel, const Arithmetic *arithmetic) {
+    const bool widens = kernel->sum_type == TYPE_I32 && type_size(arithmetic->sum) == TOTAL_BYTES;
+    return widens ? EXACT_BYTE_PRODUCTS : kernel_longest_float_sum(kernel);
 }
 
 static void swap_operands(Driver *driver) {
@@ -152,11 +191,18 @@ Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
         .m = problem_m(problem),
         .n = problem_n(problem),
         .k = problem_k(problem),
+        .piece_depth = piece_depth(kernel, types),
         .sum_type = stored_sum_type(kernel, types),
+        .may_wrap = problem_may_wrap(problem),
     };
     Blocks blocks = {.driver = &driver, .method = choose_method(&driver)};
     int threads = threads_for(run->threads, estimate_cycles(&driver) / CYCLES_PER_THREAD);
     blocks.scratch_bytes = round_up(blocks.method->cut(&driver, threads), CACHE_LINE);
+    if (driver_cuts_k(&driver)) {
+        blocks.totals_bytes =
+            round_up((int64_t)driver.block_m * driver.block_n * TOTAL_BYTES, CACHE_LINE);
+        blocks.scratch_bytes += blocks.totals_bytes;
+    }
     blocks.down = divide_up(driver.m, driver.block_m);
     blocks.across = divide_up(driver.n, driver.block_n);
     const int64_t count = problem_batch(problem) * blocks.down * blocks.across;

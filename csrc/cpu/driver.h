@@ -15,7 +15,9 @@ typedef struct {
     // If so, `a` is the problem's b.T and `b` its a.T, so rows here are the result's columns.
     bool is_swapped;
     int64_t m, n, k;
-    Type sum_type; // as stored between steps of K
+    int64_t piece_depth; // the most of K that a method sums at once
+    Type sum_type;       // as stored between steps of K
+    bool may_wrap;
     int block_m, block_n;
     atomic_bool stopped, overflowed;
     atomic_uint_fast64_t multiply_adds; // done so far
@@ -29,6 +31,10 @@ static inline int result_axis(const Driver *driver, bool of_rows) {
 
 typedef struct {
     int rows, columns;
+    int64_t depth; // of the piece of K that is being summed, where a and b point
+    // If K has several pieces, their sums are added up here in float64 or int64, block_n to a row.
+    char *totals;
+    bool is_last_piece;
     char *a, *b, *at[ROLE_COUNT]; // the first element of each operand, and of the views from c on
     char *scratch;
     int seat;
@@ -45,6 +51,8 @@ extern const Method BLOCKED, THIN;
 // Whether THIN can take the product, once its few rows are a's.
 bool thin_can_multiply(const Driver *driver);
 
+static inline bool driver_cuts_k(const Driver *driver) { return driver->k > driver->piece_depth; }
+
 // To be asked often. If so, the block is abandoned.
 bool driver_has_stopped(Driver *driver, const Block *block);
 
@@ -53,7 +61,7 @@ static inline void driver_note_work(Driver *driver, int64_t multiply_adds) {
     if (multiply_adds >= 1 << 14) driver->multiply_adds += multiply_adds;
 }
 
-// Runs the epilogue on `count` sums of one row of the block.
+// Takes `count` sums of one row of the block, and with the last piece runs the epilogue on them.
 void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, int first_column,
                        int count);
 

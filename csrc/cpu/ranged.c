@@ -59,7 +59,7 @@ static void consider(const Kernel **kernel, Problem *problem, Type a, Type b, Ty
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         if ((*row)->backend != BACKEND_CPU || (*row)->cpu.drive != cpu_drive ||
             (*kernel && (*row)->rate <= (*kernel)->rate) || !kernel_runs_on(*row, NULL) ||
-            arithmetic_deepest_plane(&arithmetic, *row) < larger(problem_k(problem), 1)) {
+            arithmetic_deepest_plane(&arithmetic, *row) == 0) {
             continue;
         }
         *kernel = *row;
@@ -81,8 +81,9 @@ static Status drive_by_range(const Kernel *own, const Problem *problem, Run *run
                                    ((double)b.digits + b.has_negatives) *
                                    (double)problem_k(problem);
         const bool are_bytes = byte_that_holds(&a) != TYPE_NONE && byte_that_holds(&b) != TYPE_NONE;
-        if (are_bytes && (largest_sum < 0x1p31 || own->sum_type == TYPE_I32))
-            consider(&kernel, &narrowed, byte_that_holds(&a), byte_that_holds(&b), TYPE_I32);
+        const Type of_bytes = largest_sum < 0x1p31 ? TYPE_I32 : own->sum_type;
+        if (are_bytes)
+            consider(&kernel, &narrowed, byte_that_holds(&a), byte_that_holds(&b), of_bytes);
         if (largest_sum < 0x1p24) consider(&kernel, &narrowed, TYPE_F32, TYPE_F32, TYPE_F32);
         if (largest_sum < 0x1p53) consider(&kernel, &narrowed, TYPE_F64, TYPE_F64, TYPE_F64);
     }

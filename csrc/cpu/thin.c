@@ -154,9 +154,9 @@ static void multiply(Driver *driver, const Block *block) {
     Work work = begin(driver, block);
     const int64_t pitch = work.step.a_pitch;
     char *rows_of_a = work.totals + block->rows * pitch;
-    for (int64_t k = 0; k < driver->k; k += work.depth) {
+    for (int64_t k = 0; k < block->depth; k += work.depth) {
         if (driver_has_stopped(driver, block)) return;
-        work.depth = (int)smaller(step_depth(driver), driver->k - k);
+        work.depth = (int)smaller(step_depth(driver), block->depth - k);
         driver_note_overflow(driver,
                              pack_rows(&work.a, rows_of_a, pitch, block->a + k * work.a.k_stride,
                                        block->rows, work.depth));

@@ -52,8 +52,13 @@ typedef struct {
     ResultShape shape;
     Matrices sums;
     Epilogue epilogue;
-    bool is_unsigned; // the total of integer sums
+    bool is_unsigned;     // the total of integer sums
+    bool adds_in_float64; // planes of float32, whose total is then rounded to that
     Gate gate; // GATE_DIAGONAL if each diagonal has planes of its own, up to the one that it names
+    // Planes of float64 sums, by which integer totals are unwrapped; or no address.
+    Matrices estimates;
+    int64_t estimate_plane_stride;
+    Gate estimate_gate;
 } Finish;
 
 typedef struct {

@@ -55,16 +55,26 @@ static Epilogue plain_store(const View *sums, int64_t loop_index) {
     return (Epilogue){.d = matrices(sums, loop_index), .alpha = SCALAR_ONE, .type = sums->type};
 }
 
+static Major major_of(const Plan *plan, const Step *step, Role operand) {
+    if (step->kind == STEP_MULTIPLY_TERMS) return plan->terms.majors[operand];
+    if (step->kind == STEP_ESTIMATE) return plan->estimate.majors[operand];
+    return operand == ROLE_A ? plan->a_major : plan->b_major;
+}
+
+static const Kernel *kernel_of(const Plan *plan, const Step *step) {
+    if (step->kind == STEP_ESTIMATE) return plan->estimate.kernel;
+    return step->gate == GATE_UNLESS_SPLIT ? plan->kernel : plan->choice.kernel;
+}
+
 // What is the same in every launch of a step, but for the kernel's view of K.
 static Launch begin_launch(const GpuScope *scope, const Plan *plan, const Step *step) {
-    const bool of_terms = step->kind == STEP_MULTIPLY_TERMS;
-    const bool is_fallback = step->gate == GATE_UNLESS_SPLIT;
+    const bool is_fallback = kernel_of(plan, step) != plan->choice.kernel;
     return (Launch){
         .shape = result_shape(plan, &step->to),
         .k = problem_k(&plan->problem),
         .plane_depth = plan->choice.plane_depth,
-        .a_major = of_terms ? plan->terms.majors[ROLE_A] : plan->a_major,
-        .b_major = of_terms ? plan->terms.majors[ROLE_B] : plan->b_major,
+        .a_major = major_of(plan, step, ROLE_A),
+        .b_major = major_of(plan, step, ROLE_B),
         .cluster = is_fallback ? (Cluster){1, 1, 1} : plan->choice.division.cluster,
         .multiprocessors = gpu_description(scope->device)->traits.multiprocessors,
         .gate = gate_of(plan, step->gate),
@@ -72,10 +82,10 @@ static Launch begin_launch(const GpuScope *scope, const Plan *plan, const Step *
     };
 }
 
-static Status launch_each(const GpuScope *scope, const Plan *plan, Launch *launch,
+static Status launch_each(const GpuScope *scope, const Plan *plan, const Step *step, Launch *launch,
                           const View operands[2], const View *to) {
     const GateKind gate = launch->gate.kind;
-    const Kernel *kernel = gate == GATE_UNLESS_SPLIT ? plan->kernel : plan->choice.kernel;
+    const Kernel *kernel = kernel_of(plan, step);
     for (int64_t index = 0; index < view_count(to, looped_axes(to)); index++) {
         launch->a = matrices(&operands[ROLE_A], index);
         launch->b = matrices(&operands[ROLE_B], index);
@@ -119,7 +129,7 @@ static Status multiply_diagonal(const GpuScope *scope, const Plan *plan, const S
     launch.gate.diagonal = diagonal;
     launch.gate.first_slice = first;
     launch.gate.slice_depth = (int)terms->block;
-    return launch_each(scope, plan, &launch, operands, &sums);
+    return launch_each(scope, plan, step, &launch, operands, &sums);
 }
 
 Status multiply_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
@@ -129,8 +139,15 @@ Status multiply_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step
         return STATUS_OK;
     }
     Launch launch = begin_launch(scope, plan, step);
-    const View *operands = step->kind == STEP_MULTIPLY ? plan->problem.views : plan->terms.views;
-    return launch_each(scope, plan, &launch, operands, &step->to);
+    const View *operands = step->kind == STEP_MULTIPLY   ? plan->problem.views
+                           : step->kind == STEP_ESTIMATE ? plan->estimate.operands
+                                                         : plan->terms.views;
+    return launch_each(scope, plan, step, &launch, operands, &step->to);
+}
+
+// As the CPU's driver does, where the bits must be the emulator's or there is no end to the planes.
+static bool adds_in_float64(const Plan *plan) {
+    return plan->problem.is_reproducible || plan->choice.division.planes > MAX_VOLUNTARY_PLANES;
 }
 
 Status finish_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
@@ -141,9 +158,20 @@ Status finish_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) 
         gate.diagonal = plan->terms.diagonals - 1;
     }
     for (int64_t index = 0; index < view_count(sums, looped_axes(sums)); index++) {
-        const Finish finish = {result_shape(plan, sums), matrices(sums, index),
-                               whole_epilogue(&plan->problem, index),
-                               plan->problem.arithmetic.sum == TYPE_U64, gate};
+        Finish finish = {
+            .shape = result_shape(plan, sums),
+            .sums = matrices(sums, index),
+            .epilogue = whole_epilogue(&plan->problem, index),
+            .is_unsigned = plan->problem.arithmetic.sum == TYPE_U64,
+            .adds_in_float64 = adds_in_float64(plan),
+            .gate = gate,
+        };
+        const Estimate *estimate = &plan->estimate;
+        if (estimate->kernel) {
+            finish.estimates = matrices(&estimate->sums, index);
+            finish.estimate_plane_stride = result_shape(plan, &estimate->sums).plane_stride;
+            finish.estimate_gate = gate_of(plan, estimate->gate);
+        }
         TRY(runtime.launch_finish(&finish, scope->stream.handle));
     }
     return STATUS_OK;

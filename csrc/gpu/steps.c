@@ -2,8 +2,11 @@
 
 Gate gate_of(const Plan *plan, GateKind kind) {
     if (kind == GATE_NONE) return (Gate){0};
-    return (Gate){kind, .findings = {terms_finding(&plan->terms, ROLE_A),
-                                     terms_finding(&plan->terms, ROLE_B)}};
+    // A value of s slices is little more than 2^(8 s - 1).
+    const int bits_of_k = 64 - __builtin_clzll(problem_k(&plan->problem));
+    return (Gate){
+        kind, .most_slices = (64 - bits_of_k) / 8,
+        .findings = {terms_finding(&plan->terms, ROLE_A), terms_finding(&plan->terms, ROLE_B)}};
 }
 
 Status gpu_launch_step(const GpuScope *scope, const Plan *plan, const Step *step) {

@@ -69,6 +69,15 @@ static Status describe_c(Call *call) {
                 view_shape_text(&p->c).text, view_shape_text(&p->d).text);
 }
 
+static Status widen_default_result(Call *call) {
+    Problem *p = &call->problem;
+    const Type wide =
+        arithmetic_widened_result(&p->arithmetic, p->a.shape[p->a.rank - 1], p->alpha.real,
+                                  problem_reads_c(p) ? p->c.type : TYPE_NONE, p->beta.real);
+    if (wide == TYPE_I32) return STATUS_OK;
+    return arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, wide, &call->options);
+}
+
 static Status describe_gemm(Call *call) {
     Problem *p = &call->problem;
     TRY(call_import_product(call));
@@ -84,7 +93,9 @@ static Status describe_gemm(Call *call) {
     p->beta = call->c ? SCALAR_ONE : SCALAR_ZERO;
     if (alpha) TRY(parse_scalar(alpha, "alpha", p->arithmetic.result, &p->alpha));
     if (is_given(beta)) TRY(parse_scalar(beta, "beta", p->arithmetic.result, &p->beta));
-    return describe_c(call);
+    TRY(describe_c(call));
+    const bool may_widen = result == TYPE_NONE && p->arithmetic.result == TYPE_I32;
+    return may_widen ? widen_default_result(call) : STATUS_OK;
 }
 
 static PyObject *with_gemm_arguments(const char *function, KeySet keywords,

@@ -14,8 +14,9 @@ PyDoc_STRVAR(
     "gemm(a, b, c=None, *, alpha=1, beta=None, out=None, out_dtype=None, **options)\n--\n\n"
     "Return alpha * a @ b + beta * c.\n\n"
     "Shapes follow numpy.matmul, and c broadcasts to the result. beta defaults to 1 when c\n"
-    "is given. The result has the type of the sum (float32 for float16, int32 for int8)\n"
-    "unless out_dtype or out names another, and lives where a lives unless out is given.\n"
+    "is given. The result has the type of the sum (float32 for float16; int32 for int8, or\n"
+    "int64 where that could wrap) unless out_dtype or out names another. It lives where a\n"
+    "lives unless out is given.\n"
     "See tcgemm.options for the options.");
 
 PyDoc_STRVAR(MATMUL_DOC, "matmul(a, b, /, out=None, *, dtype=None, **options)\n--\n\n"

@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/integers.h"
 #include "core/quantize.h"
+#include "core/unwrap.h"
 #include "cpu/epilogue.h"
 #include "faults.h"
 #include "schemes.h"
@@ -221,9 +222,23 @@ void register_kernels(void) {
     kernels_register(ROWS);
 }
 
+static void unwrap(const Finish *job, Number *totals, int64_t matrix, int64_t row, int64_t column,
+                   int count) {
+    for (int i = 0; i < count; i++) {
+        const char *parts = element(&job->estimates, &job->shape, matrix, row, column + i);
+        double estimate = 0;
+        for (int64_t plane = 0; plane < job->shape.planes; plane++)
+            estimate += *(const double *)(parts + plane * job->estimate_plane_stride);
+        const double wrapped =
+            job->is_unsigned ? (double)totals[i].integer : (double)(int64_t)totals[i].integer;
+        totals[i].real = wrapped + lost_to_wrapping(wrapped, estimate);
+    }
+}
+
 static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t column, int count) {
     const ResultShape *shape = &job->shape;
     const Type type = job->sums.type, total = job->is_unsigned ? TYPE_U64 : type;
+    const Type added_in = type == TYPE_F32 && job->adds_in_float64 ? TYPE_F64 : type;
     const int diagonals = job->gate.kind == GATE_DIAGONAL
                               ? (int)smaller(diagonals_in_use(&job->gate), job->gate.diagonal + 1)
                               : 1;
@@ -234,10 +249,14 @@ static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t c
                      element(&job->sums, shape, matrix, row, column) + plane * shape->plane_stride,
                      job->sums.column_stride, type, count);
         const Number weight = {.integer = UINT64_C(1) << 8 * (plane / shape->planes)};
-        add_products(totals, type_is_float(type) ? (Number){.real = 1} : weight, parts, type,
+        add_products(totals, type_is_float(type) ? (Number){.real = 1} : weight, parts, added_in,
                      count);
     }
-    finish_line(&job->epilogue, shape, matrix, row, column, 0, numbers_line(totals, total), count);
+    if (added_in != type) round_numbers(totals, type, count);
+    const bool unwraps = job->estimates.data && gate_is_open(&job->estimate_gate);
+    if (unwraps) unwrap(job, totals, matrix, row, column, count);
+    finish_line(&job->epilogue, shape, matrix, row, column, 0,
+                numbers_line(totals, unwraps ? TYPE_F64 : total), count);
 }
 
 static void finish_all(const void *argument) {

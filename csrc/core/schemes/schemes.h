@@ -12,6 +12,9 @@ void plan_sliced_integers(Plan *plan);
 // `products` gets the shape of the result, and points to the products of both real parts.
 void plan_take_parts(Plan *plan, View *products);
 
+// Adds the steps of the plan's estimate, if its integer sums need one. They precede the finish.
+void plan_estimate(Plan *plan);
+
 // For the first two: adds the step that splits an operand, by the block and counts of the plan's
 // terms.
 void plan_terms(Plan *plan, Role operand);

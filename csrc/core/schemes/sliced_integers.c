@@ -31,5 +31,6 @@ void plan_sliced_integers(Plan *plan) {
     View sums;
     plan_reserve_sums(plan, &sums, TYPE_I32, plan->choice.division.planes * terms->diagonals);
     plan_add(plan, STEP_MULTIPLY_TERMS, "out", &sums, &sums)->gate = GATE_DIAGONAL;
+    plan_estimate(plan);
     plan_finish_sums(plan, &sums);
 }

@@ -4,15 +4,6 @@
 #include "core/plan_operands.h"
 #include "core/schemes/schemes.h"
 
-static const Kernel *fastest_simt_kernel(void) {
-    const Kernel *fastest = NULL;
-    for (const Kernel *const *row = kernel_table(); *row; row++) {
-        const bool fits = (*row)->backend == BACKEND_SIMT && (*row)->sum_type == TYPE_F32;
-        if (fits && (!fastest || (*row)->rate > fastest->rate)) fastest = *row;
-    }
-    return fastest;
-}
-
 void plan_split_floats(Plan *plan) {
     Terms *terms = &plan->terms;
     const Kernel *kernel = plan->choice.kernel;
@@ -26,7 +17,7 @@ void plan_split_floats(Plan *plan) {
     plan_add(plan, STEP_MULTIPLY_TERMS, "out", &sums, &sums)->gate = GATE_IF_SPLIT;
 
     const int first_step = plan->step_count;
-    plan->kernel = fastest_simt_kernel();
+    plan->kernel = fastest_simt_kernel(TYPE_F32);
     plan_pack_operands(plan);
     plan_add(plan, STEP_MULTIPLY, "out", &sums, &sums);
     for (int i = first_step; i < plan->step_count; i++) plan->steps[i].gate = GATE_UNLESS_SPLIT;

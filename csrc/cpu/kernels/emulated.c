@@ -172,10 +172,8 @@ const Kernel EMULATED_KERNELS[] = {
     FLOAT_ROW("emulated_f16_sum16", TYPE_BIT(TYPE_F16), TYPE_F16, 0.3F, multiply_f16_sum16),
     FLOAT_ROW("emulated_bf16", TYPE_BIT(TYPE_BF16), TYPE_F32, 0.39F, multiply_bf16),
     FLOAT_ROW("emulated_tf32", TYPE_BIT(TYPE_TF32), TYPE_F32, 0.3F, multiply_tf32),
-    // Integer sums are exact, so any kernel will do. The second takes a K that wraps int32.
+    // Integer sums are exact, so any kernel will do.
     HOST_ROW(BACKEND_EMULATED, TILE_ROWS, "emulated_i8", BYTES, TYPE_F32, 1, TYPE_I32, 8, 6, NULL,
              multiply_i8_portable, NULL, 0, 0),
-    HOST_ROW(BACKEND_EMULATED, TILE_ROWS, "emulated_i8_sum64", BYTES, TYPE_I64, 1, TYPE_I64, 4, 1,
-             NULL, multiply_i64_portable, NULL, 0, 0),
     {0},
 };

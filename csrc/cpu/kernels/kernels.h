@@ -50,9 +50,8 @@ bool cpu_has_avx512_vnni(void);
 bool cpu_has_avx512_bf16(void);
 bool cpu_has_amx(void);
 
-// The emulated back end shares these.
+// The emulated back end shares this.
 void multiply_i8_portable(const MicroTile *tile);
-void multiply_i64_portable(const MicroTile *tile);
 
 // Thin products are bound by memory, so every x86 kernel shares these.
 void multiply_thin_f32_avx2(const ThinStep *step);

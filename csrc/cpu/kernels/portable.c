@@ -23,7 +23,6 @@ _Static_assert(255 * 255 * STEP_WORDS <= 1 << 24, "a step's sum must be exact in
 DEFINE_MICRO_KERNEL(multiply_i8, float, Floats, 2, MULTIPLY_ADD, Words, TO_WORDS)
 
 void multiply_i8_portable(const MicroTile *tile) { multiply_i8(tile); }
-void multiply_i64_portable(const MicroTile *tile) { multiply_i64(tile); }
 
 // Rounds the running sums to float16 after every 16 products, as tensor cores do.
 static void multiply_f16_sum16(const MicroTile *tile) {

@@ -1,5 +1,6 @@
 // The epilogue as a pass of its own: for result types that the kernels do not write, and for split
 // K, whose planes of partial sums it adds in a fixed order.
+#include "core/unwrap.h"
 #include "gpu/kernels/layer.cuh"
 #include "gpu/ptx/launch_order.cuh"
 
@@ -29,13 +30,32 @@ template <class Number> __device__ Number from_integer(const Finish &finish, uin
     return finish.is_unsigned ? Number(total) : Number(static_cast<int64_t>(total));
 }
 
+// The integer total of one element, as a Number.
+template <class Number>
+__device__ Number unwrapped(const Finish &finish, uint64_t total, const BatchIndex &matrix,
+                            int64_t row, int64_t column) {
+    if constexpr (std::is_floating_point_v<Number>) {
+        if (finish.estimates.data && gate_is_open(&finish.estimate_gate)) {
+            const char *part = matrix.element(finish.estimates, row, column);
+            double estimate = 0;
+#pragma unroll 1
+            for (int64_t plane = 0; plane < finish.shape.planes; plane++)
+                estimate += read<double>(part + plane * finish.estimate_plane_stride);
+            const double wrapped = from_integer<double>(finish, total);
+            const double lost = lost_to_wrapping(wrapped, estimate);
+            if (lost != 0) return Number(wrapped + lost);
+        }
+    }
+    return from_integer<Number>(finish, total);
+}
+
 // Each diagonal of slices counts 256 times the one before it. The elements are `apart` bytes apart.
-template <class Number, int COUNT>
-__device__ Vector<Number, COUNT> add_diagonals(const Finish &finish, const char *first,
-                                               int64_t apart, int count) {
+template <int COUNT>
+__device__ Vector<uint64_t, COUNT> add_diagonals(const Finish &finish, const char *first,
+                                                 int64_t apart, int count) {
     const ResultShape &shape = finish.shape;
     const int diagonals = min(diagonals_in_use(&finish.gate), finish.gate.diagonal + 1);
-    uint64_t totals[COUNT] = {};
+    Vector<uint64_t, COUNT> totals = {};
 #pragma unroll 1
     for (int64_t plane = 0; plane < shape.planes; plane++, first += shape.plane_stride) {
 #pragma unroll 4
@@ -44,27 +64,28 @@ __device__ Vector<Number, COUNT> add_diagonals(const Finish &finish, const char 
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
                 const int64_t part = i < count ? read_global<int32_t>(sums + i * apart) : 0;
-                totals[i] += uint64_t(part) << 8 * diagonal;
+                totals.values[i] += uint64_t(part) << 8 * diagonal;
             }
         }
     }
-    Vector<Number, COUNT> numbers;
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) numbers.values[i] = from_integer<Number>(finish, totals[i]);
-    return numbers;
+    return totals;
 }
 
-template <class Number> __device__ Number total_as(const Finish &finish, const char *sum) {
+template <class Number>
+__device__ Number total_as(const Finish &finish, const char *sum, const BatchIndex &matrix,
+                           int64_t row, int64_t column) {
     const Type type = finish.sums.type;
     const ResultShape &shape = finish.shape;
     if constexpr (std::is_floating_point_v<Number>) {
         if (type == TYPE_F64) return Number(add_planes<double, double>(shape, sum));
+        if (type == TYPE_F32 && finish.adds_in_float64)
+            return float(add_planes<double, float>(shape, sum));
         if (type == TYPE_F32) return add_planes<float, float>(shape, sum);
         if (type == TYPE_F16) return add_planes<float, half>(shape, sum);
     }
-    return from_integer<Number>(finish, type == TYPE_I32
-                                            ? add_planes<uint64_t, int32_t>(shape, sum)
-                                            : add_planes<uint64_t, uint64_t>(shape, sum));
+    const uint64_t total = type == TYPE_I32 ? add_planes<uint64_t, int32_t>(shape, sum)
+                                            : add_planes<uint64_t, uint64_t>(shape, sum);
+    return unwrapped<Number>(finish, total, matrix, row, column);
 }
 
 template <class Number>
@@ -117,16 +138,17 @@ __global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, co
     if constexpr (OF_DIAGONALS) {
         const int count = pieces(finish.shape.n - column, across);
         const auto totals =
-            add_diagonals<Number, COUNT>(finish, sum, across * finish.sums.column_stride, count);
+            add_diagonals<COUNT>(finish, sum, across * finish.sums.column_stride, count);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             if (i == count) break;
-            finish_element<false>(finish.epilogue, totals.values[i], matrix, row,
-                                  column + i * across, size);
+            const int64_t at = column + i * across;
+            const auto total = unwrapped<Number>(finish, totals.values[i], matrix, row, at);
+            finish_element<false>(finish.epilogue, total, matrix, row, at, size);
         }
     } else {
-        finish_element<true>(finish.epilogue, total_as<Number>(finish, sum), matrix, row, column,
-                             size);
+        const auto total = total_as<Number>(finish, sum, matrix, row, column);
+        finish_element<true>(finish.epilogue, total, matrix, row, column, size);
     }
 }
 
