@@ -71,13 +71,13 @@ def time_int8(m: int) -> dict[str, float]:
         [tcgemm.to_device(each) for each in xs],
         [tcgemm.Quantized(*each) for each in weights],
     )
-    return take_turns({"tcgemm": _ours(contest, *on_device), **peers}, ROUNDS)
+    return take_turns({"tcgemm": _ours(contest, *on_device, precision="int8"), **peers}, ROUNDS)
 
 
 def layers() -> Table:
     """Fused layers, on the device."""
     yield RATIO_HEADER
-    quantized = "int8 weight, float16 in and out, {} x 14336 x 4096"
+    quantized = 'int8 weight, `precision="int8"`, float16 in and out, {} x 14336 x 4096'
     for product, against, seconds, target in [
         (
             "float16, bias and `gelu`, 8192 x 3072 x 768",

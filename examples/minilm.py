@@ -5,6 +5,7 @@ fetches its 90 MB from the Hugging Face Hub. The sentences in sentences.txt are 
 It needs the `examples` extra.
 """
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -102,7 +103,9 @@ def numpy_linear(
     return y
 
 
-def tcgemm_encoder(parameters: dict[str, Array], convert: Callable[[Array], Any]) -> Encoder:
+def tcgemm_encoder(
+    parameters: dict[str, Array], convert: Callable[[Array], Any], **options: Any
+) -> Encoder:
     """Convert the dense layers and move them to the device, once.
 
     Activations stay in NumPy arrays of float32, because softmax and layer norm are NumPy's work.
@@ -111,7 +114,8 @@ def tcgemm_encoder(parameters: dict[str, Array], convert: Callable[[Array], Any]
     for name, array in parameters.items():
         if name.startswith("encoder.") and "LayerNorm" not in name:
             moved[name] = tcgemm.to_device(convert(array) if name.endswith(".weight") else array)
-    return Encoder(moved, tcgemm.linear, lambda a, b: tcgemm.matmul(a, b, precision="fp16"))
+    linear = functools.partial(tcgemm.linear, **options)
+    return Encoder(moved, linear, lambda a, b: tcgemm.matmul(a, b, precision="fp16"))
 
 
 def load_parameters() -> dict[str, Array]:
@@ -149,12 +153,12 @@ def main() -> None:
     expected, seconds = embed_and_time(Encoder(parameters, numpy_linear, np.matmul), batches)
     print(f"NumPy  float32 {seconds:6.3f} s")
 
-    converters: dict[str, Callable[[Array], Any]] = {
-        "float16": lambda weight: weight.astype(np.float16),
-        "int8": tcgemm.quantize,
+    encoders = {
+        "float16": tcgemm_encoder(parameters, lambda weight: weight.astype(np.float16)),
+        "int8": tcgemm_encoder(parameters, tcgemm.quantize, precision="int8"),  # of x too
     }
-    for name, convert in converters.items():
-        embeddings, seconds = embed_and_time(tcgemm_encoder(parameters, convert), batches)
+    for name, encoder in encoders.items():
+        embeddings, seconds = embed_and_time(encoder, batches)
         cosines = np.vecdot(embeddings, expected, dtype=np.float64)
         print(
             f"tcgemm {name:7} {seconds:6.3f} s, "

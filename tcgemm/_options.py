@@ -13,7 +13,7 @@ class HasCudaStream(Protocol):
 
 Device = int | Literal["cpu"]
 Stream = int | HasCudaStream
-Precision = Literal["fp16", "bf16", "tf32", "fp16x3", "int8"]
+Precision = Literal["fp16", "bf16", "tf32", "fp16x3", "int8", "fp8"]
 
 
 class PlainOptions(TypedDict, total=False):
@@ -43,7 +43,8 @@ def options(**options: Unpack[Options]) -> AbstractContextManager[None]:
     Each is also a keyword of every product, where any explicit value, None included, wins.
 
     backend: "auto", "gpu", "wgmma", "wmma", "simt", "cpu", "emulated" or a kernel's name.
-    precision: "fp16", "bf16", "tf32", "fp16x3" or "int8" rounds the operands to that format first.
+    precision: "fp16", "bf16", "tf32" or "fp16x3" rounds the operands to that format first. "int8"
+        or "fp8" has `linear` quantize x too, for a weight of that type.
     accumulate: "fp16" sums float16 products in float16.
     reproducible: True makes an element's bits depend on its own row and column alone.
     device: a GPU's index, or "cpu".

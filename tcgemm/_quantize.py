@@ -23,6 +23,7 @@ class Quantized:
     """An array that stands for `values * scale`. `linear` and `to_device` take it.
 
     `values` is int8 or float8_e4m3fn. `scale` becomes float32, and must broadcast against it.
+    A flat one that fits only the outputs, the second axis from the end, is theirs.
     """
 
     values: NDArray[Any] | DeviceArray
@@ -33,6 +34,8 @@ class Quantized:
         _check_type("Quantized: values", values.dtype)
         if not np.can_cast(scale.dtype, np.float64):
             raise TypeError(f"Quantized: scale is {scale.dtype}, but it must be a real type")
+        if _flat_scale_fits(scale, values) == (True, False):
+            scale = scale[:, None]
         lengths = zip(scale.shape[::-1], values.shape[::-1], strict=False)
         if scale.ndim > values.ndim or any(ours not in (1, theirs) for ours, theirs in lengths):
             raise ValueError(
@@ -46,6 +49,12 @@ class Quantized:
 
     def dequantize(self) -> NDArray[np.float32] | DeviceArray:
         """Return `values * scale` in float32, where `values` lives."""
+        if all(_flat_scale_fits(self.scale, self.values)):
+            raise ValueError(
+                f"dequantize: scale is {self.scale.shape}, which fits both axes of values, "
+                f"{self.values.shape}; give Quantized scale[:, None] for one to each output "
+                "feature, or scale[None, :] for one to each input"
+            )
         product = np.asarray(self.values).astype(np.float32) * np.asarray(self.scale)
         return _placed_like(self.values, product)
 
@@ -87,6 +96,15 @@ def quantize(weight: Any, dtype: DTypeLike = np.int8, *, axis: int | None = 0) -
         np.rint(real, out=real)
     values = np.clip(real, -limit, limit, out=real).astype(dtype)  # float8 overflows to NaN
     return Quantized(_placed_like(source, values), _placed_like(source, scale))
+
+
+def _flat_scale_fits(
+    scale: NDArray[Any] | DeviceArray, values: NDArray[Any] | DeviceArray
+) -> tuple[bool, bool]:
+    """Whether it has one for each output, as checkpoints store it, and one for each input."""
+    if scale.ndim != 1 or scale.size == 1 or values.ndim < 2:
+        return False, False
+    return scale.size == values.shape[-2], scale.size == values.shape[-1]
 
 
 def _check_type(subject: str, dtype: np.dtype[Any]) -> None:

@@ -110,12 +110,14 @@ class _Cases:
         x, weight, bias, residual = map(self.small_integers, ((m, k), (n, k), (n,), (m, n)))
         dtype = np.dtype(np.int8) if is_integer(self.types[0]) else self.types[0]
         given: Any = weight.astype(dtype)
+        options = dict(self.options)
         if dtype.itemsize == 1:
+            options["precision"] = "int8" if dtype == np.int8 else "fp8"
             # Each row of x is quantized. A peak at the type's limit makes its scale 1.
             x[:, 0], weight[:, 0] = 127 if dtype == np.int8 else 448, 0
             given = tcgemm.Quantized(weight.astype(dtype), np.full((n, 1), 0.5, np.float32))
             weight /= 2
-        y = tcgemm.linear(x, given, bias, activation="relu", residual=residual, **self.options)
+        y = tcgemm.linear(x, given, bias, activation="relu", residual=residual, **options)
         _assert_equal(y, np.maximum(x @ weight.T + bias, 0) + residual)
 
 

@@ -26,6 +26,7 @@ ACTIVATIONS = {
 }
 STEEPEST_SLOPE = 1.13  # GELU's
 PRECISIONS = {"fp16": "float16", "bf16": "bfloat16"}
+QUANTIZING = {"int8": "int8", "float8_e4m3fn": "fp8"}  # the precision for x in a weight's type
 
 
 def quantized_by_rows(x, dtype):
@@ -36,13 +37,27 @@ def quantized_by_rows(x, dtype):
     return (np.rint(values) if dtype == np.int8 else values).astype(dtype).astype("f8") * scale
 
 
+def _rounded_to(dtype, x):
+    """Where the type has less range than x's, a row's largest value is near 2**14 meanwhile."""
+    if ml_dtypes.finfo(dtype).maxexp >= ml_dtypes.finfo(x.dtype.newbyteorder("=")).maxexp:
+        return x.astype(dtype)
+    x = x.astype("f8")
+    shift = 15 - np.frexp(abs(x).max(-1, keepdims=True, initial=0))[1]
+    return np.ldexp(np.ldexp(x, shift).astype(dtype).astype("f8"), -shift)
+
+
 def _rounded_operands(x, weight, precision):
-    if isinstance(weight, tcgemm.Quantized):
-        values = np.asarray(weight.values)
-        x = x.astype(PRECISIONS[precision]) if precision else quantized_by_rows(x, values.dtype)
-        return x, values.astype("f8") * np.asarray(weight.scale)
-    weight = np.asarray(weight)
-    return x.astype(weight.dtype), weight
+    if not isinstance(weight, tcgemm.Quantized):
+        weight = np.asarray(weight)
+        return _rounded_to(weight.dtype.newbyteorder("="), x), weight
+    values = np.asarray(weight.values)
+    if precision in PRECISIONS:
+        x = x.astype(PRECISIONS[precision])
+    elif precision:
+        x = quantized_by_rows(x, values.dtype)
+    elif x.itemsize > 2:
+        x = _rounded_to(np.float16, x)
+    return x, values.astype("f8") * np.asarray(weight.scale)
 
 
 def assert_layer(actual, x, weight, bias=None, *, activation=None, residual=None, **keywords):
@@ -58,9 +73,8 @@ def assert_layer(actual, x, weight, bias=None, *, activation=None, residual=None
 
     k, terms = x.shape[-1], abs(x) @ abs(weight).T
     eps = np.finfo(np.promote_types(sum_type, np.float32)).eps
-    is_exact = sum_type == np.int8 and not precision
-    bound = (4 if is_exact else k + 4) * eps * (terms + abs(bias))
-    if sum_type == ml_dtypes.float8_e4m3fn and not precision:  # see assert_product
+    bound = (4 if precision == "int8" else k + 4) * eps * (terms + abs(bias))
+    if precision == "fp8":  # see assert_product
         bound += (min(k, 128) + 8) * 2.0**-13 * terms
     if activation:
         bound = STEEPEST_SLOPE * bound + 8 * eps * (1 + abs(after))

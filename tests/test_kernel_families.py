@@ -59,6 +59,7 @@ def check_layer(kernel, m, n, k, has_residual=False, division=(ALONE, 1)):
         "bias": bias,
         "activation": "gelu_tanh",
         "residual": residual if has_residual else None,
+        "precision": "int8" if "i8" in kernel.name else None,
     }
     out = tcgemm.to_device(np.full((m, n), np.nan, "f2"))
     steps = steps_of(
@@ -109,7 +110,9 @@ def test_a_layer(name, has_residual):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_quantizing_rows_that_take_many_warps(dtype):
     x, weight = sample((2, 17008), dtype), tcgemm.quantize(sample((16, 17008)))
-    assert_layer(tcgemm.linear(x, weight, backend="wmma"), x, weight)
+    for precision in "int8", None:
+        y = tcgemm.linear(x, weight, backend="wmma", precision=precision)
+        assert_layer(y, x, weight, precision=precision)
 
 
 @pytest.mark.parametrize("name", ["wgmma_f32_128x128", "wgmma_fp16x3_128x128"])

@@ -129,7 +129,7 @@ def test_copies_that_transpose_reverse_and_convert():
 
 @each_backend_for_bytes
 def test_a_layer_with_a_large_x_or_a_large_quantized_weight(backend):
-    with tcgemm.options(backend=backend):
+    with tcgemm.options(backend=backend, precision="int8"):
         weight = tcgemm.to_device(Quantized(PROBE.T.astype("i1"), 2))
         result = linear(filled("f2"), weight, activation="relu", out_dtype="f4")
         assert_same(result, np.maximum(2 * FILLED_TIMES_PROBE, 0))

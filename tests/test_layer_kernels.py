@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 import pytest
-from layers import steps_of
+from layers import QUANTIZING, steps_of
 from support import CLUSTERS, assert_same
 
 import tcgemm
@@ -60,7 +60,7 @@ class ExactLayer:
         self.x = tcgemm.to_device(np.pad(x, [(0, 0)] * len(batch) + [(0, 1), (0, 0)]))[..., :m, :]
         self.options = {
             "backend": kernel.name,
-            "precision": "tf32" if name == "tf32" else None,
+            "precision": "tf32" if name == "tf32" else QUANTIZING.get(dtype.name),
             "accumulate": "fp16" if kernel.sum_type == "float16" else None,
         }
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layers import ACTIVATIONS, assert_layer, steps_of
+from layers import ACTIVATIONS, QUANTIZING, assert_layer, steps_of
 from support import LAYOUTS, assert_same, in_layout, on_gpu, sample
 
 import tcgemm
@@ -39,6 +39,8 @@ def test_a_whole_layer(backend, place, weight_type, activation):
     x, weight, bias, residual = map(place, layer(70, 45, 130, weight_type))
     result = check(x, weight, bias, activation=activation, residual=residual)
     assert type(result) is type(x)
+    if precision := QUANTIZING.get(weight_type):
+        check(x, weight, bias, activation=activation, residual=residual, precision=precision)
 
 
 @pytest.mark.sanitize
@@ -104,14 +106,15 @@ def test_activations_keep_nan_and_infinity(backend, activation):
 @pytest.mark.parametrize("weight_type", ["int8", "float8_e4m3fn"])
 def test_rows_are_quantized_each_by_itself(backend, weight_type, activation):
     x, weight, bias, _ = layer(8, 40, 300, weight_type, "float32")
-    clean = tcgemm.linear(x, weight, bias, activation=activation)
+    keywords = {"activation": activation, "precision": QUANTIZING[weight_type]}
+    clean = tcgemm.linear(x, weight, bias, **keywords)
     x[0], x[1, 299], x[2, 0], x[3, 17] = 0, np.nan, np.inf, -np.inf
     x[4] *= 1e30
     x[5] *= 1e-42
-    result = tcgemm.linear(x, weight, bias, activation=activation)
+    result = tcgemm.linear(x, weight, bias, **keywords)
     assert_same(result[0], activated(bias, activation))
     assert np.isnan(result[1:4]).all()
-    assert_layer(result[4:6], x[4:6], weight, bias, activation=activation)
+    assert_layer(result[4:6], x[4:6], weight, bias, **keywords)
     assert_same(result[6:], clean[6:])
 
 
@@ -122,10 +125,11 @@ def test_rows_of_any_length_are_quantized_exactly(general_backend, k, dtype):
     x = sample((3, k), dtype)
     x[1, -1], x[2, 0] = 9, -9
     weight = tcgemm.Quantized(sample((5, k), np.int8), np.float32(0.001))
-    check(tcgemm.to_device(x), weight, out_dtype=np.float32)
+    for precision in "int8", None:
+        check(tcgemm.to_device(x), weight, out_dtype=np.float32, precision=precision)
 
 
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("precision", [None, "fp16", "bf16"])
 @pytest.mark.parametrize("weight_type", ["int8", "float8_e4m3fn"])
 def test_weight_only_quantization_survives_outliers(backend, place, weight_type, precision):
     x, weight, bias, _ = layer(20, 40, 256, weight_type, "float32")
@@ -135,7 +139,17 @@ def test_weight_only_quantization_survives_outliers(backend, place, weight_type,
     result = check(place(x), place(weight), bias, precision=precision)
     assert abs(np.asarray(result) - expected).max() < 0.02
     if weight_type == "int8":
-        assert abs(tcgemm.linear(x, weight, bias) - expected).max() > 1
+        assert abs(tcgemm.linear(x, weight, bias, precision="int8") - expected).max() > 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("outlier", [100, 1000])
+def test_by_default_one_large_feature_leaves_the_others_alone(backend, outlier, dtype):
+    x, weight, _, _ = layer(20, 40, 256, "int8", dtype)
+    x[:, 7], weight.values[:, 7] = outlier, 0
+    expected = x.astype("f8") @ weight.dequantize().T
+    error = tcgemm.linear(x, weight, out_dtype="f4") - expected
+    assert np.linalg.norm(error) < 3e-4 * np.linalg.norm(expected)
 
 
 def test_one_scale_for_the_whole_weight(backend):
@@ -209,13 +223,17 @@ def test_out_may_be_x_the_residual_or_hold_the_bias(backend, place, weight_type)
 @pytest.mark.parametrize("where", ["cpu", on_gpu("gpu")])
 def test_any_layer_under_any_limit(where, data):
     m, n, k = (data.draw(st.sampled_from([1, 7, 65, 300])) for _ in "mnk")
-    types = (data.draw(st.sampled_from(each)) for each in (WEIGHT_TYPES, ["float16", "float32"]))
+    weight_type, dtype = (
+        data.draw(st.sampled_from(each)) for each in (WEIGHT_TYPES, ["float16", "float32"])
+    )
     places = st.sampled_from([lambda x: x, tcgemm.to_device])
-    x, weight, bias, residual = (data.draw(places)(each) for each in layer(m, n, k, *types))
+    x, weight, bias, residual = (
+        data.draw(places)(each) for each in layer(m, n, k, weight_type, dtype)
+    )
     keywords = {
         "activation": data.draw(st.sampled_from([None, "relu", "silu"])),
         "residual": residual if data.draw(st.booleans()) else None,
-        "precision": data.draw(st.sampled_from([None, "bf16"])),
+        "precision": data.draw(st.sampled_from([None, "bf16", QUANTIZING.get(weight_type)])),
     }
     with tcgemm.options(backend=where, memory_limit=data.draw(st.sampled_from([None, 200_000]))):
         check(x, weight, bias, **keywords)
@@ -244,6 +262,7 @@ def test_a_cut_k_is_activated_once():
 def test_a_layer_on_the_device_is_one_kernel(weight_type):
     x, weight, bias, residual = map(tcgemm.to_device, layer(200, 264, 72, weight_type))
     keywords = {"activation": "gelu", "residual": residual, "backend": "gpu"}
+    keywords["precision"] = QUANTIZING.get(weight_type)
     if weight_type == "float64":
         bias, keywords["residual"], keywords["out_dtype"] = bias.astype("f8"), None, "f8"
     check(x, weight, bias, **keywords)
@@ -260,8 +279,9 @@ def test_a_packed_weight_is_kept_until_it_changes(weight_type):
     before = tcgemm.memory_info().used
     weight = tcgemm.to_device(on_host)
     values, host_values = (getattr(each, "values", each) for each in (weight, on_host))
-    with tcgemm.options(backend="gpu"):
-        assert_same(check(x, weight, bias), tcgemm.linear(x, on_host, bias))
+    precision = QUANTIZING.get(weight_type)
+    with tcgemm.options(backend="gpu", precision=precision):
+        assert_same(check(x, weight, bias, precision=precision), tcgemm.linear(x, on_host, bias))
         assert "weight" not in steps_of(lambda: tcgemm.linear(x, weight, bias))
         used = tcgemm.memory_info().used
         tcgemm.linear(x, weight, bias)
@@ -304,14 +324,17 @@ def test_packed_copies_are_bounded_and_can_be_released():
 
 def test_a_huge_x_overflows_only_if_it_must(backend):
     weight = tcgemm.quantize(np.full((1, 40), 1e-3))
-    assert tcgemm.linear(np.full(40, 1e35, np.float32), weight) == pytest.approx(4e33, 1e-5)
+    for precision in None, "int8":
+        result = tcgemm.linear(np.full(40, 1e35, np.float32), weight, precision=precision)
+        assert result == pytest.approx(4e33, 5e-4)
+    assert tcgemm.linear(np.full(40, 1e300), weight) == pytest.approx(4e298, 5e-4)
     with pytest.warns(RuntimeWarning, match="linear: overflow"):
-        assert np.isnan(tcgemm.linear(np.full(40, 1e300), weight))
+        assert np.isnan(tcgemm.linear(np.full(40, 1e300), weight, precision="int8"))
 
 
-def test_rounding_x_to_the_weights_type_warns_of_overflow(backend):
+def test_rounding_x_to_a_named_precision_warns_of_overflow(backend):
     with pytest.warns(RuntimeWarning, match="linear: overflow"):
-        result = tcgemm.linear(np.float32([[1e5]]), np.float16([[1]]), np.float32([1]))
+        result = tcgemm.linear(np.float32([[1e5]]), np.float16([[1]]), precision="fp16")
     assert result == np.inf
 
 
@@ -325,11 +348,16 @@ X, W = np.ones((2, 3), np.float16), np.ones((4, 3), np.float16)
         (TypeError, "x is float8_e4m3fn.*gemm.*quantize", {"x": X.astype("float8_e4m3fn")}),
         (TypeError, "weight is int8.*gemm.*quantize", {"weight": W.astype("i1")}),
         (TypeError, "weight is float8_e5m2", {"weight": W.astype("float8_e5m2")}),
-        (TypeError, "x is a masked array", {"x": np.ma.array(X)}),
+        (TypeError, "x is a masked array", {"x": np.ma.array(X, mask=True)}),
         (TypeError, "bias", {"bias": np.ones(4, complex)}),
         (TypeError, "must be a float", {"out": None, "out_dtype": np.int32}),
         (TypeError, "out is float16, but out_dtype is float32", {"out_dtype": np.float32}),
         (TypeError, "precision='int8' needs a weight from quantize", {"precision": "int8"}),
+        (
+            TypeError,
+            "'fp8' needs.*float8_e4m3fn",
+            {"precision": "fp8", "weight": tcgemm.quantize(W)},
+        ),
         (TypeError, "alpha", {"alpha": 2}),
         (ValueError, r"did you mean weight\.T", {"weight": W.T}),
         (ValueError, r"weight is \(3,\), but it must be \(out_features", {"weight": W[0]}),

@@ -82,7 +82,7 @@ def test_a_workspace():
     """A row is quantized whole, so no tile is small enough."""
     out, weight = np.zeros((1, 1), h), Quantized(ones(1, 2**50, dtype=np.int8), 1)
     with pytest.raises(MemoryError, match=r"\d{16} bytes"):
-        linear(ones(1, 2**50), weight, out=out)
+        linear(ones(1, 2**50), weight, out=out, precision="int8")
     assert not out.any()
 
 

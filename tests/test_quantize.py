@@ -65,6 +65,26 @@ def test_one_can_be_made_from_values_and_a_scale():
     assert_same(tcgemm.linear(np.float32([127, 0]), quantized), np.float32([63.5, 762]))
 
 
+def test_a_flat_scale_that_fits_only_the_outputs_is_theirs(place):
+    values, scale = np.int8([[1, 2, 3], [4, 5, 6]]), np.float32([1, 10])
+    quantized = tcgemm.Quantized(place(values), place(scale))
+    assert_same(quantized.dequantize(), np.float32([[1, 2, 3], [40, 50, 60]]))
+    assert_same(tcgemm.linear(np.ones(3, "f4"), quantized), np.float32([6, 150]))
+    stack = tcgemm.Quantized(np.stack([values] * 2), scale)
+    assert_same(stack.dequantize(), np.stack([np.asarray(quantized.dequantize())] * 2))
+    assert_same(tcgemm.Quantized(values.T, scale).dequantize(), values.T * scale)
+
+
+def test_a_flat_scale_that_fits_both_axes_is_kept_but_not_guessed_at(place):
+    values, scale = np.int8([[1, 2], [3, 4]]), np.float32([1, 10])
+    quantized = pickle.loads(pickle.dumps(place(tcgemm.Quantized(values, scale))))
+    assert_same(quantized.values, values)
+    assert_same(quantized.scale, scale)
+    for call in quantized.dequantize, lambda: tcgemm.linear(np.ones(2), quantized):
+        with pytest.raises(ValueError, match=r"scale\[:, None\].*scale\[None, :\]"):
+            call()
+
+
 @pytest.mark.parametrize(
     ("error", "message", "call"),
     [
@@ -73,9 +93,9 @@ def test_one_can_be_made_from_values_and_a_scale():
         (ValueError, "axis 2", lambda: tcgemm.quantize([[1.0]], axis=2)),
         (TypeError, "int8 or float8_e4m3fn", lambda: tcgemm.quantize([[1.0]], np.uint8)),
         (TypeError, "real type", lambda: tcgemm.quantize([[1j]])),
-        (TypeError, "masked", lambda: tcgemm.quantize(np.ma.array([[1.0]]))),
+        (TypeError, "masked", lambda: tcgemm.quantize(np.ma.array([[1.0]], mask=True))),
         (TypeError, "values is float64", lambda: tcgemm.Quantized([[1.0]], 1)),
-        (ValueError, r"\(2, 1\)", lambda: tcgemm.Quantized(np.ones((2, 3), "i1"), [1, 2])),
+        (ValueError, r"\(2, 1\)", lambda: tcgemm.Quantized(np.ones((2, 3), "i1"), [1] * 4)),
         (TypeError, "scale is object", lambda: tcgemm.Quantized(np.int8([1]), None)),
         (TypeError, "scale is complex", lambda: tcgemm.Quantized(np.int8([1]), 1j)),
         (TypeError, "keeps its type", lambda: tcgemm.to_device(tcgemm.quantize([[1.0]]), "f2")),

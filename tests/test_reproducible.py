@@ -74,11 +74,14 @@ def test_vectors_batches_threads_and_the_results_layout():
     assert_same(tcgemm.matmul(a[:1], b), whole[:1].astype("f2"))
 
 
-@pytest.mark.parametrize("quantize", [np.asarray, tcgemm.quantize])
-def test_a_layer_gives_a_token_the_same_output_in_any_batch(quantize, place):
+@pytest.mark.parametrize(
+    ("quantize", "precision"),
+    [(np.asarray, None), (tcgemm.quantize, None), (tcgemm.quantize, "int8")],
+)
+def test_a_layer_gives_a_token_the_same_output_in_any_batch(quantize, precision, place):
     x, weight = operands(200, 64, 4100)
     weight, bias = quantize(weight.T / 64), sample(64)
-    keywords = {"activation": "gelu", "out_dtype": "f4"}
+    keywords = {"activation": "gelu", "out_dtype": "f4", "precision": precision}
     whole = tcgemm.linear(x, weight, bias, residual=x[:, :64], **keywords)
     token = place(x[17])
     assert_same(tcgemm.linear(token, weight, bias, residual=token[:64], **keywords), whole[17])

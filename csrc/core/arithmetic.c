@@ -132,9 +132,18 @@ static Status check_layer_types(Type x, Type weight, bool is_quantized, Type res
         return fail(STATUS_TYPE_ERROR, "the result cannot be %s; it must be a float",
                     type_name(result));
     }
-    if (precision != TYPE_I8 || weight == TYPE_I8) return STATUS_OK;
-    return fail(STATUS_TYPE_ERROR,
-                "precision='int8' needs a weight from quantize(weight, np.int8)");
+    if (precision == TYPE_NONE || type_size(precision) > 1 || weight == precision) return STATUS_OK;
+    return fail(STATUS_TYPE_ERROR, "precision='%s' needs a weight from quantize(weight, '%s')",
+                precision == TYPE_I8 ? "int8" : "fp8", type_name(precision));
+}
+
+// What a precision rounds to, it rounds to as it is; and a float16 sum has no room for scaled
+// values.
+bool arithmetic_scales_rows(const Arithmetic *arithmetic, Type x, const Options *options) {
+    if (type_size(arithmetic->a) == 1) return true;
+    return arithmetic->a != options->precision && !options->sums_in_fp16 &&
+           TYPES[arithmetic->a].exponent_bits <
+               TYPES[with_precision(x, options->precision)].exponent_bits;
 }
 
 Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool is_quantized,
@@ -143,7 +152,7 @@ Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool i
     TRY(check_layer_types(x, weight, is_quantized, result, precision));
     arithmetic->b = is_quantized ? weight : with_precision(weight, precision);
     if (is_quantized) {
-        arithmetic->a = precision == TYPE_NONE ? weight : precision;
+        arithmetic->a = precision != TYPE_NONE ? precision : x == TYPE_BF16 ? x : TYPE_F16;
     } else {
         arithmetic->a = fitted_into(arithmetic->b, with_precision(x, precision));
     }
@@ -151,6 +160,10 @@ Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool i
     arithmetic->result = result == TYPE_NONE ? x : result;
     TRY(apply_accumulate(arithmetic, options));
     settle(arithmetic);
+    // Such a row's scale may be past the range of float32.
+    if (x == TYPE_F64 && type_size(arithmetic->a) > 1 &&
+        arithmetic_scales_rows(arithmetic, x, options))
+        arithmetic->epilogue = TYPE_F64;
     return STATUS_OK;
 }
 

@@ -28,6 +28,9 @@ Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
 Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool is_quantized,
                              Type result, const Options *options);
 
+// Whether such a layer's x gets a scale for each row, before it is rounded.
+bool arithmetic_scales_rows(const Arithmetic *arithmetic, Type x, const Options *options);
+
 // The same product, with its sums as the result, in a type that holds them.
 Arithmetic arithmetic_for_sums(Arithmetic arithmetic, Type result);
 

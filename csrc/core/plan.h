@@ -7,7 +7,7 @@
 
 typedef enum {
     STEP_COPY,     // an upload, a download, or packing on either side
-    STEP_QUANTIZE, // a copy of a that also writes the plan's row scales
+    STEP_QUANTIZE, // a copy of a on the GPU, which also writes the plan's row scales
     STEP_MULTIPLY, // the kernel, from the plan's problem into `to`
     STEP_FINISH,   // the epilogue, for sums that the kernel left in `from`
     // Only schemes have the rest.

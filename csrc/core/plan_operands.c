@@ -12,8 +12,9 @@ Type value_type_of(const Problem *p, Role input) {
     const Type own = p->views[input].type;
     if (problem_is_complex(p) && input == ROLE_C) return type_complex(types->epilogue);
     if (type_is_complex(own)) return type_complex(input == ROLE_A ? types->a : types->b);
-    if (input == ROLE_A)
-        return !problem_quantizes_a(p) ? types->a : own == TYPE_F64 ? TYPE_F32 : own;
+    if (input == ROLE_A && problem_scales_a(p))
+        return own == TYPE_F64 ? problem_row_scale_type(p) : own;
+    if (input == ROLE_A) return types->a;
     if (input == ROLE_B) return types->b;
     if (input == ROLE_COLUMN_SCALE) return TYPE_F32;
     return is_fusable(own, types->epilogue) ? own : types->epilogue;
@@ -59,13 +60,14 @@ static Step *restage(Plan *plan, View *view, const char *name, Type type, int de
     return step;
 }
 
-void plan_quantize_a(Plan *plan) {
+static void plan_quantize_a(Plan *plan) {
     Problem *p = &plan->problem;
+    const Type scale_type = problem_row_scale_type(p);
     Step *step = restage(plan, &p->a, "x", p->arithmetic.a, p->a.device, column_axis(&p->a), true);
     step->kind = STEP_QUANTIZE;
     View *scales = &p->views[ROLE_ROW_SCALE];
     view_copy(scales, &step->to);
-    scales->type = TYPE_F32;
+    scales->type = scale_type;
     scales->shape[column_axis(scales)] = 1;
     plan_reserve(plan, scales, p->a.device, view_lay_out(scales));
     scales->strides[column_axis(scales)] = 0;
@@ -138,7 +140,7 @@ Major plan_pack_operand(Plan *plan, Role operand) {
     View *view = &p->views[operand];
     if (!problem_reads(p, operand)) return best_major(kernel, view, operand);
     drop_repeats(plan, view, mn_axis_of(view, operand));
-    if (operand == ROLE_A && problem_quantizes_a(p)) {
+    if (operand == ROLE_A && problem_scales_a(p)) {
         plan_bring_input(plan, ROLE_A);
         plan_quantize_a(plan);
     }

@@ -31,9 +31,6 @@ void plan_reserve_aligned(Plan *plan, View *view, int device, int inner, bool is
 void plan_bring_input(Plan *plan, Role input);
 void plan_bring_operand(Plan *plan, Role operand, Type type);
 
-// Where a is, by now.
-void plan_quantize_a(Plan *plan);
-
 // Replaces a view of an operand with an aligned copy, and returns the step that makes it.
 Step *plan_pack_view(Plan *plan, View *view, Role operand, Type type, Major major);
 

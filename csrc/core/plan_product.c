@@ -77,7 +77,6 @@ static void bring_inputs(Plan *plan) {
     Problem *p = &plan->problem;
     if (kernel_is_on_host(plan->kernel)) {
         for (Role input = 0; input < problem_roles(p); input++) stage_input_for_cpu(plan, input);
-        if (problem_quantizes_a(p) && problem_reads(p, ROLE_A)) plan_quantize_a(plan);
         return;
     }
     if (problem_is_complex(p)) {
@@ -153,7 +152,7 @@ bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choic
     problem_copy(&trial.problem, problem);
     // Each tile quantizes its own rows, and takes its terms or parts from the values as they are.
     if (input > ROLE_B || choice->kernel->scheme != SCHEME_NONE || problem_is_complex(problem) ||
-        (input == ROLE_A && problem_quantizes_a(problem))) {
+        (input == ROLE_A && problem_scales_a(problem))) {
         plan_bring_input(&trial, input);
     } else {
         plan_pack_operand(&trial, input);

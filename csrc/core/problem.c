@@ -11,6 +11,7 @@ void problem_copy(Problem *to, const Problem *from) {
     to->transposed = from->transposed;
     to->is_reproducible = from->is_reproducible;
     to->is_layer = from->is_layer;
+    to->scales_rows = from->scales_rows;
     to->activation = from->activation;
 }
 
@@ -30,8 +31,9 @@ bool problem_reads(const Problem *p, Role role) {
 }
 
 bool problem_has_layer_terms(const Problem *p) {
-    return p->is_layer && (p->activation != ACTIVATION_NONE || problem_reads_c(p) ||
-                           problem_reads(p, ROLE_BIAS) || problem_reads(p, ROLE_COLUMN_SCALE));
+    return p->is_layer &&
+           (p->activation != ACTIVATION_NONE || problem_reads_c(p) || problem_scales_a(p) ||
+            problem_reads(p, ROLE_BIAS) || problem_reads(p, ROLE_COLUMN_SCALE));
 }
 
 static int64_t length_from_end(const View *view, int position) {

@@ -23,7 +23,7 @@ typedef enum {
     // Only a layer has the rest. They are broadcast to d, and have no address if they are absent.
     ROLE_BIAS,
     ROLE_COLUMN_SCALE, // of a quantized b
-    ROLE_ROW_SCALE,    // which the plan makes, as it quantizes a
+    ROLE_ROW_SCALE,    // which is made as a is rounded
     ROLE_COUNT,
 } Role;
 
@@ -51,6 +51,7 @@ typedef struct Problem {
     // A layer is d = activation(row scale * column scale * a @ b + bias) + beta * c, where b is one
     // matrix. It is never transposed.
     bool is_layer;
+    bool scales_rows; // of a layer's x, before it is rounded
     Activation activation;
 } Problem;
 
@@ -108,9 +109,15 @@ static inline bool problem_may_wrap(const Problem *problem) {
 // Whether it is one of the caller's arrays, and is read.
 bool problem_reads(const Problem *problem, Role role);
 
-// Whether a is a float that is to be quantized row by row.
-static inline bool problem_quantizes_a(const Problem *problem) {
-    return problem->is_layer && type_size(problem->arithmetic.a) == 1;
+// Whether each row of a gets a scale: see core/row_scale.h.
+static inline bool problem_scales_a(const Problem *problem) {
+    return problem->is_layer && problem->scales_rows && problem_k(problem) > 0;
+}
+
+// Which a is also read in. On its way to 8 bits, a float64 passes through float32.
+static inline Type problem_row_scale_type(const Problem *problem) {
+    const bool is_double = problem->a.type == TYPE_F64 && type_size(problem->arithmetic.a) > 1;
+    return is_double ? TYPE_F64 : TYPE_F32;
 }
 
 // Whether it is a layer that is more than a @ b.

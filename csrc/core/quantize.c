@@ -1,11 +1,8 @@
 #include "core/quantize.h"
 
-#include <stdatomic.h>
-
 #include "core/integers.h"
 #include "core/minifloat.h"
 #include "core/row_scale.h"
-#include "core/tasks.h"
 
 enum { CHUNK = 1024 };
 
@@ -30,7 +27,7 @@ static float largest_magnitude(Line from, int64_t count, bool *overflowed) {
     return float_from_bits(largest);
 }
 
-float quantize_row(Line to, Line from, int64_t count, bool *overflowed) {
+static float quantize_to_bytes(Line to, Line from, int64_t count, bool *overflowed) {
     const float largest = largest_magnitude(from, count, overflowed);
     const float scale = ROW_SCALE(largest, to.type), inverse = 1 / scale;
     float values[CHUNK];
@@ -47,37 +44,49 @@ float quantize_row(Line to, Line from, int64_t count, bool *overflowed) {
     return scale;
 }
 
-typedef struct {
-    const View *to, *from;
-    float *scales;
-    int64_t rows, rows_per_task;
-    atomic_bool overflowed;
-} Rows;
-
-static void quantize_some(void *context, int64_t task, int seat) {
-    (void)seat;
-    Rows *job = context;
-    const int last = column_axis(job->to);
-    const int64_t end = smaller((task + 1) * job->rows_per_task, job->rows);
-    bool overflowed = false;
-    for (int64_t row = task * job->rows_per_task; row < end; row++) {
-        job->scales[row] =
-            quantize_row(view_line(job->to, view_address(job->to, last, row), last),
-                         view_line(job->from, view_address(job->from, last, row), last),
-                         view_columns(job->to), &overflowed);
+// Zeros and subnormals have the exponent before the least normal one, and an infinity or a NaN that
+// after the largest.
+static int largest_exponent(Line from, int64_t count) {
+    if (from.type != TYPE_F64)
+        return (int)(float_bits(largest_magnitude(from, count, &(bool){false})) >> 23) - 127;
+    uint64_t bits[CHUNK];
+    int32_t largest = 0;
+    for (int64_t start = 0; start < count; start += CHUNK, from.data += CHUNK * from.stride) {
+        const int64_t length = smaller(CHUNK, count - start);
+        convert_line(dense_line(bits, TYPE_F64), from, TYPE_F64, length);
+        for (int64_t i = 0; i < length; i++) {
+            const int32_t exponent = (int32_t)(bits[i] >> 52 & 0x7FF);
+            largest = exponent > largest ? exponent : largest;
+        }
     }
-    if (overflowed) job->overflowed = true;
+    return largest - 1023;
 }
 
-Status quantize_on_host(const View *to, const View *from, float *scales, Run *run) {
-    Rows rows = {to,
-                 from,
-                 scales,
-                 view_count(to, column_axis(to)),
-                 divide_up(TASK_ELEMENTS, view_columns(to)),
-                 false};
-    const Status status =
-        run_tasks(run, divide_up(rows.rows, rows.rows_per_task), quantize_some, &rows);
-    run->overflowed |= rows.overflowed;
-    return status;
+static double scale_by_power_of_two(Line to, Line from, int64_t count) {
+    const Type type = from.type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
+    const double scale = ldexp(1, row_shift(largest_exponent(from, count), to.type, type));
+    union {
+        float f32[CHUNK];
+        double f64[CHUNK];
+    } values;
+    for (int64_t start = 0; start < count; start += CHUNK) {
+        const int64_t length = smaller(CHUNK, count - start);
+        convert_line(dense_line(&values, type), from, type, length);
+        for (int64_t i = 0; i < length && type == TYPE_F32; i++)
+            values.f32[i] *= (float)(1 / scale);
+        for (int64_t i = 0; i < length && type == TYPE_F64; i++) values.f64[i] *= 1 / scale;
+        convert_line(to, dense_line(&values, type), to.type, length);
+        from.data += length * from.stride;
+        to.data += length * to.stride;
+    }
+    return scale;
+}
+
+bool quantize_row(Line to, Line from, int64_t count, Line scale) {
+    bool overflowed = false;
+    const double value = type_size(to.type) == 1 ? quantize_to_bytes(to, from, count, &overflowed)
+                                                 : scale_by_power_of_two(to, from, count);
+    if (scale.type == TYPE_F32) *(float *)scale.data = (float)value;
+    if (scale.type == TYPE_F64) *(double *)scale.data = value;
+    return overflowed;
 }

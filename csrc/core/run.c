@@ -5,17 +5,12 @@
 
 #include "core/combine.h"
 #include "core/host_copy.h"
-#include "core/quantize.h"
 
 static Status run_step(Run *run, const Plan *plan, const Step *step) {
     if (step->to.device != HOST || step->from.device != HOST) return run->gpu_step(run, plan, step);
     if (step->kind == STEP_MULTIPLY) {
         const Kernel *kernel = plan->choice.kernel;
         return kernel->cpu.drive(kernel, &plan->problem, run);
-    }
-    if (step->kind == STEP_QUANTIZE) {
-        return quantize_on_host(&step->to, &step->from,
-                                (float *)plan->problem.views[ROLE_ROW_SCALE].data, run);
     }
     if (step->kind == STEP_COMBINE)
         return combine_on_host(&plan->combination, &step->to, &step->from, run);

@@ -297,7 +297,7 @@ bool tiling_fit(Tiling *tiling, int64_t budget) {
     const double keeping_k = fit(tiling, count, false, budget);
     // A row's scale depends on all of it, and so does an estimate.
     const Problem *p = tiling->problem;
-    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_quantizes_a(p) &&
+    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_a(p) &&
                            !p->is_reproducible && !problem_is_complex(p) && !problem_may_wrap(p);
     if (keeping_k > WORTH_CUTTING_K && may_cut_k) {
         if (fit(tiling, count, true, budget) * WORTH_CUTTING_K < keeping_k) return true;

@@ -6,6 +6,7 @@
 #include "core/minifloat.h"
 #include "core/thread_pool.h"
 #include "cpu/epilogue.h"
+#include "cpu/scaled_rows.h"
 #include "cpu/scratch.h"
 #include "cpu/unwrap.h"
 
@@ -28,7 +29,8 @@ typedef struct {
 static void check_in(Driver *driver) {
     if (driver->stopped) return;
     Run *run = driver->run;
-    run->multiply_adds = fmax(run->multiply_adds, (double)driver->multiply_adds);
+    run->multiply_adds =
+        fmax(run->multiply_adds, driver->earlier_multiply_adds + (double)driver->multiply_adds);
     if (run_check_in(run) != STATUS_OK) driver->stopped = true;
 }
 
@@ -168,7 +170,8 @@ static void multiply_blocks(Blocks *blocks, int64_t count, int threads) {
     while (!driver->stopped && job_work(job) && count > 1) {
         // This covers for steps that were too small to be counted.
         driver->run->multiply_adds =
-            fmax(driver->run->multiply_adds, each * (double)(job->next_index - threads));
+            fmax(driver->run->multiply_adds,
+                 driver->earlier_multiply_adds + each * (double)(job->next_index - threads));
         check_in(driver);
     }
     job_abandon(job);
@@ -176,7 +179,7 @@ static void multiply_blocks(Blocks *blocks, int64_t count, int threads) {
     job_close(job);
 }
 
-Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
+static Status drive(const Kernel *kernel, const Problem *problem, Run *run) {
     const Arithmetic *types = &problem->arithmetic;
     const View *a = &problem->a, *b = &problem->b;
     const int rows = row_axis(a), columns = column_axis(a);
@@ -194,6 +197,7 @@ Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
         .piece_depth = piece_depth(kernel, types),
         .sum_type = stored_sum_type(kernel, types),
         .may_wrap = problem_may_wrap(problem),
+        .earlier_multiply_adds = run->multiply_adds,
     };
     Blocks blocks = {.driver = &driver, .method = choose_method(&driver)};
     int threads = threads_for(run->threads, estimate_cycles(&driver) / CYCLES_PER_THREAD);
@@ -216,5 +220,11 @@ Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
     multiply_blocks(&blocks, count, threads);
     if (blocks.scratch != on_stack) scratch_give_back(blocks.scratch);
     run->overflowed |= driver.overflowed;
+    run->multiply_adds = driver.earlier_multiply_adds + problem_multiply_adds(problem);
     return driver.stopped ? STATUS_RAISED : STATUS_OK;
+}
+
+Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
+    if (!problem_scales_a(problem)) return drive(kernel, problem, run);
+    return drive_with_scaled_rows(drive, kernel, problem, run);
 }

@@ -21,6 +21,7 @@ typedef struct {
     int block_m, block_n;
     atomic_bool stopped, overflowed;
     atomic_uint_fast64_t multiply_adds; // done so far
+    double earlier_multiply_adds;       // of the run's other parts
 } Driver;
 
 // The axis of c and d that the driver's rows, or else its columns, are counted along.

@@ -86,12 +86,13 @@ Status copy_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
 
 Status quantize_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
     View to = step->to, from = step->from;
-    Quantization job = {.scales = (float *)plan->problem.views[ROLE_ROW_SCALE].data};
+    const View *scales = &plan->problem.views[ROLE_ROW_SCALE];
+    Quantization job = {.scales = scales->data, .scale_type = scales->type};
     const int64_t count = describe_copy(&job.copy, &to, &from);
     for (int64_t index = 0; index < count; index++) {
         aim_copy(&job.copy, &to, &from, index);
         TRY(runtime.launch_quantize(&job, scope->stream.handle));
-        job.scales += view_count(&to, column_axis(&to)) / count;
+        job.scales += view_count(&to, column_axis(&to)) / count * type_size(scales->type);
     }
     return STATUS_OK;
 }

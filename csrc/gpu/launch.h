@@ -18,9 +18,10 @@ typedef struct {
     int64_t plane_stride; // in bytes
 } ResultShape;
 
-// Each has no address if it is absent. The scales are float32; the first two vary only by column.
+// Each has no address if it is absent. The first two vary only by column. The scales are float32,
+// but the rows' may be float64 where the epilogue is.
 typedef struct {
-    bool exists;
+    bool exists, is_scaled;
     Activation activation;
     Matrices bias, column_scale, row_scale;
 } Layer;
@@ -80,7 +81,8 @@ typedef struct {
 // The copy's last axis is a row, and is dense in `to`.
 typedef struct {
     DeviceCopy copy;
-    float *scales; // dense
+    char *scales; // dense
+    Type scale_type;
 } Quantization;
 
 // The copy's last axis is dense in `to`, and its shape has K as `from` does. Terms are counted from

@@ -48,6 +48,7 @@ static Epilogue whole_epilogue(const Problem *p, int64_t loop_index) {
     epilogue.layer.bias = matrices(&p->views[ROLE_BIAS], loop_index);
     epilogue.layer.column_scale = matrices(&p->views[ROLE_COLUMN_SCALE], loop_index);
     epilogue.layer.row_scale = matrices(&p->views[ROLE_ROW_SCALE], loop_index);
+    epilogue.layer.is_scaled = epilogue.layer.column_scale.data || epilogue.layer.row_scale.data;
     return epilogue;
 }
 

@@ -18,7 +18,7 @@ Status call_parse(Call *call, const char *function, const Signature *signature,
     call->function = function;
     call->special = special;
     for (Role role = 0; role < ROLE_COUNT; role++) call->arrays[role] = NULL;
-    call->problem.transposed = call->problem.is_layer = false;
+    call->problem.transposed = call->problem.is_layer = call->problem.scales_rows = false;
     call->problem.activation = ACTIVATION_NONE;
     TRY(arguments_parse(call->arguments, signature, values, count, names));
     TRY(options_parse(&call->options, call->arguments));
@@ -72,6 +72,10 @@ static bool fits_result(const View *out, const View *result, int matrix_axes, bo
 }
 
 Status call_describe_operands(Call *call) {
+    if (call->options.precision == TYPE_E4M3) {
+        return fail(STATUS_VALUE_ERROR, "precision='fp8' is for linear with a float8 weight; here, "
+                                        "convert the operands to float8_e4m3fn yourself");
+    }
     TRY(describe_operand(call, call->a, "a", &call->problem.a));
     return describe_operand(call, call->b, "b", &call->problem.b);
 }

@@ -61,8 +61,10 @@ static Status describe_operands(Call *call) {
     Type result = TYPE_NONE;
     TRY(call_parse_result_type(call, &result));
     const bool is_quantized = call->arrays[ROLE_COLUMN_SCALE] != NULL;
-    return arithmetic_for_linear(&p->arithmetic, p->a.type, p->b.type, is_quantized, result,
-                                 &call->options);
+    TRY(arithmetic_for_linear(&p->arithmetic, p->a.type, p->b.type, is_quantized, result,
+                              &call->options));
+    p->scales_rows = arithmetic_scales_rows(&p->arithmetic, p->a.type, &call->options);
+    return STATUS_OK;
 }
 
 // Leaves `view` broadcast to the result, if it has one value for each output feature, or one in
@@ -103,6 +105,13 @@ static Status describe_scale(Call *call) {
         if (spread_over_features(scale, &p->d)) return STATUS_OK;
     } else if (view_size(scale) == 1 && spread_over_features(scale, &p->d)) {
         return STATUS_OK;
+    }
+    if (scale->rank == 1 && view_rows(&p->b) == view_columns(&p->b)) {
+        return fail(STATUS_VALUE_ERROR,
+                    "the weight's scale is %s, which fits both its axes; give Quantized "
+                    "scale[:, None] for one to each output feature, or scale[None, :] for one to "
+                    "each input, which only dequantize takes",
+                    view_shape_text(scale).text);
     }
     return fail(STATUS_VALUE_ERROR,
                 "the weight must have one scale for each output feature, or one in "

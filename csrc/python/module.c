@@ -29,10 +29,12 @@ PyDoc_STRVAR(
     "linear(x, weight, bias=None, *, activation=None, residual=None, out=None, out_dtype=None, "
     "**options)\n--\n\n"
     "Return activation(x @ weight.T + bias) + residual.\n\n"
-    "weight is (out_features, in_features), and x is rounded to its type. If it is a Quantized,\n"
-    "x is quantized row by row, unless precision is 'fp16' or 'bf16'. activation is None, 'relu',\n"
-    "'gelu', 'gelu_tanh', 'silu', 'tanh' or 'sigmoid'. The result has x's type unless out_dtype\n"
-    "or out names another, and lives where x lives unless out is given.\n"
+    "weight is (out_features, in_features), and x is rounded to its type, with a scale for each\n"
+    "row where that type has less range. With a Quantized weight x keeps 16 bits, unless "
+    "precision\n"
+    "is 'int8' or 'fp8'. activation is None, 'relu', 'gelu', 'gelu_tanh', 'silu', 'tanh' or\n"
+    "'sigmoid'. The result has x's type unless out_dtype or out names another, and lives where x\n"
+    "lives unless out is given.\n"
     "See tcgemm.options for the options.");
 
 #define FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS

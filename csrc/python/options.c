@@ -18,17 +18,15 @@ static Status parse_backend(Options *options, PyObject *value) {
 }
 
 static Status parse_precision(Options *options, PyObject *value) {
-    static const char *const NAMES[TYPE_COUNT] = {[TYPE_F16] = "fp16",
-                                                  [TYPE_BF16] = "bf16",
-                                                  [TYPE_TF32] = "tf32",
-                                                  [PRECISION_FP16X3] = "fp16x3",
-                                                  [TYPE_I8] = "int8"};
+    static const char *const NAMES[TYPE_COUNT] = {
+        [TYPE_F16] = "fp16",           [TYPE_BF16] = "bf16", [TYPE_TF32] = "tf32",
+        [PRECISION_FP16X3] = "fp16x3", [TYPE_I8] = "int8",   [TYPE_E4M3] = "fp8"};
     for (options->precision = 0; options->precision < TYPE_COUNT; options->precision++) {
         if (NAMES[options->precision] && is_text(value, NAMES[options->precision]))
             return STATUS_OK;
     }
     return fail_on_value(STATUS_VALUE_ERROR, "precision", value,
-                         "None, 'fp16', 'bf16', 'tf32', 'fp16x3' or 'int8'");
+                         "None, 'fp16', 'bf16', 'tf32', 'fp16x3', 'int8' or 'fp8'");
 }
 
 static Status parse_accumulate(Options *options, PyObject *value) {

@@ -55,7 +55,7 @@ Status use_packed_weight(Call *call, const Choice *choice, int device) {
     Problem *p = &call->problem;
     Buffer *buffer = buffer_of(call->b);
     // A wider copy would undo what quantizing the weight saves.
-    const bool is_weight_only = call->arrays[ROLE_COLUMN_SCALE] && !problem_quantizes_a(p);
+    const bool is_weight_only = call->arrays[ROLE_COLUMN_SCALE] && type_size(p->arithmetic.a) > 1;
     if (!buffer || buffer == buffer_of(call->out) || is_weight_only ||
         call->options.memory_limit > 0 || problem_multiply_adds(p) == 0) {
         return STATUS_OK;

@@ -307,9 +307,9 @@ static void quantize_all(const void *argument) {
     const Quantization *job = argument;
     const DeviceCopy *copy = &job->copy;
     for (int64_t line = 0; line < count_lines(copy); line++) {
-        job->scales[line] =
-            quantize_row(line_of(copy, &copy->to, line), line_of(copy, &copy->from, line),
-                         copy->shape[COPY_AXES - 1], &(bool){false});
+        char *scale = job->scales + line * type_size(job->scale_type);
+        quantize_row(line_of(copy, &copy->to, line), line_of(copy, &copy->from, line),
+                     copy->shape[COPY_AXES - 1], dense_line(scale, job->scale_type));
     }
 }
 

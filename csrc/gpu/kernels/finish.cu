@@ -91,8 +91,12 @@ __device__ Number total_as(const Finish &finish, const char *sum, const BatchInd
 template <class Number>
 __device__ Number through_layer(const Layer &layer, Number sum, const BatchIndex &matrix,
                                 int64_t row, int64_t column) {
-    Vector<Number, 1> number = {scaled_and_biased(sum, read_row_scale(layer, matrix, row),
-                                                  read_column_scale(layer, column),
+    const bool has_double_scale =
+        std::is_same_v<Number, double> && layer.row_scale.data && layer.row_scale.type == TYPE_F64;
+    const Number row_scale = has_double_scale
+                                 ? Number(read<double>(matrix.element(layer.row_scale, row, 0)))
+                                 : read_row_scale(layer, matrix, row);
+    Vector<Number, 1> number = {scaled_and_biased(sum, row_scale, read_column_scale(layer, column),
                                                   read_bias<Number>(layer, column))};
     activate(layer.activation, number);
     return number.values[0];

@@ -39,10 +39,10 @@ __device__ __forceinline__ float read_row_scale(const Layer &layer, const BatchI
 }
 
 template <class Number>
-__device__ __forceinline__ Number scaled_and_biased(Number sum, float row_scale, float column_scale,
-                                                    Number bias) {
+__device__ __forceinline__ Number scaled_and_biased(Number sum, Number row_scale,
+                                                    float column_scale, Number bias) {
     // The weight's scale comes first: it is small, where x's may be large enough to overflow.
-    return fma(sum * column_scale, Number(row_scale), bias);
+    return fma(sum * column_scale, row_scale, bias);
 }
 
 // Inlined four times over, it would take more registers than a kernel has to spare.

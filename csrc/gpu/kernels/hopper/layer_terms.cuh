@@ -21,9 +21,10 @@ template <class Shape> class LayerTerms {
         }
         row_scales[0] = row_scales[1] = 1;
 #pragma unroll
-        for (uint32_t &bits : scale_bits) bits = 0;
-        if (!layer.column_scale.data) return;
-        fetch_columns<uint32_t>(scale_bits, layer.column_scale, column, arguments.n);
+        for (uint32_t &bits : scale_bits) bits = __float_as_uint(1);
+        if (!layer.is_scaled) return;
+        if (layer.column_scale.data)
+            fetch_columns<uint32_t>(scale_bits, layer.column_scale, column, arguments.n);
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             row_scales[i] = read_row_scale(layer, tile.matrix(),
@@ -35,7 +36,7 @@ template <class Shape> class LayerTerms {
     __device__ void apply(const Arguments &arguments, const uint32_t (&sums)[Shape::SUMS],
                           uint32_t (&values)[Shape::SUMS]) const {
         const Layer &layer = arguments.epilogue.layer;
-        if (!layer.column_scale.data) {
+        if (!layer.is_scaled) {
             apply_to<float, false>(layer, sums, values);
         } else if (arguments.has_integer_sums) {
             apply_to<int32_t, true>(layer, sums, values);
