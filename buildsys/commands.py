@@ -24,6 +24,8 @@ _WRAPPED = [
     "pthread_create",
 ]
 
+_CUDA_HOST_CODE = {"runtime_cuda.c", "devices_cuda.c", "pcie.c"}
+
 # Machine code for Turing, Ampere and Hopper, and PTX that the driver compiles for later GPUs.
 _TURING = "arch=compute_75,code=sm_75"
 _AMPERE_AND_LATER = "arch=compute_80,code=[sm_80,sm_90,compute_80]"
@@ -63,7 +65,7 @@ def c_compiler() -> list[str]:
 
 def sources(cuda: Path | None) -> list[Path]:
     """The slowest come first, so that no core is left waiting for one at the end."""
-    unwanted = {"runtime_absent.c" if cuda else "runtime_cuda.c"}
+    unwanted = {"runtime_absent.c"} if cuda else set(_CUDA_HOST_CODE)
     stand_in = THREAD_RUNTIME if _is_set("TCGEMM_THREAD_RUNTIME") else []
     if stand_in:
         unwanted.add("runtime_absent.c")
@@ -87,7 +89,7 @@ def c_flags(source: Path, cuda: Path | None) -> list[str]:
         flags += ["-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION"]
     if source in THREAD_RUNTIME:
         flags += [f"-D{name}=__real_{name}" for name in _WRAPPED]
-    if cuda and source.name == "runtime_cuda.c":
+    if cuda and source.name in _CUDA_HOST_CODE:
         flags += ["-isystem", str(toolchain.headers(cuda))]
         flags += ["-DTCGEMM_TURING_ONLY"] if _is_set("TCGEMM_TURING_ONLY") else []
     return flags + shlex.split(os.environ.get("CFLAGS", ""))

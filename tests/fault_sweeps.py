@@ -23,6 +23,7 @@ CUDA_CALLS = [
     *re.findall(r"Status \(\*(\w+)\)", Path(ROOT, "csrc/gpu/runtime.h").read_text()),
     "launch_multiply",
 ]
+CUDA_CALLS.remove("try_device")  # test_machines.py has it fail
 HOST_CALLS = [
     "malloc",
     "calloc",

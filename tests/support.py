@@ -142,6 +142,12 @@ def run_python(*arguments, **environment):
     return process
 
 
+def run_with_test_modules(source, **environment):
+    """The script can import this folder's modules, and has thread_controls as `controls`."""
+    path = f"sys.path.append({str(ROOT / 'tests')!r})\nimport thread_controls as controls\n"
+    return run_script(path + textwrap.dedent(source), **environment)
+
+
 def run_script(source, **environment):
     prelude = "import os, sys, warnings, numpy as np, tcgemm\n"
     return run_python("-c", prelude + textwrap.dedent(source), **environment)

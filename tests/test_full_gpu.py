@@ -42,6 +42,10 @@ def check_when_full():
     is_refused = refusal(lambda: tcgemm.gemm(a, a, out=out, backend="gpu"))
     assert (out == (0 if is_refused else 2048)).all()
     assert tcgemm.gemm(a[0], a[0]) == 2048
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert (tcgemm.gemm(a, a) == 2048).all() and (tcgemm.linear(a, a) == 2048).all()
+    assert len(caught) == bool(is_refused)
 
 def check_when_freed():
     assert (tcgemm.gemm(a, a, backend="gpu") == 2048).all()

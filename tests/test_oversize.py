@@ -78,11 +78,12 @@ def test_a_stride_that_is_never_taken_may_be_anything(stride):
     assert_same(to_device(row), h([[[1, 2]]]))
 
 
-def test_a_workspace():
+@pytest.mark.parametrize("where", ["cpu", on_gpu("gpu")])
+def test_a_workspace(where):
     """A row is quantized whole, so no tile is small enough."""
     out, weight = np.zeros((1, 1), h), Quantized(ones(1, 2**50, dtype=np.int8), 1)
     with pytest.raises(MemoryError, match=r"\d{16} bytes"):
-        linear(ones(1, 2**50), weight, out=out, precision="int8")
+        linear(ones(1, 2**50), weight, out=out, precision="int8", backend=where)
     assert not out.any()
 
 

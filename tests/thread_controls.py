@@ -16,16 +16,16 @@ _RESOURCES = ["heap blocks", "mappings", "events", "streams", "pins", "device by
 _HANDLER_CAPSULE = b"mem_handler"  # a capsule does not copy its name
 
 if IS_PRESENT:
-    _module.arm_fault.argtypes = c_int, c_char_p, c_int64, c_int64, c_bool
+    _module.arm_fault.argtypes = c_int, c_char_p, c_int64, c_int64, c_bool, c_bool
     _module.disarm_fault.restype = c_bool
     _module.held.restype = c_int64
 
 
 @contextmanager
-def failing(name, first=0, count=1, *, sticky=False, slot=0):
+def failing(name, first=0, count=1, *, sticky=False, out_of_memory=False, slot=0):
     """Fails `count` calls of `name`. Afterwards, `.struck` says whether number `first` was made."""
     fault = SimpleNamespace()
-    _module.arm_fault(slot, name.encode(), first, count, sticky)
+    _module.arm_fault(slot, name.encode(), first, count, sticky, out_of_memory)
     try:
         yield fault
     finally:
@@ -54,6 +54,39 @@ def stalled(stream):
 
 def select_device(device):
     _module.select_device(device)
+
+
+class _Traits(ctypes.Structure):
+    _fields_ = [(f"field_{index}", c_int) for index in range(7)]
+
+
+def describe_gpus(
+    name="thread runtime",
+    *,
+    count=1,
+    architecture=80,
+    multiprocessors=4,
+    megahertz=1500,
+    float64_slowdown=2,
+    link_megabytes=64_000,
+    has_memory_pools=True,
+    can_run_kernels=True,
+    is_exclusive=False,
+):
+    """Before the first use of a GPU."""
+    rates = megahertz, float64_slowdown, 0, link_megabytes
+    traits = _Traits(architecture, multiprocessors, 64 << 10, *rates)
+    flags = map(c_bool, (has_memory_pools, can_run_kernels, is_exclusive))
+    _module.describe_gpus(count, name.encode(), traits, *flags)
+
+
+def take_gpus(takes):
+    """As another process would, or lets go of them."""
+    _module.take_gpus(c_bool(takes))
+
+
+def devices_with_a_context():
+    return [device for device in range(8) if _module.started_contexts() >> device & 1]
 
 
 def watch_ndarrays():

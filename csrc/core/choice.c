@@ -34,25 +34,25 @@ static Choice choose_for_cpu(const Problem *problem, const Options *options) {
         .kernel = last.kernel, .division = {{1, 1, 1}, 1}, .plane_depth = problem_k(problem)};
 }
 
-static bool is_faster_on_cpu(const Problem *problem, const Options *options) {
+static bool is_faster_on_cpu(const Problem *problem, const Options *options, const GpuTraits *gpu) {
     // For these, even the estimate would show in the call's time.
     if (view_size(&problem->d) <= 1024 && problem_k(problem) <= 32) return true;
     const Kernel *kernel = choose_for_cpu(problem, options).kernel;
     return predict_cpu_seconds(problem, kernel, options->threads) <=
-           predict_trip_seconds(problem, options->threads);
+           predict_trip_seconds(problem, options->threads, gpu);
 }
 
-bool wants_gpu(const Problem *problem, const Options *options) {
+bool wants_gpu(const Problem *problem, const Options *options, const GpuTraits *gpu) {
     if (options->backends != ANY_BACKEND) return options->backends & GPU_BACKENDS;
     if (options->device == HOST) return false;
     return problem->is_reproducible ||
            problem_views_on_host(problem) < (int)problem_roles(problem) ||
-           !is_faster_on_cpu(problem, options);
+           !is_faster_on_cpu(problem, options, gpu);
 }
 
 const char *choice_reason(const Choice *choice, const Problem *problem, const Options *options) {
     const Kernel *kernel = choice->kernel;
-    if (choice->is_tuned) return "tuned for this GPU";
+    if (choice->reason) return choice->reason;
     if (options->kernel) return "the kernel was named";
     if (strcmp(options->backend_name, BACKEND_NAMES[kernel->backend]) == 0)
         return "the back end was named";
@@ -60,8 +60,9 @@ const char *choice_reason(const Choice *choice, const Problem *problem, const Op
     if (kernel->backend == BACKEND_SIMT)
         return "no tensor-core kernel is as precise and faster here";
     if (options->device == HOST) return "the device was named";
-    return wants_gpu(problem, options) ? "there is no usable GPU"
-                                       : "the arithmetic is too small to repay a trip to a GPU";
+    return wants_gpu(problem, options, NULL)
+               ? "there is no usable GPU"
+               : "the arithmetic is too small to repay a trip to a GPU";
 }
 
 static bool has_kernel(const Problem *problem, const Options *options, const GpuTraits *gpu) {
@@ -99,7 +100,7 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
                     options->backend_name, problem->is_reproducible ? "reproducible " : "",
                     problem->is_reproducible ? "wmma" : "auto");
     }
-    const GpuTraits ampere = {80, 1, INT32_MAX};
+    const GpuTraits ampere = {.architecture = 80, .shared_bytes = INT32_MAX};
     if (gpu && gpu->architecture < ampere.architecture && has_kernel(problem, options, &ampere)) {
         return fail(
             STATUS_UNAVAILABLE,

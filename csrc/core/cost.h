@@ -1,6 +1,8 @@
 // The model by which a GPU kernel and its division are chosen.
 #pragma once
 
+#include <assert.h>
+
 #include "core/choice.h"
 
 // How operands lie in memory, and what becomes of the sums, as far as that affects the choice.
@@ -20,6 +22,9 @@ typedef struct {
     Arithmetic arithmetic;
     GpuTraits gpu;
 } Workload;
+
+static_assert(sizeof(Workload) == 5 * sizeof(int64_t) + sizeof(Arithmetic) + sizeof(GpuTraits),
+              "it has padding");
 
 // In a multiprocessor's cycles.
 double predict_cycles(const Choice *choice, const Workload *work);

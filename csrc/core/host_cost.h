@@ -8,11 +8,13 @@
 
 // `threads` is the most to use, or 0 for one on each CPU.
 double predict_cpu_seconds(const Problem *problem, const Kernel *kernel, int threads);
-double predict_trip_seconds(const Problem *problem, int threads);
+
+// Without a `gpu`, for the best that there could be.
+double predict_trip_seconds(const Problem *problem, int threads, const GpuTraits *gpu);
 
 double predict_gpu_seconds(const Problem *problem, const Kernel *kernel, const Division *division,
                            const GpuTraits *gpu);
 
 // With enough threads. Both are 0 for an array on a GPU.
-double predict_upload_seconds(const View *input);
-double predict_download_seconds(const View *result);
+double predict_upload_seconds(const View *input, const GpuTraits *gpu);
+double predict_download_seconds(const View *result, const GpuTraits *gpu);

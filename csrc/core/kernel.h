@@ -58,6 +58,10 @@ typedef struct {
     int architecture; // compute capability: 75 for 7.5
     int multiprocessors;
     int shared_bytes; // the most shared memory that one block may have
+    int megahertz;
+    int float64_slowdown;   // beside float32
+    int lacks_tensor_cores; // though it has their instructions, as a GTX 16 does
+    int link_megabytes;     // a second, in each direction, by its specification
 } GpuTraits;
 
 struct Launch;

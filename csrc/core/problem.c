@@ -171,6 +171,10 @@ void problem_normalize(Problem *p) {
     if (is_column_major(&p->d)) transpose(p);
 }
 
+bool problem_updates_c(const Problem *p) {
+    return views_overlap(&p->d, &p->c) && views_coincide(&p->d, &p->c);
+}
+
 bool problem_overwrites_input(const Problem *p) {
     for (Role role = 0; role < problem_roles(p); role++) {
         if (role == ROLE_D || !views_overlap(&p->d, &p->views[role])) continue;

@@ -132,5 +132,8 @@ static inline int problem_views_on_host(const Problem *problem) {
 
 void problem_merge_batch_axes(Problem *problem);
 
+// Whether c and d are the same elements.
+bool problem_updates_c(const Problem *problem);
+
 // Whether writing part of d could change an input that another part still needs.
 bool problem_overwrites_input(const Problem *problem);

@@ -17,6 +17,7 @@ typedef struct Run {
     void *gpu_context;
 
     bool waits_after_each_step; // so that a fault on the GPU shows where it happened
+    bool has_downloaded;        // or has begun to
     bool overflowed;            // set if converting a host input made a finite value infinite
 } Run;
 

@@ -110,6 +110,9 @@ static bool may_split(const Kernel *kernel, const Search *search) {
 static bool can_run(const Kernel *kernel, const Search *search) {
     const Workload *work = &search->work;
     if (!options_allow(search->options, kernel, &work->gpu)) return false;
+    const bool allows_simt = search->options->backends & BACKEND_BIT(BACKEND_SIMT);
+    if (work->gpu.lacks_tensor_cores && allows_simt && kernel->backend != BACKEND_SIMT)
+        return false;
     if (kernel->scheme == SCHEME_SLICES && (work->layout & IS_LAYER)) return false;
     if (kernel->scheme == SCHEME_SPLIT)
         return may_split(kernel, search) && arithmetic_deepest_plane(&work->arithmetic, kernel) > 0;

@@ -30,13 +30,13 @@ static double kernel_seconds(const Tiling *tiling, const Problem *part, const Ch
 
 static double seconds_after_uploads(const Tiling *tiling) {
     return kernel_seconds(tiling, tiling->problem, &tiling->whole->choice) +
-           predict_download_seconds(&tiling->problem->d);
+           predict_download_seconds(&tiling->problem->d, tiling->gpu);
 }
 
 static double seconds_if_whole(const Tiling *tiling) {
     double seconds = seconds_after_uploads(tiling);
     for (Role input = 0; input <= ROLE_C; input++)
-        seconds += predict_upload_seconds(&tiling->problem->views[input]);
+        seconds += predict_upload_seconds(&tiling->problem->views[input], tiling->gpu);
     return seconds;
 }
 
@@ -274,7 +274,10 @@ static void begin_sweep(Tiling *tiling) {
     Problem *p = &sweep->problem;
     problem_copy(p, tiling->problem);
     // The larger operand flows past the smaller. Whole rows of the result go down fastest.
-    sweep->inner = predict_upload_seconds(&p->b) > predict_upload_seconds(&p->a) ? ROLE_B : ROLE_A;
+    sweep->inner =
+        predict_upload_seconds(&p->b, tiling->gpu) > predict_upload_seconds(&p->a, tiling->gpu)
+            ? ROLE_B
+            : ROLE_A;
     tiling->has_detour = problem_overwrites_input(p);
     if (!tiling->has_detour) return;
     view_lay_out_like(&p->d, &tiling->problem->d);

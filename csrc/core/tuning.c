@@ -80,6 +80,6 @@ Choice tuning_apply(const Winner *winner, int layout, const Problem *problem,
     Choice choice = layout == winner->layout
                         ? winner->choice
                         : search_for_tile(problem, options, gpu, &winner->choice, false);
-    choice.is_tuned = true;
+    choice.reason = "tuned for this GPU";
     return choice;
 }

@@ -88,15 +88,14 @@ static Status create(const Buffer *model, void *stream, Buffer **created) {
     *buffer = *model;
     GpuScope scope;
     Status status = gpu_enter(&scope, buffer->device, stream);
-    if (status == STATUS_OK) {
-        status = start_life(buffer, &scope);
-        gpu_leave(&scope);
-    }
+    const bool has_entered = status == STATUS_OK;
+    if (has_entered) status = start_life(buffer, &scope);
     if (status == STATUS_OK) {
         *created = buffer;
     } else {
         discard(buffer);
     }
+    if (has_entered) gpu_leave(&scope);
     return status;
 }
 
@@ -168,21 +167,21 @@ void buffer_destroy(Buffer *buffer) {
 
 void *buffer_take_idle_owner(void) {
     if (!oldest_parting || !gpu_is_started()) return NULL;
-    int capture_mode = 0;
-    runtime.exchange_capture_mode(&capture_mode);
     pthread_mutex_lock(&lock);
     void *owner = NULL;
     Buffer *buffer = oldest_parting;
+    GpuScope scope;
+    const bool has_entered = buffer && gpu_enter(&scope, buffer->device, NULL) == STATUS_OK;
     bool is_pending = false;
-    if (buffer && buffer->event && runtime.query_event(buffer->event, &is_pending) != STATUS_OK) {
+    if (!has_entered ||
+        (buffer->event && runtime.query_event(buffer->event, &is_pending) != STATUS_OK))
         is_pending = !gpu_is_lost(); // a lost GPU reads nothing any more
-    }
     if (buffer && !is_pending) {
         oldest_parting = buffer->next;
         owner = buffer->owner;
         discard(buffer);
     }
+    if (has_entered) gpu_leave(&scope);
     pthread_mutex_unlock(&lock);
-    runtime.exchange_capture_mode(&capture_mode);
     return owner;
 }

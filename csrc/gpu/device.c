@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "core/integers.h"
 
@@ -14,7 +15,7 @@ static bool inherited_driver;
 
 static int device_count;
 static GpuDescription descriptions[MAX_GPUS];
-static atomic_bool used[MAX_GPUS];
+static atomic_bool used[MAX_GPUS], was_free[MAX_GPUS];
 static char why_unusable[512];
 
 static atomic_bool is_lost;
@@ -30,12 +31,24 @@ __attribute__((constructor)) static void watch_for_fork(void) {
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
+// The smaller Turing chips run the instructions of tensor cores on their ordinary ones, slowly. No
+// attribute tells them apart, but they are the ones sold neither as RTX nor for data centres.
+static bool lacks_tensor_cores(const GpuDescription *gpu) {
+    static const char *const NAMES[] = {"GTX 16", " MX",    " T400",  " T5",
+                                        " T600",  " T1000", " T1200", " T2000"};
+    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
+        if (strstr(gpu->name, NAMES[i])) return gpu->traits.architecture == 75;
+    }
+    return false;
+}
+
 static Status find_devices(void) {
     int count = 0;
     TRY(runtime.count_devices(&count));
     count = (int)smaller(count, MAX_GPUS);
     for (int device = 0; device < count; device++) {
         TRY(runtime.describe_device(device, &descriptions[device]));
+        descriptions[device].traits.lacks_tensor_cores = lacks_tensor_cores(&descriptions[device]);
     }
     device_count = count;
     return STATUS_OK;
@@ -100,6 +113,18 @@ Status gpu_lose(void) {
 
 bool gpu_is_lost(void) { return is_lost; }
 
+// That may change at any time, so a refusal is not remembered.
+static Status check_admission(int device) {
+    if (!descriptions[device].may_be_taken || was_free[device]) return STATUS_OK;
+    const Status status = runtime.try_device(device);
+    was_free[device] = status == STATUS_OK;
+    if (status != STATUS_UNAVAILABLE) return status;
+    return fail(STATUS_UNAVAILABLE,
+                "the %s is in an exclusive compute mode, and another process has it, or none may; "
+                "wait for that one, or choose another GPU with CUDA_VISIBLE_DEVICES",
+                descriptions[device].name);
+}
+
 Status gpu_check(int device) {
     int count = 0;
     TRY(gpu_count(&count));
@@ -117,17 +142,32 @@ Status gpu_check(int device) {
         return fail(STATUS_UNAVAILABLE, "the %s is sm_%d; tcgemm needs sm_%d (Turing) or later",
                     gpu->name, gpu->traits.architecture, OLDEST_ARCHITECTURE);
     }
-    return STATUS_OK;
+    if (!gpu->has_memory_pools) {
+        return fail(STATUS_UNAVAILABLE,
+                    "the %s has no CUDA memory pools, which tcgemm needs; a virtual GPU gets them "
+                    "once unified memory is enabled for it",
+                    gpu->name);
+    }
+    if (!gpu->can_run_kernels) {
+        return fail(STATUS_UNAVAILABLE,
+                    "this build has no machine code for the %s (sm_%d), and the driver is too old "
+                    "to compile the PTX of CUDA %d.%d; update the driver",
+                    gpu->name, gpu->traits.architecture, runtime.cuda_version / 1000,
+                    runtime.cuda_version % 1000 / 10);
+    }
+    return check_admission(device);
 }
 
 Status gpu_enter(GpuScope *scope, int device, void *stream) {
     TRY(gpu_check(device));
-    used[device] = true;
     *scope = (GpuScope){.device = device};
     TRY(runtime.current_device(&scope->previous_device));
-    if (scope->previous_device != device) TRY(runtime.select_device(device));
+    Status status = scope->previous_device == device ? STATUS_OK : runtime.select_device(device);
+    if (status == STATUS_UNAVAILABLE) was_free[device] = false;
+    TRY(status);
+    used[device] = true;
     runtime.exchange_capture_mode(&scope->previous_capture_mode);
-    const Status status = runtime.inspect_stream(stream, &scope->stream);
+    status = runtime.inspect_stream(stream, &scope->stream);
     if (status != STATUS_OK) gpu_leave(scope);
     return status;
 }
@@ -138,5 +178,7 @@ void gpu_drain(void *stream) {
 
 void gpu_leave(GpuScope *scope) {
     runtime.exchange_capture_mode(&scope->previous_capture_mode);
-    if (scope->previous_device != scope->device) runtime.select_device(scope->previous_device);
+    // To every library, no device means the first, so a thread can stay on that.
+    if (larger(scope->previous_device, 0) != scope->device)
+        runtime.select_device(scope->previous_device);
 }

@@ -237,6 +237,7 @@ static Status request(Link *link, Lane *lane) {
     }
     const int slot = slot_of(lane, lane->slabs_begun);
     Slab *slab = begin_slab(lane, slot);
+    link->run->has_downloaded |= slab->on_device.data != NULL;
     slab->uploads_before = link->lanes[UP].slabs_done;
     const View *from = &slab->on_device, *to = &slab->on_host;
     if (!slab->is_direct) {

@@ -11,6 +11,9 @@ typedef struct {
     GpuTraits traits;
     int64_t memory_bytes;
     bool reads_pinned_memory; // its kernels do, at the host's addresses
+    bool has_memory_pools;
+    bool can_run_kernels; // the build has machine code for it, or PTX that the driver can compile
+    bool may_be_taken;    // its compute mode admits one process, or none
 } GpuDescription;
 
 typedef struct {
@@ -29,6 +32,9 @@ typedef struct {
     // Nothing below is called unless the count is positive.
     Status (*count_devices)(int *count);
     Status (*describe_device)(int device, GpuDescription *description);
+    // STATUS_UNAVAILABLE if it admits no context now. It leaves none behind.
+    Status (*try_device)(int device);
+    // HOST stands for no device. To select any other starts a context on it.
     Status (*current_device)(int *device);
     Status (*select_device)(int device);
     Status (*synchronize_device)(void);

@@ -1,8 +1,8 @@
 // The runtime of a build with CUDA.
 #include <cuda_runtime_api.h>
-#include <string.h>
 
 #include "gpu/device.h"
+#include "gpu/devices_cuda.h"
 #include "gpu/kernels/kernels.h"
 
 // Those after which, says driver_types.h, "the process must be terminated and relaunched".
@@ -33,6 +33,7 @@ Status cuda_status(cudaError_t error, const char *doing) {
     status_set_message("CUDA failed while %s: %s (%s)", doing, cudaGetErrorString(error),
                        cudaGetErrorName(error));
     if (is_sticky(error)) return gpu_lose();
+    if (error == cudaErrorDevicesUnavailable) return STATUS_UNAVAILABLE;
     return error == cudaErrorMemoryAllocation ? STATUS_OUT_OF_MEMORY : STATUS_DEVICE_ERROR;
 }
 
@@ -51,66 +52,8 @@ static void register_kernels(void) {
     kernels_register(SIMT_KERNELS);
 }
 
-static Status count_devices(int *count) {
-    *count = 0;
-    int driver = 0;
-    cudaDriverGetVersion(&driver);
-    if (driver == 0) return STATUS_OK;
-    const cudaError_t error = cudaGetDeviceCount(count);
-    if (error == cudaSuccess) return STATUS_OK;
-    *count = 0;
-    cudaGetLastError();
-    if (error == cudaErrorNoDevice || error == cudaErrorStubLibrary) return STATUS_OK;
-    if (error == cudaErrorInsufficientDriver) {
-        return fail(STATUS_UNAVAILABLE,
-                    "the NVIDIA driver supports CUDA %d, but tcgemm was built with CUDA %d; update "
-                    "the driver, or rebuild with an older CUDA Toolkit",
-                    driver / 1000, CUDART_VERSION / 1000);
-    }
-    return fail(STATUS_UNAVAILABLE, "CUDA could not start (%s); %s", cudaGetErrorString(error),
-                error == cudaErrorInitializationError
-                    ? "if this process was forked from one that used CUDA, start it with "
-                      "multiprocessing's 'spawn' method instead"
-                    : "check that nvidia-smi works");
-}
-
-static Status describe_device(int device, GpuDescription *description) {
-    struct cudaDeviceProp properties;
-    TRY(cuda_status(cudaGetDeviceProperties(&properties, device), "describing a GPU"));
-    memcpy(description->name, properties.name, sizeof description->name);
-    description->memory_bytes = (int64_t)properties.totalGlobalMem;
-    description->reads_pinned_memory = properties.canUseHostPointerForRegisteredMem;
-    description->traits = (GpuTraits){
-        .architecture = properties.major * 10 + properties.minor,
-        .multiprocessors = properties.multiProcessorCount,
-        .shared_bytes = (int)properties.sharedMemPerBlockOptin,
-    };
-#ifdef TCGEMM_TURING_ONLY
-    // This build holds only Turing's code, so any card is to be planned for as a Turing.
-    description->traits.architecture = 75;
-    description->traits.shared_bytes = 64 << 10;
-#endif
-    return STATUS_OK;
-}
-
-static Status current_device(int *device) {
-    return cuda_status(cudaGetDevice(device), "asking for the current GPU");
-}
-
-static Status select_device(int device) {
-    return cuda_status(cudaSetDevice(device), "selecting a GPU");
-}
-
 static Status synchronize_device(void) {
     return cuda_status(cudaDeviceSynchronize(), "waiting for the GPU");
-}
-
-static Status device_of_address(const void *address, int *device) {
-    struct cudaPointerAttributes found;
-    TRY(cuda_status(cudaPointerGetAttributes(&found, address), "looking up an address"));
-    const bool on_gpu = found.type == cudaMemoryTypeDevice || found.type == cudaMemoryTypeManaged;
-    *device = on_gpu ? found.device : HOST;
-    return STATUS_OK;
 }
 
 static Status free_memory(int64_t *bytes) {
@@ -247,12 +190,13 @@ static Status clear(void *address, int64_t bytes, void *stream) {
 const Runtime runtime = {
     .cuda_version = CUDART_VERSION,
     .register_kernels = register_kernels,
-    .count_devices = count_devices,
-    .describe_device = describe_device,
-    .current_device = current_device,
-    .select_device = select_device,
+    .count_devices = cuda_count_devices,
+    .describe_device = cuda_describe_device,
+    .try_device = cuda_try_device,
+    .current_device = cuda_current_device,
+    .select_device = cuda_select_device,
     .synchronize_device = synchronize_device,
-    .device_of_address = device_of_address,
+    .device_of_address = cuda_device_of_address,
     .free_memory = free_memory,
     .create_pool = create_pool,
     .allocate = allocate,

@@ -140,7 +140,7 @@ static Status find_arrays_gpu(const Call *call, int *device) {
 static Status find_gpu_to_multiply_on(const Call *call, int *device, const GpuTraits **gpu) {
     const Options *options = &call->options;
     *gpu = NULL;
-    if (!wants_gpu(&call->problem, options)) return STATUS_OK;
+    if (!wants_gpu(&call->problem, options, NULL)) return STATUS_OK;
     if (options->device == HOST) {
         return fail(STATUS_VALUE_ERROR, "device is 'cpu', but backend='%s' needs a GPU",
                     options->backend_name);
@@ -164,6 +164,7 @@ typedef struct {
     Choice choice;
     Plan plan;
     Tiling tiling;
+    bool has_changed_input; // so it cannot be run again
 } Course;
 
 // A new result is in C order, where the first operand is.
@@ -176,6 +177,17 @@ static Status lay_out_new_result(Problem *p, int64_t *bytes) {
     return view_admit_new(&p->d, "the result");
 }
 
+// For a product of host arrays.
+static Status move_to_cpu(Call *call, Course *course, const char *reason) {
+    course->device = HOST;
+    course->gpu = NULL;
+    course->memory_bytes = 0;
+    call->options.backends = ANY_BACKEND;
+    TRY(choose_kernel(&course->choice, &call->problem, &call->options, NULL));
+    course->choice.reason = reason;
+    return STATUS_OK;
+}
+
 // The course's device comes in as the arrays' GPU. Its `gpu` is NULL, or one to pretend to have.
 static Status choose(Call *call, Course *course) {
     Options *options = &call->options;
@@ -185,6 +197,8 @@ static Status choose(Call *call, Course *course) {
     }
     if (!course->gpu) {
         TRY(find_gpu_to_multiply_on(call, &course->device, &course->gpu));
+        if (course->gpu && !wants_gpu(&call->problem, options, course->gpu))
+            return move_to_cpu(call, course, "the CPU is faster than this GPU and its link here");
         if (course->gpu) course->memory_bytes = gpu_description(course->device)->memory_bytes;
         if (course->gpu && !is_given(call->arguments[KEY_DIVISION])) {
             TRY(choose_winner(&course->choice, call, course->device));
@@ -251,8 +265,14 @@ static Status make_plan(Call *call, Course *course) {
 }
 
 static Status execute_course(const Call *call, Course *course) {
-    return execute(call->function, &course->plan, &course->tiling, &call->options, call->arrays,
-                   (int)problem_roles(&call->problem));
+    const Problem *p = &call->problem;
+    Execution execution = {call->function, &course->plan, &course->tiling,
+                           &call->options, call->arrays,  (int)problem_roles(p),
+                           false};
+    const Status status = execute(&execution);
+    course->has_changed_input = status != STATUS_OK && execution.has_downloaded &&
+                                (problem_updates_c(p) || problem_overwrites_input(p));
+    return status;
 }
 
 // Where the product runs decides what memory is best for its result.
@@ -272,23 +292,42 @@ static Status choose_and_allocate(Call *call, Course *course) {
     return STATUS_OK;
 }
 
+static Status plan_and_execute(Call *call, Course *course) {
+    TRY(make_plan(call, course));
+    const Status status = execute_course(call, course);
+    // On the device alone, only the workspace can have been lacking, so nothing has run.
+    if (status != STATUS_OUT_OF_MEMORY || !could_do_without_scheme(call, course) ||
+        plan_works_on_host(&course->plan))
+        return status;
+    TRY(plan_for_simt(call, course));
+    return execute_course(call, course);
+}
+
+// Others may have filled the GPU, or taken it, since it was chosen.
+static Status run_anywhere(Call *call, Course *course) {
+    const Problem *p = &call->problem;
+    const bool may_move = course->gpu && call->options.backends == ANY_BACKEND &&
+                          !p->is_reproducible && problem_views_on_host(p) == (int)problem_roles(p);
+    const Status status = plan_and_execute(call, course);
+    if (!may_move || course->has_changed_input ||
+        (status != STATUS_OUT_OF_MEMORY && status != STATUS_UNAVAILABLE))
+        return status;
+    TRY(warn_once_of_unusable_gpu());
+    TRY(move_to_cpu(call, course, "the GPU is full or taken"));
+    return plan_and_execute(call, course);
+}
+
 Status call_run(Call *call, PyObject **result) {
     Course course;
     course.gpu = NULL;
     course.memory_bytes = 0;
+    course.has_changed_input = false;
     TRY(find_arrays_gpu(call, &course.device));
     const bool has_out = call->out != NULL;
     TRY(has_out ? choose(call, &course) : choose_and_allocate(call, &course));
     if (call->problem.is_layer && course.gpu)
         TRY(use_packed_weight(call, &course.choice, course.device));
-    TRY(make_plan(call, &course));
-    Status status = execute_course(call, &course);
-    // On the device alone, only the workspace can have been lacking, so nothing has run.
-    if (status == STATUS_OUT_OF_MEMORY && could_do_without_scheme(call, &course) &&
-        !plan_works_on_host(&course.plan)) {
-        status = plan_for_simt(call, &course);
-        if (status == STATUS_OK) status = execute_course(call, &course);
-    }
+    const Status status = run_anywhere(call, &course);
     // Afterwards, since another call may have packed it while it was being written.
     if (has_out) packed_copies_drop(buffer_of(call->out));
     TRY(status);
@@ -304,7 +343,7 @@ Status call_explain(Call *call, PyObject **fields) {
     if (!call->out) TRY(lay_out_new_result(&call->problem, &(int64_t){0}));
     // Lets tests plan for a GPU that is not at hand. Without a size of memory, nothing is tiled.
     PyObject *pretend = call->arguments[KEY_PRETEND_GPU];
-    GpuTraits pretended;
+    GpuTraits pretended = {.megahertz = 1980, .float64_slowdown = 2, .link_megabytes = 64000};
     if (pretend) {
         TRY(raised_unless(PyArg_ParseTuple(pretend, "iii|l", &pretended.architecture,
                                            &pretended.multiprocessors, &pretended.shared_bytes,

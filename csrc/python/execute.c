@@ -7,7 +7,7 @@
 #include "python/plan_fields.h"
 #include "python/watch.h"
 
-static Status warn_once_of_unusable_gpu(void) {
+Status warn_once_of_unusable_gpu(void) {
     static pid_t warned_process;
     if (warned_process == getpid()) return STATUS_OK;
     warned_process = getpid();
@@ -47,8 +47,12 @@ static bool is_debugging(void) {
     return value && *value && strcmp(value, "0") != 0;
 }
 
-Status execute(const char *function, Plan *plan, Tiling *tiling, const Options *options,
-               PyObject *const arrays[], int array_count) {
+Status execute(Execution *execution) {
+    const char *function = execution->function;
+    const Options *options = execution->options;
+    Plan *plan = execution->plan;
+    Tiling *tiling = execution->tiling;
+    const int array_count = execution->array_count;
     Watch watch = {
         .run = {.threads = options->threads, .waits_after_each_step = is_debugging()},
         .function = function,
@@ -61,13 +65,14 @@ Status execute(const char *function, Plan *plan, Tiling *tiling, const Options *
             PyObject_CallFunction(hooks.log_plan, "sN", function, plan_fields(tiling))));
     }
     Buffer *buffers[ROLE_COUNT];
-    for (int i = 0; i < array_count; i++) buffers[i] = buffer_of(arrays[i]);
+    for (int i = 0; i < array_count; i++) buffers[i] = buffer_of(execution->arrays[i]);
 
     watch_begin(&watch);
     const Status status = plan->device == HOST
                               ? run_plan(run, plan)
                               : gpu_run_plan(run, plan, tiling && tiling->gpu ? tiling : NULL,
                                              options->stream, buffers, array_count);
+    execution->has_downloaded = run->has_downloaded;
     TRY(watch_end(&watch, status));
     release_idle_owners();
     if (!run->overflowed) return STATUS_OK;

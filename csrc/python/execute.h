@@ -11,7 +11,18 @@ Status device_or_host(const Options *options, int *device);
 // The same for new arrays, which do not move to the host because CUDA has failed.
 Status device_for_arrays(const Options *options, int *device);
 
-// Releases the GIL, but still answers Ctrl-C. `tiling` is that of a product, or NULL for a copy.
-// `arrays` are those whose memory the plan touches, and may hold NULL.
-Status execute(const char *function, Plan *plan, Tiling *tiling, const Options *options,
-               PyObject *const arrays[], int array_count);
+// With the status's message as the cause.
+Status warn_once_of_unusable_gpu(void);
+
+typedef struct {
+    const char *function;
+    Plan *plan;
+    Tiling *tiling; // that of a product, or NULL for a copy
+    const Options *options;
+    PyObject *const *arrays; // whose memory the plan touches; some may be NULL
+    int array_count;
+    bool has_downloaded; // is set if anything may have been written to the host
+} Execution;
+
+// Releases the GIL, but still answers Ctrl-C.
+Status execute(Execution *execution);

@@ -17,7 +17,8 @@ static Status pack(const Call *call, View *packed, int64_t bytes, PyObject **arr
     Plan plan;
     plan_begin(&plan, packed->device);
     plan_load(&plan, &call->problem, ROLE_B, &to, &from);
-    return execute(call->function, &plan, NULL, &call->options, (PyObject *[]){*array, call->b}, 2);
+    PyObject *const arrays[] = {*array, call->b};
+    return execute(&(Execution){call->function, &plan, NULL, &call->options, arrays, 2, false});
 }
 
 // Each slice of an array gets its own copy, and slices of a growing array are never used again.

@@ -90,7 +90,7 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
     plan_copy(&plan, &to, &from);
     Options settled = *options;
     if (plan_works_on_host(&plan)) TRY(options_settle_threads(&settled));
-    const Status status = execute(function, &plan, NULL, &settled, arrays, 2);
+    const Status status = execute(&(Execution){function, &plan, NULL, &settled, arrays, 2, false});
     packed_copies_drop(buffer_of(arrays[0]));
     TRY(status);
     *result = Py_NewRef(Py_None);

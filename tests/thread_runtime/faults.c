@@ -10,7 +10,7 @@
 typedef struct {
     char name[32];
     int64_t first, count;
-    bool is_sticky;
+    bool is_sticky, is_out_of_memory;
     _Atomic int64_t calls;
 } Fault;
 
@@ -24,8 +24,12 @@ static int64_t add(_Atomic int64_t *counter, int64_t change) {
 }
 
 // Of the calls of `name` from now on, `count` fail, starting with number `first`.
-FOR_TESTS void arm_fault(int slot, const char *name, int64_t first, int64_t count, bool is_sticky) {
-    faults[slot] = (Fault){.first = first, .count = count, .is_sticky = is_sticky};
+FOR_TESTS void arm_fault(int slot, const char *name, int64_t first, int64_t count, bool is_sticky,
+                         bool is_out_of_memory) {
+    faults[slot] = (Fault){.first = first,
+                           .count = count,
+                           .is_sticky = is_sticky,
+                           .is_out_of_memory = is_out_of_memory};
     strncpy(faults[slot].name, name, sizeof faults[slot].name - 1);
 }
 
@@ -53,7 +57,8 @@ Status attempt(const char *name) {
         is_stuck = true;
     }
     if (!fault && !is_stuck) return STATUS_OK;
-    const bool takes_memory = strcmp(name, "allocate") == 0 || strcmp(name, "pin") == 0;
+    const bool takes_memory = strcmp(name, "allocate") == 0 || strcmp(name, "pin") == 0 ||
+                              (fault && fault->is_out_of_memory);
     status_set_message("the test runtime failed in %s", name);
     return is_stuck ? gpu_lose() : takes_memory ? STATUS_OUT_OF_MEMORY : STATUS_DEVICE_ERROR;
 }

@@ -1,5 +1,7 @@
 // gpu/runtime.h with no GPU. Device memory is the heap, where AddressSanitizer watches it.
 #include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "faults.h"
@@ -12,18 +14,50 @@ enum { MEMORY_BYTES = 1 << 30 };
 typedef struct Range {
     char *start;
     int64_t bytes;
+    int device;
     struct Range *next;
 } Range;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Range *allocations, *pinned;
-static _Thread_local int selected_device;
+static _Thread_local int selected_device = HOST;
+static atomic_int contexts; // a bit for each device
+static atomic_bool is_taken;
+
+static int device_count = 1;
+static GpuDescription model = {"thread runtime",
+                               {80, 4, 64 << 10, 1500, 2, false, 64000},
+                               MEMORY_BYTES,
+                               .reads_pinned_memory = true,
+                               .has_memory_pools = true,
+                               .can_run_kernels = true};
+
+// Before the first use.
+FOR_TESTS void describe_gpus(int count, const char *name, GpuTraits traits, bool has_memory_pools,
+                             bool can_run_kernels, bool may_be_taken) {
+    device_count = count;
+    snprintf(model.name, sizeof model.name, "%s", name);
+    model.traits = traits;
+    model.has_memory_pools = has_memory_pools;
+    model.can_run_kernels = can_run_kernels;
+    model.may_be_taken = may_be_taken;
+}
+
+// As another process would, in exclusive mode.
+FOR_TESTS void take_gpus(bool takes) { is_taken = takes; }
+
+FOR_TESTS int started_contexts(void) { return contexts; }
+
+// As in CUDA's runtime, a thread with no device gets the first.
+void use_context(void) {
+    if (selected_device == HOST) atomic_fetch_or_explicit(&contexts, 1, memory_order_relaxed);
+}
 
 static Status add_range(Range **list, void *start, int64_t bytes) {
     Range *range = malloc(sizeof *range);
     if (!range) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
     pthread_mutex_lock(&lock);
-    *range = (Range){start, bytes, *list};
+    *range = (Range){start, bytes, selected_device, *list};
     *list = range;
     pthread_mutex_unlock(&lock);
     return STATUS_OK;
@@ -45,15 +79,20 @@ static Range *find_range(Range **list, const char *start, int64_t bytes, bool re
 static Status count_devices(int *count) {
     TRY(attempt(__func__));
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    *count = !visible || *visible;
+    *count = !visible || *visible ? device_count : 0;
     return STATUS_OK;
 }
 
 static Status describe_device(int device, GpuDescription *description) {
     TRY(attempt(__func__));
     (void)device;
-    *description = (GpuDescription){"thread runtime", {80, 4, 64 << 10}, MEMORY_BYTES, true};
+    *description = model;
     return STATUS_OK;
+}
+
+static Status try_device(int device) {
+    (void)device;
+    return is_taken ? fail(STATUS_UNAVAILABLE, "the GPU is busy") : STATUS_OK;
 }
 
 static Status current_device(int *device) {
@@ -62,16 +101,19 @@ static Status current_device(int *device) {
     return STATUS_OK;
 }
 
-// Only device 0 is counted, but a test may leave a thread on another.
+// A test may leave a thread on a device that is not counted.
 FOR_TESTS Status select_device(int device) {
     TRY(attempt(__func__));
+    if (device != HOST) TRY(try_device(device));
+    if (device != HOST) atomic_fetch_or_explicit(&contexts, 1 << device, memory_order_relaxed);
     selected_device = device;
     return STATUS_OK;
 }
 
 static Status device_of_address(const void *address, int *device) {
     TRY(attempt(__func__));
-    *device = find_range(&allocations, address, 1, false) ? 0 : HOST;
+    const Range *range = find_range(&allocations, address, 1, false);
+    *device = range ? range->device : HOST;
     return STATUS_OK;
 }
 
@@ -130,7 +172,10 @@ static Status pool_bytes(void *pool, int64_t *bytes) {
 
 static bool legacy_stream_is_usable(void) { return true; }
 
-static void exchange_capture_mode(int *mode) { *mode = 0; }
+static void exchange_capture_mode(int *mode) {
+    use_context();
+    *mode = 0;
+}
 
 static Status pin(void *address, int64_t bytes) {
     TRY(attempt(__func__));
@@ -188,6 +233,7 @@ const Runtime runtime = {
     .register_kernels = register_kernels,
     .count_devices = count_devices,
     .describe_device = describe_device,
+    .try_device = try_device,
     .current_device = current_device,
     .select_device = select_device,
     .synchronize_device = synchronize_device,

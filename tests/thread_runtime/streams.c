@@ -148,6 +148,7 @@ Status create_event(void **event) {
 }
 
 void destroy_event(void *event) {
+    use_context();
     tally(EVENTS, -1);
     let_go(*(Mark **)event);
     free(event);
@@ -178,6 +179,7 @@ Status stream_wait(void *stream, void *event) {
 Status query_event(void *event, bool *is_pending) {
     Mark *mark = *(Mark **)event;
     *is_pending = false;
+    use_context();
     // How often a mark is polled is a matter of chance, so only the first time can be made to fail.
     const bool is_first = mark && !mark->was_queried;
     if (mark) mark->was_queried = true;

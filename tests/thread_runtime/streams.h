@@ -9,6 +9,9 @@
 // Runs `action` in the stream's order, on a copy of `size` bytes of arguments.
 Status enqueue(void *stream, void (*action)(const void *), const void *arguments, size_t size);
 
+// For a call that needs a context.
+void use_context(void);
+
 // Waits for every stream, and cannot fail.
 void drain_streams(void);
 

@@ -48,16 +48,11 @@ Status make_tensor_map(CUtensorMap &map, const Lines &lines,
     const cuuint32_t box[RANK] = {static_cast<cuuint32_t>(LINE_BYTES / type_size(matrices.type)),
                                   static_cast<cuuint32_t>(box_lines), 1, 1, 1};
     const cuuint32_t every_element[RANK] = {1, 1, 1, 1, 1};
-    const auto encode = [&] {
-        return encode_tensor_map(
-            &map, rounds ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : plain_bits(matrices.type), RANK,
-            matrices.data, lengths, strides + 1, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
-            CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    };
-    CUresult result = encode();
-    // A new thread has no context until the runtime first needs one.
-    if (result == CUDA_ERROR_INVALID_CONTEXT && cudaFree(nullptr) == cudaSuccess) result = encode();
+    const CUresult result = encode_tensor_map(
+        &map, rounds ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : plain_bits(matrices.type), RANK,
+        matrices.data, lengths, strides + 1, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result == CUDA_SUCCESS) return STATUS_OK;
     return fail(STATUS_DEVICE_ERROR, "CUDA could not describe an array (error %d)", result);
 }
