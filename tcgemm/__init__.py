@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tcgemm import _built, _core, _hooks  # noqa: F401
+from tcgemm import _built, _core, _hooks, _host_limits  # noqa: F401
 from tcgemm._array import DeviceArray, empty, to_device
 from tcgemm._core import empty_cache, gemm, linear, matmul, synchronize
 from tcgemm._errors import BackendUnavailable, DeviceError
@@ -58,6 +58,7 @@ else:
 
 
 _core.connect(_hooks)
+_host_limits.obey()
 
 # Pickles and tracebacks name these by their module, and only the public one is there to stay.
 for _public in (

@@ -5,7 +5,7 @@ import platform
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tcgemm import _core
+from tcgemm import _core, _host_limits
 from tcgemm._display import Rows, Table, byte_size
 from tcgemm._options import Device
 from tcgemm._version import __version__
@@ -112,4 +112,7 @@ def memory_info() -> MemoryInfo:
         return MemoryInfo(device, *_core.memory_use(device))
     page = os.sysconf("SC_PAGE_SIZE")
     free, total = os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
+    _, limit, in_use = _host_limits.container()
+    if 0 < limit < total:
+        free, total = min(free, max(limit - in_use, 0)), limit
     return MemoryInfo(device, 0, 0, free, total, 0)

@@ -64,7 +64,7 @@ def small_host_products():
     check(tcgemm.gemm(LONG, LONG.T, backend="gpu"), GRAM)  # with a split K
     result = tcgemm.gemm(A, WIDE, backend="gpu")
     check(result, WIDE_PRODUCT)
-    check(tcgemm.gemm(A, B, out=result[:, 64:192], backend="gpu"), PRODUCT)  # pinned by now
+    check(tcgemm.gemm(A, B, out=result[:, 64:192], backend="gpu"), PRODUCT)
 
 
 def tiled_host_product():

@@ -198,3 +198,26 @@ def test_host_tiles_wait_for_a_device_operand_on_the_callers_stream(torch):
     with torch.cuda.stream(stream):
         b.fill_(1)
         assert (tcgemm.gemm(a, b, stream=stream.cuda_stream) == SIZE).all()
+
+
+def test_cupy_has_copied_a_result_by_the_time_its_upload_returns(torch, cupy):
+    a = np.ones((2048, 2048), np.float16)
+    for _ in range(3):
+        result = tcgemm.gemm(a, a, backend="gpu")
+        with cupy.cuda.Stream.from_external(StreamObject(busy_stream(torch))):
+            uploaded = cupy.asarray(result)
+            result[-64:] = 0
+            assert (uploaded.get() == 2048).all()
+        del result
+
+
+def test_the_next_product_does_not_reach_an_upload_that_does_not_block(torch):
+    a = np.ones((2048, 2048), np.float16)
+    for _ in range(3):
+        result = torch.from_numpy(tcgemm.gemm(a, a, backend="gpu"))
+        assert not result.is_pinned()
+        with torch.cuda.stream(busy_stream(torch)):
+            uploaded = result.to("cuda", non_blocking=True)
+            del result
+            tcgemm.gemm(a, a, alpha=0.5, backend="gpu")
+            assert (uploaded == 2048).all()

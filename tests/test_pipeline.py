@@ -72,7 +72,7 @@ def test_a_product_of_many_slabs(dtype, layout):
     a, b = operands(4200, 4099, 2001, dtype)
     a, b, c = in_layout(a, layout[0]), in_layout(b, layout[1]), sample(4099, dtype)
     expected = whole_gemm(a, b, c)
-    for _ in range(3):  # into new memory, and into pinned
+    for _ in range(3):  # into new memory, and into recycled
         assert_same(tiled_gemm(a, b, c), expected)
 
 

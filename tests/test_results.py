@@ -1,13 +1,12 @@
-"""A result from the GPU may be in pooled, pinned memory, and must still be an ordinary array."""
+"""A result from the GPU may be in pooled memory, and must still be an ordinary array."""
 
 import pickle
 
 import numpy as np
 import pytest
-from support import assert_same, endless_operand, run_script
+from support import assert_same, endless_operand, run_script, run_with_test_modules
 
 import tcgemm
-from tcgemm import _core
 
 pytestmark = pytest.mark.gpu
 
@@ -20,39 +19,25 @@ def filled(value, **keywords):
     return tcgemm.gemm(np.full((512, 1), value, np.float16), ROW, backend="gpu", **keywords)
 
 
-def pinned_result(value):
+def recycled_result(value):
     filled(0)
     return filled(value)
 
 
-@pytest.fixture
-def pinned():
-    """Tells the bytes of results that are pinned."""
+def test_a_freed_results_memory_is_used_again_but_never_pinned():
     tcgemm.empty_cache()
-    assert tcgemm.memory_info().pinned == 0
-    tcgemm.gemm(ROW, ROW.T, backend="gpu")
-    staging = tcgemm.memory_info().pinned
-    return lambda: tcgemm.memory_info().pinned - staging
-
-
-@pytest.fixture
-def small_cap():
-    before = _core.set_pinned_cap(4 * MIB)
-    yield
-    _core.set_pinned_cap(before)
-
-
-def test_memory_is_pinned_when_it_is_used_again(pinned):
     address = filled(1).ctypes.data
-    assert pinned() == 0
-    result = filled(2)
-    assert (result.ctypes.data, pinned()) == (address, MIB)
-    assert (result == 2).all()
+    staging = tcgemm.memory_info().pinned
+    for value in range(3):
+        result = filled(value)
+        assert (result.ctypes.data, tcgemm.memory_info().pinned) == (address, staging)
+        assert (result == value).all()
+        del result
+    assert tcgemm.empty(MIB, np.int8).numpy().ctypes.data == address
 
 
-def test_a_result_is_an_ordinary_array(pinned):
-    result = pinned_result(3)
-    assert pinned() == MIB
+def test_a_result_is_an_ordinary_array():
+    result = recycled_result(3)
     assert (type(result), result.base) == (np.ndarray, None)
     assert str(result.flags) == str(np.empty_like(result).flags)
     result += 1
@@ -64,46 +49,30 @@ def test_a_result_is_an_ordinary_array(pinned):
 
 
 def test_a_view_keeps_its_result_from_being_reused():
-    view = pinned_result(5)[100:]
+    view = recycled_result(5)[100:]
     others = [filled(6) for _ in range(3)]
     assert (view == 5).all()
     assert all((other == 6).all() for other in others)
 
 
-def test_a_result_outlives_the_cache(pinned):
-    result = pinned_result(7)
+def test_a_result_outlives_the_cache():
+    result = recycled_result(7)
     tcgemm.empty_cache()
     assert tcgemm.memory_info().pinned == 0
     assert (result == 7).all()
     assert (filled(8, out=result) == 8).all()
 
 
-def test_past_the_cap_the_oldest_are_unpinned(pinned, small_cap):
-    results = []
-    for value in range(12):
-        results.append(pinned_result(value))
-        assert pinned() == min(value + 1, 4) * MIB
-    assert all((result == value).all() for value, result in enumerate(results))
-    too_large = [tcgemm.gemm(np.ones((4096, 1), np.float16), ROW, backend="gpu") for _ in range(2)]
-    assert all((result == 1).all() for result in too_large)
-
-
-@pytest.mark.parametrize(
-    "part", [np.s_[:], np.s_[9:, 3:300], np.s_[::-1], np.s_[::2, ::2], np.s_[:, :5]]
-)
-def test_part_of_a_pinned_result_as_out(part):
-    result, expected = pinned_result(1), np.ones((512, 512), np.float32)
-    a, b = (np.arange(length, dtype=np.float16) for length in expected[part].shape)
-    tcgemm.gemm(a[:, None], b[None], out=result[part], backend="gpu")
-    expected[part] = np.outer(a.astype("f4"), b)
-    assert_same(result, expected)
-
-
-def test_downloads_share_the_pool(pinned):
-    x = np.arange(MIB // 4, dtype=np.int32)
-    for _ in range(2):
-        assert_same(tcgemm.to_device(x).numpy(), x)
-    assert pinned() == MIB
+@pytest.mark.thread_runtime
+def test_freed_results_keep_at_most_an_eighth_of_a_containers_memory():
+    run_with_test_modules("""
+        from test_results import MIB, filled
+        tcgemm._core.set_host_limits(0, 32 * MIB)
+        results = [filled(value) for value in range(12)]
+        before = controls.held()["heap blocks"]
+        del results
+        assert controls.held()["heap blocks"] == before - 8
+    """)
 
 
 def test_results_are_private_after_a_fork_and_valid_at_exit():

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/clock.h"
+#include "core/host_limits.h"
 #include "core/integers.h"
 
 // Waking a thread takes as long as a small product, so one watches this long before it sleeps.
@@ -171,12 +172,16 @@ void job_close(Job *job) {
     while (!job_wait_briefly(job)) continue;
 }
 
+static atomic_int thread_limit = MAX_THREADS;
+
 int threads_for(int limit, int64_t tasks) {
     if (tasks <= 1) return 1;
-    cpu_set_t allowed;
-    // The call fails only where the machine has more CPUs than the set has bits.
-    if (limit == 0)
-        limit =
-            sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MAX_THREADS;
-    return (int)smaller(limit, tasks);
+    return (int)smaller(smaller(limit > 0 ? limit : host_cpus(), thread_limit), tasks);
+}
+
+int tcgemm_get_thread_limit(void) { return threads_for(0, MAX_THREADS); }
+
+// threadpoolctl ends a limit by setting what it read before.
+void tcgemm_set_thread_limit(int threads) {
+    thread_limit = threads >= 1 && threads < host_cpus() ? threads : MAX_THREADS;
 }

@@ -44,6 +44,9 @@ bool job_wait_briefly(Job *job);
 // Waits for the tasks that have been started. No others may remain.
 void job_close(Job *job);
 
-// How many of `limit` threads, or if that is 0 of the CPUs that this thread may run on, should
-// share `tasks` tasks.
+// How many of `limit` threads, or if that is 0 of the host's CPUs, should share `tasks` tasks.
 int threads_for(int limit, int64_t tasks);
+
+// A limit for the whole process, which threadpoolctl finds in the module by these names.
+__attribute__((visibility("default"))) int tcgemm_get_thread_limit(void);
+__attribute__((visibility("default"))) void tcgemm_set_thread_limit(int threads);

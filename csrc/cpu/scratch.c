@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "core/host_limits.h"
 #include "core/integers.h"
 
 enum { HUGE_PAGE = 2 << 20, MOST_KEPT_BYTES = 256 << 20 };
@@ -30,5 +31,7 @@ char *scratch_take(int64_t bytes) {
 
 void scratch_give_back(char *scratch) {
     Piece *piece = (Piece *)(scratch - sizeof(Piece));
-    free(piece->capacity > MOST_KEPT_BYTES ? piece : atomic_exchange(&kept, piece));
+    free(piece->capacity > smaller(MOST_KEPT_BYTES, host_spare_bytes())
+             ? piece
+             : atomic_exchange(&kept, piece));
 }

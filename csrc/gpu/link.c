@@ -8,7 +8,6 @@
 enum {
     SMALLEST_SLAB = 512 << 10,
     SLABS_IN_SMALL_TRANSFER = 4, // so that the link starts before all of it is copied
-    SHORTEST_DIRECT_ROW = 512,
     LARGEST_MOVE_BY_KERNEL = 512 << 10,
     WATCH_NANOSECONDS = 2000000,
     NAP_NANOSECONDS = 100000,
@@ -81,7 +80,6 @@ Status link_close(Link *link, Status status) {
         if (status != STATUS_OK) gpu_drain(lane->stream);
         lane->ring->turn += lane->slabs_begun;
     }
-    if (link->result) results_let_go(link->result);
     staging_return(link->scope, link->staging);
     free(link);
     return status;
@@ -90,7 +88,6 @@ Status link_close(Link *link, Status status) {
 static Transfer *queue_transfer(Lane *lane) {
     Transfer *transfer = &lane->transfers[lane->transfers_queued++ % MOST_QUEUED];
     transfer->slabs_begun = 0;
-    transfer->is_direct = false;
     return transfer;
 }
 
@@ -109,20 +106,6 @@ Status link_upload(Link *link, const View *to, const View *from) {
     return cut_into_slots(lane, queue_transfer(lane), to, from);
 }
 
-static bool is_in_pinned_result(Link *link, const View *to) {
-    if (!link->has_sought_result) link->result = results_hold(to->data, &link->result_is_pinned);
-    link->has_sought_result = true;
-    return link->result_is_pinned && results_block_contains(link->result, to->data);
-}
-
-// The link converts nothing, and copies evenly spaced rows.
-static bool link_can_write(const View *to, const View *from) {
-    const int64_t size = type_size(to->type), row_bytes = to->shape[to->rank - 1] * size;
-    if (to->type != from->type || to->swapped || to->strides[to->rank - 1] != size) return false;
-    return to->rank == 1 || (to->rank == 2 && row_bytes >= SHORTEST_DIRECT_ROW &&
-                             to->strides[0] >= row_bytes && to->strides[0] <= INT32_MAX);
-}
-
 static Status note_order_of_download(Link *link) {
     const Lane *lane = &link->lanes[DOWN];
     if (shares_scopes_stream(link)) return STATUS_OK;
@@ -133,19 +116,12 @@ static Status note_order_of_download(Link *link) {
 Status link_download(Link *link, const View *to, const View *from) {
     TRY(note_order_of_download(link));
     Lane *lane = &link->lanes[DOWN];
-    Transfer *transfer = queue_transfer(lane);
-    if (is_in_pinned_result(link, to)) {
-        slabs_cut(&transfer->slabs, from, to, view_size(from));
-        transfer->is_direct = link_can_write(&transfer->slabs.other, &transfer->slabs.lead);
-    }
-    return transfer->is_direct ? STATUS_OK : cut_into_slots(lane, transfer, from, to);
+    return cut_into_slots(lane, queue_transfer(lane), from, to);
 }
 
 Status link_mark(Link *link) {
     TRY(note_order_of_download(link));
-    Transfer *transfer = queue_transfer(&link->lanes[DOWN]);
-    transfer->is_direct = true;
-    transfer->slabs.count = 0;
+    queue_transfer(&link->lanes[DOWN])->slabs.count = 0;
     return STATUS_OK;
 }
 
@@ -162,12 +138,9 @@ static bool can_begin_slab(const Lane *lane) {
 static Slab *begin_slab(Lane *lane, int slot) {
     Transfer *transfer = &lane->transfers[lane->transfers_begun % MOST_QUEUED];
     Slab *slab = &lane->slabs[slot];
-    slab->is_direct = transfer->is_direct;
-    slab->on_device.data = NULL;
-    if (transfer->slabs.count > 0) {
+    slab->is_mark = transfer->slabs.count == 0;
+    if (!slab->is_mark) {
         slabs_get(&transfer->slabs, transfer->slabs_begun, &slab->on_device, &slab->on_host);
-    }
-    if (!slab->is_direct) {
         view_copy(&slab->in_slot, &slab->on_device);
         slab->in_slot.data = lane->ring->memory + (int64_t)slot * SLOT_BYTES;
     }
@@ -237,17 +210,12 @@ static Status request(Link *link, Lane *lane) {
     }
     const int slot = slot_of(lane, lane->slabs_begun);
     Slab *slab = begin_slab(lane, slot);
-    link->run->has_downloaded |= slab->on_device.data != NULL;
     slab->uploads_before = link->lanes[UP].slabs_done;
-    const View *from = &slab->on_device, *to = &slab->on_host;
-    if (!slab->is_direct) {
-        TRY(move(link, DOWN, slab->in_slot.data, from->data, view_span(from)));
-        copier_start_touching(&link->copier, SLOTS + slot, to);
-    } else if (from->data && to->rank == 1) {
-        TRY(move(link, DOWN, to->data, from->data, view_span(from)));
-    } else if (from->data) {
-        TRY(runtime.download_rows(to->data, to->strides[0], from->data, from->strides[0],
-                                  to->shape[0], lane->stream));
+    if (!slab->is_mark) {
+        TRY(move(link, DOWN, slab->in_slot.data, slab->on_device.data,
+                 view_span(&slab->on_device)));
+        link->run->has_downloaded = true;
+        copier_start_touching(&link->copier, SLOTS + slot, &slab->on_host);
     }
     return runtime.record_event(lane->ring->slot_moved[slot], lane->stream);
 }
@@ -265,7 +233,7 @@ static Status receive(Link *link, Lane *lane) {
     Lane *up = &link->lanes[UP];
     if (shares_scopes_stream(link))
         up->slabs_marked = larger(up->slabs_marked, slab->uploads_before);
-    if (!slab->is_direct) copier_start(&link->copier, SLOTS + slot, &slab->on_host, &slab->in_slot);
+    if (!slab->is_mark) copier_start(&link->copier, SLOTS + slot, &slab->on_host, &slab->in_slot);
     return STATUS_OK;
 }
 

@@ -1,6 +1,6 @@
 // Moves arrays between the host and a GPU. The link runs ten times faster from pinned memory, so a
 // transfer goes slab by slab through a ring of pinned slots, which host threads fill or empty while
-// the link moves others. A result in pinned memory needs no slot.
+// the link moves others.
 //
 // Queueing a transfer does nothing yet. The calling thread moves them all on with link_advance.
 #pragma once
@@ -8,18 +8,16 @@
 #include "core/host_copy.h"
 #include "core/run.h"
 #include "core/slabs.h"
-#include "gpu/results.h"
 #include "gpu/staging.h"
 
 typedef struct {
-    Slabs slabs; // the device's view leads
+    Slabs slabs; // the device's view leads; a mark has none
     int64_t slabs_begun;
-    bool is_direct;
 } Transfer;
 
 typedef struct {
     View on_device, on_host, in_slot;
-    bool is_direct, ends_transfer;
+    bool is_mark, ends_transfer;
     int64_t uploads_before; // slabs sent before this one was requested
 } Slab;
 
@@ -40,8 +38,6 @@ typedef struct {
     const GpuScope *scope;
     Run *run;
     Staging *staging;
-    ResultBlock *result;
-    bool has_sought_result, result_is_pinned;
     int64_t idle_since;
     Lane lanes[DIRECTIONS];
     Copier copier;

@@ -1,5 +1,6 @@
 #include "gpu/run.h"
 
+#include "core/result_pool.h"
 #include "gpu/pipeline.h"
 #include "gpu/pool.h"
 #include "gpu/steps.h"
@@ -72,7 +73,7 @@ static Status run_in_workspace(Run *run, Plan *plan, const Tiling *tiling, char 
         return run_over_link(run, plan, tiling, &workspace);
 
     if (tiling->detour.device == HOST) {
-        workspace.on_host = results_allocate(view_span(&tiling->detour), true);
+        workspace.on_host = results_allocate(view_span(&tiling->detour));
         if (!workspace.on_host) {
             return fail(STATUS_OUT_OF_MEMORY,
                         "out overlaps an input, and there is no host memory for a copy of it");

@@ -67,9 +67,6 @@ typedef struct {
     void (*unpin)(void *address);
     Status (*upload)(void *to, const void *from, int64_t bytes, void *stream);
     Status (*download)(void *to, const void *from, int64_t bytes, void *stream);
-    // The rows follow each other on the device, and lie `pitch` bytes apart on the host.
-    Status (*download_rows)(void *to, int64_t pitch, const void *from, int64_t row_bytes,
-                            int64_t rows, void *stream);
 
     Status (*clear)(void *address, int64_t bytes, void *stream);
     Status (*launch_copy)(const DeviceCopy *copy, void *stream);

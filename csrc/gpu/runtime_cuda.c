@@ -176,13 +176,6 @@ static Status download(void *to, const void *from, int64_t bytes, void *stream) 
                        "downloading");
 }
 
-static Status download_rows(void *to, int64_t pitch, const void *from, int64_t row_bytes,
-                            int64_t rows, void *stream) {
-    return cuda_status(cudaMemcpy2DAsync(to, pitch, from, row_bytes, row_bytes, rows,
-                                         cudaMemcpyDeviceToHost, stream),
-                       "downloading");
-}
-
 static Status clear(void *address, int64_t bytes, void *stream) {
     return cuda_status(cudaMemsetAsync(address, 0, bytes, stream), "clearing memory");
 }
@@ -218,7 +211,6 @@ const Runtime runtime = {
     .unpin = unpin,
     .upload = upload,
     .download = download,
-    .download_rows = download_rows,
     .clear = clear,
     .launch_copy = launch_copy,
     .launch_quantize = launch_quantize,

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "core/host_limits.h"
+#include "core/integers.h"
+
 enum { RING_BYTES = SLOTS * SLOT_BYTES, MOST_IDLE = 8 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -111,7 +114,8 @@ static void destroy_or_keep(int device, Staging *staging, Status of_wait) {
 }
 
 void staging_return(const GpuScope *scope, Staging *staging) {
-    if (!keep(scope->device, staging, MOST_IDLE))
+    const int64_t affordable = host_spare_bytes() / DIRECTIONS / RING_BYTES;
+    if (!keep(scope->device, staging, (int)larger(smaller(affordable, MOST_IDLE), 1)))
         destroy_or_keep(scope->device, staging, await_uploads(staging));
 }
 

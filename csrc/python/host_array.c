@@ -1,14 +1,14 @@
 #include "python/host_array.h"
 
 #include "core/integers.h"
-#include "gpu/results.h"
+#include "core/result_pool.h"
 
 static void *allocate(void *Py_UNUSED(context), size_t bytes) {
-    return results_allocate((int64_t)bytes, true);
+    return results_allocate((int64_t)bytes);
 }
 
 static void *allocate_zeros(void *Py_UNUSED(context), size_t count, size_t size) {
-    void *data = results_allocate((int64_t)(count * size), false);
+    void *data = results_allocate((int64_t)(count * size));
     return data ? memset(data, 0, count * size) : NULL;
 }
 
@@ -17,7 +17,7 @@ static void release(void *Py_UNUSED(context), void *data, size_t Py_UNUSED(bytes
 }
 
 static void *reallocate(void *Py_UNUSED(context), void *data, size_t bytes) {
-    void *moved = results_allocate(smaller((int64_t)bytes, IMPOSSIBLE_SIZE), false);
+    void *moved = results_allocate(smaller((int64_t)bytes, IMPOSSIBLE_SIZE));
     if (!moved || !data) return moved;
     memcpy(moved, data, smaller((int64_t)bytes, results_capacity(data)));
     results_free(data);

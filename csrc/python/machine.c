@@ -1,8 +1,9 @@
 #include "python/machine.h"
 
+#include "core/host_limits.h"
+#include "core/result_pool.h"
 #include "cpu/cpu.h"
 #include "gpu/pool.h"
-#include "gpu/results.h"
 #include "gpu/staging.h"
 #include "python/array.h"
 #include "python/packed_copies.h"
@@ -30,13 +31,13 @@ PyObject *py_synchronize(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused
 }
 
 static Status empty_caches(const GpuScope *scope) {
-    results_empty_cache();
     TRY(staging_empty_cache(scope));
     return pool_empty_cache(scope);
 }
 
 PyObject *py_empty_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     packed_copies_drop_all();
+    results_empty_cache();
     return on_every_used_gpu("empty_cache", empty_caches);
 }
 
@@ -52,15 +53,17 @@ PyObject *py_memory_use(PyObject *Py_UNUSED(module), PyObject *device) {
         gpu_leave(&scope);
     }
     if (status != STATUS_OK) return raise_status("memory_info", status);
-    const int64_t pinned = results_pinned_bytes() + staging_pinned_bytes();
+    const int64_t pinned = staging_pinned_bytes();
     return tuple_of_integers((int64_t[]){use.used, use.cached, use.free, use.total, pinned}, 5);
 }
 
-// For tests. Returns the cap before.
-PyObject *py_set_pinned_cap(PyObject *Py_UNUSED(module), PyObject *bytes) {
-    long long cap = 0;
-    if (!PyArg_Parse(bytes, "L", &cap)) return NULL;
-    return PyLong_FromLongLong(results_exchange_cap(cap));
+// set_host_limits(cpus, memory_bytes)
+PyObject *py_set_host_limits(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int cpus = 0;
+    long long bytes = 0;
+    if (!PyArg_ParseTuple(arguments, "iL", &cpus, &bytes)) return NULL;
+    host_set_limits(cpus, bytes);
+    return Py_NewRef(Py_None);
 }
 
 // ([(name, architecture, multiprocessors, bytes), ...], why the first is unusable or None)

@@ -192,22 +192,20 @@ static void unpin(void *address) {
 typedef struct {
     char *to;
     const char *from;
-    int64_t pitch, row_bytes, rows;
+    int64_t bytes;
     const Range *pinned;
 } Move;
 
 static void move(const void *argument) {
     const Move *job = argument;
-    for (int64_t row = 0; row < job->rows; row++) {
-        memcpy(job->to + row * job->pitch, job->from + row * job->row_bytes, job->row_bytes);
-    }
+    memcpy(job->to, job->from, job->bytes);
     // A use after free, if the memory was unpinned too early.
     (void)*(const volatile int64_t *)&job->pinned->bytes;
 }
 
 static Status enqueue_move(Move job, const char *on_host, const char *on_device, void *stream) {
-    job.pinned = find_range(&pinned, on_host, (job.rows - 1) * job.pitch + job.row_bytes, false);
-    if (!job.pinned || !find_range(&allocations, on_device, job.rows * job.row_bytes, false)) {
+    job.pinned = find_range(&pinned, on_host, job.bytes, false);
+    if (!job.pinned || !find_range(&allocations, on_device, job.bytes, false)) {
         return fail(STATUS_DEVICE_ERROR, "a transfer is not between pinned and device memory");
     }
     return enqueue(stream, move, &job, sizeof job);
@@ -215,18 +213,12 @@ static Status enqueue_move(Move job, const char *on_host, const char *on_device,
 
 static Status upload(void *to, const void *from, int64_t bytes, void *stream) {
     TRY(attempt(__func__));
-    return enqueue_move((Move){to, from, bytes, bytes, 1, NULL}, from, to, stream);
-}
-
-static Status download_rows(void *to, int64_t pitch, const void *from, int64_t row_bytes,
-                            int64_t rows, void *stream) {
-    TRY(attempt(__func__));
-    return enqueue_move((Move){to, from, pitch, row_bytes, rows, NULL}, to, from, stream);
+    return enqueue_move((Move){to, from, bytes, NULL}, from, to, stream);
 }
 
 static Status download(void *to, const void *from, int64_t bytes, void *stream) {
     TRY(attempt(__func__));
-    return enqueue_move((Move){to, from, bytes, bytes, 1, NULL}, to, from, stream);
+    return enqueue_move((Move){to, from, bytes, NULL}, to, from, stream);
 }
 
 const Runtime runtime = {
@@ -259,7 +251,6 @@ const Runtime runtime = {
     .unpin = unpin,
     .upload = upload,
     .download = download,
-    .download_rows = download_rows,
     .clear = clear,
     .launch_copy = launch_copy,
     .launch_quantize = launch_quantize,
