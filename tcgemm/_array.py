@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tcgemm import _core, _geometry
+from tcgemm._float_mode import in_default_float_mode
 from tcgemm._quantize import Quantized
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class DeviceArray(_core.Array):
     def __getitem__(self, key: Any) -> DeviceArray:
         return self._view(*_geometry.sliced(self.shape, self.strides, key))
 
+    @in_default_float_mode
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(value, int | float | complex | list | tuple):
             value = np.asarray(value, self.dtype)
@@ -120,6 +122,12 @@ class DeviceArray(_core.Array):
 
     def __matmul__(self, other: Any) -> DeviceArray:
         return _core.matmul(self, other)
+
+    def __imatmul__(self, other: Any) -> DeviceArray:
+        other = _core.operand("@=", other)
+        if other.ndim < 2:  # the result would be smaller, and must not be broadcast
+            raise ValueError("@= needs at least two axes on its right")
+        return _core.matmul(self, other, out=self)
 
     def __rmatmul__(self, other: Any) -> Any:
         return _core.matmul(other, self)

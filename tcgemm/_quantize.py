@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tcgemm import _core
+from tcgemm._float_mode import in_default_float_mode
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -29,6 +30,7 @@ class Quantized:
     values: NDArray[Any] | DeviceArray
     scale: NDArray[np.float32] | DeviceArray
 
+    @in_default_float_mode
     def __post_init__(self) -> None:
         values, scale = (_core.operand("Quantized", x) for x in (self.values, self.scale))
         _check_type("Quantized: values", values.dtype)
@@ -47,6 +49,7 @@ class Quantized:
         object.__setattr__(self, "values", values)
         object.__setattr__(self, "scale", scale if scale.dtype == "f4" else scale.astype("f4"))
 
+    @in_default_float_mode
     def dequantize(self) -> NDArray[np.float32] | DeviceArray:
         """Return `values * scale` in float32, where `values` lives."""
         if all(_flat_scale_fits(self.scale, self.values)):
@@ -68,6 +71,7 @@ class Quantized:
         return f"Quantized({fields}{place})"
 
 
+@in_default_float_mode
 def quantize(weight: Any, dtype: DTypeLike = np.int8, *, axis: int | None = 0) -> Quantized:
     """Round `weight` symmetrically to int8 or float8_e4m3fn. The result lives where it does.
 

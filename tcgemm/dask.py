@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tcgemm import _core
+from tcgemm._float_mode import in_default_float_mode
 from tcgemm._options import Options, option_defaults
 
 try:
@@ -198,6 +199,7 @@ class _Arithmetic:
         is_widened = self.result_type == np.float16 and not is_final
         return np.dtype(np.float32) if is_widened else self.result_type
 
+    @in_default_float_mode
     def multiply(self, row: list[_Block], column: list[_Block], is_final: bool = False) -> _Block:
         options: Options = {**self.options, "threads": self._threads()}
         total: Any = None
@@ -214,6 +216,7 @@ class _Arithmetic:
                 total = self.add([total, product], is_last)
         return cast(_Block, total)
 
+    @in_default_float_mode
     def add(self, sums: list[_Block], is_final: bool = False) -> _Block:
         with np.errstate(all="ignore"):  # as in tcgemm.matmul
             return functools.reduce(np.add, sums).astype(self._type(is_final), copy=False)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from tcgemm import _bound, _formats, _mismatch, _operands
+from tcgemm._float_mode import in_default_float_mode
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["assert_gemm_close", "error_bound"]
 
 
+@in_default_float_mode
 def error_bound(
     a: Any,
     b: Any,
@@ -43,6 +45,7 @@ def error_bound(
     return np.where(may_overflow | ~np.isfinite(value), np.inf, bound)
 
 
+@in_default_float_mode
 def assert_gemm_close(
     actual: Any,
     a: Any,

@@ -1,6 +1,5 @@
 """The cpu back end's methods, kernels and threads. test_kernels.py covers each kernel's tile."""
 
-import ctypes
 import itertools
 import os
 import platform
@@ -152,20 +151,6 @@ def test_the_best_instructions_are_chosen():
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86's rounding mode")
-def test_every_thread_rounds_as_the_caller_does():
-    a, b = operands(400, 400, 400, np.float32)
-    to_nearest = tcgemm.gemm(a, b, threads=2)
-    set_rounding = ctypes.CDLL("libm.so.6").fesetround
-    set_rounding(0xC00)  # towards zero
-    try:
-        alone, shared = (tcgemm.gemm(a, b, threads=threads) for threads in (1, 2))
-    finally:
-        set_rounding(0)
-    assert (alone != to_nearest).any()
-    assert_same(shared, alone)
-    assert_same(tcgemm.gemm(a, b, threads=2), to_nearest)
-
-
 @pytest.mark.parametrize(
     "kernel",
     [k for k in tcgemm.kernels() if k.backend == "cpu" and not k.available],

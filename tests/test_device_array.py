@@ -158,3 +158,22 @@ def test_bad_requests():
         to_device([None])
     with pytest.raises(ValueError, match="cannot be reshaped"):
         empty(6, np.int8).reshape(4, -1)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int8"])
+def test_a_product_in_place_changes_what_the_array_is_a_view_of(dtype):
+    values, b = np.arange(12).reshape(4, 3).astype(dtype), np.eye(3)[::-1].astype(dtype)
+    whole = tcgemm.to_device(values)
+    rows = same = whole[:2]
+    rows @= b
+    assert rows is same
+    whole[2:] @= tcgemm.to_device(b)
+    assert_same(whole, values[:, ::-1])
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 4), (2, 3, 3)])
+def test_a_product_in_place_must_keep_the_shape(shape):
+    x = tcgemm.to_device(np.ones((3, 3)))
+    with pytest.raises(ValueError, match=r"two axes|non-broadcastable"):
+        x @= np.ones(shape)
+    assert_same(x, np.ones((3, 3)))

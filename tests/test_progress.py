@@ -146,6 +146,57 @@ def test_an_interrupted_product_leaves_an_operand_that_out_overlaps(where):
 
 
 @everywhere
+@pytest.mark.parametrize("product", ["gemm", "linear"])
+def test_an_interrupted_product_leaves_the_c_that_it_updates(where, product):
+    def stop(done, total):
+        if done > 10**8:
+            raise InterruptedError
+
+    a = np.lib.stride_tricks.sliding_window_view(np.ones(505_000, np.float16), 5000)
+    c = np.zeros((len(a), 64), np.float32)
+    keywords = {"out": c, "backend": where, "memory_limit": 1 << 20, "progress": stop}
+    with pytest.raises(InterruptedError):
+        update(product, a, a[:64], c, **keywords)
+    assert not c.any()
+
+
+def update(product, a, b, c, **keywords):
+    if product == "gemm":
+        return tcgemm.gemm(a, b.T, c, **keywords)
+    return tcgemm.linear(a, b, residual=c, **keywords)
+
+
+@everywhere
+@pytest.mark.parametrize("product", ["gemm", "linear"])
+@pytest.mark.parametrize("kind", ["mapped", "device"])
+def test_an_accumulator_that_is_not_copied_is_finished_before_the_interruption(
+    where, product, kind, tmp_path
+):
+    def stop(done, total):
+        reports.append(done < total)
+        raise InterruptedError
+
+    c = np.lib.format.open_memmap(tmp_path / "c.npy", "w+", np.float32, (256, 128))
+    c = tcgemm.to_device(c) if kind == "device" else c
+    if kind == "device" and c.device == "cpu":
+        pytest.skip("needs a GPU")
+    keywords = {"out": c, "backend": where, "memory_limit": 1 << 18, "threads": 1}
+    for k in (1 << shift for shift in range(10, 25)):  # until it lasts long enough to be stopped
+        reports, c[...] = [], 1
+        a = np.lib.stride_tricks.sliding_window_view(np.ones(k + 255, np.float16), k)
+        assert (
+            kind == "device"
+            or tcgemm.explain(a, a[:128].T, c, **keywords).workspace <= (where == "gpu") << 18
+        )
+        with pytest.raises(InterruptedError):
+            update(product, a, a[:128], c, progress=stop, **keywords)
+        assert (np.asarray(c) == k + 1).all()
+        if reports == [True]:
+            return
+    pytest.fail("it was never interrupted")
+
+
+@everywhere
 def test_exit_while_a_daemon_thread_reports_progress(where):
     run_script(
         ENDLESS

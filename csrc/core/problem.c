@@ -10,6 +10,7 @@ void problem_copy(Problem *to, const Problem *from) {
     to->beta = from->beta;
     to->transposed = from->transposed;
     to->is_reproducible = from->is_reproducible;
+    to->spares_c = from->spares_c;
     to->is_layer = from->is_layer;
     to->scales_rows = from->scales_rows;
     to->activation = from->activation;
@@ -178,7 +179,7 @@ bool problem_updates_c(const Problem *p) {
 bool problem_overwrites_input(const Problem *p) {
     for (Role role = 0; role < problem_roles(p); role++) {
         if (role == ROLE_D || !views_overlap(&p->d, &p->views[role])) continue;
-        if (role != ROLE_C || !views_coincide(&p->d, &p->c)) return true;
+        if (role != ROLE_C || p->spares_c || !views_coincide(&p->d, &p->c)) return true;
     }
     return false;
 }

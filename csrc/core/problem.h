@@ -48,6 +48,7 @@ typedef struct Problem {
     Scalar alpha, beta;
     bool transposed;      // normalizing turned it into d.T = b.T @ a.T
     bool is_reproducible; // so the order of a sum may depend on K and the types alone
+    bool spares_c;        // d is built in a copy even if it is c itself
     // A layer is d = activation(row scale * column scale * a @ b + bias) + beta * c, where b is one
     // matrix. It is never transposed.
     bool is_layer;
@@ -135,5 +136,6 @@ void problem_merge_batch_axes(Problem *problem);
 // Whether c and d are the same elements.
 bool problem_updates_c(const Problem *problem);
 
-// Whether writing part of d could change an input that another part still needs.
+// Whether d must be built in a copy: writing part of it could change an input that another part
+// still needs, or that must be whole if the run stops.
 bool problem_overwrites_input(const Problem *problem);

@@ -7,7 +7,7 @@ typedef struct Run {
     int threads; // the most to use; 0 for one on each CPU
 
     // Called often while the host works or waits, on the calling thread only, and with no lock
-    // held. A failure stops the run.
+    // held. A failure stops the run. While it must not stop, a failure has to wait for its end.
     Status (*check_in)(struct Run *run);
     double multiply_adds; // done so far
     bool must_not_stop;   // an input is being overwritten
@@ -21,9 +21,7 @@ typedef struct Run {
     bool overflowed;            // set if converting a host input made a finite value infinite
 } Run;
 
-static inline Status run_check_in(Run *run) {
-    return run->must_not_stop ? STATUS_OK : run->check_in(run);
-}
+static inline Status run_check_in(Run *run) { return run->check_in(run); }
 
 // The plan's device workspace, if it has one, is already bound.
 Status run_plan(Run *run, Plan *plan);

@@ -102,7 +102,6 @@ static void *serve(void *unused) {
             own_cpus = job->cpus;
             sched_setaffinity(0, sizeof own_cpus, &own_cpus);
         }
-        fesetenv(&job->float_mode);
         while (run_next_task(job, seat)) continue;
         if (--job->helpers == 0) ring(&pool.helper_left, INT32_MAX);
         bedtime = next_bedtime();
@@ -130,7 +129,6 @@ void job_open(Job *job, int threads, Task *task, void *context) {
 
 static void list(Job *job) {
     sched_getaffinity(0, sizeof job->cpus, &job->cpus);
-    fegetenv(&job->float_mode);
     job->is_listed = true;
     lock();
     grow_to(job->most_helpers);

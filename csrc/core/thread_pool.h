@@ -2,7 +2,6 @@
 // and sleep when idle.
 #pragma once
 
-#include <fenv.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -22,8 +21,7 @@ typedef struct Job {
     bool is_listed;
     atomic_int helpers;
     atomic_int_fast64_t count, next_index;
-    cpu_set_t cpus;    // the owner's, or empty if they are unknown
-    fenv_t float_mode; // the owner's, so that all round and flush alike
+    cpu_set_t cpus; // the owner's, or empty if they are unknown
     struct Job *next;
 } Job;
 

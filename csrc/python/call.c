@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/accumulator.h"
 #include "core/integers.h"
 #include "core/sweep.h"
 #include "python/execute.h"
@@ -15,10 +16,12 @@
 Status call_parse(Call *call, const char *function, const Signature *signature,
                   SpecialArrays special, PyObject *const *values, Py_ssize_t count,
                   PyObject *names) {
+    float_mode_enter(&call->callers_mode);
     call->function = function;
     call->special = special;
     for (Role role = 0; role < ROLE_COUNT; role++) call->arrays[role] = NULL;
     call->problem.transposed = call->problem.is_layer = call->problem.scales_rows = false;
+    call->problem.spares_c = false;
     call->problem.activation = ACTIVATION_NONE;
     TRY(arguments_parse(call->arguments, signature, values, count, names));
     TRY(options_parse(&call->options, call->arguments));
@@ -51,6 +54,7 @@ PyObject *call_end(Call *call, Status status, PyObject *result) {
     // Raising comes first, because freeing an array may replace the status's message.
     if (status != STATUS_OK) result = raise_status(call->function, status);
     for (Role role = 0; role < ROLE_COUNT; role++) Py_XDECREF(call->arrays[role]);
+    float_mode_leave(&call->callers_mode);
     return result;
 }
 
@@ -254,6 +258,8 @@ static Status plan_for_simt(Call *call, Course *course) {
 // A scheme needs more memory than simt, and is slower in small tiles.
 static Status make_plan(Call *call, Course *course) {
     const double LEAST_MULTIPLY_ADDS = 1 << 28;
+    call->problem.spares_c =
+        should_spare_c(&call->problem, &course->choice, course->gpu, call->options.threads);
     const Status status = plan_choice(call, course);
     if (!could_do_without_scheme(call, course)) return status;
     const Tiling *tiling = &course->tiling;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/choice.h"
+#include "core/float_mode.h"
 #include "python/arguments.h"
 #include "python/operand.h"
 
@@ -17,6 +18,7 @@ typedef struct {
         PyObject *arrays[ROLE_COUNT];
     };
     Problem problem;
+    FloatMode callers_mode;
 } Call;
 
 // call_end must follow, whatever this returns.

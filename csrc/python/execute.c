@@ -60,6 +60,8 @@ Status execute(Execution *execution) {
         .total = tiling ? fmax(problem_multiply_adds(tiling->problem), 1) : 0,
     };
     Run *run = &watch.run;
+    run->must_not_stop =
+        tiling && problem_updates_c(tiling->problem) && !problem_overwrites_input(tiling->problem);
     if (run->waits_after_each_step && tiling) {
         TRY(discard_result(
             PyObject_CallFunction(hooks.log_plan, "sN", function, plan_fields(tiling))));

@@ -1,5 +1,6 @@
 #include "python/machine.h"
 
+#include "core/float_mode.h"
 #include "core/host_limits.h"
 #include "core/result_pool.h"
 #include "cpu/cpu.h"
@@ -64,6 +65,15 @@ PyObject *py_set_host_limits(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "iL", &cpus, &bytes)) return NULL;
     host_set_limits(cpus, bytes);
     return Py_NewRef(Py_None);
+}
+
+// in_default_float_mode(function), for what the package computes with NumPy.
+PyObject *py_in_default_float_mode(PyObject *Py_UNUSED(module), PyObject *function) {
+    FloatMode callers_mode;
+    float_mode_enter(&callers_mode);
+    PyObject *result = PyObject_CallNoArgs(function);
+    float_mode_leave(&callers_mode);
+    return result;
 }
 
 // ([(name, architecture, multiprocessors, bytes), ...], why the first is unusable or None)

@@ -61,6 +61,7 @@ static PyMethodDef functions[] = {
      "Give back the device and host memory that is kept for reuse."},
     {"memory_use", py_memory_use, METH_O, NULL},
     {"set_host_limits", py_set_host_limits, METH_VARARGS, NULL},
+    {"in_default_float_mode", py_in_default_float_mode, METH_O, NULL},
     {"gpus", py_gpus, METH_NOARGS, NULL},
     {"kernels", py_kernels, METH_NOARGS, NULL},
     {"cpu_features", py_cpu_features, METH_NOARGS, NULL},

@@ -1,5 +1,6 @@
 #include "python/storage.h"
 
+#include "core/float_mode.h"
 #include "python/execute.h"
 #include "python/host_array.h"
 #include "python/operand.h"
@@ -16,9 +17,12 @@ static PyObject *perform(Action *action, const Signature *signature, PyObject *c
     Arguments arguments;
     Options options;
     PyObject *result = NULL;
+    FloatMode callers_mode;
+    float_mode_enter(&callers_mode);
     Status status = arguments_parse(arguments, signature, values + 1, count - 1, names);
     if (status == STATUS_OK) status = options_parse(&options, arguments);
     if (status == STATUS_OK) status = action(function, arguments, &options, &result);
+    float_mode_leave(&callers_mode);
     return status == STATUS_OK ? result : raise_status(function, status);
 }
 

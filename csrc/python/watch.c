@@ -57,12 +57,13 @@ static Status check_in(Run *run) {
         watch->start = now;
         watch->next_check = now + BETWEEN_CHECKS;
     }
-    if (now < watch->next_check) return STATUS_OK;
+    if (now < watch->next_check || watch->is_interrupted) return STATUS_OK;
     const bool reports = wants_reporter(watch, now - watch->start);
     const bool handles_signals = syscall(SYS_gettid) == getpid(); // only the main thread does
     const Status status = reports || handles_signals ? visit_or_hang(watch, reports) : STATUS_OK;
     watch->next_check = clock_nanoseconds() + BETWEEN_CHECKS;
-    return status;
+    watch->is_interrupted = status != STATUS_OK && run->must_not_stop;
+    return watch->is_interrupted ? STATUS_OK : status;
 }
 
 void watch_begin(Watch *watch) {
@@ -72,6 +73,7 @@ void watch_begin(Watch *watch) {
 
 Status watch_end(Watch *watch, Status status) {
     PyEval_RestoreThread(watch->thread);
+    if (watch->is_interrupted) status = STATUS_RAISED;
     if (status == STATUS_OK && wants_reporter(watch, 0)) status = report(watch, watch->total);
     Py_CLEAR(watch->reporter); // which closes a bar
     return status;

@@ -13,6 +13,7 @@ typedef struct {
     PyThreadState *thread;
     PyObject *reporter; // NULL until it is time to choose one
     int64_t start, next_check;
+    bool is_interrupted; // an exception is waiting for a run that must not stop
 } Watch;
 
 // Releases the GIL. The first four members must be set, and the rest zero.
