@@ -1,5 +1,6 @@
 """Multiply NumPy arrays on NVIDIA tensor cores, or on the CPU where there is no GPU."""
 
+import atexit
 import importlib
 from typing import TYPE_CHECKING
 
@@ -59,6 +60,7 @@ else:
 
 _core.connect(_hooks)
 _host_limits.obey()
+atexit.register(_core.stop_releasing)
 
 # Pickles and tracebacks name these by their module, and only the public one is there to stay.
 for _public in (

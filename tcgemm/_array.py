@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED = 1, 2, 3
 LEGACY_STREAM = 1  # as both protocols name it: they forbid 0
-_NO_ORDERING = -1
+NO_ORDERING = -1
 
 
 class DeviceArray(_core.Array):
@@ -171,7 +171,7 @@ class DeviceArray(_core.Array):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if stream is not None and (stream == 0 or stream < _NO_ORDERING):
+        if stream is not None and (stream == 0 or stream < NO_ORDERING):
             raise ValueError(f"__dlpack__: stream is {stream}, but the legacy stream is 1")
         source = self.copy() if copy else self
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
@@ -181,7 +181,7 @@ class DeviceArray(_core.Array):
         is_versioned = max_version is not None and max_version[0] >= 1
         if source._read_only and not is_versioned:
             raise BufferError("__dlpack__: only DLPack 1 and later can mark an array read-only")
-        source._share(None if stream == _NO_ORDERING else stream or LEGACY_STREAM)
+        source._share(None if stream == NO_ORDERING else stream or LEGACY_STREAM)
         return _core.to_dlpack(source, is_versioned, source is not self)
 
     @property

@@ -3,6 +3,8 @@
 from tcgemm._array import DeviceArray
 from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._explain import log_plan
+from tcgemm._labels import check_labels
+from tcgemm._libraries import current_streams, note_write
 from tcgemm._operands import (
     as_operand,
     as_output,
@@ -24,11 +26,14 @@ __all__ = [
     "as_operand",
     "as_output",
     "check_int8",
+    "check_labels",
+    "current_streams",
     "in_numpys_type",
     "load_winners",
     "log_plan",
     "make_reporter",
     "matmul_loop",
+    "note_write",
     "numpy_matmul",
     "option_defaults",
 ]

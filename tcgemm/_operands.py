@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tcgemm import _core
-from tcgemm._array import DLPACK_CPU, DLPACK_PINNED, LEGACY_STREAM, DeviceArray
+from tcgemm._array import DLPACK_CPU, DLPACK_PINNED, LEGACY_STREAM, NO_ORDERING, DeviceArray
+from tcgemm._libraries import library_of
 from tcgemm._quantize import Quantized
 
 Imported = NDArray[Any] | DeviceArray
@@ -19,13 +20,11 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
     """With `defers`, return None for what only NumPy's own machinery treats rightly."""
     if isinstance(x, Quantized):
         raise TypeError(f"{function}: {name} is a Quantized, which is only for linear's weight")
-    is_masked = isinstance(x, np.ndarray) and hasattr(x, "mask")
-    is_sparse = hasattr(type(x), "nnz")
-    if is_masked or is_sparse:
-        if defers:
+    if (cause := _more_than_numbers(name, x)) is not None:
+        # NumPy has nothing for SciPy's sparse matrices, but other libraries' handle it themselves.
+        if defers and (not _is_sparse(x) or _overrides_ufuncs(x)):
             return None
-        what, cure = ("masked", "filled()") if is_masked else ("sparse", "toarray()")
-        raise TypeError(f"{function}: {name} is a {what} array; pass {name}.{cure}")
+        raise TypeError(f"{function}: {cause}")
 
     if not isinstance(x, np.ndarray):
         try:
@@ -37,15 +36,59 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
             raise
     if defers and (isinstance(x, np.matrix) or _overrides_ufuncs(x)):
         return None
-    return np.asarray(x)
+    if name != "out":
+        return np.asarray(x)
+    try:
+        return np.asarray(x, copy=False)
+    except ValueError:
+        raise ValueError(f"{function}: out is read-only: it gives only a copy of itself") from None
 
 
 def as_output(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
+    if library_of(type(x)).resolved(x) is not x:
+        raise ValueError(
+            f"{function}: out is read-only, as a view that conjugates or negates; "
+            "write to the array that it is a view of"
+        )
     if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
         return as_operand(function, name, x, stream, defers)
     if defers and (x is ... or isinstance(x, tuple) or _overrides_ufuncs(x)):
         return None
     raise TypeError(f"{function}: {name} is a {type(x).__name__}, but it must be an array")
+
+
+def check_only_numbers(function: str, name: str, x: Any) -> None:
+    if (cause := _more_than_numbers(name, x)) is not None:
+        raise TypeError(f"{function}: {cause}")
+
+
+def _more_than_numbers(name: str, x: Any) -> str | None:
+    """What a plain array of its values would lose, and the cure."""
+    if _is_masked(x) and np.any(x.mask):
+        return f"{name} is a masked array with masked elements; pass {name}.filled(0)"
+    if _is_sparse(x):
+        dense = "toarray" if hasattr(x, "toarray") else "todense"
+        return f"{name} is a sparse array; pass {name}.{dense}(), or use its own @"
+    if hasattr(type(x), "dims") and hasattr(type(x), "data"):  # xarray's may hold any array
+        return _more_than_numbers(f"{name}.data", x.data)
+    for attribute in "units", "unit":
+        # On anything else, an instance's attribute may be a column or a note of that name.
+        is_own = isinstance(x, np.ndarray) or hasattr(type(x), attribute)
+        if is_own and (units := getattr(x, attribute, None)) is not None:
+            plain = "magnitude" if hasattr(x, "magnitude") else "value"
+            return (
+                f"{name} has units ({units}), which the result would lose; pass {name}.{plain}, "
+                "or use tcgemm.matmul, which keeps them"
+            )
+    return None
+
+
+def _is_masked(x: object) -> bool:
+    return isinstance(x, np.ndarray) and hasattr(x, "mask")
+
+
+def _is_sparse(x: object) -> bool:
+    return hasattr(type(x), "nnz")
 
 
 def _overrides_ufuncs(x: object) -> bool:
@@ -56,11 +99,17 @@ def _overrides_ufuncs(x: object) -> bool:
 def _from_protocols(x: Any, stream: int) -> Imported | None:
     if hasattr(x, "__dlpack__"):
         try:
-            on_host = x.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED)
+            place = x.__dlpack_device__()
+            kind, device = place[0], place[1]
         except (AttributeError, LookupError, TypeError) as error:
             raise TypeError("DLPack: __dlpack_device__() must return (type, index)") from error
+        except BufferError:  # it is on several devices, or on one that DLPack has no name for
+            if hasattr(x, "__array__"):
+                return None
+            raise
+        on_host = kind in (DLPACK_CPU, DLPACK_PINNED)
         try:
-            return _from_dlpack(x, {} if on_host else {"stream": stream or LEGACY_STREAM}, stream)
+            return _from_dlpack(x, None if on_host else device, stream)
         except (BufferError, TypeError):
             # NumPy has types and byte orders that DLPack, or the type table, lacks.
             if not (on_host and hasattr(x, "__array__")):
@@ -69,12 +118,27 @@ def _from_protocols(x: Any, stream: int) -> Imported | None:
     return None if interface is None else _from_cuda_interface(x, interface, stream)
 
 
-def _from_dlpack(x: Any, ordering: dict[str, int], stream: int) -> Imported:
+def _from_dlpack(x: Any, device: int | None, stream: int) -> Imported:
+    library = library_of(type(x))
+    values = library.resolved(x)
+    ready_in: int | None = stream
+    if device is None:
+        capsule = _export(values)
+    elif library.current_stream:
+        # Each call orders itself with that stream, when it knows its own.
+        with library.exporting(device):
+            capsule = _export(values, stream=NO_ORDERING)
+        ready_in = None if library.is_stream_ordered else library.current_stream(device)
+    else:
+        capsule = _export(values, stream=stream or LEGACY_STREAM)
+    return _core.from_dlpack(capsule, values, ready_in, library.is_immutable or values is not x)
+
+
+def _export(x: Any, **ordering: int) -> object:
     try:
-        capsule = x.__dlpack__(max_version=(1, 1), **ordering)
+        return x.__dlpack__(max_version=(1, 1), **ordering)
     except TypeError:  # a producer from before DLPack 1
-        capsule = x.__dlpack__(**ordering)
-    return _core.from_dlpack(capsule, stream)
+        return x.__dlpack__(**ordering)
 
 
 def _from_cuda_interface(x: object, interface: Any, stream: int) -> DeviceArray:
@@ -131,6 +195,7 @@ def matmul_loop(a: Imported, b: Imported, out: Imported | None, dtype: Any) -> A
     return numpy_matmul.resolve_dtypes(dtypes, signature=(None, None, dtype))[2]
 
 
-def in_numpys_type(result: Any, a: Imported, b: Imported, dtype: Any) -> Any:
+def in_numpys_type(result: Any, a: Imported, b: Imported, dtype: Any, *given: Any) -> Any:
     wanted = matmul_loop(a, b, None, dtype)
-    return result if result.dtype.type is wanted.type else result.view(wanted)
+    result = result if result.dtype.type is wanted.type else result.view(wanted)
+    return np.ma.asarray(result) if result.ndim and any(map(_is_masked, given)) else result

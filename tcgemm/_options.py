@@ -48,7 +48,8 @@ def options(**options: Unpack[Options]) -> AbstractContextManager[None]:
     accumulate: "fp16" sums float16 products in float16.
     reproducible: True makes an element's bits depend on its own row and column alone.
     device: a GPU's index, or "cpu".
-    stream: a CUDA stream's handle, or an object with `__cuda_stream__`.
+    stream: a CUDA stream's handle, or an object with `__cuda_stream__`. By default, the current
+        stream of the arrays' library.
     threads: the most host threads to use.
     memory_limit: the most bytes of device memory that a product may take as workspace.
     progress: True or False for a bar, or a function of (done, total). With None, a product that

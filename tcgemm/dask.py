@@ -15,6 +15,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from tcgemm import _core
 from tcgemm._float_mode import in_default_float_mode
+from tcgemm._labels import check_labels
+from tcgemm._operands import check_only_numbers
 from tcgemm._options import Options, option_defaults
 
 try:
@@ -45,8 +47,10 @@ def matmul(
     `stream` and `progress`. By default the tasks on a machine share its CPUs equally.
     """
     options = _options_for_workers(options)
+    given = {"a": a, "b": b}
     a, b = _as_array("a", a), _as_array("b", b)
     _check_shapes(a.shape, b.shape)
+    check_labels("dask.matmul", given, a.ndim, b.ndim)
     # The types are tried on the CPU, since only the workers need to have a GPU.
     trial: Options = {**options, "backend": "cpu", "device": None}
     samples = (np.zeros((1, 1), x.dtype) for x in (a, b))
@@ -72,11 +76,12 @@ def _as_array(name: str, x: Any) -> Any:
     is_lazy = isinstance(x, da.Array)
     block = x._meta if is_lazy else x
     is_foreign = is_lazy and not isinstance(block, np.ndarray)
-    if is_foreign or isinstance(block, np.ma.MaskedArray) or hasattr(block, "nnz"):
+    if is_foreign:
         raise TypeError(
             f"dask.matmul: {name} holds a {type(block).__name__}, but it must hold plain NumPy "
             "arrays; convert it, or use dask.array.matmul"
         )
+    check_only_numbers("dask.matmul", name, block)
     return x if is_lazy else np.asarray(x)
 
 
@@ -204,7 +209,7 @@ class _Arithmetic:
         options: Options = {**self.options, "threads": self._threads()}
         total: Any = None
         for count, pair in enumerate(zip(row, column, strict=True), 1):
-            a, b = map(self._narrowed, pair)
+            a, b = map(self._narrowed, "ab", pair)
             is_last = is_final and count == len(row)
             if total is None:
                 total = _core.matmul(a, b, dtype=self._type(is_last), **options)
@@ -221,8 +226,10 @@ class _Arithmetic:
         with np.errstate(all="ignore"):  # as in tcgemm.matmul
             return functools.reduce(np.add, sums).astype(self._type(is_final), copy=False)
 
-    def _narrowed(self, x: _Block) -> _Block:
+    def _narrowed(self, name: str, x: _Block) -> _Block:
         """NumPy converts the operands to a narrower `dtype` before it multiplies."""
+        check_only_numbers("dask.matmul", name, x)  # only now is a block's mask known
+        x = np.asarray(x)
         return x if np.can_cast(x.dtype, self.result_type) else x.astype(self.result_type)
 
     def _gemm_can_add(self, a: _Block, b: _Block) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from tcgemm import _bound, _formats, _mismatch, _operands
+from tcgemm import _bound, _formats, _labels, _mismatch, _operands
 from tcgemm._float_mode import in_default_float_mode
 
 if TYPE_CHECKING:
@@ -65,8 +65,8 @@ def assert_gemm_close(
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     function = "assert_gemm_close"
+    product = _product(function, a, b, c, alpha, beta, precision, accumulate, actual=actual)
     actual = _on_host(function, "actual", actual)
-    product = _product(function, a, b, c, alpha, beta, precision, accumulate)
     types = _result_types(function, product, out_dtype, actual.dtype)
     expected = _bound.expect(product, types)
     if actual.shape != expected.value.shape:
@@ -145,8 +145,11 @@ def _product(
     beta: Any,
     precision: str | None,
     accumulate: str | None,
+    **along_result: Any,
 ) -> _bound.Product:
+    given = {"a": a, "b": b, "c": c, **along_result}
     a, b = _on_host(function, "a", a), _on_host(function, "b", b)
+    _labels.check_labels(function, given, a.ndim, b.ndim)
     alpha = _scalar(function, "alpha", alpha)
     if abs(alpha) == np.inf:
         raise ValueError(f"{function}: alpha is {alpha}, which leaves the result undefined")

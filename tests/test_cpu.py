@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import platform
 import re
 import shutil
 import subprocess
@@ -150,7 +149,6 @@ def test_the_best_instructions_are_chosen():
     assert bytes_kernel.endswith(best)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86's rounding mode")
 @pytest.mark.parametrize(
     "kernel",
     [k for k in tcgemm.kernels() if k.backend == "cpu" and not k.available],

@@ -51,10 +51,10 @@ def busy_stream(torch):
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, ThroughInterface], ids=["dlpack", "interface"])
-@pytest.mark.parametrize("library", ["torch", "cupy"])
-def test_foreign_operands_and_out(library, wrap):
-    module = pytest.importorskip(library)
-    upload = (lambda x: module.tensor(x, device="cuda")) if library == "torch" else module.asarray
+@pytest.mark.parametrize("name", ["torch", "cupy"])
+def test_foreign_operands_and_out(name, wrap):
+    module = pytest.importorskip(name)
+    upload = (lambda x: module.tensor(x, device="cuda")) if name == "torch" else module.asarray
     a, b = operands(70, 90, 50)
     result = tcgemm.gemm(wrap(upload(a.T.copy()).T), wrap(upload(b)[:, 1:]))
     assert type(result) is tcgemm.DeviceArray
@@ -221,3 +221,109 @@ def test_the_next_product_does_not_reach_an_upload_that_does_not_block(torch):
             del result
             tcgemm.gemm(a, a, alpha=0.5, backend="gpu")
             assert (uploaded == 2048).all()
+
+
+class InSideStream:
+    """A library whose current stream is busy, and does not wait for the default one."""
+
+    def __init__(self, name, torch):
+        self.module, self.torch = pytest.importorskip(name), torch
+
+    def ones(self, size=SIZE):
+        if self.module is self.torch:
+            return self.torch.ones(size, size, dtype=self.torch.float16, device="cuda")
+        return self.module.ones((size, size), np.float16)
+
+    def busy(self):
+        stream = busy_stream(self.torch)
+        if self.module is self.torch:
+            return self.torch.cuda.stream(stream)
+        return self.module.cuda.Stream.from_external(StreamObject(stream))
+
+
+@pytest.fixture(params=["torch", "cupy"])
+def library(request, torch):
+    library = InSideStream(request.param, torch)
+    x = library.ones()
+    x *= 2
+    assert (x + 0 == 2).all()  # which loads their kernels
+    return library
+
+
+def test_a_call_runs_in_its_librarys_current_stream(library, ones):
+    a, out = library.ones(), library.ones()
+    wrapped = tcgemm.to_device(a)
+    tcgemm.gemm(a, a).numpy(), tcgemm.linear(ones, ones, wrapped[0]).numpy()
+    with library.busy():
+        a *= 2
+        seen = tcgemm.matmul(a, a, out=out) + 0
+        results = tcgemm.gemm(ones, a), wrapped @ ones, tcgemm.linear(ones, ones, wrapped[0])
+        a *= 0
+        assert (seen == 4 * SIZE).all()
+    for result, value in zip(results, (2 * SIZE, 2 * SIZE, SIZE + 2), strict=True):
+        assert (result.numpy() == value).all()
+
+
+def test_an_exported_array_follows_its_consumers_stream(library, ones):
+    x = ones.copy()
+    taken = library.module.from_dlpack(x)
+    with library.busy():
+        taken *= 2
+        result = x @ ones
+        taken *= 0
+    assert (result.numpy() == 2 * SIZE).all()
+
+
+@pytest.mark.parametrize("slow", ["torch", "cupy"])
+def test_two_libraries_each_in_a_stream_of_its_own(torch, cupy, ones, slow):
+    libraries = {name: InSideStream(name, torch) for name in ("torch", "cupy")}
+    a, out = (each.ones() for each in libraries.values())
+    a *= 1
+    out *= 1
+    tcgemm.gemm(a, a, out + 0, out=out + 0)
+    idle = (
+        cupy.cuda.Stream(non_blocking=True)
+        if slow == "torch"
+        else torch.cuda.stream(torch.cuda.Stream())
+    )
+    with libraries[slow].busy(), idle:
+        a *= 2
+        out *= 3
+        tcgemm.gemm(a, a, out, out=out)
+        a *= 0
+        assert (out + 0 == 4 * SIZE + 3).all()
+
+
+def test_a_plain_call_is_captured_with_pytorchs_own_work(torch):
+    a, out = (torch.ones(SIZE, SIZE, dtype=torch.float16, device="cuda") for _ in range(2))
+    graph = torch.cuda.CUDAGraph()
+    tcgemm.matmul(a, a, out=out)
+    with torch.cuda.graph(graph):
+        tcgemm.matmul(a * 2, a, out=out)
+    a.fill_(2)
+    graph.replay()
+    assert (out == 8 * SIZE).all()
+
+
+@pytest.mark.parametrize("in_side_stream", [False, True])
+def test_a_loop_that_never_waits_keeps_no_temporaries(torch, in_side_stream):
+    size = 2048
+    x = torch.ones(size, size, dtype=torch.float16, device="cuda")
+    tcgemm.matmul(x + 0, x)
+    tcgemm.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before, cached = torch.cuda.memory_allocated(), tcgemm.memory_info().cached
+    with torch.cuda.stream(torch.cuda.Stream() if in_side_stream else None):
+        torch.cuda._sleep(500_000_000)
+        for _ in range(100):
+            tcgemm.matmul(x + 0, x)
+    assert torch.cuda.max_memory_allocated() - before <= x.nbytes
+    assert torch.cuda.memory_allocated() == before
+    assert tcgemm.memory_info().cached - cached <= 8 * x.nbytes
+
+
+def test_a_reversed_cupy_view(cupy):
+    a, b = operands(70, 90, 50)
+    assert_product(
+        tcgemm.gemm(cupy.asarray(a)[::-1], cupy.asarray(b)[:, ::-2]), a[::-1], b[:, ::-2]
+    )

@@ -4,7 +4,16 @@ from support import run_python
 
 # Some version of NumPy loads each of these anyway, or it is quick. Time any other before adding it.
 LIGHT_MODULES = [
-    *("__future__", "collections.abc", "contextlib", "contextvars", "dataclasses", "html"),
+    *(
+        "__future__",
+        "atexit",
+        "reprlib",
+        "collections.abc",
+        "contextlib",
+        "contextvars",
+        "dataclasses",
+        "html",
+    ),
     *("importlib", "importlib.util", "math", "operator", "platform", "threadpoolctl", "typing"),
     *("numpy.lib.array_utils", "numpy.typing"),
 ]

@@ -374,7 +374,7 @@ def test_the_whole_message():
         ({"accumulate": "fp16"}, TypeError, "sums float16 operands"),
         ({"out_dtype": "i4"}, TypeError, "out_dtype=np.float32"),
         ({"a": np.ones((2, 3), object)}, TypeError, "a is object"),
-        ({"a": np.ma.ones((2, 3))}, TypeError, "masked"),
+        ({"a": np.ma.masked_all((2, 3))}, TypeError, "masked"),
     ],
 )
 def test_bad_arguments(changes, error, message):

@@ -49,7 +49,11 @@ def stalled(stream):
     try:
         yield
     finally:
-        _module.resume_streams()
+        resume_streams()
+
+
+def resume_streams():
+    _module.resume_streams()
 
 
 def select_device(device):

@@ -17,6 +17,8 @@ enum {
 
 enum { DEFAULT_DEVICE = -2 }; // beside HOST and a GPU's index
 
+enum { MAX_PEER_STREAMS = 8 }; // one for each array, and PyTorch's and CuPy's
+
 typedef struct {
     const char *backend_name; // as the caller spelled it
     BackendSet backends;
@@ -25,7 +27,12 @@ typedef struct {
     Type precision;           // what operands are rounded to, or TYPE_NONE
     bool sums_in_fp16, is_reproducible;
     int device;
-    void *stream;         // NULL is the legacy default stream
+    void *stream; // NULL is the legacy default stream
+    bool names_stream;
+    // The current streams of the arrays' libraries, but for `stream`. They all come before the
+    // call, and unless it names its stream, their later work comes after it.
+    int peer_count;
+    void *peers[MAX_PEER_STREAMS];
     int threads;          // 0 leaves it to the environment
     int64_t memory_limit; // in bytes; 0 for none
     void *progress;       // the embedding language's own value; NULL for the default

@@ -109,18 +109,20 @@ static void *serve(void *unused) {
     return unused;
 }
 
-static void grow_to(int workers) {
-    if (pool.workers >= workers) return;
+bool start_detached_thread(void *(*function)(void *)) {
     // A thread inherits its creator's mask, and signals belong to the application's own threads.
     sigset_t everything, before;
     sigfillset(&everything);
     pthread_sigmask(SIG_SETMASK, &everything, &before);
     pthread_t thread;
-    while (pool.workers < workers && pthread_create(&thread, NULL, serve, NULL) == 0) {
-        pthread_detach(thread);
-        pool.workers++;
-    }
+    const bool has_started = pthread_create(&thread, NULL, function, NULL) == 0;
+    if (has_started) pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return has_started;
+}
+
+static void grow_to(int workers) {
+    while (pool.workers < workers && start_detached_thread(serve)) pool.workers++;
 }
 
 void job_open(Job *job, int threads, Task *task, void *context) {

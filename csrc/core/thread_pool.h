@@ -45,6 +45,9 @@ void job_close(Job *job);
 // How many of `limit` threads, or if that is 0 of the host's CPUs, should share `tasks` tasks.
 int threads_for(int limit, int64_t tasks);
 
+// For the pool's threads, and any other of tcgemm's own. It takes no signals.
+bool start_detached_thread(void *(*function)(void *));
+
 // A limit for the whole process, which threadpoolctl finds in the module by these names.
 __attribute__((visibility("default"))) int tcgemm_get_thread_limit(void);
 __attribute__((visibility("default"))) void tcgemm_set_thread_limit(int threads);

@@ -5,11 +5,13 @@
 #include <stdlib.h>
 
 #include "core/integers.h"
+#include "gpu/peers.h"
 #include "gpu/pool.h"
 
 struct Buffer {
-    Allocation memory; // only if it is the pool's; first, for pool_retire
-    void *owner;       // only if it is borrowed
+    Allocation memory;  // only if it is the pool's; first, for pool_retire
+    Loan loan;          // only if it is borrowed
+    bool is_with_owner; // whose stream follows the last use, so nothing need keep it alive
     int device;
     uint64_t last_stream_id;
     void *event; // follows the last use, unless that was of the pool's memory on the legacy stream
@@ -17,12 +19,15 @@ struct Buffer {
     Buffer *next;
 };
 
+static const uint64_t NO_STREAM = UINT64_MAX;
+
 // Guards every buffer's stream and event, and the queue.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 // Destroyed borrowed buffers that the GPU may still be reading, oldest first.
 static Buffer *_Atomic oldest_parting;
 static Buffer *newest_parting;
+static atomic_int_fast64_t parting_bytes;
 
 static Status record(Buffer *buffer, const Stream *stream) {
     if (!buffer->event) TRY(runtime.create_event(&buffer->event));
@@ -32,7 +37,7 @@ static Status record(Buffer *buffer, const Stream *stream) {
 static Status switch_stream(Buffer *buffer, const Stream *stream) {
     if (buffer->last_stream_id == stream->id) return STATUS_OK;
     if (buffer->last_stream_id == LEGACY_STREAM.id) TRY(record(buffer, &LEGACY_STREAM));
-    // There is no event if making it failed, and then the last use was waited for.
+    // There is no event before the first use, or if making it failed and that use was waited for.
     if (buffer->event) TRY(runtime.stream_wait(stream->handle, buffer->event));
     buffer->last_stream_id = stream->id;
     return STATUS_OK;
@@ -47,15 +52,16 @@ Status buffer_acquire(Buffer *buffer, const Stream *stream) {
     return status;
 }
 
-Status buffer_mark_used(Buffer *buffer, const Stream *stream) {
+Status buffer_mark_used(Buffer *buffer, const Stream *stream, bool libraries_follow) {
     Status status = STATUS_OK;
     pthread_mutex_lock(&lock);
+    buffer->is_with_owner = buffer->loan.is_stream_ordered && libraries_follow;
     if (stream->capturing) {
         buffer->exported = true; // the graph may be replayed on any stream
     } else {
         // Another thread may have used the buffer meanwhile, and the event must cover that too.
         status = switch_stream(buffer, stream);
-        const bool leaves_event = stream->id != LEGACY_STREAM.id || buffer->owner;
+        const bool leaves_event = stream->id != LEGACY_STREAM.id || buffer->loan.owner;
         if (status == STATUS_OK && leaves_event) status = record(buffer, stream);
     }
     pthread_mutex_unlock(&lock);
@@ -70,13 +76,15 @@ static void discard(Buffer *buffer) {
 
 static Status start_life(Buffer *buffer, const GpuScope *scope) {
     const Stream *stream = &scope->stream;
-    if (stream->capturing && !buffer->owner) {
+    if (stream->capturing && !buffer->loan.owner) {
         return fail(STATUS_VALUE_ERROR, "an array cannot be allocated while the stream is "
                                         "capturing a CUDA graph; pass a device array as out=");
     }
     if (!stream->capturing) buffer->last_stream_id = stream->id;
-    if (!buffer->owner) TRY(pool_allocate(scope, buffer->memory.bytes, &buffer->memory.address));
-    const Status status = buffer_mark_used(buffer, stream);
+    buffer->memory.stream_id = stream->id;
+    if (!buffer->loan.owner)
+        TRY(pool_allocate(scope, buffer->memory.bytes, &buffer->memory.address));
+    const Status status = buffer_mark_used(buffer, stream, false);
     if (status != STATUS_OK && buffer->memory.address)
         pool_release(scope, buffer->memory.address, buffer->memory.bytes);
     return status;
@@ -86,6 +94,10 @@ static Status create(const Buffer *model, void *stream, Buffer **created) {
     Buffer *buffer = malloc(sizeof *buffer);
     if (!buffer) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
     *buffer = *model;
+    if (buffer->loan.is_stream_ordered) {
+        *created = buffer;
+        return STATUS_OK;
+    }
     GpuScope scope;
     Status status = gpu_enter(&scope, buffer->device, stream);
     const bool has_entered = status == STATUS_OK;
@@ -107,41 +119,72 @@ Status buffer_allocate(int device, void *stream, int64_t bytes, Buffer **buffer,
     return STATUS_OK;
 }
 
-Status buffer_borrow(int device, void *stream, void *owner, Buffer **buffer) {
-    return create(&(Buffer){.device = device, .owner = owner}, stream, buffer);
+Status buffer_borrow(int device, const Loan *loan, Buffer **buffer) {
+    Buffer model = {.device = device,
+                    .loan = *loan,
+                    .is_with_owner = loan->is_stream_ordered,
+                    .last_stream_id = NO_STREAM};
+    model.loan.bytes = larger(loan->bytes, 1);
+    return create(&model, loan->stream, buffer);
 }
 
-Status buffer_export(Buffer *buffer, void *stream, bool orders) {
+Status buffer_export(Buffer *buffer, const Options *consumer) {
     GpuScope scope;
-    TRY(gpu_enter(&scope, buffer->device, stream));
+    TRY(gpu_enter(&scope, buffer->device, consumer ? consumer->stream : NULL));
     buffer->exported = true;
-    const Status status = orders ? buffer_acquire(buffer, &scope.stream) : STATUS_OK;
+    Status status = consumer ? peers_come_before(&scope, consumer) : STATUS_OK;
+    if (consumer && status == STATUS_OK) status = buffer_acquire(buffer, &scope.stream);
     gpu_leave(&scope);
     return status;
 }
+
+bool buffer_is_exported(const Buffer *buffer) { return buffer->exported; }
 
 int64_t buffer_bytes(const Buffer *buffer) { return buffer->memory.bytes; }
 
 Status buffer_is_watched(const Buffer *buffer, void *stream, bool *is_watched) {
     GpuScope scope;
     TRY(gpu_enter(&scope, buffer->device, stream));
-    *is_watched = !buffer->owner && !buffer->exported && !scope.stream.capturing;
+    *is_watched = !buffer->loan.owner && !buffer->exported && !scope.stream.capturing;
     gpu_leave(&scope);
     return STATUS_OK;
+}
+
+// The pool reuses memory without delay only in the stream that freed it, so it goes back to the one
+// that allocated it. Otherwise a loop that never waits would take new memory each time round.
+static bool free_in_own_stream(Buffer *buffer, const GpuScope *legacy) {
+    const bool is_legacys = buffer->memory.stream_id == LEGACY_STREAM.id;
+    const bool was_in_legacy = buffer->last_stream_id == LEGACY_STREAM.id;
+    if ((is_legacys || was_in_legacy) && !runtime.legacy_stream_is_usable()) return false;
+    if (is_legacys) {
+        if (switch_stream(buffer, &LEGACY_STREAM) != STATUS_OK) return false;
+        pool_release(legacy, buffer->memory.address, buffer->memory.bytes);
+        discard(buffer);
+        return true;
+    }
+    if (was_in_legacy && record(buffer, &LEGACY_STREAM) != STATUS_OK) return false;
+    buffer->memory.event = buffer->event;
+    pool_release_later(buffer->device, &buffer->memory);
+    return true;
 }
 
 static void return_to_pool(Buffer *buffer) {
     GpuScope legacy;
     const bool has_entered = gpu_enter(&legacy, buffer->device, NULL) == STATUS_OK;
-    if (has_entered && !buffer->exported && runtime.legacy_stream_is_usable() &&
-        switch_stream(buffer, &LEGACY_STREAM) == STATUS_OK) {
-        pool_release(&legacy, buffer->memory.address, buffer->memory.bytes);
-        discard(buffer);
-    } else {
+    if (!has_entered || buffer->exported || !free_in_own_stream(buffer, &legacy)) {
         if (buffer->event) runtime.destroy_event(buffer->event);
         pool_retire(buffer->device, &buffer->memory);
     }
     if (has_entered) gpu_leave(&legacy);
+}
+
+static void *return_to_owner(Buffer *buffer) {
+    void *owner = buffer->loan.owner;
+    GpuScope scope;
+    const bool has_entered = buffer->event && gpu_enter(&scope, buffer->device, NULL) == STATUS_OK;
+    discard(buffer);
+    if (has_entered) gpu_leave(&scope);
+    return owner;
 }
 
 static void queue_for_owner(Buffer *buffer) {
@@ -152,18 +195,24 @@ static void queue_for_owner(Buffer *buffer) {
         oldest_parting = buffer;
     }
     newest_parting = buffer;
+    parting_bytes += buffer->loan.bytes;
     pthread_mutex_unlock(&lock);
 }
 
-void buffer_destroy(Buffer *buffer) {
+void *buffer_destroy(Buffer *buffer) {
     if (!gpu_is_started()) {
         free(buffer); // a forked child must not call CUDA, nor let the owner do so
-    } else if (buffer->owner) {
+    } else if (buffer->is_with_owner) {
+        return return_to_owner(buffer);
+    } else if (buffer->loan.owner) {
         queue_for_owner(buffer);
     } else {
         return_to_pool(buffer);
     }
+    return NULL;
 }
+
+int64_t buffer_parting_bytes(void) { return gpu_is_started() ? parting_bytes : 0; }
 
 void *buffer_take_idle_owner(void) {
     if (!oldest_parting || !gpu_is_started()) return NULL;
@@ -178,7 +227,8 @@ void *buffer_take_idle_owner(void) {
         is_pending = !gpu_is_lost(); // a lost GPU reads nothing any more
     if (buffer && !is_pending) {
         oldest_parting = buffer->next;
-        owner = buffer->owner;
+        parting_bytes -= buffer->loan.bytes;
+        owner = buffer->loan.owner;
         discard(buffer);
     }
     if (has_entered) gpu_leave(&scope);

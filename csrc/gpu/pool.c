@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     void *_Atomic handle;
     atomic_int_fast64_t used_bytes, retired_bytes;
-    Allocation *_Atomic retired;
+    Allocation *_Atomic retired, *_Atomic deferred;
     Spare spares[SPARES];
     int next_spare;
 } Pool;
@@ -73,10 +73,14 @@ static int64_t footprint(const Allocation *allocation) {
     return larger(allocation->bytes, SMALLEST_ALLOCATION);
 }
 
+static void push(Allocation *_Atomic *list, Allocation *allocation) {
+    allocation->next = *list;
+    while (!atomic_compare_exchange_weak(list, &allocation->next, allocation)) continue;
+}
+
 static void retire(Pool *pool, Allocation *allocation) {
     pool->retired_bytes += footprint(allocation);
-    allocation->next = pool->retired;
-    while (!atomic_compare_exchange_weak(&pool->retired, &allocation->next, allocation)) continue;
+    push(&pool->retired, allocation);
 }
 
 // What CUDA does not take back now is offered again after the next wait.
@@ -84,7 +88,7 @@ static void release(Pool *pool, Spare memory, void *stream) {
     if (!memory.address || runtime.release(memory.address, stream) == STATUS_OK) return;
     Allocation *allocation = malloc(sizeof *allocation);
     if (!allocation) return;
-    *allocation = (Allocation){memory.address, memory.bytes, NULL};
+    *allocation = (Allocation){.address = memory.address, .bytes = memory.bytes};
     retire(pool, allocation);
 }
 
@@ -101,8 +105,40 @@ void pool_retire(int device, Allocation *allocation) {
     retire(&pools[device], allocation);
 }
 
+void pool_release_later(int device, Allocation *allocation) {
+    pools[device].used_bytes -= allocation->bytes;
+    push(&pools[device].deferred, allocation);
+}
+
+static bool can_release_in(const Stream *stream, const Allocation *allocation) {
+    if (allocation->stream_id == stream->id)
+        return runtime.stream_wait(stream->handle, allocation->event) == STATUS_OK;
+    bool is_pending = true;
+    return runtime.query_event(allocation->event, &is_pending) == STATUS_OK && !is_pending;
+}
+
+// With no `stream`, all of it retires.
+static void release_deferred(Pool *pool, const Stream *stream) {
+    if (!pool->deferred) return;
+    for (Allocation *each = atomic_exchange(&pool->deferred, NULL), *next = NULL; each;
+         each = next) {
+        next = each->next;
+        if (stream && !can_release_in(stream, each)) {
+            push(&pool->deferred, each);
+            continue;
+        }
+        runtime.destroy_event(each->event);
+        if (stream && runtime.release(each->address, stream->handle) == STATUS_OK) {
+            free(each);
+        } else {
+            retire(pool, each);
+        }
+    }
+}
+
 Status pool_synchronize(const GpuScope *scope) {
     Pool *pool = &pools[scope->device];
+    release_deferred(pool, NULL);
     // Only what retired before the wait began is known to be idle after it.
     Allocation *allocation = atomic_exchange(&pool->retired, NULL);
     Status status = runtime.synchronize_device();
@@ -144,6 +180,7 @@ static Status try_to_allocate(const GpuScope *scope, int64_t bytes, char **addre
 Status pool_allocate(const GpuScope *scope, int64_t bytes, char **address) {
     TRY(create_once(scope->device));
     const bool may_wait = !scope->stream.capturing;
+    if (may_wait) release_deferred(&pools[scope->device], &scope->stream);
     if (may_wait && pools[scope->device].retired_bytes > RETIRED_BYTES_LIMIT &&
         runtime.legacy_stream_is_usable()) {
         TRY(pool_synchronize(scope));

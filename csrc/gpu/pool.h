@@ -12,6 +12,8 @@ void pool_release(const GpuScope *scope, char *address, int64_t bytes);
 typedef struct Allocation {
     char *address;
     int64_t bytes;
+    uint64_t stream_id;      // of the one that allocated it
+    void *event;             // for pool_release_later: follows its last use
     struct Allocation *next; // the pool's
 } Allocation;
 
@@ -19,6 +21,10 @@ typedef struct Allocation {
 // waited for. So that this cannot fail, it makes no CUDA call, and takes over the block from malloc
 // that `allocation` starts.
 void pool_retire(int device, Allocation *allocation);
+
+// The same for memory of a caller's stream, which may be gone by now. It is reused when that stream
+// next allocates, or by any other once its event has passed. This takes over the event too.
+void pool_release_later(int device, Allocation *allocation);
 
 // Both wait for the GPU. The second also gives unused memory back to the driver.
 Status pool_synchronize(const GpuScope *scope);

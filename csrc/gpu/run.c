@@ -1,6 +1,7 @@
 #include "gpu/run.h"
 
 #include "core/result_pool.h"
+#include "gpu/peers.h"
 #include "gpu/pipeline.h"
 #include "gpu/pool.h"
 #include "gpu/steps.h"
@@ -106,24 +107,29 @@ static Status run_with_workspace(Run *run, Plan *plan, Tiling *tiling, const Gpu
     return status;
 }
 
-Status gpu_run_plan(Run *run, Plan *plan, Tiling *tiling, void *stream, Buffer *const buffers[],
-                    int buffer_count) {
+Status gpu_run_plan(Run *run, Plan *plan, Tiling *tiling, const Options *options,
+                    Buffer *const buffers[], int buffer_count) {
     Context context = {.link = NULL};
     const GpuScope *scope = &context.scope;
-    TRY(gpu_enter(&context.scope, plan->device, stream));
+    TRY(gpu_enter(&context.scope, plan->device, options->stream));
     run->gpu_step = run_step;
     run->gpu_context = &context;
 
-    Status status = STATUS_OK;
+    Status status = peers_come_before(&context.scope, options);
     for (int i = 0; i < buffer_count && status == STATUS_OK; i++) {
         if (buffers[i]) status = buffer_acquire(buffers[i], &scope->stream);
     }
     if (status == STATUS_OK) status = run_with_workspace(run, plan, tiling, scope);
     // Even a failed run may have queued work on them.
     for (int i = 0; i < buffer_count; i++) {
-        const Status marked = buffers[i] ? buffer_mark_used(buffers[i], &scope->stream) : STATUS_OK;
+        const Status marked =
+            buffers[i] ? buffer_mark_used(buffers[i], &scope->stream,
+                                          !options->names_stream || options->peer_count == 0)
+                       : STATUS_OK;
         if (status == STATUS_OK) status = marked;
     }
+    const Status followed = peers_come_after(scope, options);
+    if (status == STATUS_OK) status = followed;
     run->gpu_context = 0;
     gpu_leave(&context.scope);
     return status;

@@ -1,7 +1,9 @@
 #include "python/array.h"
 
 #include "core/integers.h"
+#include "python/owners.h"
 #include "python/packed_copies.h"
+#include "python/streams.h"
 
 static const char BUFFER_CAPSULE[] = "tcgemm.buffer";
 
@@ -9,15 +11,17 @@ static PyTypeObject *array_type;
 
 bool is_device_array(PyObject *object) { return PyObject_TypeCheck(object, array_type); }
 
-void release_idle_owners(void) {
-    for (PyObject *owner; (owner = buffer_take_idle_owner());) Py_DECREF(owner);
+PyObject *array_lender(PyObject *array) {
+    if (!array || !is_device_array(array) || !((Array *)array)->buffer) return NULL;
+    return PyCapsule_GetContext(((Array *)array)->owner);
 }
 
 static void destroy_buffer(PyObject *capsule) {
     Buffer *buffer = PyCapsule_GetPointer(capsule, BUFFER_CAPSULE);
     packed_copies_drop(buffer);
-    buffer_destroy(buffer);
-    release_idle_owners();
+    Py_XDECREF((PyObject *)buffer_destroy(buffer));
+    Py_XDECREF((PyObject *)PyCapsule_GetContext(capsule));
+    owners_release_idle();
 }
 
 static Status make_array(const View *view, PyObject *owner, Buffer *buffer, bool read_only,
@@ -35,7 +39,7 @@ static Status make_array(const View *view, PyObject *owner, Buffer *buffer, bool
 static Status adopt_buffer(const View *view, Buffer *buffer, bool read_only, PyObject **array) {
     PyObject *owner = PyCapsule_New(buffer, BUFFER_CAPSULE, destroy_buffer);
     if (!owner) {
-        buffer_destroy(buffer);
+        Py_XDECREF((PyObject *)buffer_destroy(buffer));
         return STATUS_RAISED;
     }
     const Status status = make_array(view, owner, buffer, read_only, array);
@@ -113,12 +117,18 @@ static Status locate(View *view) {
                 (void *)view->data);
 }
 
-Status array_borrow(View *view, PyObject *owner, bool read_only, void *stream, PyObject **array) {
+Status array_borrow(View *view, PyObject *owner, bool read_only, PyObject *lender, PyObject *stream,
+                    PyObject **array) {
     TRY(locate(view));
+    const Loan loan = {owner, view_span(view), stream == Py_None,
+                       stream == Py_None ? NULL : PyLong_AsVoidPtr(stream)};
+    TRY(raised_unless(!PyErr_Occurred()));
     Buffer *buffer = NULL;
-    TRY(buffer_borrow(view->device, stream, owner, &buffer));
+    TRY(buffer_borrow(view->device, &loan, &buffer));
     Py_INCREF(owner);
-    return adopt_buffer(view, buffer, read_only, array);
+    TRY(adopt_buffer(view, buffer, read_only, array));
+    PyCapsule_SetContext(((Array *)*array)->owner, Py_NewRef(lender));
+    return STATUS_OK;
 }
 
 static Status parse_integers(PyObject *value, const char *name, int64_t *integers, int *count) {
@@ -154,11 +164,11 @@ static int parse_address(PyObject *value, void *address) {
 // borrow(address, shape, strides or None, dtype, read_only, owner, stream)
 PyObject *py_borrow(PyObject *Py_UNUSED(module), PyObject *arguments) {
     View view = {0};
-    PyObject *shape = NULL, *strides = NULL, *dtype = NULL, *owner = NULL, *array = NULL;
+    PyObject *shape = NULL, *strides = NULL, *dtype = NULL, *owner = NULL, *stream = NULL,
+             *array = NULL;
     int read_only = 0;
-    void *stream = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&OOOpOO&", parse_address, &view.data, &shape, &strides,
-                          &dtype, &read_only, &owner, parse_address, &stream)) {
+    if (!PyArg_ParseTuple(arguments, "O&OOOpOO", parse_address, &view.data, &shape, &strides,
+                          &dtype, &read_only, &owner, &stream)) {
         return NULL;
     }
     Status status = parse_type(dtype, "its type", &view.type);
@@ -166,7 +176,7 @@ PyObject *py_borrow(PyObject *Py_UNUSED(module), PyObject *arguments) {
         status = parse_geometry(&view, shape, strides == Py_None ? NULL : strides);
     }
     if (status == STATUS_OK) status = admit_foreign(&view, strides != Py_None);
-    if (status == STATUS_OK) status = array_borrow(&view, owner, read_only, stream, &array);
+    if (status == STATUS_OK) status = array_borrow(&view, owner, read_only, owner, stream, &array);
     return status == STATUS_OK ? array : raise_status("__cuda_array_interface__", status);
 }
 
@@ -189,11 +199,12 @@ static PyObject *make_view(PyObject *self, PyObject *arguments) {
 // _share(stream or None): returns the address, for another library to use on that stream.
 static PyObject *share(PyObject *self, PyObject *stream) {
     const Array *array = (Array *)self;
-    void *handle = NULL;
-    if (stream != Py_None && !parse_address(stream, (void *)&handle)) return NULL;
+    Options consumer = {.names_stream = true};
+    if (stream != Py_None && !parse_address(stream, (void *)&consumer.stream)) return NULL;
     packed_copies_drop(array->buffer);
-    const Status status =
-        array->buffer ? buffer_export(array->buffer, handle, stream != Py_None) : STATUS_OK;
+    Status status = streams_follow(&consumer, &self, stream != Py_None);
+    if (status == STATUS_OK && array->buffer)
+        status = buffer_export(array->buffer, stream != Py_None ? &consumer : NULL);
     return status == STATUS_OK ? PyLong_FromVoidPtr(array->view.data)
                                : raise_status("DeviceArray", status);
 }

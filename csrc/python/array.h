@@ -6,7 +6,8 @@
 
 typedef struct {
     PyObject ob_base;
-    PyObject *owner; // shared by all views: a capsule around `buffer`, or an ndarray on the host
+    PyObject *owner; // shared by all views: a capsule around `buffer` and any lender, or an ndarray
+                     // on the host
     Buffer *buffer;  // NULL on the host
     bool read_only;
     View view;
@@ -26,12 +27,14 @@ Status array_allocate(View *view, int64_t bytes, void *stream, PyObject **array)
 // Checks another library's description, on the host or a GPU. Without strides, it is in C order.
 Status admit_foreign(View *view, bool has_strides);
 
-// Wraps device memory that `owner` keeps alive and that is ready in the order of `stream`.
-// The view's device is only used if the view is empty; otherwise its address tells.
-Status array_borrow(View *view, PyObject *owner, bool read_only, void *stream, PyObject **array);
+// Wraps device memory that `owner` keeps alive. `lender` is the array that it came from. It is
+// ready in the order of `stream`, a handle; or that is None, and it is in that of its library's
+// current stream. The view's device is only used if the view is empty; otherwise its address tells.
+Status array_borrow(View *view, PyObject *owner, bool read_only, PyObject *lender, PyObject *stream,
+                    PyObject **array);
 
-// Lets go of the foreign arrays that the GPU has finished with.
-void release_idle_owners(void);
+// The other library's array that an imported one, or NULL, stands for on a GPU; or NULL.
+PyObject *array_lender(PyObject *array);
 
 // Sets a view's rank and shape, and its strides unless `strides` is NULL.
 Status parse_geometry(View *view, PyObject *shape, PyObject *strides);

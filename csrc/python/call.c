@@ -11,6 +11,7 @@
 #include "python/packed_copies.h"
 #include "python/packed_weight.h"
 #include "python/plan_fields.h"
+#include "python/streams.h"
 #include "python/winners.h"
 
 Status call_parse(Call *call, const char *function, const Signature *signature,
@@ -19,7 +20,7 @@ Status call_parse(Call *call, const char *function, const Signature *signature,
     float_mode_enter(&call->callers_mode);
     call->function = function;
     call->special = special;
-    for (Role role = 0; role < ROLE_COUNT; role++) call->arrays[role] = NULL;
+    for (Role role = 0; role < ROLE_COUNT; role++) call->arrays[role] = call->foreign[role] = NULL;
     call->problem.transposed = call->problem.is_layer = call->problem.scales_rows = false;
     call->problem.spares_c = false;
     call->problem.activation = ACTIVATION_NONE;
@@ -30,8 +31,10 @@ Status call_parse(Call *call, const char *function, const Signature *signature,
 }
 
 Status call_import(Call *call, Role input, PyObject *value) {
-    return import_operand(call->function, role_name(&call->problem, input), value, &call->options,
-                          call->special, &call->arrays[input]);
+    TRY(import_operand(call->function, role_name(&call->problem, input), value, &call->options,
+                       call->special, &call->arrays[input]));
+    if (call->arrays[input] != value) call->foreign[input] = value;
+    return STATUS_OK;
 }
 
 Status call_import_out(Call *call) {
@@ -39,7 +42,9 @@ Status call_import_out(Call *call) {
     // NumPy's functions also take their outputs as a tuple.
     if (*out && PyTuple_Check(*out) && PyTuple_Size(*out) == 1) *out = PyTuple_GetItem(*out, 0);
     if (!is_given(*out)) return STATUS_OK;
-    return import_output(call->function, *out, &call->options, call->special, &call->out);
+    TRY(import_output(call->function, *out, &call->options, call->special, &call->out));
+    if (call->out != *out) call->foreign[ROLE_D] = *out;
+    return STATUS_OK;
 }
 
 Status call_import_product(Call *call) {
@@ -84,8 +89,25 @@ Status call_describe_operands(Call *call) {
     return describe_operand(call, call->b, "b", &call->problem.b);
 }
 
+// Only where two arrays could have labels can they disagree.
+static Status check_labels(const Call *call) {
+    const Problem *p = &call->problem;
+    int count = 0;
+    for (Role role = 0; role <= ROLE_BIAS; role++) count += call->foreign[role] != NULL;
+    if (count < 2) return STATUS_OK;
+    PyObject *arrays = PyDict_New();
+    for (Role role = 0; arrays && role <= ROLE_BIAS; role++) {
+        if (call->foreign[role] &&
+            PyDict_SetItemString(arrays, role_name(p, role), call->foreign[role]) < 0)
+            Py_CLEAR(arrays);
+    }
+    return discard_result(PyObject_CallFunction(hooks.check_labels, "sNii", call->function, arrays,
+                                                p->a.rank, p->b.rank));
+}
+
 Status call_describe_result(Call *call, bool out_may_add_batch) {
     Problem *p = &call->problem;
+    TRY(check_labels(call));
     if (!call->out) return product_shape(&p->d, &p->a, &p->b);
 
     View result;
@@ -272,6 +294,8 @@ static Status make_plan(Call *call, Course *course) {
 
 static Status execute_course(const Call *call, Course *course) {
     const Problem *p = &call->problem;
+    PyObject *lender = array_lender(call->out);
+    TRY(note_write(lender ? lender : call->foreign[ROLE_D]));
     Execution execution = {call->function, &course->plan, &course->tiling,
                            &call->options, call->arrays,  (int)problem_roles(p),
                            false};
@@ -329,6 +353,7 @@ Status call_run(Call *call, PyObject **result) {
     course.memory_bytes = 0;
     course.has_changed_input = false;
     TRY(find_arrays_gpu(call, &course.device));
+    TRY(streams_follow(&call->options, call->arrays, (int)problem_roles(&call->problem)));
     const bool has_out = call->out != NULL;
     TRY(has_out ? choose(call, &course) : choose_and_allocate(call, &course));
     if (call->problem.is_layer && course.gpu)

@@ -17,6 +17,7 @@ typedef struct {
         };
         PyObject *arrays[ROLE_COUNT];
     };
+    PyObject *foreign[ROLE_COUNT]; // what was given, where importing made another object; borrowed
     Problem problem;
     FloatMode callers_mode;
 } Call;

@@ -30,6 +30,14 @@ typedef struct Versioned {
     Tensor tensor;
 } Versioned;
 
+// The table of C functions that DLPack 1.3 puts on a producer's type.
+typedef struct Exchange {
+    uint32_t major, minor;
+    const struct Exchange *older;
+    void *unused[4];
+    int (*current_work_stream)(int32_t device_kind, int32_t device_index, void **stream);
+} Exchange;
+
 enum { KIND_CPU = 1, KIND_CUDA = 2, KIND_PINNED = 3, KIND_MANAGED = 13 };
 enum { FLAG_READ_ONLY = 1, FLAG_IS_COPY = 2 };
 
@@ -123,6 +131,13 @@ static Status read_type(const Tensor *tensor, Type *type) {
                 tensor->type_code, tensor->type_bits, tensor->type_lanes);
 }
 
+// CuPy divides a negative stride by the element's size as an unsigned number, which this undoes.
+static int64_t stride_in_bytes(int64_t stride, int size) {
+    uint64_t bytes = 0;
+    const bool may_be_unsigned = stride > 0 && !__builtin_mul_overflow(stride, size, &bytes);
+    return may_be_unsigned ? (int64_t)bytes : saturating_product(stride, size);
+}
+
 static Status read_tensor(const Tensor *tensor, View *view) {
     const int kind = tensor->device_kind;
     const bool on_host = kind == KIND_CPU || kind == KIND_PINNED;
@@ -156,7 +171,7 @@ static Status read_tensor(const Tensor *tensor, View *view) {
     for (int axis = 0; axis < view->rank; axis++) {
         view->shape[axis] = tensor->shape[axis];
         if (!tensor->strides) continue;
-        view->strides[axis] = saturating_product(tensor->strides[axis], type_size(view->type));
+        view->strides[axis] = stride_in_bytes(tensor->strides[axis], type_size(view->type));
     }
     return admit_foreign(view, tensor->strides != NULL);
 }
@@ -176,7 +191,8 @@ static Status wrap_host_memory(const View *view, PyObject *owner, bool read_only
 
 // `*owner` is a second capsule, which is never renamed. It calls the deleter when the last view is
 // gone, or at once if the tensor is refused.
-static Status take_over(PyObject *capsule, void *stream, PyObject **owner, PyObject **array) {
+static Status take_over(PyObject *capsule, PyObject *lender, PyObject *stream, bool read_only,
+                        PyObject **owner, PyObject **array) {
     const bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
     if (!is_versioned && !PyCapsule_IsValid(capsule, LEGACY)) {
         return fail_on_value(STATUS_TYPE_ERROR, "what __dlpack__ returned", capsule,
@@ -194,17 +210,42 @@ static Status take_over(PyObject *capsule, void *stream, PyObject **owner, PyObj
     }
     View view = {0};
     TRY(read_tensor(is_versioned ? &versioned->tensor : &((Legacy *)managed)->tensor, &view));
-    const bool read_only = is_versioned && (versioned->flags & FLAG_READ_ONLY);
+    // To write to a copy would change nothing that the producer sees.
+    read_only |= is_versioned && (versioned->flags & (FLAG_READ_ONLY | FLAG_IS_COPY));
     return view.device == HOST ? wrap_host_memory(&view, *owner, read_only, array)
-                               : array_borrow(&view, *owner, read_only, stream, array);
+                               : array_borrow(&view, *owner, read_only, lender, stream, array);
 }
 
 PyObject *py_from_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *capsule = NULL, *stream = NULL, *owner = NULL, *array = NULL;
-    if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyLong_Type, &stream)) return NULL;
-    const Status status = take_over(capsule, PyLong_AsVoidPtr(stream), &owner, &array);
+    PyObject *capsule = NULL, *lender = NULL, *stream = NULL, *owner = NULL, *array = NULL;
+    int read_only = 0;
+    if (!PyArg_ParseTuple(arguments, "OOOp", &capsule, &lender, &stream, &read_only)) return NULL;
+    const Status status = take_over(capsule, lender, stream, read_only, &owner, &array);
     // Raising comes first, because the deleter may replace the status's message.
     if (status != STATUS_OK) raise_status("DLPack", status);
     Py_XDECREF(owner);
     return array;
+}
+
+static const Exchange *find_exchange(PyObject *capsule) {
+    static const char NAME[] = "dlpack_exchange_api";
+    const Exchange *table =
+        PyCapsule_IsValid(capsule, NAME) ? PyCapsule_GetPointer(capsule, NAME) : NULL;
+    while (table && table->major != 1) table = table->older;
+    return table;
+}
+
+PyObject *py_is_exchange_table(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    return PyBool_FromLong(find_exchange(capsule) != NULL);
+}
+
+PyObject *py_current_work_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule = NULL;
+    int device = 0;
+    if (!PyArg_ParseTuple(arguments, "Oi", &capsule, &device)) return NULL;
+    const Exchange *table = find_exchange(capsule);
+    if (!table) return PyErr_Format(PyExc_TypeError, "DLPack: %R is no exchange table", capsule);
+    void *stream = NULL;
+    return table->current_work_stream(KIND_CUDA, device, &stream) == 0 ? PyLong_FromVoidPtr(stream)
+                                                                       : NULL;
 }

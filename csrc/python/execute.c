@@ -4,6 +4,7 @@
 
 #include "gpu/run.h"
 #include "python/operand.h"
+#include "python/owners.h"
 #include "python/plan_fields.h"
 #include "python/watch.h"
 
@@ -73,10 +74,10 @@ Status execute(Execution *execution) {
     const Status status = plan->device == HOST
                               ? run_plan(run, plan)
                               : gpu_run_plan(run, plan, tiling && tiling->gpu ? tiling : NULL,
-                                             options->stream, buffers, array_count);
+                                             options, buffers, array_count);
     execution->has_downloaded = run->has_downloaded;
     TRY(watch_end(&watch, status));
-    release_idle_owners();
+    TRY(owners_await_room());
     if (!run->overflowed) return STATUS_OK;
     return raised_unless(PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
                                           "%s: overflow: converting an array turned a finite "

@@ -7,6 +7,7 @@
 #include "gpu/pool.h"
 #include "gpu/staging.h"
 #include "python/array.h"
+#include "python/owners.h"
 #include "python/packed_copies.h"
 
 static Status on_device(int device, Status (*act)(const GpuScope *)) {
@@ -23,7 +24,7 @@ static PyObject *on_every_used_gpu(const char *function, Status (*act)(const Gpu
         const Status status = gpu_was_used(device) ? on_device(device, act) : STATUS_OK;
         if (status != STATUS_OK) return raise_status(function, status);
     }
-    release_idle_owners();
+    owners_release_idle();
     Py_RETURN_NONE;
 }
 

@@ -19,7 +19,7 @@ static bool has_device_array(const Call *call) {
            (call->out && is_device_array(call->out));
 }
 
-static Status pass_to_numpy(const Call *call, PyObject **result) {
+static Status pass_to_numpy(const Call *call, PyObject *a, PyObject *b, PyObject **result) {
     if (has_device_array(call)) {
         return fail(STATUS_TYPE_ERROR,
                     "only NumPy has these types, subclasses or keywords, and it cannot use a "
@@ -30,8 +30,7 @@ static Status pass_to_numpy(const Call *call, PyObject **result) {
         PyObject *value = call->arguments[key];
         if (value && PyDict_SetItem(keywords, key_names[key], value) < 0) Py_CLEAR(keywords);
     }
-    PyObject *operands =
-        keywords ? PyTuple_Pack(2, call->arguments[KEY_A], call->arguments[KEY_B]) : NULL;
+    PyObject *operands = keywords ? PyTuple_Pack(2, a, b) : NULL;
     if (operands) *result = PyObject_Call(hooks.numpy_matmul, operands, keywords);
     Py_XDECREF(operands);
     Py_XDECREF(keywords);
@@ -59,14 +58,21 @@ static bool is_long_long(PyObject *array) {
     return number == NPY_LONGLONG || number == NPY_ULONGLONG;
 }
 
-// NumPy tells C's long from its long long, where the type table has one int64.
+static bool was_subclass(const Call *call, Role operand) {
+    return call->foreign[operand] && PyArray_Check(call->foreign[operand]);
+}
+
+// NumPy tells C's long from its long long, where the type table has one int64; and of masked
+// arrays, it makes one.
 static Status spell_as_numpy(const Call *call, PyObject **result) {
     PyObject *dtype = call->arguments[KEY_DTYPE], *ours = *result;
-    const bool may_differ = is_given(dtype) || is_long_long(call->a) || is_long_long(call->b);
+    const bool may_differ = is_given(dtype) || is_long_long(call->a) || is_long_long(call->b) ||
+                            was_subclass(call, ROLE_A) || was_subclass(call, ROLE_B);
     if (!may_differ || is_given(call->arguments[KEY_OUT]) || is_device_array(ours))
         return STATUS_OK;
     *result = PyObject_CallFunctionObjArgs(hooks.in_numpys_type, ours, call->a, call->b,
-                                           dtype ? dtype : Py_None, NULL);
+                                           dtype ? dtype : Py_None, call->arguments[KEY_A],
+                                           call->arguments[KEY_B], NULL);
     Py_DECREF(ours);
     return raised_unless(*result);
 }
@@ -93,10 +99,8 @@ static bool is_faster_in_numpy(const Call *call, Type loop) {
 static Status multiply_in_numpy(Call *call, PyObject **result) {
     PyObject *order = PyUnicode_FromString("C");
     TRY(raised_unless(order));
-    call->arguments[KEY_A] = call->a;
-    call->arguments[KEY_B] = call->b;
     call->arguments[KEY_ORDER] = order;
-    const Status status = pass_to_numpy(call, result);
+    const Status status = pass_to_numpy(call, call->a, call->b, result);
     Py_DECREF(order);
     return status;
 }
@@ -105,16 +109,16 @@ static Status multiply(Call *call, PyObject **result) {
     TRY(call_import_product(call));
     Type loop = TYPE_NONE;
     if (!needs_numpy(call)) TRY(find_loop(call, &loop));
-    if (loop == TYPE_NONE) return pass_to_numpy(call, result);
+    if (loop == TYPE_NONE)
+        return pass_to_numpy(call, call->arguments[KEY_A], call->arguments[KEY_B], result);
 
     Problem *p = &call->problem;
     TRY(call_describe_operands(call));
     TRY(call_describe_result(call, true));
     TRY(arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop, &call->options));
-    if (is_faster_in_numpy(call, loop)) return multiply_in_numpy(call, result);
     p->alpha = SCALAR_ONE;
     p->beta = SCALAR_ZERO;
-    TRY(call_run(call, result));
+    TRY(is_faster_in_numpy(call, loop) ? multiply_in_numpy(call, result) : call_run(call, result));
     return spell_as_numpy(call, result);
 }
 

@@ -5,6 +5,7 @@
 #include "python/dlpack.h"
 #include "python/machine.h"
 #include "python/options.h"
+#include "python/owners.h"
 #include "python/products.h"
 #include "python/storage.h"
 #include "python/winners.h"
@@ -55,6 +56,9 @@ static PyMethodDef functions[] = {
     {"borrow", py_borrow, METH_VARARGS, NULL},
     {"to_dlpack", py_to_dlpack, METH_VARARGS, NULL},
     {"from_dlpack", py_from_dlpack, METH_VARARGS, NULL},
+    {"is_exchange_table", py_is_exchange_table, METH_O, NULL},
+    {"current_work_stream", py_current_work_stream, METH_VARARGS, NULL},
+    {"stop_releasing", py_stop_releasing, METH_NOARGS, NULL},
     {"synchronize", py_synchronize, METH_NOARGS,
      "Wait for all work on the GPUs that tcgemm has used."},
     {"empty_cache", py_empty_cache, METH_NOARGS,

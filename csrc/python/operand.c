@@ -1,5 +1,18 @@
 #include "python/operand.h"
 
+// numpy.save does not record the types of ml_dtypes, so they come back as plain bytes.
+static Status check_not_bytes(PyObject *array, const char *name) {
+    if (!PyArray_Check(array) || PyArray_TYPE((PyArrayObject *)array) != NPY_VOID) return STATUS_OK;
+    const PyArray_Descr *dtype = PyArray_DESCR((PyArrayObject *)array);
+    const int size = (int)PyDataType_ELSIZE(dtype);
+    if (size < 1 || size > 2 || PyDataType_HASFIELDS(dtype)) return STATUS_OK;
+    const char *meant = type_name(size == 2 ? TYPE_BF16 : TYPE_E4M3);
+    return fail(STATUS_TYPE_ERROR,
+                "%s is V%d, plain bytes, which is what numpy.load makes of %s; if it was that, "
+                "pass %s.view(ml_dtypes.%s)",
+                name, size, meant, name, meant);
+}
+
 static Status import_with(PyObject *hook, const char *function, const char *name, PyObject *value,
                           const Options *options, SpecialArrays special, PyObject **array) {
     if (PyArray_CheckExact(value) || is_device_array(value)) {
@@ -9,7 +22,10 @@ static Status import_with(PyObject *hook, const char *function, const char *name
                                        PyLong_FromVoidPtr(options->stream),
                                        special == DEFER_SPECIAL ? Py_True : Py_False);
     }
-    return raised_unless(*array);
+    TRY(raised_unless(*array));
+    const Status status = check_not_bytes(*array, name);
+    if (status != STATUS_OK) Py_CLEAR(*array);
+    return status;
 }
 
 Status import_operand(const char *function, const char *name, PyObject *value,

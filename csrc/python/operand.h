@@ -6,7 +6,7 @@
 
 // What the function that was called does with arrays that are more than their data.
 typedef enum {
-    REFUSE_SPECIAL, // masked arrays and sparse matrices are a TypeError
+    REFUSE_SPECIAL, // masked elements and units are a TypeError
     DEFER_SPECIAL,  // they, and whatever overrides NumPy's functions, come back as None
 } SpecialArrays;
 
@@ -23,6 +23,12 @@ Status describe_output(PyObject *array, const char *name, View *view);
 
 // TYPE_NONE if it is not in the type table.
 Type array_element_type(PyObject *array);
+
+// Tells the library of an array, or of NULL, that it is about to be written to.
+static inline Status note_write(PyObject *foreign) {
+    return foreign ? discard_result(PyObject_CallFunctionObjArgs(hooks.note_write, foreign, NULL))
+                   : STATUS_OK;
+}
 
 static inline Buffer *buffer_of(PyObject *array) {
     return array && is_device_array(array) ? ((Array *)array)->buffer : NULL;

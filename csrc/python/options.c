@@ -79,6 +79,7 @@ static Status parse_stream(Options *options, PyObject *value) {
                                  : fail_on_value(STATUS_TYPE_ERROR, "stream", value, EXPECTED);
     Py_XDECREF(version_and_handle);
     options->stream = (void *)address; // NOLINT(performance-no-int-to-ptr)
+    options->names_stream = true;
     return status;
 }
 

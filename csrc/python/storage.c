@@ -6,6 +6,7 @@
 #include "python/operand.h"
 #include "python/options.h"
 #include "python/packed_copies.h"
+#include "python/streams.h"
 
 typedef Status Action(const char *function, Arguments arguments, const Options *options,
                       PyObject **result);
@@ -94,6 +95,8 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
     plan_copy(&plan, &to, &from);
     Options settled = *options;
     if (plan_works_on_host(&plan)) TRY(options_settle_threads(&settled));
+    TRY(streams_follow(&settled, arrays, 2));
+    TRY(note_write(array_lender(arrays[0])));
     const Status status = execute(&(Execution){function, &plan, NULL, &settled, arrays, 2, false});
     packed_copies_drop(buffer_of(arrays[0]));
     TRY(status);

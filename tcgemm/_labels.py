@@ -1,0 +1,64 @@
+"""A product pairs elements by position, so axes whose labels or names say otherwise are refused."""
+
+import reprlib
+from typing import Any, NamedTuple
+
+
+class _Axis(NamedTuple):
+    name: Any  # as xarray has
+    labels: Any  # one for each element, as pandas has
+
+
+def _axes_of(x: Any) -> list[_Axis]:
+    """Looked up on the type, since these libraries also make attributes of their data's names."""
+    kind = type(x)
+    for attribute in "dims", "dimensions", "names":
+        if hasattr(kind, attribute) and type(names := getattr(x, attribute)) is tuple:
+            indexes = x.indexes if hasattr(kind, "indexes") else {}
+            return [_Axis(name, indexes.get(name)) for name in names]
+    if hasattr(kind, "axes") and hasattr(x, "index"):
+        return [_Axis(None, labels) for labels in x.axes]
+    for attribute in "column_names", "columns":
+        if hasattr(kind, attribute):
+            return [_Axis(None, None), _Axis(None, getattr(x, attribute))]
+    return []
+
+
+def _places(name: str, a_rank: int, b_rank: int) -> list[str | int]:
+    """What each axis of an argument runs along, from its last: K, M, N or a batch axis."""
+    matrix: list[str | int] = {
+        "a": ["K", "M"],
+        "x": ["K", "M"],
+        "b": ["N", "K"] if b_rank > 1 else ["K"],
+        "weight": ["K", "N"],
+    }.get(name, ["N"] * (b_rank > 1) + ["M"] * (a_rank > 1))
+    return [*matrix, *range(max(a_rank, b_rank))]
+
+
+def check_labels(function: str, arrays: dict[str, Any], a_rank: int, b_rank: int) -> None:
+    """`arrays` has the arguments by name. Any that is no operand lies along the result."""
+    seen: dict[str | int, list[tuple[str, _Axis]]] = {}
+    for name, x in arrays.items():
+        if not (axes := _axes_of(x)):
+            continue
+        for place, axis in zip(_places(name, a_rank, b_rank), axes[::-1], strict=False):
+            for other_name, other in seen.setdefault(place, []):
+                if conflict := _conflict(other, axis):
+                    raise ValueError(
+                        f"{function}: an axis of {other_name} meets one of {name}, but {conflict}; "
+                        f"align them first, or pass numpy.asarray({name}) to go by position"
+                    )
+            seen[place].append((name, axis))
+
+
+def _conflict(first: _Axis, second: _Axis) -> str | None:
+    if first.name is not None and second.name is not None and first.name != second.name:
+        return f"their names are {first.name!r} and {second.name!r}"
+    x, y = first.labels, second.labels
+    if x is None or y is None or (len(x) != len(y) and 1 in (len(x), len(y))):  # one is broadcast
+        return None
+    if x.equals(y) if hasattr(x, "equals") and hasattr(y, "equals") else list(x) == list(y):
+        return None
+    at = next((i for i, pair in enumerate(zip(x, y, strict=False)) if pair[0] != pair[1]), 0)
+    shown = (reprlib.repr(list(labels[at : at + 7])) for labels in (x, y))
+    return f"their labels from position {at} on are {' and '.join(shown)}"

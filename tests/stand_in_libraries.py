@@ -1,0 +1,126 @@
+"""Array libraries for the thread runtime. Only their streams order their own work."""
+
+import ctypes
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import thread_controls as controls
+
+import tcgemm
+from tcgemm import _core
+
+
+class Array:
+    """A subclass has a `stream`, which is its library's current one."""
+
+    stream = 0
+
+    def __init__(self, values, device=0):
+        self.memory = tcgemm.to_device(np.asarray(values), device=device)
+        tcgemm.synchronize()
+
+    def __dlpack_device__(self):
+        return self.memory.__dlpack_device__()
+
+    def __dlpack__(self, stream=None, **keywords):
+        assert stream == -1, "tcgemm orders the streams itself"
+        return self.memory.__dlpack__(stream=-1, **keywords)
+
+    def _raw(self):
+        """A view of which tcgemm knows no earlier use."""
+        return _core.from_dlpack(self.memory.__dlpack__(stream=-1), None, self.stream, False)
+
+    def assign(self, other):
+        _core.copy("assign", self._raw(), other._raw(), stream=self.stream)
+
+    def values(self):
+        tcgemm.synchronize()
+        return self.memory.numpy()
+
+
+def like_cupy(monkeypatch):
+    kind = type("ndarray", (Array,), {"stream": controls.new_stream()})
+    cuda = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=kind.stream))
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=kind, cuda=cuda))
+    return kind
+
+
+def like_torch(monkeypatch):
+    """As before the exchange table. It exports only from its current device."""
+    state = SimpleNamespace(device=0)
+
+    class Tensor(Array):
+        stream, version = controls.new_stream(), 0
+        is_conj = is_neg = is_inference = staticmethod(lambda: False)
+
+        def __dlpack__(self, **keywords):
+            if self.memory.device != state.device:
+                raise BufferError("the tensor is not on the current device")
+            return super().__dlpack__(**keywords)
+
+    @contextmanager
+    def device(index):
+        before, state.device = state.device, index
+        yield
+        state.device = before
+
+    def increment_version(x):
+        x.version += 1
+
+    cuda = SimpleNamespace(
+        current_stream=lambda device: SimpleNamespace(cuda_stream=Tensor.stream),
+        device=device,
+        is_initialized=lambda: True,
+    )
+    autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))
+    monkeypatch.setitem(
+        sys.modules, "torch", SimpleNamespace(Tensor=Tensor, cuda=cuda, autograd=autograd)
+    )
+    return Tensor
+
+
+_CurrentWorkStream = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_void_p)
+)
+_TABLE_NAME = b"dlpack_exchange_api"  # a capsule does not copy its name
+
+
+class _Table(ctypes.Structure):
+    _fields_ = [
+        ("version", ctypes.c_uint32 * 2),
+        ("older_and_others", ctypes.c_void_p * 5),
+        ("current_work_stream", _CurrentWorkStream),
+    ]
+
+
+def with_exchange_table(monkeypatch):
+    def current_work_stream(device_kind, device, stream):
+        stream[0] = kind.stream
+        return 0
+
+    table = _Table((1, 3), current_work_stream=_CurrentWorkStream(current_work_stream))
+    wrap = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    capsule = wrap(("PyCapsule_New", ctypes.pythonapi))(ctypes.addressof(table), _TABLE_NAME, None)
+    members = {
+        "stream": controls.new_stream(),
+        "table": table,
+        "__dlpack_c_exchange_api__": capsule,
+    }
+    kind = type("Other", (Array,), members)
+    return kind
+
+
+def with_cuda_interface(monkeypatch):
+    class Interfaced:
+        stream = controls.new_stream()
+        __init__, _raw, assign, values = Array.__init__, Array._raw, Array.assign, Array.values
+
+        @property
+        def __cuda_array_interface__(self):
+            x = self.memory
+            layout = {"shape": x.shape, "strides": x.strides, "typestr": x.dtype.str}
+            return {"version": 3, "data": (x._share(None), False), "stream": self.stream, **layout}
+
+    return Interfaced
