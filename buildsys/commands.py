@@ -26,9 +26,8 @@ _WRAPPED = [
 
 _CUDA_HOST_CODE = {"runtime_cuda.c", "devices_cuda.c", "pcie.c"}
 
-# Machine code for Turing, Ampere and Hopper, and PTX that the driver compiles for later GPUs.
 _TURING = "arch=compute_75,code=sm_75"
-_AMPERE_AND_LATER = "arch=compute_80,code=[sm_80,sm_90,compute_80]"
+_FIRST_CUDA_FOR_BLACKWELL = 12080
 _NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_tf32.cu"}
 # Starting early, and the faster float64 product, take instructions that compute_80 lacks.
 _OWN_CODE_FOR_HOPPER = {
@@ -102,29 +101,32 @@ def link_flags() -> list[str]:
     return flags + shlex.split(os.environ.get("LDFLAGS", ""))
 
 
-def _architectures(source: Path) -> list[str]:
+def _architectures(source: Path, cuda: Path) -> list[str]:
+    """Machine code for each generation that the toolkit knows, and PTX for later ones. A driver that
+    is older than the toolkit cannot compile that."""
     if source.parent.name == "hopper":
         return ["arch=compute_90a,code=sm_90a"]
-    if source.name in _NOT_FOR_TURING:
-        return [_AMPERE_AND_LATER]
-    if _is_set("TCGEMM_TURING_ONLY"):
+    turing = [] if source.name in _NOT_FOR_TURING else [_TURING]
+    if turing and _is_set("TCGEMM_TURING_ONLY"):
         return ["arch=compute_75,code=compute_75"]
+    blackwell = ",sm_100,sm_120" if toolchain.version(cuda) >= _FIRST_CUDA_FOR_BLACKWELL else ""
     if source.name in _OWN_CODE_FOR_HOPPER:
-        return [_TURING, "arch=compute_80,code=[sm_80,compute_80]", "arch=compute_90,code=sm_90"]
-    return [_TURING, _AMPERE_AND_LATER]
+        ampere = f"arch=compute_80,code=[sm_80{blackwell},compute_80]"
+        return [*turing, ampere, "arch=compute_90,code=sm_90"]
+    return [*turing, f"arch=compute_80,code=[sm_80,sm_90{blackwell},compute_80]"]
 
 
-def _cuda_flags(source: Path) -> list[str]:
+def _cuda_flags(source: Path, cuda: Path) -> list[str]:
     # With these, the module needs no C++ library.
     host = "-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics"
     flags = ["-std=c++17", f"-I{SOURCES}", "-O3", "--threads=0", f"-Xcompiler={host},-Wall,-Wextra"]
     flags += ["-Xptxas=--warn-on-spills", "-Xfatbin=-compress-all"]
-    flags += [f"-gencode={architecture}" for architecture in _architectures(source)]
+    flags += [f"-gencode={architecture}" for architecture in _architectures(source, cuda)]
     return flags + (["--Werror=all-warnings"] if _is_set("TCGEMM_WERROR") else [])
 
 
 def compile_command(source: Path, cuda: Path | None) -> list[str]:
     """All but the names of the outputs."""
     if cuda and source.suffix == ".cu":
-        return [str(cuda / "bin/nvcc"), *_cuda_flags(source), "-c", str(source)]
+        return [str(cuda / "bin/nvcc"), *_cuda_flags(source, cuda), "-c", str(source)]
     return [*c_compiler(), *c_flags(source, cuda), "-c", str(source)]

@@ -64,6 +64,7 @@ def mixed_calls(where):
         lambda: tcgemm.matmul(foreign, xt, backend=where),
         lambda: tcgemm.linear(x, backwards, residual=result, backend=where),
         lambda: tcgemm.explain(x, b, backend=where),
+        tcgemm.synchronize,
         refused(ValueError, tcgemm.gemm, a, xt, nested, out=out),
         refused(ValueError, tcgemm.matmul, foreign, x),
         refused(ValueError, tcgemm.linear, x, quantized, activation="none"),

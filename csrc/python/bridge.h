@@ -3,6 +3,12 @@
 
 #include <Python.h>
 
+// From Python 3.12 on, these take no reference, even for the stable ABI of 3.11, which needs one.
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

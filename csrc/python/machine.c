@@ -25,7 +25,7 @@ static PyObject *on_every_used_gpu(const char *function, Status (*act)(const Gpu
         if (status != STATUS_OK) return raise_status(function, status);
     }
     owners_release_idle();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 PyObject *py_synchronize(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {

@@ -203,7 +203,7 @@ __device__ __forceinline__ void finish_layer_run(const Epilogue &epilogue, const
     for (int i = 0; i < QUAD; i++) {
         const int64_t inside = i < run.count ? column + i : 0;
         numbers.values[i] =
-            scaled_and_biased(Number(Signed(sums.values[i])), row_scale,
+            scaled_and_biased(Number(Signed(sums.values[i])), Number(row_scale),
                               read_column_scale(layer, inside), read_bias<Number>(layer, inside));
     }
     activate(layer.activation, numbers);
