@@ -24,7 +24,7 @@ from support import ROOT, run_python
 
 import tcgemm
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 INDEX = (ROOT / "docs/api.md").read_text(encoding="utf-8")
 
 LIBRARIES = {"torch", "cupy", "dask", "distributed"}
