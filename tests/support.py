@@ -19,6 +19,11 @@ def on_gpu(*values, **keywords):
     return pytest.param(*values, marks=pytest.mark.gpu, **keywords)
 
 
+fills_the_gpu = pytest.mark.skipif(
+    "PYTEST_XDIST_WORKER" in os.environ, reason="takes all of the GPU's memory"
+)
+
+
 def sanitizer_marks(kernel):
     """wgmma's rows share one kernel's code, so a few stand for all under compute-sanitizer."""
     chosen = (

@@ -1,16 +1,11 @@
 """A GPU whose memory another library, or another process, has taken."""
 
-import os
 import textwrap
 
 import pytest
-from support import run_script
+from support import fills_the_gpu, run_script
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.large,
-    pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="takes all of the GPU's memory"),
-]
+pytestmark = [pytest.mark.gpu, pytest.mark.large, fills_the_gpu]
 
 FILL = """
 import cupy

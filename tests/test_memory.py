@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import fills_the_gpu
 
 import tcgemm
 
@@ -36,7 +37,7 @@ def test_exported_memory_is_reclaimed():
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("excess", [0, 1 << 40])
+@pytest.mark.parametrize("excess", [pytest.param(0, marks=fills_the_gpu), 1 << 40])
 def test_an_oversize_request_empties_the_cache_and_the_next_works(excess):
     tcgemm.empty(256 * MIB, np.int8)
     size = tcgemm.memory_info().total + excess

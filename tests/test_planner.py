@@ -175,10 +175,11 @@ def test_a_type_that_turing_lacks_names_the_architecture():
         plan(T4, 512, 512, 512, np.float32, backend="wmma", precision="tf32")
 
 
-def test_a_reproducible_product_keeps_its_k_whole_and_its_back_end():
+def test_a_reproducible_product_keeps_its_pieces_of_k_and_its_back_end():
     for m, n in ((1, 1), (16, 4096), (128, 128)):
         assert plan(H100, m, n, 65536).splits > 1
-        assert plan(H100, m, n, 65536, reproducible=True).splits == 1
+        assert plan(H100, m, n, 16384, reproducible=True).splits == 1
+        assert plan(H100, m, n, 65536, reproducible=True).splits == 4
     a, b = np.broadcast_to(np.float16(1), (2**31, 1)), np.ones((1, 1), np.float16)
     with pytest.raises(ValueError, match="no reproducible M, N, K or batch this large"):
         tcgemm.explain(a, b, reproducible=True, _pretend_gpu=H100)

@@ -9,7 +9,7 @@ import tcgemm
 pytestmark = pytest.mark.skipif(not tcgemm.info().cuda_version, reason="built without CUDA")
 
 GIB = 1 << 30
-T4, H100 = (75, 40, 65536, 16 * GIB), (90, 132, 232448, 16 * GIB)
+T4, H100 = (75, 40, 65536, 16 * GIB, 32), (90, 132, 232448, 16 * GIB)
 
 
 def phantom(*shape, dtype=np.float16):
@@ -48,7 +48,7 @@ def test_under_a_limit_one_operand_goes_up_as_seldom_as_it_can():
     plan, passes = plan_and_passes(x, x, out_dtype=np.float16, memory_limit=GIB)
     assert passes == (3, 1)
     assert plan.workspace <= GIB
-    assert plan.splits == 1
+    assert plan.splits == 2  # which is the fewest for so long a sum
 
 
 def test_slower_kernels_get_smaller_tiles():

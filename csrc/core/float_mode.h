@@ -3,12 +3,15 @@
 #pragma once
 
 #include <fenv.h>
+#include <stdbool.h>
 
-typedef femode_t FloatMode;
+typedef struct {
+    femode_t mode;
+    bool was_left;
+} FloatMode;
 
-static inline void float_mode_enter(FloatMode *callers) {
-    fegetmode(callers);
-    fesetmode(FE_DFL_MODE);
+void float_mode_enter(FloatMode *callers);
+
+static inline void float_mode_leave(const FloatMode *callers) {
+    if (callers->was_left) fesetmode(&callers->mode);
 }
-
-static inline void float_mode_leave(const FloatMode *callers) { fesetmode(callers); }

@@ -10,9 +10,8 @@
 #include "gpu/pcie.h"
 
 static struct {
-    __typeof__(cuCtxGetCurrent) *get_context;
+    __typeof__(cuCtxGetDevice) *device_of_context;
     __typeof__(cuCtxSetCurrent) *set_context;
-    __typeof__(cuDeviceGet) *get_device;
     __typeof__(cuDevicePrimaryCtxRetain) *retain_context;
     __typeof__(cuDevicePrimaryCtxRelease) *release_context;
     __typeof__(cuPointerGetAttributes) *describe_pointer;
@@ -23,9 +22,8 @@ static Status find_driver(void) {
     void *library = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!library) return fail(STATUS_UNAVAILABLE, "the NVIDIA driver cannot be opened");
 #define FIND(member, name) driver.member = (__typeof__(driver.member))dlsym(library, name)
-    FIND(get_context, "cuCtxGetCurrent");
+    FIND(device_of_context, "cuCtxGetDevice");
     FIND(set_context, "cuCtxSetCurrent");
-    FIND(get_device, "cuDeviceGet");
     FIND(retain_context, "cuDevicePrimaryCtxRetain");
     FIND(release_context, "cuDevicePrimaryCtxRelease_v2");
     FIND(describe_pointer, "cuPointerGetAttributes");
@@ -33,7 +31,7 @@ static Status find_driver(void) {
     return STATUS_OK;
 }
 
-// The two interfaces number their errors alike.
+// The two interfaces number their devices and errors alike.
 static Status driver_status(CUresult result, const char *doing) {
     return cuda_status((cudaError_t)result, doing);
 }
@@ -108,18 +106,17 @@ Status cuda_describe_device(int device, GpuDescription *description) {
 }
 
 Status cuda_try_device(int device) {
-    CUdevice handle = 0;
     CUcontext context = NULL;
-    TRY(driver_status(driver.get_device(&handle, device), "opening a GPU"));
-    TRY(driver_status(driver.retain_context(&context, handle), "opening a GPU"));
-    return driver_status(driver.release_context(handle), "closing a GPU");
+    TRY(driver_status(driver.retain_context(&context, device), "opening a GPU"));
+    return driver_status(driver.release_context(device), "closing a GPU");
 }
 
 Status cuda_current_device(int *device) {
-    CUcontext context = NULL;
-    *device = HOST;
-    TRY(driver_status(driver.get_context(&context), "asking for the current GPU"));
-    return context ? cuda_status(cudaGetDevice(device), "asking for the current GPU") : STATUS_OK;
+    const CUresult result = driver.device_of_context(device);
+    const bool has_none =
+        result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (has_none) *device = HOST;
+    return has_none ? STATUS_OK : driver_status(result, "asking for the current GPU");
 }
 
 Status cuda_select_device(int device) {

@@ -376,9 +376,9 @@ Status call_explain(Call *call, PyObject **fields) {
     PyObject *pretend = call->arguments[KEY_PRETEND_GPU];
     GpuTraits pretended = {.megahertz = 1980, .float64_slowdown = 2, .link_megabytes = 64000};
     if (pretend) {
-        TRY(raised_unless(PyArg_ParseTuple(pretend, "iii|l", &pretended.architecture,
+        TRY(raised_unless(PyArg_ParseTuple(pretend, "iii|li", &pretended.architecture,
                                            &pretended.multiprocessors, &pretended.shared_bytes,
-                                           &course.memory_bytes)));
+                                           &course.memory_bytes, &pretended.float64_slowdown)));
         course.gpu = &pretended;
         course.device = 0;
     }
