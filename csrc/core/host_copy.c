@@ -62,6 +62,7 @@ static bool copy_range(const HostCopy *copy, int64_t at, int64_t end) {
         const bool streams = count * to.stride >= SHORTEST_STREAMED_LINE && line_is_plain(to);
         overflowed |= streams ? stream_line(to, from, count, distance)
                               : convert_line(to, from, to.type, count);
+        if (copy->demotes && line_is_plain(from)) demote_bytes(from.data, count * from.stride);
     }
     stream_fence();
     return overflowed;
@@ -108,12 +109,13 @@ static void add_pieces(Copier *copier, int place, int64_t piece_size) {
     job_add(&copier->job, pieces);
 }
 
-void copier_start(Copier *copier, int place, const View *to, const View *from) {
+void copier_start(Copier *copier, int place, const View *to, const View *from, bool demotes) {
     HostCopy *copy = &copier->copies[place];
     view_copy(&copy->to, to);
     view_copy(&copy->from, from);
     views_simplify(&copy->to, &copy->from);
     copy->only_touches = false;
+    copy->demotes = demotes;
     const int64_t size = larger(type_size(to->type), type_size(from->type));
     const int64_t share = view_size(to) * size / (copier->job.most_helpers + 1) / 2;
     const int64_t bytes = round_up(smaller(larger(share, 1), LARGEST_PIECE), SMALLEST_PIECE);
@@ -137,7 +139,7 @@ bool copier_close(Copier *copier) {
 bool host_copy(const View *to, const View *from, int threads) {
     Copier copier;
     copier_open(&copier, threads_for(threads, view_size(to) / SMALLEST_PIECE));
-    copier_start(&copier, 0, to, from);
+    copier_start(&copier, 0, to, from, false);
     while (copier_work(&copier)) continue;
     return copier_close(&copier);
 }

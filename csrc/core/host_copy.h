@@ -12,7 +12,7 @@ enum { COPIER_PLACES = 16 };
 typedef struct {
     View to, from;
     int64_t size, piece_size; // in elements
-    bool only_touches;
+    bool only_touches, demotes;
 } HostCopy;
 
 // Runs copies in the order in which they start, and lets no thread wait between two of them. Each
@@ -27,7 +27,9 @@ typedef struct {
 } Copier;
 
 void copier_open(Copier *copier, int threads);
-void copier_start(Copier *copier, int place, const View *to, const View *from);
+
+// With `demotes`, what has been read does not stay in the cores' own caches.
+void copier_start(Copier *copier, int place, const View *to, const View *from, bool demotes);
 
 // Writes zero to a few elements, to fault in the view's huge pages side by side. Threads that meet
 // in a new one would each clear a page of their own, and all but one of those is thrown away.

@@ -75,12 +75,17 @@ static double least_kernel_seconds(const Problem *p, const GpuTraits *gpu) {
     return problem_multiply_adds(p) / (rate * 1e6 * gpu->megahertz);
 }
 
+// Through staging memory, which the host's threads fill or empty.
+static double transfer_seconds(double bytes, double bytes_a_second, int threads) {
+    const double staging = bytes / STAGED_BY_ONE_THREAD;
+    return fmax(staging / threads_used(staging, threads), bytes / bytes_a_second);
+}
+
 double predict_trip_seconds(const Problem *p, int threads, const GpuTraits *gpu) {
     const double LATENCY = 25e-6;
-    const double bytes = input_bytes(p), staging = bytes / STAGED_BY_ONE_THREAD;
     const double moving =
-        fmax(staging / threads_used(staging, threads), bytes / link_rate(UPLOADED, gpu)) +
-        predict_download_seconds(&p->d, gpu);
+        transfer_seconds(input_bytes(p), link_rate(UPLOADED, gpu), threads) +
+        transfer_seconds(result_bytes(&p->d), link_rate(DOWNLOADED, gpu), threads);
     return LATENCY + fmax(moving, gpu ? least_kernel_seconds(p, gpu) : 0);
 }
 

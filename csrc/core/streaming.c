@@ -32,6 +32,11 @@ void stream_bytes(char *to, const char *from, int64_t bytes, int64_t distance) {
     memcpy(to + head + body, from + head + body, bytes - head - body);
 }
 
+// A processor that lacks the instruction takes it for a no-op.
+__attribute__((target("cldemote"))) void demote_bytes(const char *from, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += LINE) _cldemote((void *)(from + at));
+}
+
 void stream_fence(void) { _mm_sfence(); }
 
 #else
@@ -39,6 +44,11 @@ void stream_fence(void) { _mm_sfence(); }
 void stream_bytes(char *to, const char *from, int64_t bytes, int64_t distance) {
     (void)distance;
     memcpy(to, from, bytes);
+}
+
+void demote_bytes(const char *from, int64_t bytes) {
+    (void)from;
+    (void)bytes;
 }
 
 void stream_fence(void) {}

@@ -9,5 +9,8 @@ void prefetch_bytes(const char *from, int64_t bytes, int64_t distance);
 // Writes around the cache, which saves reading each line before it is overwritten, and prefetches.
 void stream_bytes(char *to, const char *from, int64_t bytes, int64_t distance);
 
+// Moves the lines out of this core's own cache, where the processor has a way to.
+void demote_bytes(const char *from, int64_t bytes);
+
 // Must come between a thread's streaming and its telling another of that.
 void stream_fence(void);

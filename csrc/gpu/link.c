@@ -183,7 +183,7 @@ static Status fill(Link *link, Lane *lane) {
     if (*is_busy) TRY(runtime.query_event(lane->ring->slot_moved[slot], is_busy));
     if (*is_busy) return STATUS_OK;
     const Slab *slab = begin_slab(lane, slot);
-    copier_start(&link->copier, slot, &slab->in_slot, &slab->on_host);
+    copier_start(&link->copier, slot, &slab->in_slot, &slab->on_host, false);
     return STATUS_OK;
 }
 
@@ -220,6 +220,13 @@ static Status request(Link *link, Lane *lane) {
     return runtime.record_event(lane->ring->slot_moved[slot], lane->stream);
 }
 
+// The link writes at half its speed to lines that cores have in their own caches. A few cores'
+// caches lose a slot anyway before the ring comes round.
+static bool would_stay_cached(const Link *link, const Slab *slab) {
+    return link->copier.job.most_helpers + 1 >= SLOTS &&
+           !is_for_kernel(link, view_span(&slab->in_slot));
+}
+
 static Status receive(Link *link, Lane *lane) {
     const int slot = slot_of(lane, lane->slabs_received);
     if (lane->slabs_received == lane->slabs_begun || !copier_is_done(&link->copier, SLOTS + slot)) {
@@ -233,7 +240,9 @@ static Status receive(Link *link, Lane *lane) {
     Lane *up = &link->lanes[UP];
     if (shares_scopes_stream(link))
         up->slabs_marked = larger(up->slabs_marked, slab->uploads_before);
-    if (!slab->is_mark) copier_start(&link->copier, SLOTS + slot, &slab->on_host, &slab->in_slot);
+    if (slab->is_mark) return STATUS_OK;
+    copier_start(&link->copier, SLOTS + slot, &slab->on_host, &slab->in_slot,
+                 would_stay_cached(link, slab));
     return STATUS_OK;
 }
 

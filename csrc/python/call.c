@@ -5,6 +5,7 @@
 #include "core/accumulator.h"
 #include "core/integers.h"
 #include "core/sweep.h"
+#include "core/thread_pool.h"
 #include "python/execute.h"
 #include "python/host_array.h"
 #include "python/options.h"
@@ -220,6 +221,9 @@ static Status choose(Call *call, Course *course) {
     problem_normalize(&call->problem);
     if (problem_views_on_host(&call->problem) > 0 || !(options->backends & GPU_BACKENDS)) {
         TRY(options_settle_threads(options));
+        // Counting the CPUs is a system call, which each estimate and each step would repeat.
+        if (problem_multiply_adds(&call->problem) > 1 << 20)
+            options->threads = threads_for(options->threads, MAX_THREADS);
     }
     if (!course->gpu) {
         TRY(find_gpu_to_multiply_on(call, &course->device, &course->gpu));
