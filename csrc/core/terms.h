@@ -7,7 +7,7 @@
 
 #include "core/float_bits.h"
 
-// What the findings must be for a step to do anything: see gpu/gate.h.
+// What the findings must be for a step to do anything: see gpu/gate.h. Those of integers come last.
 typedef enum { GATE_NONE, GATE_IF_SPLIT, GATE_UNLESS_SPLIT, GATE_DIAGONAL, GATE_IF_WIDE } GateKind;
 
 PORTABLE float without_leading_bfloat16(float x) {

@@ -13,9 +13,9 @@
 
 typedef struct {
     GateKind kind;
-    // The launch multiplies this diagonal. Its K holds a's slices from `first_slice` on.
+    // The launch runs if this diagonal is in use. With GATE_DIAGONAL it multiplies that one, and
+    // its K holds a's slices from `first_slice` on.
     int diagonal, first_slice, slice_depth;
-    int most_slices; // of a and b together, that cannot make a 64-bit sum wrap
     // Of a and of b. For floats, nonzero if a value cannot be split; for integers, each value's
     // slices are or-ed into its bytes.
     const uint64_t *findings[2];
@@ -46,8 +46,7 @@ PORTABLE SliceRange gate_slices(const Gate *gate) {
 // If not, the launch must do nothing.
 PORTABLE bool gate_is_open(const Gate *gate) {
     if (gate->kind == GATE_NONE) return true;
-    if (gate->kind == GATE_DIAGONAL) return gate->diagonal < diagonals_in_use(gate);
-    if (gate->kind == GATE_IF_WIDE) return diagonals_in_use(gate) >= gate->most_slices;
+    if (gate->kind >= GATE_DIAGONAL) return gate->diagonal < diagonals_in_use(gate);
     const bool is_split = (*gate->findings[ROLE_A] | *gate->findings[ROLE_B]) == 0;
     return is_split == (gate->kind == GATE_IF_SPLIT);
 }

@@ -1,11 +1,13 @@
 #include "gpu/steps.h"
 
+// The first whose being in use could make a 64-bit sum wrap. A value of s slices is little more
+// than 2^(8 s - 1), and a and b together have one slice more than there are diagonals.
+static int first_wide_diagonal(int64_t k) { return __builtin_clzll(k | 1) / 8 - 1; }
+
 Gate gate_of(const Plan *plan, GateKind kind) {
     if (kind == GATE_NONE) return (Gate){0};
-    // A value of s slices is little more than 2^(8 s - 1).
-    const int bits_of_k = 64 - __builtin_clzll(problem_k(&plan->problem));
     return (Gate){
-        kind, .most_slices = (64 - bits_of_k) / 8,
+        kind, .diagonal = kind == GATE_IF_WIDE ? first_wide_diagonal(problem_k(&plan->problem)) : 0,
         .findings = {terms_finding(&plan->terms, ROLE_A), terms_finding(&plan->terms, ROLE_B)}};
 }
 

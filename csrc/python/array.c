@@ -9,7 +9,11 @@ static const char BUFFER_CAPSULE[] = "tcgemm.buffer";
 
 static PyTypeObject *array_type;
 
-bool is_device_array(PyObject *object) { return PyObject_TypeCheck(object, array_type); }
+// A call asks this a dozen times, so the two usual types skip the walk through their bases.
+bool is_device_array(PyObject *object) {
+    if (Py_IS_TYPE(object, (PyTypeObject *)hooks.DeviceArray)) return true;
+    return !PyArray_CheckExact(object) && PyObject_TypeCheck(object, array_type);
+}
 
 PyObject *array_lender(PyObject *array) {
     if (!array || !is_device_array(array) || !((Array *)array)->buffer) return NULL;

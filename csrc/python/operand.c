@@ -2,7 +2,9 @@
 
 // numpy.save does not record the types of ml_dtypes, so they come back as plain bytes.
 static Status check_not_bytes(PyObject *array, const char *name) {
-    if (!PyArray_Check(array) || PyArray_TYPE((PyArrayObject *)array) != NPY_VOID) return STATUS_OK;
+    if (is_device_array(array) || !PyArray_Check(array) ||
+        PyArray_TYPE((PyArrayObject *)array) != NPY_VOID)
+        return STATUS_OK;
     const PyArray_Descr *dtype = PyArray_DESCR((PyArrayObject *)array);
     const int size = (int)PyDataType_ELSIZE(dtype);
     if (size < 1 || size > 2 || PyDataType_HASFIELDS(dtype)) return STATUS_OK;
