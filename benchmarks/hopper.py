@@ -110,6 +110,9 @@ def others() -> Table:
             floats = dataclasses.replace(case, dtype="float16", out_dtype="float32")
             yield ratio_row(f"int8, {_shape(case)}", "our own float16", _speedup(case, floats), 1)
 
+    long = Case(8192, 8192, 28672, "float16", "float16")
+    yield ratio_row(f"float16, {_shape(long)}, K in pieces", "the peer", measure(long).ratio, None)
+
     seconds = _call_seconds()
     product = f"calls of `matmul`, 64³, no graph ({seconds['tcgemm'] * 1e6:.1f} µs each)"
     yield ratio_row(product, "PyTorch", seconds["PyTorch"] / seconds["tcgemm"], 2)

@@ -169,7 +169,9 @@ def _variants() -> Table:
     for name, multiply in variants.items():  # one by one, or they would take each other's memory
         seconds = _measure(4096, "float16", tcgemm=multiply)
         product = f"float16, 4096³, {name} ({_milliseconds(seconds['tcgemm'])} ms)"
-        yield product, "the fastest peer", f"{_fastest_peer(seconds) / seconds['tcgemm']:.2f}", ""
+        yield ratio_row(
+            product, "the fastest peer", _fastest_peer(seconds) / seconds["tcgemm"], None
+        )
 
 
 def _against_the_link() -> Table:

@@ -9,8 +9,8 @@ def verdict(ratio: float, target: float) -> str:
     return f"{target:.2f}" if ratio >= target else f"{target:.2f}, **missed**"
 
 
-def ratio_row(product: str, against: str, ratio: float, target: float) -> Sequence[str]:
-    return product, against, f"{ratio:.2f}", verdict(ratio, target)
+def ratio_row(product: str, against: str, ratio: float, target: float | None) -> Sequence[str]:
+    return product, against, f"{ratio:.2f}", "" if target is None else verdict(ratio, target)
 
 
 def print_as_markdown(table: Table) -> None:

@@ -102,8 +102,8 @@ def link_flags() -> list[str]:
 
 
 def _architectures(source: Path, cuda: Path) -> list[str]:
-    """Machine code for each generation that the toolkit knows, and PTX for later ones. A driver that
-    is older than the toolkit cannot compile that."""
+    """Machine code for each generation that the toolkit knows, and PTX for later ones. A driver
+    that is older than the toolkit cannot compile that."""
     if source.parent.name == "hopper":
         return ["arch=compute_90a,code=sm_90a"]
     turing = [] if source.name in _NOT_FOR_TURING else [_TURING]

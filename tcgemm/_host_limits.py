@@ -20,7 +20,7 @@ class Container(NamedTuple):
 
 
 def container(root: str = "/") -> Container:
-    """The tightest limits of this process's control groups, of either version, and their parents."""
+    """The tightest limits of this process's control groups (version 1 or 2) and their parents."""
     cpus, memories = [], []
     for folder in _control_groups(root):
         quota = _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")

@@ -117,7 +117,8 @@ def test_a_product_that_has_begun_to_update_c_is_not_run_again():
         x = np.ones((1000, 100), np.float16)
         c, options = np.zeros((1000, 1000), np.float32), {{"threads": 1, "memory_limit": 1 << 20}}
         assert tcgemm.explain(x, x.T, c, out=c, **options).tiles > 12
-        with controls.failing("launch_multiply", 12, out_of_memory=True), pytest.raises(MemoryError):
+        failure = controls.failing("launch_multiply", 12, out_of_memory=True)
+        with failure, pytest.raises(MemoryError):
             tcgemm.gemm(x, x.T, c, out=c, **options)
         assert c.max() == 100
     """)

@@ -90,7 +90,8 @@ def test_the_cpu_takes_a_large_x_a_part_at_a_time(shape):
         rows = np.arange(40_000, dtype="f4").reshape({shape[:-1]})[..., ::-1, None] % 2048 * 64
         x, weight = np.broadcast_to(rows, {shape}), np.ones((2, 4096), "f2")
         before, reports = peak(), []
-        y = tcgemm.linear(x, weight, residual=rows, backend="cpu", progress=lambda *r: reports.append(r))
+        options = dict(backend="cpu", progress=lambda *report: reports.append(report))
+        y = tcgemm.linear(x, weight, residual=rows, **options)
         assert np.allclose(y, 4097 * rows, 1e-6)
         assert peak() - before < x.nbytes / 4
         assert reports == sorted(reports)

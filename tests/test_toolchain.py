@@ -23,7 +23,8 @@ def make_driver(root, version):
 
 def in_build(root, source="print(*toolchain.extra_requirements())", **settings):
     """With the toolkit and the driver in `root`. Returns all that is printed."""
-    prelude = "import platform, sysconfig; from pathlib import Path; from buildsys import commands, toolchain\n"
+    prelude = "import platform, sysconfig; from pathlib import Path\n"
+    prelude += "from buildsys import commands, toolchain\n"
     environment = {"CUDA_HOME": str(root), "LD_LIBRARY_PATH": str(root), **settings}
     command = [sys.executable, "-c", prelude + source]
     process = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)

@@ -1,4 +1,4 @@
-// What the products and explain share: from imported arrays to a result or a plan.
+// What the products and explain share: from their arguments to a problem.
 #pragma once
 
 #include "core/choice.h"
@@ -42,11 +42,6 @@ Status call_describe_result(Call *call, bool out_may_add_batch);
 
 // From `out_dtype` or `out`, else TYPE_NONE.
 Status call_parse_result_type(const Call *call, Type *type);
-
-// These take a call whose problem is complete but for d's memory.
-Status call_run(Call *call, PyObject **result);
-Status call_explain(Call *call, PyObject **fields);
-Status call_survey(Call *call, PyObject **survey); // what tune may try
 
 // Returns `result`, or raises.
 PyObject *call_end(Call *call, Status status, PyObject *result);

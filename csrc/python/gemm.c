@@ -1,6 +1,6 @@
 // gemm, and the functions that take the same arguments.
-#include "python/call.h"
 #include "python/products.h"
+#include "python/run.h"
 
 enum {
     GEMM_KEYS = OPTION_KEYS | KEY_BIT(KEY_A) | KEY_BIT(KEY_B) | KEY_BIT(KEY_C) |

@@ -1,6 +1,6 @@
 // linear: a product with the weight's transpose, whose epilogue is the rest of the layer.
-#include "python/call.h"
 #include "python/products.h"
+#include "python/run.h"
 
 static Status parse_activation(PyObject *value, Activation *activation) {
     static const char *const NAMES[] = {

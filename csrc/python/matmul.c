@@ -1,7 +1,7 @@
 // matmul: NumPy's rules for types, and NumPy itself for whatever needs more than a kernel.
 #include "core/integers.h"
-#include "python/call.h"
 #include "python/products.h"
+#include "python/run.h"
 
 static bool is_beyond_kernels(PyObject *array) {
     return array && (array == Py_None || array_element_type(array) == TYPE_NONE);
