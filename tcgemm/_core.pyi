@@ -135,11 +135,11 @@ def gemm(
     a: _NarrowFloats, b: _NarrowFloats, c: Any = None, **keywords: Unpack[_PlainGemm]
 ) -> NDArray[np.float32]: ...
 @overload
-def gemm(a: _Bytes, b: _Bytes, c: Any = None, **keywords: Unpack[_PlainGemm]) -> _OfBytes: ...
-@overload
 def gemm(
     a: _WideIntegers, b: _WideIntegers, c: Any = None, **keywords: Unpack[_PlainGemm]
 ) -> NDArray[np.int64]: ...
+@overload
+def gemm(a: _Bytes, b: _Bytes, c: Any = None, **keywords: Unpack[_PlainGemm]) -> _OfBytes: ...
 @overload
 def gemm(
     a: NDArray[Any],

@@ -26,7 +26,7 @@ def _axes_of(x: Any) -> list[_Axis]:
 
 def _places(name: str, a_rank: int, b_rank: int) -> list[str | int]:
     """What each axis of an argument runs along, from its last: K, M, N or a batch axis."""
-    matrix: list[str | int] = {
+    matrix = {
         "a": ["K", "M"],
         "x": ["K", "M"],
         "b": ["N", "K"] if b_rank > 1 else ["K"],

@@ -67,11 +67,16 @@ def _array_class(name: str) -> type | None:
 
 
 @functools.lru_cache(maxsize=64)
-def library_of(kind: type) -> Library:
+def _library_of_class(kind: type) -> Library:
     for name, (_, describe) in _LIBRARIES.items():
         if (base := _array_class(name)) and issubclass(kind, base):
             return describe(sys.modules[name])
     return Library(_work_stream_of(kind))
+
+
+def library_of(x: object) -> Library:
+    kind: type = type(x)  # which mypy can tell is hashable
+    return _library_of_class(kind)
 
 
 def current_streams(lender: Any, device: int, is_exported: bool) -> list[int]:
@@ -79,7 +84,7 @@ def current_streams(lender: Any, device: int, is_exported: bool) -> list[int]:
     streams = []
     # An export does not say who took it.
     for kind in type(lender), *map(_array_class, ("torch", "cupy") if is_exported else ()):
-        library = library_of(kind) if kind else Library()
+        library = _library_of_class(kind) if kind else Library()
         if library.current_stream and library.has_started_cuda():
             streams.append(library.current_stream(device))
     if not hasattr(lender, "__dlpack__"):
@@ -89,4 +94,4 @@ def current_streams(lender: Any, device: int, is_exported: bool) -> list[int]:
 
 
 def note_write(x: Any) -> None:
-    library_of(type(x)).note_write(x)
+    library_of(x).note_write(x)

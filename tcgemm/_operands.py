@@ -45,7 +45,7 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
 
 
 def as_output(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
-    if library_of(type(x)).resolved(x) is not x:
+    if library_of(x).resolved(x) is not x:
         raise ValueError(
             f"{function}: out is read-only, as a view that conjugates or negates; "
             "write to the array that it is a view of"
@@ -119,7 +119,7 @@ def _from_protocols(x: Any, stream: int) -> Imported | None:
 
 
 def _from_dlpack(x: Any, device: int | None, stream: int) -> Imported:
-    library = library_of(type(x))
+    library = library_of(x)
     values = library.resolved(x)
     ready_in: int | None = stream
     if device is None:
