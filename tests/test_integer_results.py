@@ -117,6 +117,19 @@ def test_tiles_do_not_wrap_either(where):
     np.testing.assert_allclose(tcgemm.gemm(a, b, **keywords), exact(a, b).astype(float), rtol=1e-15)
 
 
+@pytest.mark.parametrize("types", [("i4", "i4"), ("i8", "u1"), ("u8", "u8")], ids="-".join)
+@pytest.mark.parametrize("where", [on_gpu("simt"), on_gpu("wmma")])
+def test_nor_do_tiles_of_k(where, place, types):
+    a, b = sample((2, 5, 9001), types[0], seed=1), sample((9001, 19), types[1], seed=2)
+    c = sample(19, np.float64) * 1e18
+    keywords = {"out_dtype": np.float64, "backend": where, "memory_limit": 300_000}
+    d = tcgemm.gemm(place(a), b, c, **keywords)
+    np.testing.assert_allclose(np.asarray(d), exact(a, b).astype(float) + c, rtol=1e-14)
+
+    a, b = np.tile([2**61 + 1, -(2**61)], (1, 20_000)), np.full((40_000, 1), 3)
+    assert_same(tcgemm.gemm(place(np.sort(a)), b, **keywords), np.array([[60_000.0]]))
+
+
 def test_the_checker_refuses_a_float_that_wrapped():
     a = np.full((1, 3), 2 * 10**9, np.int32)
     tcgemm.testing.assert_gemm_close(np.array([[1.2e19]]), a, a.T)

@@ -65,3 +65,8 @@ void accumulate_into(Problem *tile, const View *sums, bool is_first) {
     tile->beta = is_first ? SCALAR_ZERO : SCALAR_ONE;
     tile->arithmetic = arithmetic_for_sums(tile->arithmetic, sums->type);
 }
+
+void estimate_into(Problem *tile, const View *estimates, bool is_first) {
+    tile->arithmetic.a = tile->arithmetic.b = tile->arithmetic.sum = TYPE_F64;
+    accumulate_into(tile, estimates, is_first);
+}

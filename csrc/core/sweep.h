@@ -13,6 +13,10 @@ int64_t loop_count(const Sweep *sweep, int loop);
 bool loop_is_cut(const Sweep *sweep, int loop);
 double count_all_tiles(const Sweep *sweep);
 
+static inline bool sweep_has_estimates(const Sweep *sweep) {
+    return loop_is_cut(sweep, k_loop(sweep)) && problem_may_wrap(&sweep->problem);
+}
+
 // Whether the loop is cut, and its tiles all read the same part of an input.
 bool loop_shares(const Sweep *sweep, int loop, Role input);
 
@@ -33,3 +37,6 @@ void box_problem(const Box *box, const Sweep *sweep, Problem *problem);
 
 // Makes a tile of K add its plain sums to those of the tiles before it.
 void accumulate_into(Problem *tile, const View *sums, bool is_first);
+
+// The same, for the float64 estimates of its integer sums.
+void estimate_into(Problem *tile, const View *estimates, bool is_first);

@@ -109,12 +109,25 @@ __attribute__((noinline)) static void keep_terms(Sweep *sweep, const Problem *ti
     store->device_workspace_bytes += bytes;
 }
 
+static void keep_estimates(Tiling *tiling, const Problem *tile, Plan *store) {
+    Sweep *sweep = &tiling->sweep;
+    view_copy(&sweep->estimates, &tile->d);
+    sweep->estimates.type = TYPE_F64;
+    plan_reserve(store, &sweep->estimates, store->device, view_lay_out(&sweep->estimates));
+    Problem part;
+    problem_copy(&part, tile);
+    estimate_into(&part, &sweep->estimates, true);
+    sweep->estimates_choice =
+        search_gpu_kernels(&part, &(Options){.backends = BACKEND_BIT(BACKEND_SIMT)}, tiling->gpu);
+}
+
 // Chooses the sweep's kernel, and reserves what it keeps in `store`.
 static void furnish(Tiling *tiling, Keeping keeping, Plan *store) {
     Sweep *sweep = &tiling->sweep;
     Problem part;
     first_box(sweep, MAX_LOOPS, &part);
     const bool cuts_k = loop_is_cut(sweep, k_loop(sweep));
+    if (sweep_has_estimates(sweep)) keep_estimates(tiling, &part, store);
     if (cuts_k) {
         view_copy(&sweep->sums, &part.d);
         const bool would_drift = part.arithmetic.sum == TYPE_F32 &&
@@ -288,8 +301,10 @@ static void begin_sweep(Tiling *tiling) {
 }
 
 bool tiling_fit(Tiling *tiling, int64_t budget) {
-    // Cutting K changes the order of the sums, so it must save this much to be chosen.
-    const double WORTH_CUTTING_K = 2;
+    const Problem *p = tiling->problem;
+    // Cutting K changes the order of the sums, or brings the operands again for their estimates, so
+    // it must save this much to be chosen.
+    const double worth_cutting_k = problem_may_wrap(p) ? 8 : 2;
     const bool crosses_link = plan_works_on_host(tiling->whole);
     const int64_t count = crosses_link ? count_tiles(tiling) : 1;
     tiling->is_cut = count > 1 || tiling->whole->device_workspace_bytes > budget;
@@ -298,12 +313,11 @@ bool tiling_fit(Tiling *tiling, int64_t budget) {
     begin_sweep(tiling);
     tiling->load_bytes = smaller(budget / TILES_SHARE / TILES_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(tiling, count, false, budget);
-    // A row's scale depends on all of it, and so does an estimate.
-    const Problem *p = tiling->problem;
+    // A row's scale depends on all of it.
     const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_a(p) &&
-                           !p->is_reproducible && !problem_is_complex(p) && !problem_may_wrap(p);
-    if (keeping_k > WORTH_CUTTING_K && may_cut_k) {
-        if (fit(tiling, count, true, budget) * WORTH_CUTTING_K < keeping_k) return true;
+                           !p->is_reproducible && !problem_is_complex(p);
+    if (keeping_k > worth_cutting_k && may_cut_k) {
+        if (fit(tiling, count, true, budget) * worth_cutting_k < keeping_k) return true;
         if (isfinite(keeping_k)) fit(tiling, count, false, budget);
     }
     if (isfinite(keeping_k)) return true;

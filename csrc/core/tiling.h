@@ -23,6 +23,9 @@ typedef struct {
     Kept kept[ROLE_COUNT];
     KeptTerms kept_terms;
     View sums; // if K is cut, where a tile's sums grow until they are finished
+    // If those may wrap, each tile is then multiplied again in float64: see core/unwrap.h.
+    View estimates;
+    Choice estimates_choice;
 } Sweep;
 
 typedef struct {

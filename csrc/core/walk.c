@@ -3,7 +3,7 @@
 void walk_begin(Walk *walk, const Tiling *tiling, bool samples) {
     walk->tiling = tiling;
     walk->samples = samples;
-    walk->has_ended = false;
+    walk->has_ended = walk->is_estimating = false;
     walk->next_input = 0;
     walk->next_slab = walk->load.count = walk->plan_count = 0;
     walk->multiply_adds = 0;
@@ -62,23 +62,34 @@ static void plan_next_slab(Walk *walk, const Sweep *sweep, Plan *plan) {
     walk->next_slab = walk->samples ? walk->load.count : walk->next_slab + 1;
 }
 
+static void sums_part(const Walk *walk, const Sweep *sweep, const View *sums, View *part) {
+    view_copy(part, sums);
+    box_narrow_view(&walk->box, sweep, ROLE_D, k_loop(sweep), part);
+}
+
 static void plan_tile(Walk *walk, const Sweep *sweep, Plan *plan) {
     Problem tile;
     box_problem(&walk->box, sweep, &tile);
-    walk->multiply_adds += problem_multiply_adds(&tile);
+    const bool estimates = walk->is_estimating;
+    walk->is_estimating = !estimates && sweep_has_estimates(sweep) && problem_k(&tile) > 0;
+    if (!estimates) walk->multiply_adds += problem_multiply_adds(&tile);
     for (Role input = 0; input < problem_roles(&sweep->problem); input++) {
         if (sweep->kept[input].is_kept) kept_part(walk, sweep, input, &tile.views[input]);
     }
-    Choice choice = sweep->choice;
+    Choice choice = estimates ? sweep->estimates_choice : sweep->choice;
     if (loop_is_cut(sweep, k_loop(sweep))) {
         View sums;
-        view_copy(&sums, &sweep->sums);
-        box_narrow_view(&walk->box, sweep, ROLE_D, k_loop(sweep), &sums);
+        sums_part(walk, sweep, estimates ? &sweep->estimates : &sweep->sums, &sums);
         if (problem_k(&tile) == 0) {
             plan_finish(plan, &tile, &choice, &sums);
+            if (!sweep_has_estimates(sweep)) return;
+            plan->estimate.kernel = sweep->estimates_choice.kernel;
+            plan->estimate.gate = GATE_NONE;
+            sums_part(walk, sweep, &sweep->estimates, &plan->estimate.sums);
             return;
         }
-        accumulate_into(&tile, &sums, walk->box.start[k_loop(sweep)] == 0);
+        const bool is_first = walk->box.start[k_loop(sweep)] == 0;
+        (estimates ? estimate_into : accumulate_into)(&tile, &sums, is_first);
         choice.division.planes = divide_up(problem_k(&tile), choice.plane_depth);
     }
     problem_merge_batch_axes(&tile);
@@ -102,7 +113,7 @@ bool walk_next(Walk *walk, Plan *plan) {
         plan_next_slab(walk, sweep, plan);
     } else {
         plan_tile(walk, sweep, plan);
-        move_on(walk, sweep);
+        if (!walk->is_estimating) move_on(walk, sweep);
     }
     return true;
 }

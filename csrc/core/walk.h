@@ -9,6 +9,7 @@ typedef struct {
     bool samples; // skips plans that need no more workspace than the others
     bool has_ended;
     Box box;
+    bool is_estimating; // the box's sums are planned, and their estimates come next
     Role next_input;
     Slabs load; // of the input before that one
     int64_t next_slab;
