@@ -10,7 +10,7 @@ import tcgemm
 
 PAIRS = [
     *((dtype, "float16") for dtype in ("bfloat16", "float32", "float64")),
-    *((dtype, "int8") for dtype in ("float32", "float64")),
+    *((dtype, "int8") for dtype in ("bfloat16", "float32", "float64")),
     *(("float64", weight) for weight in ("bfloat16", "float32")),
 ]
 pairs = pytest.mark.parametrize(("dtype", "weight_type"), PAIRS)
@@ -51,6 +51,15 @@ def test_the_ends_of_the_range(where, dtype):
     x = np.array([[0], [limits.tiny / 2**23], [limits.tiny], [limits.max / 2]], dtype)
     y = tcgemm.linear(x, np.float16([[1]]), backend=where)
     np.testing.assert_allclose(y, x, rtol=2**-11)
+
+
+@everywhere
+@pytest.mark.parametrize("weight_type", ["int8", "float8_e4m3fn"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_quantized_weights_values_do_not_make_a_large_x_overflow(where, dtype, weight_type):
+    x = np.array([[2.0**123] * 4, [3] * 4], dtype)
+    y = tcgemm.linear(x, tcgemm.quantize(np.ones((1, 4)), weight_type), backend=where)
+    np.testing.assert_allclose(y.astype("f8"), [[2.0**125], [12]], rtol=1e-6)
 
 
 @everywhere

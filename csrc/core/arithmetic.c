@@ -141,9 +141,11 @@ static Status check_layer_types(Type x, Type weight, bool is_quantized, Type res
 // values.
 bool arithmetic_scales_rows(const Arithmetic *arithmetic, Type x, const Options *options) {
     if (type_size(arithmetic->a) == 1) return true;
-    return arithmetic->a != options->precision && !options->sums_in_fp16 &&
-           TYPES[arithmetic->a].exponent_bits <
-               TYPES[with_precision(x, options->precision)].exponent_bits;
+    if (arithmetic->a == options->precision || options->sums_in_fp16) return false;
+    // Until their scale applies, a quantized weight's values would take such sums past float32.
+    if (arithmetic->a == TYPE_BF16 && type_size(arithmetic->b) == 1) return true;
+    return TYPES[arithmetic->a].exponent_bits <
+           TYPES[with_precision(x, options->precision)].exponent_bits;
 }
 
 Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool is_quantized,

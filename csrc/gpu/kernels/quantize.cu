@@ -158,6 +158,7 @@ Status launch_quantize(const Quantization *job, void *stream) {
         if (from == TYPE_BF16) return launch_to_bytes<nv_bfloat16>(*job, stream);
         return launch_to_bytes<float>(*job, stream);
     }
+    if (from == to) return launch_to_floats<nv_bfloat16, nv_bfloat16>(*job, stream);
     if (from == TYPE_BF16) return launch_to_floats<nv_bfloat16, half>(*job, stream);
     if (from == TYPE_F32) return launch_to_floats<float, half>(*job, stream);
     if (to == TYPE_F16) return launch_to_floats<double, half>(*job, stream);
