@@ -55,15 +55,23 @@ def _read(folder: str, name: str) -> str:
         return ""
 
 
+class _ThreadCount(int):
+    """threadpoolctl ends a limit by setting the count that it read, which may have been none."""
+
+    limit: int
+
+
 class _ThreadController(threadpoolctl.LibController):  # type: ignore[misc]
     user_api, internal_api = "blas", "tcgemm"
     filename_prefixes, check_symbols = ("_core.abi3",), ("tcgemm_set_thread_limit",)
 
     def get_num_threads(self) -> int:
-        return int(self.dynlib.tcgemm_get_thread_limit())
+        count = _ThreadCount(_core.check_options())
+        count.limit = self.dynlib.tcgemm_get_thread_limit()
+        return count
 
     def set_num_threads(self, num_threads: int) -> None:
-        self.dynlib.tcgemm_set_thread_limit(int(num_threads))
+        self.dynlib.tcgemm_set_thread_limit(int(getattr(num_threads, "limit", num_threads)))
 
     def get_version(self) -> str:
         return __version__

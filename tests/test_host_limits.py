@@ -36,6 +36,21 @@ assert threads_started() > 0
     run_script(MULTIPLY + source, **UNSET)
 
 
+def test_a_limit_of_all_the_cpus_is_a_limit_and_its_end_is_none():
+    source = """
+import threadpoolctl
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+rows = threadpoolctl.ThreadpoolController().select(internal_api="tcgemm")
+assert rows.info()[0]["num_threads"] == 3
+with rows.limit(limits=1):
+    with rows.limit(limits=2):
+        assert tcgemm.info().threads == 2
+    assert threads_started() == threads_started(threads=4) == 0
+assert threads_started(threads=4) == 3
+"""
+    run_script(MULTIPLY + source, **{**UNSET, "TCGEMM_NUM_THREADS": "3"})
+
+
 def test_threadpoolctl_lists_tcgemm_once():
     rows = [row for row in threadpoolctl.threadpool_info() if row["internal_api"] == "tcgemm"]
     assert [row["version"] for row in rows] == [tcgemm.__version__]

@@ -179,9 +179,6 @@ int threads_for(int limit, int64_t tasks) {
     return (int)smaller(smaller(limit > 0 ? limit : host_cpus(), thread_limit), tasks);
 }
 
-int tcgemm_get_thread_limit(void) { return threads_for(0, MAX_THREADS); }
+int tcgemm_get_thread_limit(void) { return thread_limit; }
 
-// threadpoolctl ends a limit by setting what it read before.
-void tcgemm_set_thread_limit(int threads) {
-    thread_limit = threads >= 1 && threads < host_cpus() ? threads : MAX_THREADS;
-}
+void tcgemm_set_thread_limit(int threads) { thread_limit = threads >= 1 ? threads : MAX_THREADS; }
