@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 from tcgemm import _core
@@ -87,9 +87,11 @@ def current_streams(lender: Any, device: int, is_exported: bool) -> list[int]:
         library = _library_of_class(kind) if kind else Library()
         if library.current_stream and library.has_started_cuda():
             streams.append(library.current_stream(device))
-    if not hasattr(lender, "__dlpack__"):
-        named = getattr(lender, "__cuda_array_interface__", {}).get("stream")
-        streams += [] if named is None else [int(named)]
+    library = library_of(lender)
+    if not library.current_stream and not library.is_immutable:
+        with suppress(AttributeError, BufferError, TypeError):  # DLPack has types that this lacks
+            if (named := lender.__cuda_array_interface__.get("stream")) is not None:
+                streams.append(int(named))
     return streams
 
 

@@ -124,3 +124,15 @@ def with_cuda_interface(monkeypatch):
             return {"version": 3, "data": (x._share(None), False), "stream": self.stream, **layout}
 
     return Interfaced
+
+
+def with_both_protocols(monkeypatch):
+    """Only its CUDA array interface names its stream."""
+
+    class Both(with_cuda_interface(monkeypatch)):
+        __dlpack_device__ = Array.__dlpack_device__
+
+        def __dlpack__(self, **keywords):
+            return self._raw().__dlpack__(**keywords)
+
+    return Both

@@ -18,7 +18,12 @@ pytestmark = pytest.mark.thread_runtime
 
 SIZE = 8
 STREAM_ORDERED = [libraries.like_torch, libraries.like_cupy]
-ALL = [*STREAM_ORDERED, libraries.with_exchange_table, libraries.with_cuda_interface]
+ALL = [
+    *STREAM_ORDERED,
+    libraries.with_exchange_table,
+    libraries.with_cuda_interface,
+    libraries.with_both_protocols,
+]
 
 
 def full(value, shape=(SIZE, SIZE)):
