@@ -3,7 +3,7 @@
 from tcgemm._array import DeviceArray
 from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._explain import log_plan
-from tcgemm._labels import check_labels
+from tcgemm._labels import check_labels, check_labels_for_numpy
 from tcgemm._libraries import current_streams, note_write
 from tcgemm._operands import (
     as_operand,
@@ -27,6 +27,7 @@ __all__ = [
     "as_output",
     "check_int8",
     "check_labels",
+    "check_labels_for_numpy",
     "current_streams",
     "in_numpys_type",
     "load_winners",

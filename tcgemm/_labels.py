@@ -31,6 +31,8 @@ def _places(name: str, a_rank: int, b_rank: int) -> list[str | int]:
         "x": ["K", "M"],
         "b": ["N", "K"] if b_rank > 1 else ["K"],
         "weight": ["K", "N"],
+        "values": ["K", "N"],
+        "scale": ["K", "N"] if a_rank > 1 else ["N"],
     }.get(name, ["N"] * (b_rank > 1) + ["M"] * (a_rank > 1))
     return [*matrix, *range(max(a_rank, b_rank))]
 
@@ -49,6 +51,12 @@ def check_labels(function: str, arrays: dict[str, Any], a_rank: int, b_rank: int
                         f"align them first, or pass numpy.asarray({name}) to go by position"
                     )
             seen[place].append((name, axis))
+
+
+def check_labels_for_numpy(a: Any, b: Any) -> None:
+    """A library aligns its own arrays, but takes another's by position."""
+    if len({type(x).__module__.partition(".")[0] for x in (a, b)}) > 1:
+        check_labels("matmul", {"a": a, "b": b}, len(_axes_of(a)), len(_axes_of(b)))
 
 
 def _conflict(first: _Axis, second: _Axis) -> str | None:

@@ -37,11 +37,32 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
     if defers and (isinstance(x, np.matrix) or _overrides_ufuncs(x)):
         return None
     if name != "out":
-        return np.asarray(x)
+        return _converted(function, name, x)
     try:
         return np.asarray(x, copy=False)
     except ValueError:
         raise ValueError(f"{function}: out is read-only: it gives only a copy of itself") from None
+
+
+def _converted(function: str, name: str, x: Any) -> NDArray[Any]:
+    """A mask or units may lie in what `x` holds or stands for, where NumPy too would drop them."""
+    _check_rows(function, name, x)
+    if hasattr(type(x), "__dask_graph__"):
+        name, x = f"{name}.compute()", x.compute()
+        check_only_numbers(function, name, x)
+    if type(array := np.asanyarray(x)) is not np.ndarray:
+        check_only_numbers(function, f"numpy.asanyarray({name})", array)
+    return np.asarray(array)
+
+
+def _check_rows(function: str, name: str, x: Any) -> None:
+    if not isinstance(x, _SEQUENCES) or not x or np.isscalar(x[0]):
+        return
+    for index, row in enumerate(x):
+        if type(row) in _SEQUENCES:
+            _check_rows(function, f"{name}[{index}]", row)
+        elif type(row) is not np.ndarray:
+            check_only_numbers(function, f"{name}[{index}]", row)
 
 
 def as_output(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:
@@ -67,7 +88,7 @@ def _more_than_numbers(name: str, x: Any) -> str | None:
     if _is_masked(x) and np.any(x.mask):
         return f"{name} is a masked array with masked elements; pass {name}.filled(0)"
     if _is_sparse(x):
-        dense = "toarray" if hasattr(x, "toarray") else "todense"
+        dense = next((way for way in ("toarray", "to_dense") if hasattr(x, way)), "todense")
         return f"{name} is a sparse array; pass {name}.{dense}(), or use its own @"
     if hasattr(type(x), "dims") and hasattr(type(x), "data"):  # xarray's may hold any array
         return _more_than_numbers(f"{name}.data", x.data)
@@ -87,8 +108,13 @@ def _is_masked(x: object) -> bool:
     return isinstance(x, np.ndarray) and hasattr(x, "mask")
 
 
-def _is_sparse(x: object) -> bool:
-    return hasattr(type(x), "nnz")
+def _is_sparse(x: Any) -> bool:
+    """As SciPy, JAX and PyTorch each show it."""
+    kind = type(x)
+    has_layouts = hasattr(kind, "to_dense") and hasattr(kind, "layout")
+    return (
+        hasattr(kind, "nnz") or hasattr(kind, "nse") or (has_layouts and "sparse" in str(x.layout))
+    )
 
 
 def _overrides_ufuncs(x: object) -> bool:

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tcgemm import _core
 from tcgemm._float_mode import in_default_float_mode
+from tcgemm._labels import check_labels
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -36,7 +37,11 @@ class Quantized:
         _check_type("Quantized: values", values.dtype)
         if not np.can_cast(scale.dtype, np.float64):
             raise TypeError(f"Quantized: scale is {scale.dtype}, but it must be a real type")
-        if _flat_scale_fits(scale, values) == (True, False):
+        fits_outputs, fits_inputs = _flat_scale_fits(scale, values)
+        if not (fits_outputs and fits_inputs):
+            given = {"values": self.values, "scale": self.scale}
+            check_labels("Quantized", given, 1 if fits_outputs else 2, values.ndim)
+        if fits_outputs and not fits_inputs:
             scale = scale[:, None]
         lengths = zip(scale.shape[::-1], values.shape[::-1], strict=False)
         if scale.ndim > values.ndim or any(ours not in (1, theirs) for ours, theirs in lengths):

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from tcgemm import _core
 from tcgemm._float_mode import in_default_float_mode
 from tcgemm._labels import check_labels
-from tcgemm._operands import check_only_numbers
+from tcgemm._operands import as_operand, check_only_numbers
 from tcgemm._options import Options, option_defaults
 
 try:
@@ -73,16 +73,15 @@ def _options_for_workers(given: Options) -> Options:
 
 
 def _as_array(name: str, x: Any) -> Any:
-    is_lazy = isinstance(x, da.Array)
-    block = x._meta if is_lazy else x
-    is_foreign = is_lazy and not isinstance(block, np.ndarray)
-    if is_foreign:
+    if not isinstance(x, da.Array):
+        return np.asarray(as_operand("dask.matmul", name, x, 0, defers=False))
+    if not isinstance(block := x._meta, np.ndarray):
         raise TypeError(
             f"dask.matmul: {name} holds a {type(block).__name__}, but it must hold plain NumPy "
             "arrays; convert it, or use dask.array.matmul"
         )
     check_only_numbers("dask.matmul", name, block)
-    return x if is_lazy else np.asarray(x)
+    return x
 
 
 def _check_shapes(a: tuple[int, ...], b: tuple[int, ...]) -> None:

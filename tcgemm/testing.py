@@ -119,9 +119,10 @@ def _number_type(function: str, name: str, dtype: np.dtype[Any]) -> np.dtype[Any
     dtype = dtype if dtype.isnative else dtype.newbyteorder()
     is_float = "float" in dtype.name or "complex" in dtype.name
     if not (_formats.is_integer(dtype) or (is_float and np.can_cast(dtype, np.complex128))):
+        cure = "; if numpy.load made that of bfloat16 or float8, view it as that type"
         raise TypeError(
-            f"{function}: {name} is {dtype}, but it must be bool, an integer, "
-            "or a float or complex type no more precise than float64"
+            f"{function}: {name} is {dtype}, but it must be bool, an integer, or a float or "
+            f"complex type no more precise than float64{cure if dtype.kind == 'V' else ''}"
         )
     return dtype
 

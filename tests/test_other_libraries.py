@@ -56,6 +56,11 @@ def test_pytorchs_lazy_negation_and_conjugation(torch, device):
     assert z.tolist() == [[1 + 2j, 3 + 4j]]
 
 
+def test_dask_resolves_them_too(torch):
+    z = torch.tensor([[1 + 2j, 3 + 4j]])
+    assert dask_matmul(z, z.mH) == 30
+
+
 @on_each_device
 @pytest.mark.parametrize("product", [tcgemm.gemm, tcgemm.matmul, tcgemm.linear])
 def test_autograd_sees_that_a_saved_tensor_was_overwritten(torch, device, product):
@@ -188,8 +193,18 @@ def test_batch_axes_have_labels_too():
 def test_a_table_with_only_its_columns_named(pandas):
     table = pytest.importorskip("pyarrow").table({"p": [1.0], "q": [10.0]})
     assert tcgemm.gemm(table, pandas.Series({"p": 3.0, "q": 2.0})) == 23
-    with pytest.raises(ValueError, match="their labels"):
-        tcgemm.gemm(table, pandas.Series({"q": 2.0, "p": 3.0}))
+    for product in tcgemm.gemm, tcgemm.matmul:
+        with pytest.raises(ValueError, match="their labels"):
+            product(table, pandas.Series({"q": 2.0, "p": 3.0}))
+
+
+def test_the_labels_of_a_scale(pandas):
+    values = pandas.DataFrame(np.ones((2, 3), "i1"), index=["r", "s"], columns=["p", "q", "t"])
+    by_output, by_input = pandas.Series([1.0, 2], ["r", "s"]), pandas.Series(1.0, values.columns)
+    for scale in by_output, by_output.to_frame(), by_input:
+        assert tcgemm.Quantized(values, scale).dequantize()[0, 0] == 1
+        with pytest.raises(ValueError, match="their labels"):
+            tcgemm.Quantized(values, scale[::-1])
 
 
 @products
@@ -243,6 +258,43 @@ def test_it_goes_with_a_device_array_and_in_dask_blocks():
     assert_same(dask_matmul(da.ma.masked_less(da.from_array(x, 2), 0), x), 4 * x)
     with pytest.raises(TypeError, match="a is a masked array with masked elements"):
         dask_matmul(da.ma.masked_less(da.from_array(x, 2), 2), x)
+
+
+class Variable:
+    """As netCDF's, which gives a masked array once it is read."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
+@pytest.mark.parametrize("holder", [Variable, list, lambda x: [list(x)]])
+@pytest.mark.parametrize("product", [tcgemm.gemm, as_a_layer, dask_matmul, checked, tcgemm.matmul])
+def test_a_mask_that_only_reading_shows(product, holder):
+    x = np.array([[1.0, 2], [3, -9999]])
+    with pytest.raises(TypeError, match=r"masked elements; pass .*\.filled\(0\)"):
+        product(holder(np.ma.masked_less(x, 0)), np.ones(2))
+    assert product(Variable(np.ma.masked_less(abs(x), 0)), np.ones(2)).tolist() == [3, 10002]
+
+
+def test_masks_and_units_in_the_blocks_of_an_operand():
+    da, x = pytest.importorskip("dask.array"), np.eye(2)
+    assert_same(tcgemm.gemm(da.ma.masked_less(da.from_array(x, 1), 0), x), x)
+    with pytest.raises(TypeError, match=r"a\.compute\(\) is a masked array"):
+        tcgemm.gemm(da.ma.masked_less(da.from_array(x, 1), 1), x)
+    metres = x * pytest.importorskip("pint").UnitRegistry().metre
+    with pytest.raises(TypeError, match="has units"):
+        tcgemm.gemm(da.from_array(metres, asarray=False), x)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("product", [tcgemm.gemm, tcgemm.matmul])
+def test_a_sparse_tensor_gets_its_cure(torch, product):
+    for sparse in torch.eye(2).to_sparse(), torch.eye(2).to_sparse_csr():
+        with pytest.raises(TypeError, match=r"is a sparse array; pass a\.to_dense\(\)"):
+            product(sparse, np.eye(2))
 
 
 @pytest.mark.parametrize("product", [tcgemm.gemm, tcgemm.linear, dask_matmul, tcgemm.matmul])

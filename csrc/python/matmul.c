@@ -109,8 +109,12 @@ static Status multiply(Call *call, PyObject **result) {
     TRY(call_import_product(call));
     Type loop = TYPE_NONE;
     if (!needs_numpy(call)) TRY(find_loop(call, &loop));
-    if (loop == TYPE_NONE)
-        return pass_to_numpy(call, call->arguments[KEY_A], call->arguments[KEY_B], result);
+    if (loop == TYPE_NONE) {
+        PyObject *a = call->arguments[KEY_A], *b = call->arguments[KEY_B];
+        if (call->foreign[ROLE_A] && call->foreign[ROLE_B] && !call->arguments[KEY_AXES])
+            TRY(discard_result(PyObject_CallFunction(hooks.check_labels_for_numpy, "OO", a, b)));
+        return pass_to_numpy(call, a, b, result);
+    }
 
     Problem *p = &call->problem;
     TRY(call_describe_operands(call));
