@@ -234,7 +234,7 @@ def test_the_portable_code_cross_compiles_to_neon():
     sources = [
         path
         for path in (ROOT / "csrc").rglob("*.c")
-        if path.parent.name != "python" and not path.name.startswith(("avx", "runtime_cuda"))
+        if path.parent.name != "python" and not re.fullmatch(r"avx.*|.*_cuda", path.stem)
     ]
     subprocess.run([*command, "-fsyntax-only", *sources], cwd=ROOT, check=True)
     assembly = subprocess.check_output(
