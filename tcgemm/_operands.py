@@ -88,7 +88,8 @@ def _more_than_numbers(name: str, x: Any) -> str | None:
     if _is_masked(x) and np.any(x.mask):
         return f"{name} is a masked array with masked elements; pass {name}.filled(0)"
     if _is_sparse(x):
-        dense = next((way for way in ("toarray", "to_dense") if hasattr(x, way)), "todense")
+        dense = "to_dense" if hasattr(x, "to_dense") else "todense"
+        dense = "toarray" if hasattr(x, "toarray") else dense
         return f"{name} is a sparse array; pass {name}.{dense}(), or use its own @"
     if hasattr(type(x), "dims") and hasattr(type(x), "data"):  # xarray's may hold any array
         return _more_than_numbers(f"{name}.data", x.data)

@@ -13,6 +13,7 @@ from support import (
     assert_product,
     assert_same,
     endless_operand,
+    fills_the_gpu,
     in_layout,
     operands,
     run_script,
@@ -235,7 +236,7 @@ def test_the_limit_bounds_the_memory_that_is_taken():
 
 
 @pytest.mark.large
-@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="takes all of the GPU's memory")
+@fills_the_gpu
 def test_a_product_streams_through_what_others_leave_free():
     run_script("""
         a = np.ones((16384, 16384), np.float16)
