@@ -1,5 +1,6 @@
 """linear, on every back end."""
 
+import functools
 import gc
 import math
 
@@ -301,11 +302,11 @@ def test_a_packed_weight_is_kept_until_it_changes(weight_type):
 def test_a_weight_that_was_packed_while_it_was_written_is_packed_again():
     x, weight = (tcgemm.to_device(np.full((n, 333), n == 1, np.float16)) for n in (1, 600))
     a, b = np.ones((600, 3000), np.float16), np.ones((3000, 333), np.float16)
+    # Once for each step, or on a slow machine the layers would queue up faster than they run.
+    use_weight = functools.cache(lambda done, total: tcgemm.linear(x, weight))
     with tcgemm.options(backend="gpu"):
         tcgemm.linear(x, weight)
-        tcgemm.gemm(
-            a, b, out=weight, memory_limit=1 << 20, progress=lambda *_: tcgemm.linear(x, weight)
-        )
+        tcgemm.gemm(a, b, out=weight, memory_limit=1 << 20, progress=use_weight)
         assert (tcgemm.linear(x, weight, out_dtype="f4").numpy() == 333 * 3000).all()
 
 
