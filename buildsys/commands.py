@@ -24,7 +24,7 @@ _WRAPPED = [
     "pthread_create",
 ]
 
-_CUDA_HOST_CODE = {"runtime_cuda.c", "devices_cuda.c", "pcie.c"}
+_CUDA_HOST_CODE = {"cuda.c", "cuda_devices.c", "pcie.c"}
 
 _TURING = "arch=compute_75,code=sm_75"
 _FIRST_CUDA_FOR_BLACKWELL = 12080
@@ -64,10 +64,10 @@ def c_compiler() -> list[str]:
 
 def sources(cuda: Path | None) -> list[Path]:
     """The slowest come first, so that no core is left waiting for one at the end."""
-    unwanted = {"runtime_absent.c"} if cuda else set(_CUDA_HOST_CODE)
+    unwanted = {"absent.c"} if cuda else set(_CUDA_HOST_CODE)
     stand_in = THREAD_RUNTIME if _is_set("TCGEMM_THREAD_RUNTIME") else []
     if stand_in:
-        unwanted.add("runtime_absent.c")
+        unwanted.add("absent.c")
     if platform.machine() != "x86_64":
         unwanted.update(_X86_KERNELS)
     kernels = sorted(SOURCES.rglob("*.cu"), reverse=True) if cuda else []
@@ -82,7 +82,7 @@ def c_flags(source: Path, cuda: Path | None) -> list[str]:
     flags += ["-fno-strict-aliasing", "-Wall", "-Wextra", "-Wshadow"]
     flags += ["-Werror" if _is_set("TCGEMM_WERROR") else "-Werror=implicit-function-declaration"]
     flags += _X86_KERNELS.get(source.name, [])
-    if source.parent.name == "python":
+    if "python" in source.parts:
         flags += ["-isystem", sysconfig.get_path("include"), "-isystem", np.get_include()]
         flags += ["-DPy_LIMITED_API=0x030B0000", "-DNPY_TARGET_VERSION=NPY_2_0_API_VERSION"]
         flags += ["-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION"]
@@ -104,7 +104,7 @@ def link_flags() -> list[str]:
 def _architectures(source: Path, cuda: Path) -> list[str]:
     """Machine code for each generation that the toolkit knows, and PTX for later ones. A driver
     that is older than the toolkit cannot compile that."""
-    if source.parent.name == "hopper":
+    if "sm90" in source.parts:
         return ["arch=compute_90a,code=sm_90a"]
     turing = [] if source.name in _NOT_FOR_TURING else [_TURING]
     if turing and _is_set("TCGEMM_TURING_ONLY"):

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "core/minifloat.h"
+#include "base/minifloat.h"
 #include "cpu/kernels/kernels.h"
 
 #define FORMULA __attribute__((always_inline)) static inline
@@ -29,7 +29,7 @@ FORMULA float power_of_two(float x) {
     return (1 + series * rest) * float_from_bits(float_bits(shifted) << FLOAT32_FRACTION_BITS);
 }
 
-#include "core/activation.h"
+#include "problem/formulas/activation.h"
 
 #define APPLY_TO_ALL(function)                                                                     \
     for (int i = 0; i < count; i++) values[i] = function(values[i])

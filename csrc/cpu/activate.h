@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/problem.h"
+#include "problem/problem.h"
 
 void activate_floats(Activation activation, float *values, int count);
 void activate_doubles(Activation activation, double *values, int count);

@@ -3,7 +3,7 @@
 // it.
 #include <math.h>
 
-#include "core/integers.h"
+#include "base/integers.h"
 #include "cpu/driver.h"
 
 enum {

@@ -1,7 +1,7 @@
 // The CPU back end.
 #pragma once
 
-#include "core/run.h"
+#include "exec/runner.h"
 
 void cpu_register_kernels(void);
 

@@ -2,13 +2,13 @@
 
 #include <math.h>
 
-#include "core/integers.h"
-#include "core/minifloat.h"
-#include "core/thread_pool.h"
+#include "base/integers.h"
+#include "base/minifloat.h"
 #include "cpu/epilogue.h"
 #include "cpu/scaled_rows.h"
 #include "cpu/scratch.h"
 #include "cpu/unwrap.h"
+#include "host/thread_pool.h"
 
 enum {
     CYCLES_PER_THREAD = 20000, // that repay calling on one

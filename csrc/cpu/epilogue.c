@@ -1,6 +1,6 @@
 #include "cpu/epilogue.h"
 
-#include "core/minifloat.h"
+#include "base/minifloat.h"
 #include "cpu/activate.h"
 
 typedef union {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/convert.h"
-#include "core/problem.h"
+#include "host/convert.h"
+#include "problem/problem.h"
 
 enum { MAX_EPILOGUE_LINE = 512 };
 

@@ -1,8 +1,8 @@
 #include "cpu/pack.h"
 
-#include "core/convert.h"
-#include "core/integers.h"
+#include "base/integers.h"
 #include "cpu/kernels/tile.h"
+#include "host/convert.h"
 
 enum { RUN_BYTES = 16, LINES_AHEAD = 4, SHORTEST_LINE = 16 };
 

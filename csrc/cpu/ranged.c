@@ -1,9 +1,9 @@
 // Wide integers are mostly small ones. These rows look at the operands first, and hand the product
 // to the fastest kernel that is exact for what they hold: one for bytes, for floats, or their own.
-#include "core/convert.h"
-#include "core/integers.h"
-#include "core/tasks.h"
+#include "base/integers.h"
 #include "cpu/kernels/kernels.h"
+#include "host/convert.h"
+#include "host/tasks.h"
 
 enum { CHUNK = 1024, LEAST_MULTIPLY_ADDS = 1 << 13 }; // that repay looking
 

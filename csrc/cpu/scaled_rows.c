@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/integers.h"
-#include "core/quantize.h"
-#include "core/tasks.h"
+#include "base/integers.h"
+#include "cpu/quantize.h"
+#include "host/tasks.h"
 
 enum { MOST_COPIED_BYTES = 64 << 20 };
 

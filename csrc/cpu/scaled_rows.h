@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/run.h"
+#include "exec/runner.h"
 
 typedef Status Drive(const Kernel *kernel, const Problem *problem, Run *run);
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "core/host_limits.h"
-#include "core/integers.h"
+#include "base/integers.h"
+#include "host/limits.h"
 
 enum { HUGE_PAGE = 2 << 20, MOST_KEPT_BYTES = 256 << 20 };
 

@@ -1,6 +1,6 @@
 // The method for a few rows by a large operand, which is read once, where it lies. It also takes a
 // K of 0.
-#include "core/integers.h"
+#include "base/integers.h"
 #include "cpu/driver.h"
 
 enum {

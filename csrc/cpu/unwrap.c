@@ -1,8 +1,8 @@
 // Only sums of very large values get here, so a plain loop makes their estimates.
 #include "cpu/unwrap.h"
 
-#include "core/unwrap.h"
 #include "cpu/epilogue.h"
+#include "problem/formulas/unwrap.h"
 
 static void read_doubles(double *to, const Operand *operand, char *from, int count) {
     const Line line = {from, operand->extent_stride, operand->view->type, operand->view->swapped};

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/convert.h"
 #include "cpu/driver.h"
+#include "host/convert.h"
 
 // Turns `count` integer sums of one row of the block, at most MAX_EPILOGUE_LINE, into floats of the
 // epilogue's type, in place. It returns those.

@@ -1,7 +1,7 @@
 // Launches the steps that copy, quantize and split.
-#include "core/integers.h"
-#include "core/plan_operands.h"
+#include "base/integers.h"
 #include "gpu/steps.h"
+#include "plan/operands.h"
 
 // Tiles only pay where both of their axes can fill a good part of one.
 static bool arrange_for_transposing(View *to, View *from) {

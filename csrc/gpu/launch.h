@@ -1,7 +1,7 @@
 // What C hands to the kernels' launchers, which pass it on to the kernels by value.
 #pragma once
 
-#include "gpu/gate.h"
+#include "gpu/predicate.h"
 
 enum { MAX_GPUS = 64 };
 enum { KERNEL_BATCH_AXES = 3, COPY_AXES = 5 }; // the host loops over any more
@@ -96,7 +96,7 @@ typedef struct {
     float *largest; // dense; for float16 terms only
 } Split;
 
-// As core/plan.h's Combination. c has the products' precision.
+// As plan/plan.h's Combination. c has the products' precision.
 typedef struct {
     ResultShape shape;
     Matrices products, c, d;

@@ -1,5 +1,5 @@
 // Launches the steps that multiply and finish.
-#include "core/integers.h"
+#include "base/integers.h"
 #include "gpu/steps.h"
 
 // The leading batch axes, which do not fit in a launch.

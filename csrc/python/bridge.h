@@ -20,8 +20,8 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include "core/status.h"
-#include "core/types.h"
+#include "base/status.h"
+#include "base/types.h"
 
 // The parts of the package that are better said in Python. See tcgemm/_hooks.py.
 typedef struct {

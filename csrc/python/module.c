@@ -1,14 +1,14 @@
 // tcgemm._core. Importing it makes no CUDA call, so a process may still fork and use the GPU.
 #define OWNS_NUMPY_API
 #include "cpu/cpu.h"
-#include "python/array.h"
-#include "python/dlpack.h"
-#include "python/machine.h"
+#include "python/arrays/array.h"
+#include "python/arrays/dlpack.h"
+#include "python/arrays/owners.h"
+#include "python/arrays/storage.h"
+#include "python/inspect/machine.h"
+#include "python/inspect/tuned.h"
 #include "python/options.h"
-#include "python/owners.h"
-#include "python/products.h"
-#include "python/storage.h"
-#include "python/winners.h"
+#include "python/products/products.h"
 
 PyDoc_STRVAR(
     GEMM_DOC,

@@ -1,8 +1,8 @@
 #include "python/options.h"
 
-#include "core/integers.h"
-#include "core/thread_pool.h"
-#include "gpu/device.h"
+#include "base/integers.h"
+#include "gpu/runtime/device.h"
+#include "host/thread_pool.h"
 
 static Status parse_backend(Options *options, PyObject *value) {
     static const char EXPECTED[] = "'auto', 'gpu', 'wgmma', 'wmma', 'simt', 'cpu', 'emulated', or "

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/options.h"
+#include "problem/options.h"
 #include "python/arguments.h"
 
 // Each option comes from its keyword, else from tcgemm.options, else from the environment.

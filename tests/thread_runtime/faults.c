@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "gpu/device.h"
+#include "gpu/runtime/device.h"
 #include "streams.h"
 
 // A test changes these only while no call is under way.

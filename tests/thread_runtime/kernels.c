@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "core/convert.h"
-#include "core/integers.h"
-#include "core/quantize.h"
-#include "core/unwrap.h"
+#include "base/integers.h"
 #include "cpu/epilogue.h"
+#include "cpu/quantize.h"
 #include "faults.h"
+#include "host/convert.h"
+#include "problem/formulas/unwrap.h"
 #include "schemes.h"
 #include "streams.h"
 

@@ -1,4 +1,4 @@
-// gpu/runtime.h with no GPU. Device memory is the heap, where AddressSanitizer watches it.
+// gpu/runtime/runtime.h with no GPU. Device memory is the heap, where AddressSanitizer watches it.
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>

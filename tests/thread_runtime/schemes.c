@@ -3,12 +3,12 @@
 
 #include <math.h>
 
-#include "core/complex_formula.h"
-#include "core/convert.h"
-#include "core/integers.h"
-#include "core/minifloat.h"
+#include "base/integers.h"
+#include "base/minifloat.h"
 #include "faults.h"
+#include "host/convert.h"
 #include "kernels.h"
+#include "problem/formulas/complex.h"
 #include "streams.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/convert.h"
 #include "gpu/launch.h"
+#include "host/convert.h"
 
 Status clear(void *address, int64_t bytes, void *stream);
 Status launch_split(const Split *split, void *stream);

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "gpu/runtime.h"
+#include "gpu/runtime/runtime.h"
 
 // Runs `action` in the stream's order, on a copy of `size` bytes of arguments.
 Status enqueue(void *stream, void (*action)(const void *), const void *arguments, size_t size);

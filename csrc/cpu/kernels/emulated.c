@@ -2,8 +2,8 @@
 // states the model. It runs in float64, which holds every product and every group's total exactly.
 #include <math.h>
 
-#include "core/integers.h"
-#include "core/minifloat.h"
+#include "base/integers.h"
+#include "base/minifloat.h"
 #include "cpu/kernels/kernels.h"
 
 enum { ROWS = 24, COLUMNS = 16, LARGEST_GROUP = 32 };

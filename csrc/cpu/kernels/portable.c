@@ -1,7 +1,7 @@
 // Kernels in the compiler's generic 16-byte vectors, which become SSE2 or NEON with no flags.
 // Six rows of two vectors fill twelve of the sixteen registers that x86 has.
-#include "core/integers.h"
-#include "core/minifloat.h"
+#include "base/integers.h"
+#include "base/minifloat.h"
 #include "cpu/kernels/thin.h"
 
 DEFINE_VECTOR(Floats, float, 16);

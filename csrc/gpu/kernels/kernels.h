@@ -7,7 +7,7 @@
 extern "C" {
 #endif
 
-#include "core/integers.h"
+#include "base/integers.h"
 #include "gpu/launch.h"
 
 extern const Kernel WGMMA_WIDE_KERNELS[];

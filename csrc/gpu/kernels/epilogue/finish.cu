@@ -1,0 +1,181 @@
+// The epilogue as a pass of its own: for result types that the kernels do not write, and for split
+// K, whose planes of partial sums it adds in a fixed order.
+#include "gpu/kernels/epilogue/layer.cuh"
+#include "gpu/ptx/griddepcontrol.cuh"
+#include "problem/formulas/unwrap.h"
+
+namespace {
+
+constexpr int THREADS = 256;
+
+// Loads many planes before it adds any, since each load waits for L2.
+template <class Total, class Stored>
+__device__ Total add_planes(const ResultShape &shape, const char *sum) {
+    constexpr int AT_ONCE = 32 * 4 / (sizeof(Stored) < 4 ? 8 : sizeof(Stored));
+    if (shape.planes == 1) return Total(read<Stored>(sum));
+    Total total = 0;
+#pragma unroll 1
+    for (int64_t left = shape.planes; left > 0; left -= AT_ONCE) {
+        Stored parts[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++, sum += shape.plane_stride)
+            parts[i] = i < left ? read<Stored>(sum) : Stored();
+#pragma unroll
+        for (const Stored part : parts) total += Total(part);
+    }
+    return total;
+}
+
+template <class Number> __device__ Number from_integer(const Finish &finish, uint64_t total) {
+    return finish.is_unsigned ? Number(total) : Number(static_cast<int64_t>(total));
+}
+
+// The integer total of one element, as a Number.
+template <class Number>
+__device__ Number unwrapped(const Finish &finish, uint64_t total, const BatchIndex &matrix,
+                            int64_t row, int64_t column) {
+    if constexpr (std::is_floating_point_v<Number>) {
+        if (finish.estimates.data && gate_is_open(&finish.estimate_gate)) {
+            const char *part = matrix.element(finish.estimates, row, column);
+            double estimate = 0;
+#pragma unroll 1
+            for (int64_t plane = 0; plane < finish.shape.planes; plane++)
+                estimate += read<double>(part + plane * finish.estimate_plane_stride);
+            const double wrapped = from_integer<double>(finish, total);
+            const double lost = lost_to_wrapping(wrapped, estimate);
+            if (lost != 0) return Number(wrapped + lost);
+        }
+    }
+    return from_integer<Number>(finish, total);
+}
+
+// Each diagonal of slices counts 256 times the one before it. The elements are `apart` bytes apart.
+template <int COUNT>
+__device__ Vector<uint64_t, COUNT> add_diagonals(const Finish &finish, const char *first,
+                                                 int64_t apart, int count) {
+    const ResultShape &shape = finish.shape;
+    const int diagonals = min(diagonals_in_use(&finish.gate), finish.gate.diagonal + 1);
+    Vector<uint64_t, COUNT> totals = {};
+#pragma unroll 1
+    for (int64_t plane = 0; plane < shape.planes; plane++, first += shape.plane_stride) {
+#pragma unroll 4
+        for (int diagonal = 0; diagonal < diagonals; diagonal++) {
+            const char *sums = first + diagonal * shape.planes * shape.plane_stride;
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                const int64_t part = i < count ? read_global<int32_t>(sums + i * apart) : 0;
+                totals.values[i] += uint64_t(part) << 8 * diagonal;
+            }
+        }
+    }
+    return totals;
+}
+
+template <class Number>
+__device__ Number total_as(const Finish &finish, const char *sum, const BatchIndex &matrix,
+                           int64_t row, int64_t column) {
+    const Type type = finish.sums.type;
+    const ResultShape &shape = finish.shape;
+    if constexpr (std::is_floating_point_v<Number>) {
+        if (type == TYPE_F64) return Number(add_planes<double, double>(shape, sum));
+        if (type == TYPE_F32 && finish.adds_in_float64)
+            return float(add_planes<double, float>(shape, sum));
+        if (type == TYPE_F32) return add_planes<float, float>(shape, sum);
+        if (type == TYPE_F16) return add_planes<float, half>(shape, sum);
+    }
+    const uint64_t total = type == TYPE_I32 ? add_planes<uint64_t, int32_t>(shape, sum)
+                                            : add_planes<uint64_t, uint64_t>(shape, sum);
+    return unwrapped<Number>(finish, total, matrix, row, column);
+}
+
+template <class Number>
+__device__ Number through_layer(const Layer &layer, Number sum, const BatchIndex &matrix,
+                                int64_t row, int64_t column) {
+    const bool has_double_scale =
+        std::is_same_v<Number, double> && layer.row_scale.data && layer.row_scale.type == TYPE_F64;
+    const Number row_scale = has_double_scale
+                                 ? Number(read<double>(matrix.element(layer.row_scale, row, 0)))
+                                 : read_row_scale(layer, matrix, row);
+    Vector<Number, 1> number = {scaled_and_biased(sum, row_scale, read_column_scale(layer, column),
+                                                  read_bias<Number>(layer, column))};
+    activate(layer.activation, number);
+    return number.values[0];
+}
+
+template <bool MAY_BE_LAYER, class Number>
+__device__ void finish_element(const Epilogue &epilogue, Number total, const BatchIndex &matrix,
+                               int64_t row, int64_t column, int size) {
+    Number value = scaled(epilogue.alpha, total);
+    if constexpr (MAY_BE_LAYER && std::is_floating_point_v<Number>) {
+        if (epilogue.layer.exists)
+            value = through_layer(epilogue.layer, total, matrix, row, column);
+    }
+    if (epilogue.c.data) {
+        const char *c = matrix.element(epilogue.c, row, column);
+        with_stored_type<Number>(epilogue.c.type, [&](auto stored) {
+            value += scaled(epilogue.beta, Number(read<decltype(stored)>(c)));
+        });
+    }
+    const uint64_t bits = encode_as(value, epilogue.d.type);
+    char *d = matrix.element(epilogue.d, row, column);
+    if (size == 1) write(d, static_cast<uint8_t>(bits));
+    if (size == 2) write(d, static_cast<uint16_t>(bits));
+    if (size == 4) write(d, static_cast<uint32_t>(bits));
+    if (size == 8) write(d, bits);
+}
+
+// Diagonals come with large results, where a thread that takes several elements is much faster.
+template <bool OF_DIAGONALS> constexpr int ELEMENTS = OF_DIAGONALS ? 8 : 1;
+
+template <class Number, bool OF_DIAGONALS>
+__global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, const int size) {
+    constexpr int COUNT = ELEMENTS<OF_DIAGONALS>;
+    ptx::let_next_kernel_start();
+    int64_t number = block_number() * THREADS + threadIdx.x;
+    const int64_t across = pieces(finish.shape.n, COUNT), column = take_digit(number, across);
+    const int64_t row = take_digit(number, finish.shape.m);
+    const BatchIndex matrix = BatchIndex::take(number, finish.shape);
+    if (number > 0) return;
+
+    const char *sum = matrix.element(finish.sums, row, column);
+    ptx::wait_for_previous_kernel();
+    if constexpr (OF_DIAGONALS) {
+        const int count = pieces(finish.shape.n - column, across);
+        const auto totals =
+            add_diagonals<COUNT>(finish, sum, across * finish.sums.column_stride, count);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            if (i == count) break;
+            const int64_t at = column + i * across;
+            const auto total = unwrapped<Number>(finish, totals.values[i], matrix, row, at);
+            finish_element<false>(finish.epilogue, total, matrix, row, at, size);
+        }
+    } else {
+        const auto total = total_as<Number>(finish, sum, matrix, row, column);
+        finish_element<true>(finish.epilogue, total, matrix, row, column, size);
+    }
+}
+
+template <class Number, bool OF_DIAGONALS> Status launch_for(const Finish &finish, void *stream) {
+    const ResultShape &shape = finish.shape;
+    const int64_t threads = matrix_count(shape) * shape.m * pieces(shape.n, ELEMENTS<OF_DIAGONALS>);
+    return launch_kernel<finish_kernel<Number, OF_DIAGONALS>>(
+        {pieces(threads, THREADS), THREADS, 0, 1, true}, stream, finish,
+        type_size(finish.epilogue.d.type));
+}
+
+template <class Number> Status launch_in(const Finish &finish, void *stream) {
+    return finish.gate.kind == GATE_DIAGONAL ? launch_for<Number, true>(finish, stream)
+                                             : launch_for<Number, false>(finish, stream);
+}
+
+} // namespace
+
+Status launch_finish(const Finish *finish, void *stream) {
+    switch (finish->epilogue.type) {
+    case TYPE_F32: return launch_in<float>(*finish, stream);
+    case TYPE_F64: return launch_in<double>(*finish, stream);
+    case TYPE_I32: return launch_in<uint32_t>(*finish, stream);
+    default: return launch_in<uint64_t>(*finish, stream);
+    }
+}

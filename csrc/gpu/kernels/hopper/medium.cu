@@ -1,7 +1,0 @@
-// Narrower tiles fill the last wave where the widest would not.
-#include "gpu/kernels/hopper/kernel.cuh"
-
-constexpr Kernel WGMMA_MEDIUM_KERNELS[] = {
-    HOPPER_ROWS(128, 192), HOPPER_ROWS(128, 176), HOPPER_ROWS(128, 160),
-    HOPPER_ROWS(128, 144), HOPPER_ROWS(128, 128), {},
-};

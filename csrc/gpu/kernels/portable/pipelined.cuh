@@ -1,0 +1,318 @@
+// The kernel behind the wmma and simt back ends. A block keeps several steps of K on their way into
+// shared memory, and each warp loads its next slice of a step while it multiplies the last one.
+//
+// What a warp does with a slice is a template argument, Warp, which has:
+//   Shape, TileA, TileB      the block's shape, and each operand's SharedTile
+//   Sum, SLICE               the type of a sum, and the K of one slice
+//   Fragments                the registers that hold a slice of both operands
+//   load, multiply, spill    shared memory to fragments; fragments to sums; sums to a Strip
+#pragma once
+
+#include "gpu/kernels/epilogue/layer.cuh"
+#include "gpu/kernels/portable/stage.cuh"
+
+template <int M_, int N_, int STEP_BYTES_, int WARP_M_, int WARP_N_, int STAGES_, int BLOCKS_,
+          int MIN_ARCHITECTURE_ = 75>
+struct BlockShape {
+    static constexpr int M = M_, N = N_;
+    static constexpr int STEP_BYTES = STEP_BYTES_; // of K, in one stage
+    static constexpr int WARP_M = WARP_M_, WARP_N = WARP_N_;
+    static constexpr int STAGES = STAGES_;
+    static constexpr int BLOCKS = BLOCKS_; // that should fit one multiprocessor
+    static constexpr int MIN_ARCHITECTURE = MIN_ARCHITECTURE_;
+    static constexpr int WARPS = (M / WARP_M) * (N / WARP_N);
+    static constexpr int THREADS = WARPS * WARP;
+};
+
+// Sums leave the registers through shared memory, a few rows at a time. That hides which lane held
+// which sum, and lets the epilogue be one short loop that writes whole cache lines.
+constexpr int STRIP_ROWS = 16;
+
+template <class Sum, int COLUMNS> struct Strip {
+    static constexpr int PITCH = COLUMNS + 8;
+    alignas(32) Sum rows[STRIP_ROWS][PITCH];
+
+    // From mma.sync's registers, for each 8 columns.
+    __device__ void fill(const Sum (&sums)[COLUMNS / 8][4]) {
+        const int lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int j = 0; j < COLUMNS / 8; j++) {
+            const int column = j * 8 + lane % 4 * 2;
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                *reinterpret_cast<Vector<Sum, 2> *>(&rows[lane / 4 + 8 * half][column]) = {
+                    sums[j][2 * half], sums[j][2 * half + 1]};
+            }
+        }
+    }
+};
+
+template <class Warp> union SharedMemory {
+    struct Stage {
+        typename Warp::TileA a;
+        typename Warp::TileB b;
+    } stages[Warp::Shape::STAGES];
+    Strip<typename Warp::Sum, Warp::Shape::WARP_N> strips[Warp::Shape::WARPS];
+};
+
+// The part of the product that one block computes.
+struct BlockTask {
+    BatchIndex matrix;
+    int64_t row, column, plane;
+    bool exists;
+
+    // Blocks that run together walk down bands of tiles, so that they share operands in L2.
+    template <class Shape> __device__ static BlockTask find(const ResultShape &shape) {
+        constexpr int BAND = 8;
+        const int64_t tiles_m = pieces(shape.m, Shape::M);
+        const int64_t tiles_n = pieces(shape.n, Shape::N);
+        int64_t number = block_number();
+        int64_t tile = take_digit(number, tiles_m * tiles_n);
+        int64_t within_band = take_digit(tile, BAND * tiles_n);
+        const int64_t band_top = tile * BAND;
+        const int64_t down = take_digit(within_band, min(int64_t{BAND}, tiles_m - band_top));
+        const BatchIndex matrix = BatchIndex::take(number, shape);
+        return {matrix, (band_top + down) * Shape::M, within_band * Shape::N, number,
+                number < shape.planes};
+    }
+};
+
+// The stages in shared memory, and the copies that fill them.
+template <class Warp> class StageRing {
+    using Shape = typename Warp::Shape;
+    using Stage = typename SharedMemory<Warp>::Stage;
+
+  public:
+    __device__ StageRing(Stage *stages, const Launch &launch, const BlockTask &task, int64_t k,
+                         int depth)
+        : stages(stages), a(task.matrix.element(launch.a, task.row, k),
+                            Warp::TileA::IS_K_MAJOR ? launch.a.row_stride : launch.a.column_stride,
+                            min(launch.shape.m - task.row, int64_t{Shape::M}), depth),
+          b(task.matrix.element(launch.b, k, task.column),
+            Warp::TileB::IS_K_MAJOR ? launch.b.column_stride : launch.b.row_stride,
+            min(launch.shape.n - task.column, int64_t{Shape::N}), depth) {}
+
+    __device__ void fill() {
+#pragma unroll 1
+        for (int stage = 0; stage < Shape::STAGES - 1; stage++) {
+            start_fetch(0, 1);
+            finish_fetch();
+        }
+        wait_for_oldest();
+    }
+
+    __device__ const Stage &current() const { return stages[reading]; }
+
+    // The stage being written is the one that every warp left at the last barrier.
+    __device__ void start_fetch(int part, int parts) {
+        a.start(stages[writing].a, part, parts);
+        b.start(stages[writing].b, part, parts);
+    }
+
+    __device__ void advance() {
+        finish_fetch();
+        wait_for_oldest();
+        reading = following(reading);
+    }
+
+    // After this, shared memory is free for other uses.
+    __device__ static void drain() {
+        if constexpr (HAS_ASYNC_COPY) ptx::wait_for_copy_groups_except<0>();
+        __syncthreads();
+    }
+
+  private:
+    Stage *stages;
+    TileFetcher<typename Warp::TileA, Shape::THREADS> a;
+    TileFetcher<typename Warp::TileB, Shape::THREADS> b;
+    int reading = 0, writing = 0;
+
+    __device__ static int following(int stage) {
+        return stage + 1 == Shape::STAGES ? 0 : stage + 1;
+    }
+
+    __device__ void finish_fetch() {
+        a.finish(stages[writing].a);
+        b.finish(stages[writing].b);
+        if constexpr (HAS_ASYNC_COPY) ptx::close_copy_group();
+        writing = following(writing);
+    }
+
+    __device__ static void wait_for_oldest() {
+        if constexpr (HAS_ASYNC_COPY) ptx::wait_for_copy_groups_except<Shape::STAGES - 2>();
+        __syncthreads();
+    }
+};
+
+// Where in the block's tile this thread's warp works.
+template <class Shape> __device__ __forceinline__ int warp_row() {
+    return threadIdx.x / WARP % (Shape::M / Shape::WARP_M) * Shape::WARP_M;
+}
+
+template <class Shape> __device__ __forceinline__ int warp_column() {
+    return threadIdx.x / WARP / (Shape::M / Shape::WARP_M) * Shape::WARP_N;
+}
+
+template <class Warp>
+__device__ __forceinline__ void sum_products(Warp &warp, SharedMemory<Warp> &shared,
+                                             const Launch &launch, const BlockTask &task) {
+    constexpr int STEP = Warp::Shape::STEP_BYTES / Warp::TileA::ELEMENT_BYTES;
+    constexpr int SLICES = STEP / Warp::SLICE;
+    static_assert(SLICES % 2 == 0, "every step must start on the same set of fragments");
+    // Spreading the copies keeps the load unit free for fragments. Turing's must start early.
+    constexpr int FETCH_PARTS = HAS_ASYNC_COPY ? SLICES - 1 : 1;
+
+    int64_t first_k = task.plane * launch.plane_depth;
+    int depth = min(launch.k - first_k, launch.plane_depth);
+    if (Warp::TileA::ELEMENT_BYTES == 1 && launch.gate.kind == GATE_DIAGONAL) {
+        const SliceRange slices = gate_slices(&launch.gate);
+        first_k = int64_t{slices.first} * launch.gate.slice_depth;
+        depth = slices.count * launch.gate.slice_depth;
+    }
+    StageRing<Warp> ring(shared.stages, launch, task, first_k, depth);
+    typename Warp::Fragments fragments[2];
+
+    ring.fill();
+    warp.load(fragments[0], ring.current().a, ring.current().b, 0);
+#pragma unroll 1
+    for (int k = 0; k < depth; k += STEP) {
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++) {
+            const int next = (slice + 1) % SLICES;
+            if (next == 0) ring.advance();
+            warp.load(fragments[next % 2], ring.current().a, ring.current().b, next * Warp::SLICE);
+            if (slice < FETCH_PARTS) ring.start_fetch(slice, FETCH_PARTS);
+            warp.multiply(fragments[slice % 2], slice);
+        }
+    }
+    ring.drain();
+}
+
+// Sums of 64-bit integers are left to the finish step.
+template <class Sum> constexpr bool CAN_FINISH_LAYER = !std::is_same_v<Sum, uint64_t>;
+
+template <class Sum>
+__device__ __forceinline__ void finish_layer_run(const Epilogue &epilogue, const Quad<Sum> &sums,
+                                                 const ResultRun &run, float row_scale,
+                                                 int64_t column) {
+    using Number = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
+    using Signed = std::conditional_t<std::is_integral_v<Sum>, int32_t, Sum>;
+    const Layer &layer = epilogue.layer;
+    Quad<Number> numbers;
+#pragma unroll
+    for (int i = 0; i < QUAD; i++) {
+        const int64_t inside = i < run.count ? column + i : 0;
+        numbers.values[i] =
+            scaled_and_biased(Number(Signed(sums.values[i])), Number(row_scale),
+                              read_column_scale(layer, inside), read_bias<Number>(layer, inside));
+    }
+    activate(layer.activation, numbers);
+    finish_run(epilogue, numbers, run);
+}
+
+template <class Warp>
+__device__ __forceinline__ void store_sums(const Warp &warp, SharedMemory<Warp> &shared,
+                                           const Launch &launch, const BlockTask &task) {
+    using Shape = typename Warp::Shape;
+    using Sum = typename Warp::Sum;
+    constexpr int LANES_PER_ROW = Shape::WARP_N / QUAD;
+    constexpr int ROWS_AT_ONCE = WARP / LANES_PER_ROW;
+    const Epilogue &epilogue = launch.epilogue;
+    auto &strip = shared.strips[threadIdx.x / WARP];
+
+    const int lane_row = threadIdx.x % WARP / LANES_PER_ROW;
+    const int lane_column = threadIdx.x % LANES_PER_ROW * QUAD;
+    int64_t row = task.row + warp_row<Shape>() + lane_row;
+    const int64_t column = task.column + warp_column<Shape>() + lane_column;
+    const int count = max(int64_t{0}, min(launch.shape.n - column, int64_t{QUAD}));
+    const char *c = task.matrix.element(epilogue.c, row, column);
+    char *d = task.matrix.element(epilogue.d, row, column) + task.plane * launch.shape.plane_stride;
+
+#pragma unroll 1
+    for (int index = 0; index < Shape::WARP_M / STRIP_ROWS; index++) {
+        // Registers cannot be indexed at run time, so each strip has its own few instructions.
+#pragma unroll
+        for (int constant = 0; constant < Shape::WARP_M / STRIP_ROWS; constant++) {
+            if (constant == index) warp.spill(strip, constant);
+        }
+        __syncwarp();
+#pragma unroll 1
+        for (int i = lane_row; i < STRIP_ROWS && row < launch.shape.m; i += ROWS_AT_ONCE) {
+            const auto sums = *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
+            const ResultRun run = {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count};
+            if (!CAN_FINISH_LAYER<Sum> || !epilogue.layer.exists) {
+                finish_run(epilogue, sums, run);
+            } else {
+                // Quantized rows have no wide sums, whose kernel has no register to spare.
+                const float scale =
+                    sizeof(Sum) == 8 ? 1 : read_row_scale(epilogue.layer, task.matrix, row);
+                finish_layer_run(epilogue, sums, run, scale, column);
+            }
+            row += ROWS_AT_ONCE;
+            c += ROWS_AT_ONCE * epilogue.c.row_stride;
+            d += ROWS_AT_ONCE * epilogue.d.row_stride;
+        }
+        __syncwarp();
+    }
+}
+
+#ifdef __CUDA_ARCH__
+constexpr int COMPILED_ARCHITECTURE = __CUDA_ARCH__ / 10;
+#else
+constexpr int COMPILED_ARCHITECTURE = 0;
+#endif
+
+// Turing's shared memory holds one block, which may then have all the registers it needs.
+template <class Warp>
+__global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_ASYNC_COPY ? Warp::Shape::BLOCKS : 1)
+    pipelined_gemm(const Launch launch) {
+    if constexpr (COMPILED_ARCHITECTURE >= Warp::Shape::MIN_ARCHITECTURE) {
+        extern __shared__ __align__(128) char shared_bytes[];
+        auto &shared = *reinterpret_cast<SharedMemory<Warp> *>(shared_bytes);
+        const BlockTask task = BlockTask::find<typename Warp::Shape>(launch.shape);
+        if (!task.exists || !gate_is_open(&launch.gate)) return;
+        Warp warp;
+        sum_products(warp, shared, launch, task);
+        store_sums(warp, shared, launch, task);
+    }
+}
+
+template <class Warp> Status launch_pipelined(const Launch *launch, void *stream) {
+    using Shape = typename Warp::Shape;
+    const ResultShape &result = launch->shape;
+    const int64_t blocks = pieces(result.m, Shape::M) * pieces(result.n, Shape::N) *
+                           matrix_count(result) * result.planes;
+    return launch_kernel<pipelined_gemm<Warp>>({blocks, Shape::THREADS, sizeof(SharedMemory<Warp>)},
+                                               stream, *launch);
+}
+
+// What a row of the kernel table says beyond its shape.
+struct KernelFamily {
+    Backend backend;
+    TypeSet operand_types;
+    Type packed_type, sum_type;
+    unsigned majors;
+};
+
+// Warp is the variant that needs the most shared memory, of those that `launch` chooses among.
+template <class Warp>
+constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate,
+                               Status (*launch)(const Launch *, void *) = launch_pipelined<Warp>) {
+    using Shape = typename Warp::Shape;
+    const bool turing_lacks_type =
+        family.operand_types & (TYPE_BIT(TYPE_BF16) | TYPE_BIT(TYPE_TF32));
+    return {name,
+            family.backend,
+            family.operand_types,
+            family.packed_type,
+            family.sum_type,
+            Shape::M,
+            Shape::N,
+            Shape::STEP_BYTES / Warp::TileA::ELEMENT_BYTES,
+            rate,
+            {turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE, sizeof(SharedMemory<Warp>),
+             Shape::BLOCKS, family.majors, launch,
+             CAN_FINISH_LAYER<typename Warp::Sum> ? launch : nullptr},
+            {},
+            SCHEME_NONE};
+}

@@ -1,0 +1,79 @@
+// Types and layouts differ only in the tensor-core instruction, so they are a branch around the
+// inner loop, and not an instantiation of the whole kernel.
+#pragma once
+
+#include "gpu/kernels/sm90/block.cuh"
+#include "gpu/ptx/wgmma.cuh"
+
+template <Type A, Type B, Major A_MAJOR = K_MAJOR, Major B_MAJOR = K_MAJOR, bool IN_HALF = false>
+struct Instruction {
+    static constexpr int NUMBER = instruction_number(A, B, A_MAJOR, B_MAJOR);
+    static constexpr int TERMS = FLOAT_TERMS(A); // if they are those of split floats
+
+    // Starts one step of K, from the descriptors of two tiles.
+    template <int SUMS>
+    __device__ static void start(uint32_t (&sums)[SUMS], uint32_t a, uint32_t b, bool adds) {
+        ptx::begin_products();
+        if constexpr (IN_HALF) {
+            ptx::multiply_in_half_async<A_MAJOR, B_MAJOR>(sums, a, b, adds);
+        } else {
+            ptx::multiply_async<A, B, A_MAJOR, B_MAJOR>(sums, a, b, adds);
+        }
+        ptx::commit_products();
+    }
+};
+
+#define CASE(...)                                                                                  \
+    case Instruction<__VA_ARGS__>::NUMBER: return act(Instruction<__VA_ARGS__>())
+#define EVERY_LAYOUT(T, IN_HALF)                                                                   \
+    CASE(T, T, K_MAJOR, K_MAJOR, IN_HALF);                                                         \
+    CASE(T, T, K_MAJOR, MN_MAJOR, IN_HALF);                                                        \
+    CASE(T, T, MN_MAJOR, K_MAJOR, IN_HALF);                                                        \
+    CASE(T, T, MN_MAJOR, MN_MAJOR, IN_HALF)
+// A layer's bytes are all of the first type.
+#define OTHER_CASE(...)                                                                            \
+    case Instruction<__VA_ARGS__>::NUMBER:                                                         \
+        if constexpr (!IS_LAYER) return act(Instruction<__VA_ARGS__>());                           \
+        __builtin_unreachable()
+#define EVERY_PAIRING(T, U)                                                                        \
+    CASE(T, T);                                                                                    \
+    OTHER_CASE(T, U);                                                                              \
+    OTHER_CASE(U, T);                                                                              \
+    OTHER_CASE(U, U)
+
+// Calls `act` with the Instruction that has this number.
+template <Summing SUMMING, bool IS_LAYER, class Action>
+__device__ __forceinline__ void with_instruction(int number, const Action &act) {
+    if constexpr (SUMMING == Summing::PROMOTED) {
+        switch (number) {
+            EVERY_PAIRING(TYPE_E4M3, TYPE_E5M2);
+        default: __builtin_unreachable();
+        }
+    } else if constexpr (SUMMING == Summing::IN_HALF) {
+        switch (number) {
+            EVERY_LAYOUT(TYPE_F16, true);
+        default: __builtin_unreachable();
+        }
+    } else if constexpr (SUMMING == Summing::OF_SLICES && !IS_CUDA_12) { // which would spill
+        act(Instruction<TYPE_I8, TYPE_I8>());
+    } else if constexpr (SUMMING == Summing::OF_TERMS) {
+        switch (number) {
+            EVERY_LAYOUT(TYPE_F16, false);
+            EVERY_LAYOUT(TYPE_BF16, false);
+        default: __builtin_unreachable();
+        }
+    } else {
+        switch (number) {
+            EVERY_LAYOUT(TYPE_F16, false);
+            EVERY_LAYOUT(TYPE_BF16, false);
+            EVERY_PAIRING(TYPE_I8, TYPE_U8);
+            CASE(TYPE_TF32, TYPE_TF32);
+        default: __builtin_unreachable();
+        }
+    }
+}
+
+#undef EVERY_PAIRING
+#undef OTHER_CASE
+#undef EVERY_LAYOUT
+#undef CASE

@@ -1,0 +1,97 @@
+// The wgmma back end. A block stays on its multiprocessor and walks through many tiles. Its warps
+// have three jobs:
+//   producers    one for each operand, keep a ring of stages full through the copy engine
+//   consumers    one or two warpgroups, multiply them, and pass on a tile while they sum the next
+//   storers      one for each consumer, send the results off through the copy engine
+#pragma once
+
+#include "gpu/kernels/sm90/consumer.cuh"
+#include "gpu/kernels/sm90/producer.cuh"
+#include "gpu/kernels/sm90/storer.cuh"
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::THREADS, Shape::BLOCKS)
+    hopper_gemm(const __grid_constant__ Arguments arguments) {
+    constexpr unsigned FIRST_PRODUCER = 4 * Shape::CONSUMERS,
+                       FIRST_STORER = FIRST_PRODUCER + PRODUCER_WARPS;
+    extern __shared__ __align__(1024) char memory[];
+    const SharedPlan<Shape> shared(arguments, memory);
+    const unsigned warp = ptx::uniform(threadIdx.x / WARP);
+
+    if constexpr (Shape::IS_GATED) {
+        ptx::wait_for_previous_kernel();
+        if (!gate_is_open(&arguments.gate)) return;
+    }
+    if (warp < FIRST_PRODUCER) {
+        shared.initialize(warp);
+        ptx::grow_registers<Shape::CONSUMER_REGISTERS>();
+        Consumer<Shape>(arguments, shared, warp).run();
+    } else {
+        ptx::shrink_registers<Shape::OTHER_REGISTERS>();
+        if (warp < FIRST_STORER)
+            return Producer<Shape>(arguments, shared, warp - FIRST_PRODUCER).run();
+        shared.wait_until_initialized();
+        if (arguments.schedule.cluster.k > 1)
+            ptx::meet_cluster(); // gather_sums waits for every thread
+        const unsigned consumer = warp - FIRST_STORER;
+        const bool has_chunks = consumer < Shape::CONSUMERS && arguments.word != Word::NONE &&
+                                stores_rows_of(consumer, arguments);
+        if (has_chunks && ptx::is_elected_lane()) store_chunks(arguments, shared, consumer);
+    }
+}
+
+template <class Shape> Status launch_hopper_gemm(const Launch *launch, void *stream) {
+    constexpr HopperKernel KERNEL = {Shape::M,
+                                     Shape::N,
+                                     Shape::THREADS,
+                                     Shape::BLOCKS,
+                                     Shape::IS_LAYER ? Shape::HELD_PIECES : Shape::OUTBOX_CHUNKS,
+                                     Shape::CHUNK_BUFFERS,
+                                     Shape::SUMMING == Summing::OF_TERMS,
+                                     launch_kernel<hopper_gemm<Shape>, Arguments>};
+    return launch_on_hopper(KERNEL, *launch, stream);
+}
+
+struct HopperTypes {
+    TypeSet operands;
+    Type sum;
+    int element_bytes;
+};
+
+template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes types) {
+    constexpr int SHARED_BYTES = 227 << 10;
+    const unsigned majors = types.element_bytes == 2 ? K_MAJOR | MN_MAJOR : K_MAJOR;
+    Status (*launch_layer)(const Launch *, void *) = nullptr;
+    if constexpr (Shape::HAS_LAYER_TWIN)
+        launch_layer = launch_hopper_gemm<typename Shape::LayerTwin>;
+    return {name,
+            BACKEND_WGMMA,
+            types.operands,
+            TYPE_NONE,
+            types.sum,
+            Shape::M,
+            Shape::N,
+            LINE_BYTES / types.element_bytes,
+            4096.0F / types.element_bytes,
+            {90, SHARED_BYTES, Shape::BLOCKS, majors, launch_hopper_gemm<Shape>, launch_layer},
+            {},
+            SCHEME_NONE};
+}
+
+// One kernel is a row of the table for each family of types.
+#define HOPPER_ROWS(M, N)                                                                          \
+    hopper_row<HopperShape<(M), (N)>>("wgmma_f16_" #M "x" #N, {TYPE_BIT(TYPE_F16), TYPE_F32, 2}),  \
+        hopper_row<HopperShape<(M), (N)>>("wgmma_bf16_" #M "x" #N,                                 \
+                                          {TYPE_BIT(TYPE_BF16), TYPE_F32, 2}),                     \
+        hopper_row<HopperShape<(M), (N)>>("wgmma_tf32_" #M "x" #N,                                 \
+                                          {TYPE_BIT(TYPE_TF32), TYPE_F32, 4}),                     \
+        hopper_row<HopperShape<(M), (N)>>("wgmma_i8_" #M "x" #N,                                   \
+                                          {TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), TYPE_I32, 1})
+
+#define HOPPER_FP8_ROW(M, N)                                                                       \
+    hopper_row<HopperShape<(M), (N), Summing::PROMOTED>>(                                          \
+        "wgmma_fp8_" #M "x" #N, {TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_E5M2), TYPE_F32, 1})
+
+#define HOPPER_SUM16_ROW(M, N)                                                                     \
+    hopper_row<HopperShape<(M), (N), Summing::IN_HALF>>("wgmma_f16_sum16_" #M "x" #N,              \
+                                                        {TYPE_BIT(TYPE_F16), TYPE_F16, 2})

@@ -1,0 +1,183 @@
+// Splits an operand into a scheme's terms, and notes what it finds for the gates that follow. Each
+// thread takes the values that make 16 bytes of every term.
+#include "gpu/kernels/grid.cuh"
+#include "gpu/kernels/transform/packed_run.cuh"
+#include "gpu/ptx/griddepcontrol.cuh"
+#include "problem/formulas/components.h"
+
+namespace {
+
+constexpr int LAST = COPY_AXES - 1;
+constexpr int LINES = 32, RUNS = 8, THREADS = LINES * RUNS; // of a block
+
+// Each of these three turns a value into its terms, which lie side by side in one word from the
+// least significant up, and returns what it finds.
+struct ThreeBfloats {
+    using Stored = float;
+    using Term = uint16_t;
+    static constexpr int MOST_TERMS = 3;
+
+    __device__ static uint64_t split(const Split &, float x, int64_t, uint64_t &terms) {
+        terms = three_bfloat16(x);
+        return !fits_three_bfloat16(x);
+    }
+};
+
+struct TwoHalves {
+    using Stored = float;
+    using Term = uint16_t;
+    static constexpr int MOST_TERMS = 2;
+
+    __device__ static uint64_t split(const Split &job, float x, int64_t line, uint64_t &terms) {
+        const float scaled = ldexpf(x, float16_shift(job.largest[line]));
+        const half high = scaled, low = scaled - float(high);
+        terms = uint32_t{__half_as_ushort(high)} << 16 | __half_as_ushort(low);
+        return !isfinite(x);
+    }
+};
+
+template <class Unsigned> struct Slices {
+    using Stored = Unsigned;
+    using Term = uint8_t;
+    static constexpr int MOST_TERMS = sizeof(Stored) < 8 ? sizeof(Stored) + 1 : 8;
+
+    __device__ static uint64_t split(const Split &job, Stored x, int64_t, uint64_t &terms) {
+        const Type type = job.copy.from.type;
+        const bool is_signed = type == TYPE_I8 || type == TYPE_I16 || type == TYPE_I32;
+        const uint64_t value = sizeof(Stored) == 1 && type == TYPE_BOOL ? x != 0
+                               : is_signed ? uint64_t(std::make_signed_t<Stored>(x))
+                                           : x;
+        terms = slices_of_integer(value, job.terms);
+        return terms;
+    }
+};
+
+__host__ __device__ int64_t padded_length(const Split &job, bool of_last) {
+    const int64_t length = job.copy.shape[of_last ? LAST : LAST - 1];
+    return of_last == job.k_is_last ? pieces(length, job.block) * job.block : length;
+}
+
+// Nearly every warp finds nothing new, and then leaves the word alone.
+__device__ void report(uint64_t *finding, uint64_t found) {
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2)
+        found |= __shfl_xor_sync(ALL_LANES, found, distance);
+    if (threadIdx.x % WARP == 0 && found && (found & ~__ldcg(finding)))
+        atomicOr(reinterpret_cast<unsigned long long *>(finding), found);
+}
+
+template <class Cutter>
+__global__ void __launch_bounds__(THREADS)
+    split_kernel(const Split job, const int64_t across, const int64_t down) {
+    using Term = typename Cutter::Term;
+    constexpr int RUN = GPU_ALIGNMENT / sizeof(Term);
+    ptx::let_next_kernel_start();
+    const DeviceCopy &copy = job.copy;
+    // Where `from` runs the other way, eight neighbouring lanes share its sectors.
+    const int own_run = copy.transposes ? threadIdx.x / 8 % RUNS : threadIdx.x % RUNS;
+    const int own_line =
+        copy.transposes ? threadIdx.x / (8 * RUNS) * 8 + threadIdx.x % 8 : threadIdx.x / RUNS;
+    int64_t number = block_number();
+    const int64_t start = (take_digit(number, across) * RUNS + own_run) * RUN;
+    const int64_t line = take_digit(number, down) * LINES + own_line;
+    const int64_t first_largest = number * copy.shape[job.k_is_last ? LAST - 1 : LAST];
+    const Origins matrix = take_origins<LAST - 1>(copy, number);
+    ptx::wait_for_previous_kernel();
+
+    uint64_t found = 0;
+    if (number == 0 && start < padded_length(job, true) && line < padded_length(job, false)) {
+        const int64_t left = line < copy.shape[LAST - 1] ? copy.shape[LAST] - start : 0;
+        const auto values = PackedRun<typename Cutter::Stored, RUN>::read(
+            matrix.from + line * copy.from.strides[LAST - 1] + start * copy.from.strides[LAST],
+            copy.from.strides[LAST], left);
+        uint64_t terms[RUN];
+#pragma unroll
+        for (int i = 0; i < RUN; i++) {
+            const int64_t own = job.k_is_last ? line : i < left ? start + i : 0;
+            found |= Cutter::split(job, values[i], first_largest + own, terms[i]);
+        }
+
+        int64_t block = job.k_is_last ? start : line;
+        const int64_t k_stride = copy.to.strides[job.k_is_last ? LAST : LAST - 1];
+        take_digit(block, job.block);
+        char *to = matrix.to + line * copy.to.strides[LAST - 1] + start * sizeof(Term) +
+                   block * (job.terms - 1) * job.block * k_stride;
+#pragma unroll
+        for (int term = 0; term < Cutter::MOST_TERMS; term++) {
+            if (term == job.terms) break;
+            Vector<Term, RUN> run;
+#pragma unroll
+            for (int i = 0; i < RUN; i++) run.values[i] = terms[i] >> term * 8 * sizeof(Term);
+            const int place = job.terms_fall ? job.terms - 1 - term : term;
+            write_global(to + place * job.block * k_stride, run);
+        }
+    }
+    report(job.finding, found);
+}
+
+// A thread looks at this many of a line's values. Where the line is contiguous, a warp shares it.
+constexpr int SCANNED = 32;
+
+__global__ void __launch_bounds__(THREADS)
+    scan_kernel(const Split job, const int64_t across, const int64_t down) {
+    ptx::let_next_kernel_start();
+    const DeviceCopy &copy = job.copy;
+    const int k_axis = job.k_is_last ? LAST : LAST - 1, line_axis = 2 * LAST - 1 - k_axis;
+    int64_t number = block_number() * THREADS + threadIdx.x;
+    const int64_t inner = take_digit(number, across), outer = take_digit(number, down);
+    const int64_t line = job.k_is_last ? outer : inner, step = job.k_is_last ? WARP : 1;
+    const int64_t first =
+        job.k_is_last ? inner / WARP * WARP * SCANNED + inner % WARP : outer * SCANNED;
+    float *to = job.largest + number * copy.shape[line_axis] + line;
+    const char *from = take_origins<LAST - 1>(copy, number).from;
+    from += line * copy.from.strides[line_axis];
+    ptx::wait_for_previous_kernel();
+    if (number > 0) return;
+
+    int largest = 0; // as integers, magnitudes keep their order
+#pragma unroll
+    for (int i = 0; i < SCANNED; i++) {
+        const int64_t k = first + i * step;
+        if (k < copy.shape[k_axis])
+            largest =
+                max(largest, read_global<int>(from + k * copy.from.strides[k_axis]) & INT32_MAX);
+    }
+    if (job.k_is_last) largest = largest_in_warp(largest);
+    if (!job.k_is_last || threadIdx.x % WARP == 0) atomicMax(reinterpret_cast<int *>(to), largest);
+}
+
+int64_t count_matrices(const Split &job) {
+    return job.copy.shape[0] * job.copy.shape[1] * job.copy.shape[2];
+}
+
+Status find_largest(const Split &job, void *stream) {
+    const int64_t inner = job.copy.shape[LAST], outer = job.copy.shape[LAST - 1];
+    const int64_t across = job.k_is_last ? pieces(inner, int64_t{WARP} * SCANNED) * WARP : inner;
+    const int64_t down = job.k_is_last ? outer : pieces(outer, SCANNED);
+    const int64_t blocks = pieces(count_matrices(job) * across * down, THREADS);
+    return launch_kernel<scan_kernel>({blocks, THREADS, 0, 1, true}, stream, job, across, down);
+}
+
+template <class Cutter> Status launch_with(const Split &job, void *stream) {
+    constexpr int64_t WIDTH = RUNS * GPU_ALIGNMENT / sizeof(typename Cutter::Term);
+    const int64_t across = pieces(padded_length(job, true), WIDTH),
+                  down = pieces(padded_length(job, false), LINES);
+    return launch_kernel<split_kernel<Cutter>>(
+        {count_matrices(job) * across * down, THREADS, 0, 1, true}, stream, job, across, down);
+}
+
+} // namespace
+
+Status launch_split(const Split *job, void *stream) {
+    if (job->copy.to.type == TYPE_BF16) return launch_with<ThreeBfloats>(*job, stream);
+    if (job->copy.to.type == TYPE_F16) {
+        TRY(find_largest(*job, stream));
+        return launch_with<TwoHalves>(*job, stream);
+    }
+    switch (type_size(job->copy.from.type)) {
+    case 1: return launch_with<Slices<uint8_t>>(*job, stream);
+    case 2: return launch_with<Slices<uint16_t>>(*job, stream);
+    case 4: return launch_with<Slices<uint32_t>>(*job, stream);
+    default: return launch_with<Slices<uint64_t>>(*job, stream);
+    }
+}

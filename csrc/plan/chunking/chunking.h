@@ -1,0 +1,62 @@
+// A product on a GPU is cut into tiles, so that the link and the kernels work at the same time, no
+// launch keeps Ctrl-C waiting, and the product fits in memory. Each tile is a product with a plan
+// of its own. Like planning, tiling is a pure function.
+#pragma once
+
+#include "plan/plan.h"
+
+enum { TILES_IN_FLIGHT = 6, MAX_LOOPS = MAX_RANK + 1 };
+
+// What several tiles read is brought to the GPU once, and kept there in the kernel's form.
+typedef struct {
+    bool is_kept;
+    int first_loop; // it holds all that this loop and those inside it walk over
+    View view;
+} Kept;
+
+// A nest of loops over tiles: the batch axes, then M and N in either order, then K.
+typedef struct {
+    Problem problem;
+    Choice choice;
+    Role inner; // a if the loop over M is inside that over N, else b
+    int64_t tile[MAX_LOOPS];
+    Kept kept[ROLE_COUNT];
+    KeptTerms kept_terms;
+    View sums; // if K is cut, where a tile's sums grow until they are finished
+    // If those may wrap, each tile is then multiplied again in float64: see
+    // problem/formulas/unwrap.h.
+    View estimates;
+    Choice estimates_choice;
+} Sweep;
+
+typedef struct {
+    // What is to be tiled.
+    const Problem *problem;
+    const Plan *whole;
+    const Options *options;
+    const GpuTraits *gpu;
+
+    bool is_cut; // if not, the whole plan runs, and the rest is unused
+    Sweep sweep;
+    int64_t load_bytes; // the most of a kept input that one plan brings
+
+    // If the result overlaps an input, the tiles write here, and this is copied to it at the end.
+    bool has_detour;
+    View detour;
+
+    // The device workspace holds what is kept, and then `depth` plans' own, which take turns.
+    int64_t kept_bytes, tile_bytes;
+    int depth;
+} Tiling;
+
+// Fills in all but the first four members. False if the smallest tiles exceed `budget` bytes; the
+// tiling then has those.
+bool tiling_fit(Tiling *tiling, int64_t budget);
+
+// What a product may take of so much memory. The rest is left to the driver and to the pool's
+// rounding.
+static inline int64_t tiling_budget(int64_t memory_bytes) { return memory_bytes / 8 * 7; }
+
+static inline int64_t tiling_workspace_bytes(const Tiling *tiling) {
+    return tiling->kept_bytes + tiling->depth * tiling->tile_bytes;
+}

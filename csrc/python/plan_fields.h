@@ -1,7 +1,0 @@
-#pragma once
-
-#include "core/tiling.h"
-#include "python/bridge.h"
-
-// The fields of tcgemm's Plan, as a dict.
-PyObject *plan_fields(const Tiling *tiling);

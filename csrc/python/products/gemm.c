@@ -1,0 +1,124 @@
+// gemm, and the functions that take the same arguments.
+#include "python/products/products.h"
+#include "python/products/run.h"
+
+enum {
+    GEMM_KEYS = OPTION_KEYS | KEY_BIT(KEY_A) | KEY_BIT(KEY_B) | KEY_BIT(KEY_C) |
+        KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_OUT_DTYPE) |
+        KEY_BIT(KEY_DIVISION) | KEY_BIT(KEY_CANDIDATE),
+};
+
+static bool is_complex(PyObject *value) {
+    if (PyArray_Check(value)) return PyArray_ISCOMPLEX((PyArrayObject *)value);
+    return PyComplex_Check(value) || PyArray_IsScalar(value, ComplexFloating);
+}
+
+static Status parse_complex(PyObject *value, const char *name, Type result, Scalar *scalar) {
+    if (!type_is_complex(result)) {
+        return fail_on_value(STATUS_TYPE_ERROR, name, value,
+                             "a real scalar, unless an operand or out_dtype is complex");
+    }
+    PyObject *number = PyObject_CallFunctionObjArgs((PyObject *)&PyComplex_Type, value, NULL);
+    TRY(raised_unless(number));
+    *scalar = (Scalar){PyComplex_RealAsDouble(number), 0, PyComplex_ImagAsDouble(number)};
+    Py_DECREF(number);
+    return STATUS_OK;
+}
+
+static Status parse_scalar(PyObject *value, const char *name, Type result, Scalar *scalar) {
+    const bool is_scalar = !PyArray_Check(value) || PyArray_NDIM((PyArrayObject *)value) == 0;
+    if (is_scalar && is_complex(value)) return parse_complex(value, name, result, scalar);
+    *scalar = (Scalar){is_scalar ? PyFloat_AsDouble(value) : 0, 0, 0};
+    if (!is_scalar || PyErr_Occurred())
+        return fail_on_value(STATUS_TYPE_ERROR, name, value,
+                             type_is_complex(result) ? "a scalar" : "a real scalar");
+    if (!type_is_integer(result)) return STATUS_OK;
+    if (!isfinite(scalar->real) || scalar->real != floor(scalar->real)) {
+        return fail_on_value(
+            STATUS_TYPE_ERROR, name, value,
+            "integral for an integer result; out_dtype=np.float32 allows fractions");
+    }
+    PyObject *exact = PyNumber_Long(value); // a double loses the low bits of a large integer
+    TRY(raised_unless(exact));
+    scalar->integer = PyLong_AsUnsignedLongLongMask(exact);
+    Py_DECREF(exact);
+    return STATUS_OK;
+}
+
+static Status describe_c(Call *call) {
+    Problem *p = &call->problem;
+    if (!call->c) {
+        if (!problem_reads_c(p)) return STATUS_OK;
+        return fail_on_value(STATUS_VALUE_ERROR, "beta", call->arguments[KEY_BETA],
+                             "0 where there is no c to multiply");
+    }
+    TRY(describe_array(call->c, "c", &p->c));
+    if (problem_reads_c(p) && type_is_complex(p->c.type) && !problem_is_complex(p)) {
+        return fail(STATUS_TYPE_ERROR, "c is %s, so an operand or out_dtype must be complex too",
+                    type_name(p->c.type));
+    }
+    if (problem_reads_c(p) && type_is_float(p->c.type) && type_is_integer(p->arithmetic.result)) {
+        return fail(STATUS_TYPE_ERROR,
+                    "c is %s, but an integer result needs an integer type; "
+                    "out_dtype=np.float32 allows any",
+                    type_name(p->c.type));
+    }
+    if (view_broadcast(&p->c, &p->d)) return STATUS_OK;
+    TRY(describe_array(call->c, "c", &p->c));
+    return fail(STATUS_VALUE_ERROR, "c is %s, which does not broadcast to the result, %s",
+                view_shape_text(&p->c).text, view_shape_text(&p->d).text);
+}
+
+static Status widen_default_result(Call *call) {
+    Problem *p = &call->problem;
+    const Type wide =
+        arithmetic_widened_result(&p->arithmetic, p->a.shape[p->a.rank - 1], p->alpha.real,
+                                  problem_reads_c(p) ? p->c.type : TYPE_NONE, p->beta.real);
+    if (wide == TYPE_I32) return STATUS_OK;
+    return arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, wide, &call->options);
+}
+
+static Status describe_gemm(Call *call) {
+    Problem *p = &call->problem;
+    TRY(call_import_product(call));
+    TRY(call_describe_operands(call));
+    TRY(call_describe_result(call, false));
+    Type result = TYPE_NONE;
+    TRY(call_parse_result_type(call, &result));
+    TRY(arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, result, &call->options));
+
+    PyObject *alpha = call->arguments[KEY_ALPHA];
+    PyObject *beta = call->arguments[KEY_BETA];
+    p->alpha = SCALAR_ONE;
+    p->beta = call->c ? SCALAR_ONE : SCALAR_ZERO;
+    if (alpha) TRY(parse_scalar(alpha, "alpha", p->arithmetic.result, &p->alpha));
+    if (is_given(beta)) TRY(parse_scalar(beta, "beta", p->arithmetic.result, &p->beta));
+    TRY(describe_c(call));
+    const bool may_widen = result == TYPE_NONE && p->arithmetic.result == TYPE_I32;
+    return may_widen ? widen_default_result(call) : STATUS_OK;
+}
+
+static PyObject *with_gemm_arguments(const char *function, KeySet keywords,
+                                     Status (*act)(Call *, PyObject **), PyObject *const *values,
+                                     Py_ssize_t count, PyObject *names) {
+    const Signature signature = {{KEY_A, KEY_B, KEY_C}, 3, 2, keywords};
+    Call call;
+    PyObject *result = NULL;
+    Status status = call_parse(&call, function, &signature, REFUSE_SPECIAL, values, count, names);
+    if (status == STATUS_OK) status = describe_gemm(&call);
+    if (status == STATUS_OK) status = act(&call, &result);
+    return call_end(&call, status, result);
+}
+
+PyObject *py_gemm(FASTCALL_PARAMETERS) {
+    return with_gemm_arguments("gemm", GEMM_KEYS, call_run, values, count, names);
+}
+
+PyObject *py_explain(FASTCALL_PARAMETERS) {
+    return with_gemm_arguments("explain", GEMM_KEYS | KEY_BIT(KEY_PRETEND_GPU), call_explain,
+                               values, count, names);
+}
+
+PyObject *py_survey(FASTCALL_PARAMETERS) {
+    return with_gemm_arguments("tune", GEMM_KEYS, call_survey, values, count, names);
+}

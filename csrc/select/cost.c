@@ -1,0 +1,173 @@
+// The constants are in cycles and bytes. Those for wgmma were fitted to timings of some 300
+// products, each with dozens of kernels and divisions, on an H200.
+#include "select/cost.h"
+
+#include <math.h>
+
+#include "base/integers.h"
+
+static double pieces(int64_t length, int64_t piece) { return (double)divide_up(length, piece); }
+
+static double count_blocks(const Choice *choice, const Workload *work) {
+    const Cluster cluster = choice->division.cluster;
+    return pieces(work->m, (int64_t)choice->kernel->tile_m * cluster.m) *
+           pieces(work->n, (int64_t)choice->kernel->tile_n * cluster.n) * cluster.m * cluster.n *
+           cluster.k * (double)work->batch * (double)choice->division.planes;
+}
+
+static double count_results(const Workload *work) {
+    return (double)work->m * (double)work->n * (double)work->batch;
+}
+
+// Writing planes of partial sums, and the finish step's launch and pass over them.
+static double planes_cycles(const Choice *choice, const Workload *work) {
+    const double LAUNCH = 4700, BYTES_PER_CYCLE = 4.5; // on each multiprocessor
+    if (choice->division.planes <= 1) return 0;
+    const double bytes =
+        count_results(work) * (double)choice->division.planes * type_size(choice->kernel->sum_type);
+    return LAUNCH + bytes / BYTES_PER_CYCLE / work->gpu.multiprocessors;
+}
+
+static double pipelined_cycles(const Choice *choice, const Workload *work) {
+    const double STEP_LATENCY = 350; // when too few blocks hide it
+    const double FILL_AND_DRAIN_STEPS = 3;
+    const Kernel *kernel = choice->kernel;
+    const double blocks_each = ceil(count_blocks(choice, work) / work->gpu.multiprocessors);
+    const double rounds = ceil(blocks_each / kernel->gpu.blocks_per_multiprocessor);
+    const double step_work = (double)kernel->tile_m * kernel->tile_n * kernel->tile_k;
+    const double step_cycles = fmax(blocks_each * step_work / kernel->rate, rounds * STEP_LATENCY);
+    return (pieces(choice->plane_depth, kernel->tile_k) + FILL_AND_DRAIN_STEPS) * step_cycles;
+}
+
+// What one block of a wgmma kernel does in a step, and at the end of a tile.
+typedef struct {
+    double tensor_cycles;
+    double copy_cycles;
+    double requests; // to L2
+    double written;  // bytes
+} BlockWork;
+
+static double cycles_per_line(bool straddles) { return straddles ? 2.8 : 1.8; }
+
+// L2 merges neighbours' requests for a whole line by itself, so a pair saves little on those.
+static double requests_per_line(bool straddles, int sharers) {
+    return straddles ? 1.85 / sharers : sharers > 1 ? 0.9 : 1;
+}
+
+// A scheme loads this many stages for each step of K.
+static int stages_in_step(const Kernel *kernel) {
+    if (kernel->scheme == SCHEME_SPLIT) return FLOAT_TERMS(kernel->packed_type);
+    return kernel->scheme == SCHEME_SLICES ? SLICE_PAIRS(kernel->sum_type) : 1;
+}
+
+static BlockWork describe_block(const Choice *choice, const Workload *work) {
+    const Kernel *kernel = choice->kernel;
+    const Cluster cluster = choice->division.cluster;
+    const int64_t rows = smaller(kernel->tile_m, work->m),
+                  columns = smaller(kernel->tile_n, work->n);
+    // An MN-major tile comes in boxes of 64, and ends within a cache line unless it is as wide as
+    // they.
+    const bool in_boxes = work->layout & B_IS_MN_MAJOR;
+    const bool b_straddles =
+        (work->layout & B_STRADDLES) || (in_boxes && columns < work->n && columns % 64 != 0);
+    const double a_lines = (double)(stages_in_step(kernel) * round_up(rows, 8)),
+                 b_lines = (double)(stages_in_step(kernel) * round_up(columns, in_boxes ? 64 : 8));
+    const Type result = choice->division.planes > 1 ? kernel->sum_type : work->arithmetic.result;
+    // Below 64 columns, an instruction waits for shared memory to deliver a.
+    const double width = fmax(kernel->tile_n, (64 + kernel->tile_n) / 2.0);
+    return (BlockWork){
+        .tensor_cycles = kernel->tile_m * width * kernel->tile_k / kernel->rate,
+        .copy_cycles = a_lines * cycles_per_line(work->layout & A_STRADDLES) +
+                       b_lines * cycles_per_line(b_straddles),
+        .requests = a_lines * requests_per_line(work->layout & A_STRADDLES, cluster.n) +
+                    b_lines * requests_per_line(b_straddles, cluster.m),
+        .written = (double)(rows * columns * type_size(result)),
+    };
+}
+
+static double device_memory_cycles(const Choice *choice, const Workload *work, double blocks) {
+    const double BYTES_PER_CYCLE = 2500;
+    const double PAIR_SLOWDOWN = 1.1; // each waits for the other's misses too
+    const double IDLE_SLOWDOWN = 0.2; // for each idle multiprocessor to a busy one
+    const int element_bytes = GPU_CACHE_LINE / choice->kernel->tile_k;
+    // A row that several tiles write, each at its own time, costs a little more for each break.
+    const double BREAK_BYTES = 16;
+    const double row_bytes = (double)work->n * type_size(work->arithmetic.result) +
+                             BREAK_BYTES * (pieces(work->n, choice->kernel->tile_n) - 1);
+    const double bytes = ((double)(work->m + work->n) * (double)work->k * element_bytes +
+                          (double)work->m * row_bytes) *
+                         (double)work->batch;
+    const Cluster cluster = choice->division.cluster;
+    const double idle_to_busy = fmax(work->gpu.multiprocessors / blocks - 1, 0);
+    return bytes / BYTES_PER_CYCLE * (cluster.m * cluster.n > 1 ? PAIR_SLOWDOWN : 1) *
+           (1 + IDLE_SLOWDOWN * idle_to_busy);
+}
+
+static double cluster_cycles(const Choice *choice, const Workload *work, double rounds) {
+    const double PAIR = 400, SPLIT = 660, EACH_PIECE = 145, BYTES_PER_CYCLE = 11;
+    const Cluster cluster = choice->division.cluster;
+    if (cluster.k == 1) return cluster.m * cluster.n > 1 ? PAIR : 0;
+    const double piece_bytes =
+        (double)smaller(round_up(work->m, 16), 64) * choice->kernel->tile_n * sizeof(float);
+    return rounds * (SPLIT + (cluster.k - 1) * (EACH_PIECE + piece_bytes / BYTES_PER_CYCLE));
+}
+
+// The limits overlap, but not perfectly, unless the tensor cores' part is long enough to settle in.
+static double overlapped(double tensor, const double others[], int count) {
+    const double SETTLING_CYCLES = 100000;
+    double largest = tensor, cubes = tensor * tensor * tensor;
+    for (int i = 0; i < count; i++) {
+        largest = fmax(largest, others[i]);
+        cubes += others[i] * others[i] * others[i];
+    }
+    return largest + (cbrt(cubes) - largest) / (1 + tensor / SETTLING_CYCLES);
+}
+
+static double wgmma_cycles(const Choice *choice, const Workload *work) {
+    const double SHORTEST_STEP = 150, EACH_TILE = 970, EACH_BLOCK = 5.5;
+    const double REQUESTS_PER_CYCLE = 73, WRITTEN_PER_CYCLE = 22.5, LAST_WRITTEN_PER_CYCLE = 29;
+    // Power limits the clock, so all work slows the whole GPU a little, even where there is time
+    // for it.
+    const double TENSOR_ENERGY = 0.05, REQUEST_ENERGY = 0.04;
+    // A share of the multiprocessors: a cluster lies within one group of them.
+    const double ROOM_FOR_LARGE_CLUSTERS = 0.91;
+
+    const Kernel *kernel = choice->kernel;
+    const int splits = choice->division.cluster.k, all = work->gpu.multiprocessors;
+    const BlockWork block = describe_block(choice, work);
+    const double blocks = count_blocks(choice, work);
+    const double steps = pieces(choice->plane_depth, (int64_t)kernel->tile_k * splits);
+    const double tiles_each = ceil(blocks / (splits > 2 ? all * ROOM_FOR_LARGE_CLUSTERS : all));
+    const double rounds = ceil(tiles_each / kernel->gpu.blocks_per_multiprocessor);
+
+    const double l2 = blocks * steps * block.requests / REQUESTS_PER_CYCLE;
+    const double tensor =
+        steps * fmax(tiles_each * block.tensor_cycles, rounds * SHORTEST_STEP) + rounds * EACH_TILE;
+    const double copying = tiles_each * steps * block.copy_cycles;
+    const double writing = fmax(blocks / splits / all, 1) * block.written / WRITTEN_PER_CYCLE;
+    const double limits[] = {copying, writing, l2, device_memory_cycles(choice, work, blocks)};
+    const double energy =
+        TENSOR_ENERGY * blocks / all * steps * block.tensor_cycles + REQUEST_ENERGY * l2;
+    const double start = EACH_BLOCK * fmin(blocks, all * kernel->gpu.blocks_per_multiprocessor);
+    const double end = block.written * 64 / kernel->tile_m / LAST_WRITTEN_PER_CYCLE;
+    return start + overlapped(tensor, limits, sizeof limits / sizeof *limits) + energy +
+           cluster_cycles(choice, work, rounds) + end;
+}
+
+// The launches around the kernel, and their passes over the operands and the diagonals.
+static double scheme_cycles(const Kernel *kernel, const Workload *work) {
+    const double LAUNCH = 3500, BYTES_PER_CYCLE = 1400;
+    if (kernel->scheme == SCHEME_NONE) return 0;
+    const double size = type_size(kernel->sum_type);
+    const double diagonals = kernel->scheme == SCHEME_SLICES ? size : 0;
+    const double operands = (double)(work->m + work->n) * (double)work->k * (double)work->batch;
+    const double bytes = operands * (size + fmax(size, 6)) + count_results(work) * 8 * diagonals;
+    return (5 + diagonals) * LAUNCH + bytes / BYTES_PER_CYCLE;
+}
+
+double predict_cycles(const Choice *choice, const Workload *work) {
+    if (work->k == 0 || count_results(work) == 0) return 0;
+    const bool is_wgmma = choice->kernel->backend == BACKEND_WGMMA;
+    return (is_wgmma ? wgmma_cycles(choice, work) : pipelined_cycles(choice, work)) +
+           planes_cycles(choice, work) + scheme_cycles(choice->kernel, work);
+}

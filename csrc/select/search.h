@@ -1,0 +1,25 @@
+// Finds the cheapest GPU kernel and division for a product.
+#pragma once
+
+#include "select/cost.h"
+
+// The choice has no kernel if none that the options allow can do it.
+Choice search_gpu_kernels(const Problem *problem, const Options *options, const GpuTraits *gpu);
+
+// The same for a tile of a product whose choice is `whole`. A tile with all of K gives the same
+// bits.
+Choice search_for_tile(const Problem *tile, const Options *options, const GpuTraits *gpu,
+                       const Choice *whole, bool cuts_k);
+
+Workload search_workload(const Problem *problem, const Options *options, const GpuTraits *gpu);
+
+// With about `planes` planes: no empty one, and none too deep. The kernel must take the types.
+Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t planes);
+
+typedef struct {
+    void (*visit)(const Choice *choice, void *context);
+    void *context;
+} Visitor;
+
+// Visits all that a search would weigh, on each back end that the options allow. Some come twice.
+void search_candidates(const Workload *work, const Options *options, Visitor visitor);

@@ -1,0 +1,85 @@
+#include "select/tuning.h"
+
+#include <string.h>
+
+#include "base/integers.h"
+
+_Static_assert(sizeof(Subject) == 5 * sizeof(int64_t) + 8 * sizeof(int), "it has padding");
+
+Winner tuning_describe(const Problem *problem, const Options *options, const GpuTraits *gpu,
+                       int device) {
+    const Workload work = search_workload(problem, options, gpu);
+    const Arithmetic *types = &work.arithmetic;
+    const bool swaps = problem->transposed;
+    return (Winner){
+        .subject = {.m = swaps ? work.n : work.m,
+                    .n = swaps ? work.m : work.n,
+                    .k = work.k,
+                    .batch = work.batch,
+                    .named = options->kernel,
+                    .backends = options->backends & GPU_BACKENDS,
+                    .device = device,
+                    .a = swaps ? types->b : types->a,
+                    .b = swaps ? types->a : types->b,
+                    .sum = types->sum,
+                    .result = types->result,
+                    .is_reproducible = (work.layout & IS_REPRODUCIBLE) != 0,
+                    .allows_fp16x3 = (work.layout & ALLOWS_FP16X3) != 0},
+        .layout = (int)(work.layout & (A_STRADDLES | B_STRADDLES | B_IS_MN_MAJOR)) |
+                  (swaps ? IS_TRANSPOSED : 0),
+    };
+}
+
+typedef struct {
+    const Choice *wanted;
+    bool has_kernel_and_cluster;
+    int64_t most_planes;
+} Admission;
+
+// A search settles the planes for one tile and may then take another, so any tile's will do.
+static void compare_with_wanted(const Choice *candidate, void *context) {
+    Admission *admission = context;
+    const Choice *wanted = admission->wanted;
+    if (memcmp(&candidate->division.cluster, &wanted->division.cluster, sizeof(Cluster)) == 0)
+        admission->has_kernel_and_cluster |= candidate->kernel == wanted->kernel;
+    if (candidate->division.cluster.k == wanted->division.cluster.k)
+        admission->most_planes = larger(admission->most_planes, candidate->division.planes);
+}
+
+static bool has_countable_sizes(const Subject *s) {
+    const double MOST_MULTIPLY_ADDS = 0x1p60;
+    return smaller(smaller(s->m, s->n), smaller(s->k, s->batch)) > 0 &&
+           (double)s->m * (double)s->n * (double)s->k * (double)s->batch <= MOST_MULTIPLY_ADDS;
+}
+
+bool tuning_admit(Winner *winner, const GpuTraits *gpu) {
+    const Subject *s = &winner->subject;
+    if (!has_countable_sizes(s)) return false;
+    const Options options = {.backends = s->backends, .kernel = s->named};
+    const int flags =
+        (s->is_reproducible ? IS_REPRODUCIBLE : 0) | (s->allows_fp16x3 ? ALLOWS_FP16X3 : 0);
+    const Arithmetic types = {.a = s->a, .b = s->b, .sum = s->sum, .result = s->result};
+    const Workload work = {s->m, s->n, s->k, s->batch, flags, types, *gpu};
+    const Workload transposed = {s->n, s->m, s->k, s->batch, flags, types, *gpu};
+    Admission admission = {.wanted = &winner->choice};
+    search_candidates(&work, &options, (Visitor){compare_with_wanted, &admission});
+    search_candidates(&transposed, &options, (Visitor){compare_with_wanted, &admission});
+
+    const Division division = winner->choice.division;
+    if (!admission.has_kernel_and_cluster || division.planes < 1 ||
+        division.planes > admission.most_planes)
+        return false;
+    winner->choice = search_divide(&work, winner->choice.kernel, division.cluster, division.planes);
+    return true;
+}
+
+// The back end and the split of K decide the bits, so they hold for every layout. A tile that won
+// in one layout may be slow in another, where the cost model picks it as it does for a host tile.
+Choice tuning_apply(const Winner *winner, int layout, const Problem *problem,
+                    const Options *options, const GpuTraits *gpu) {
+    Choice choice = layout == winner->layout
+                        ? winner->choice
+                        : search_for_tile(problem, options, gpu, &winner->choice, false);
+    choice.reason = "tuned for this GPU";
+    return choice;
+}
