@@ -3,8 +3,7 @@ import tempfile
 
 import hypothesis
 import pytest
-import thread_controls
-from support import BACKENDS, GENERAL_BACKENDS
+from support import BACKENDS, GENERAL_BACKENDS, thread_controls
 
 import tcgemm
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import thread_controls as controls
-from support import ROOT
 
 import tcgemm
+from support import ROOT
+from support import thread_controls as controls
 
 CUDA_CALLS = [
     *re.findall(r"Status \(\*(\w+)\)", Path(ROOT, "csrc/gpu/runtime.h").read_text()),

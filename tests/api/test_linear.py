@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layers import ACTIVATIONS, QUANTIZING, assert_layer, steps_of
 from support import LAYOUTS, assert_same, in_layout, on_gpu, sample
+from support.layers import ACTIVATIONS, QUANTIZING, assert_layer, steps_of
 
 import tcgemm
 

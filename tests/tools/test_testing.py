@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import ALL_TYPES, assert_same, operands, rounded_to_tf32, run_script, sample
-from tensor_core import FLOAT8_CORE, tensor_core
+from support.tensor_core import FLOAT8_CORE, tensor_core
 
 import tcgemm
 from tcgemm.testing import assert_gemm_close, error_bound

@@ -5,8 +5,8 @@ import io
 import numpy as np
 import pytest
 import scipy.sparse
+from interop.test_dlpack import Producer
 from support import assert_same, on_gpu, run_script
-from test_dlpack import Producer
 
 import tcgemm
 

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import thread_controls
 from support import (
     ALONE,
     LAYOUTS,
@@ -18,6 +17,7 @@ from support import (
     operands,
     run_script,
     sample,
+    thread_controls,
 )
 
 import tcgemm

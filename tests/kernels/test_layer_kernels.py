@@ -7,8 +7,8 @@ import itertools
 
 import numpy as np
 import pytest
-from layers import QUANTIZING, steps_of
 from support import CLUSTERS, assert_same
+from support.layers import QUANTIZING, steps_of
 
 import tcgemm
 

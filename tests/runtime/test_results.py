@@ -66,7 +66,7 @@ def test_a_result_outlives_the_cache():
 @pytest.mark.thread_runtime
 def test_freed_results_keep_at_most_an_eighth_of_a_containers_memory():
     run_with_test_modules("""
-        from test_results import MIB, filled
+        from runtime.test_results import MIB, filled
         tcgemm._core.set_host_limits(0, 32 * MIB)
         results = [filled(value) for value in range(12)]
         before = controls.held()["heap blocks"]

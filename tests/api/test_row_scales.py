@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from layers import assert_layer
 from support import BACKENDS, assert_same, on_gpu, run_script, sample
+from support.layers import assert_layer
 
 import tcgemm
 

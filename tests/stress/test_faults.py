@@ -6,11 +6,10 @@ import weakref
 from contextlib import suppress
 from functools import cache
 
-import fault_sweeps
 import numpy as np
 import pytest
-import thread_controls as controls
-from support import ROOT, run_script
+from support import ROOT, fault_sweeps, run_script
+from support import thread_controls as controls
 
 import tcgemm
 
@@ -42,7 +41,7 @@ def calls_that_failed(sweep, scenario):
     return set(
         run_script(f"""
         sys.path.append({str(ROOT / "tests")!r})
-        import fault_sweeps
+        from support import fault_sweeps
         fault_sweeps.main(fault_sweeps.{sweep}, fault_sweeps.{scenario})
     """).stdout.split()
     )
@@ -104,7 +103,8 @@ def test_after_a_kernel_crashes_every_gpu_call_says_to_restart(crash):
         pytest.skip("needs a real GPU")
     run_script(f"""
         sys.path.append({str(ROOT / "tests")!r})
-        import cupy, fault_sweeps
+        import cupy
+        from support import fault_sweeps
         on_device = tcgemm.to_device(fault_sweeps.A)
         source = 'extern "C" __global__ void crash(long address) {{ {crash}; }}'
         cupy.RawKernel(source, "crash")((1,), (1,), (np.int64(0),))

@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import thread_controls
-from support import assert_same, operands, run_script
+from support import assert_same, operands, run_script, thread_controls
 
 import tcgemm
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from hard_operands import INSTRUCTIONS, bits, hard_operands
 from support import BACKENDS, LAYOUTS, assert_same, in_layout, operands, sample
+from support.hard_operands import INSTRUCTIONS, bits, hard_operands
 
 import tcgemm
 

@@ -6,8 +6,8 @@ the copy engine's stores, so results are filled beforehand, and planes of sums h
 
 import numpy as np
 import pytest
-from layers import assert_layer, steps_of
 from support import ALONE, assert_same, sample
+from support.layers import assert_layer, steps_of
 
 import tcgemm
 

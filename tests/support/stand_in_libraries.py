@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
-import thread_controls as controls
 
 import tcgemm
+from support import thread_controls as controls
 from tcgemm import _core
 
 

@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import thread_controls
-from support import assert_same, on_gpu, run_script
+from support import assert_same, on_gpu, run_script, thread_controls
 
 import tcgemm
 

@@ -54,7 +54,7 @@ def test_an_exclusive_gpu_is_used_whenever_it_is_free():
 
 def test_the_second_gpu_starts_no_context_on_the_first():
     run_with_test_modules("""
-        from test_dlpack import Producer
+        from interop.test_dlpack import Producer
         controls.describe_gpus(count=2)
         ones = np.ones((40, 40), np.float16)
         x = tcgemm.to_device(ones, device=1)

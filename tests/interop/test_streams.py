@@ -6,11 +6,11 @@ import weakref
 
 import numpy as np
 import pytest
-import stand_in_libraries as libraries
-import thread_controls as controls
+from interop.test_dlpack import Producer
+from interop.test_malformed import Tensor
 from support import run_with_test_modules
-from test_dlpack import Producer
-from test_malformed import Tensor
+from support import stand_in_libraries as libraries
+from support import thread_controls as controls
 
 import tcgemm
 
@@ -167,7 +167,8 @@ def test_writing_through_a_wrapper_tells_the_library(monkeypatch):
 
 def test_a_tensor_that_is_not_on_its_librarys_current_gpu():
     run_with_test_modules("""
-        import pytest, stand_in_libraries
+        import pytest
+        from support import stand_in_libraries
         controls.describe_gpus(count=2)
         controls.select_device(1)
         x = stand_in_libraries.like_torch(pytest.MonkeyPatch())(np.ones((8, 8), "f4"), device=1)

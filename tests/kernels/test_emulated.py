@@ -8,9 +8,9 @@ import itertools
 
 import numpy as np
 import pytest
-from hard_operands import INSTRUCTIONS, bits, hard_operands, hard_rows
 from support import LAYOUTS, ROOT, assert_same, in_layout, operands, sample
-from tensor_core import FLOAT8_CORE, tensor_core
+from support.hard_operands import INSTRUCTIONS, bits, hard_operands, hard_rows
+from support.tensor_core import FLOAT8_CORE, tensor_core
 
 import tcgemm
 

@@ -7,9 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-import thread_controls
-from fault_sweeps import Foreign
-from support import ROOT, on_gpu, run_script
+from support import ROOT, on_gpu, run_script, thread_controls
+from support.fault_sweeps import Foreign
 
 import tcgemm
 
@@ -110,6 +109,6 @@ def measure_growth(where):
 def test_a_hundred_thousand_calls_leak_nothing(where):
     run_script(f"""
         sys.path.append({str(ROOT / "tests")!r})
-        import test_leaks
+        from stress import test_leaks
         test_leaks.measure_growth("{where}")
     """)

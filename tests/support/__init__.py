@@ -12,7 +12,7 @@ import pytest
 
 import tcgemm
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def on_gpu(*values, **keywords):
@@ -148,9 +148,10 @@ def run_python(*arguments, **environment):
 
 
 def run_with_test_modules(source, **environment):
-    """The script can import this folder's modules, and has thread_controls as `controls`."""
-    path = f"sys.path.append({str(ROOT / 'tests')!r})\nimport thread_controls as controls\n"
-    return run_script(path + textwrap.dedent(source), **environment)
+    """The script can import the tests' modules, and has thread_controls as `controls`."""
+    prelude = f"sys.path.append({str(ROOT / 'tests')!r})\n"
+    prelude += "from support import thread_controls as controls\n"
+    return run_script(prelude + textwrap.dedent(source), **environment)
 
 
 def run_script(source, **environment):
