@@ -3,7 +3,8 @@ import tempfile
 
 import hypothesis
 import pytest
-from support import BACKENDS, GENERAL_BACKENDS, thread_controls
+from support import thread_controls
+from support.cases import BACKENDS, GENERAL_BACKENDS
 
 import tcgemm
 

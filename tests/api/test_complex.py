@@ -5,7 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from support import ALL_TYPES, GENERAL_BACKENDS, LAYOUTS, assert_same, in_layout, on_gpu, sample
+from support.arrays import in_layout, sample
+from support.cases import ALL_TYPES, GENERAL_BACKENDS, LAYOUTS, on_gpu
+from support.reference import assert_same
 
 import tcgemm
 from tcgemm.testing import assert_gemm_close

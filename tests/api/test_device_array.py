@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
-from support import ALL_TYPES, assert_same, operands, sample
+from support.arrays import operands, sample
+from support.cases import ALL_TYPES
+from support.reference import assert_same
 
 import tcgemm
 from tcgemm import empty, to_device

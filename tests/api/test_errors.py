@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import on_gpu
+from support.cases import on_gpu
 
 import tcgemm
 

@@ -5,7 +5,9 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from support import ALL_TYPES, assert_product, assert_same, is_integer, operands, sample
+from support.arrays import is_integer, operands, sample
+from support.cases import ALL_TYPES
+from support.reference import assert_product, assert_same
 
 import tcgemm
 

@@ -1,6 +1,6 @@
 """What `import tcgemm` loads. `python -m benchmarks.imports` times it."""
 
-from support import run_python
+from support.processes import run_python
 
 # Some version of NumPy loads each of these anyway, or it is quick. Time any other before adding it.
 LIGHT_MODULES = [

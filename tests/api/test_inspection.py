@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import operands, run_python
+from support.arrays import operands
+from support.processes import run_python
 
 import tcgemm
 

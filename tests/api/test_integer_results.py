@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support import INTEGER_TYPES, assert_same, on_gpu, sample
+from support.arrays import sample
+from support.cases import INTEGER_TYPES, on_gpu
+from support.reference import assert_same
 
 import tcgemm
 

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LAYOUTS, assert_same, in_layout, on_gpu, sample
+from support.arrays import in_layout, sample
+from support.cases import LAYOUTS, on_gpu
 from support.layers import ACTIVATIONS, QUANTIZING, assert_layer, steps_of
+from support.reference import assert_same
 
 import tcgemm
 

@@ -4,7 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support import ALL_TYPES, assert_product, assert_same, is_integer, operands, sample
+from support.arrays import is_integer, operands, sample
+from support.cases import ALL_TYPES
+from support.reference import assert_product, assert_same
 
 import tcgemm
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy._core.tests import test_multiarray as numpys
-from support import BACKENDS
+from support.cases import BACKENDS
 
 import tcgemm
 

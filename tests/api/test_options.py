@@ -4,7 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_same, operands, run_script, thread_controls
+from support import thread_controls
+from support.arrays import operands
+from support.processes import run_script
+from support.reference import assert_same
 
 import tcgemm
 

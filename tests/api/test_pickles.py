@@ -7,7 +7,8 @@ import pickle
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same
+from support import ROOT
+from support.reference import assert_same
 
 import tcgemm
 

@@ -3,7 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import LAYOUTS, assert_same, in_layout, sample
+from support.arrays import in_layout, sample
+from support.cases import LAYOUTS
+from support.reference import assert_same
 
 import tcgemm
 from tcgemm import gemm

@@ -3,15 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import (
-    LAYOUTS,
-    assert_product,
-    assert_same,
-    in_layout,
-    operands,
-    rounded_to_tf32,
-    sample,
-)
+from support.arrays import in_layout, operands, rounded_to_tf32, sample
+from support.cases import LAYOUTS
+from support.reference import assert_product, assert_same
 
 import tcgemm
 

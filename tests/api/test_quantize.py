@@ -5,7 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_same, sample
+from support.arrays import sample
+from support.reference import assert_same
 
 import tcgemm
 

@@ -3,8 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import BACKENDS, assert_same, on_gpu, run_script, sample
+from support.arrays import sample
+from support.cases import BACKENDS, on_gpu
 from support.layers import assert_layer
+from support.processes import run_script
+from support.reference import assert_same
 
 import tcgemm
 

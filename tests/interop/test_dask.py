@@ -5,7 +5,8 @@ import signal
 
 import numpy as np
 import pytest
-from support import assert_product, assert_same, operands, sample
+from support.arrays import operands, sample
+from support.reference import assert_product, assert_same
 
 import tcgemm
 

@@ -8,22 +8,12 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from support import ALL_TYPES, ML_TYPES, assert_same, operands, sample
+from support.arrays import operands, sample
+from support.cases import ALL_TYPES, ML_TYPES
+from support.producers import Producer
+from support.reference import assert_same
 
 import tcgemm
-
-
-class Producer:
-    """Offers an array through DLPack alone."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, **keywords):
-        return self.array.__dlpack__(**keywords)
 
 
 class OldProducer(Producer):

@@ -5,7 +5,8 @@ import weakref
 
 import numpy as np
 import pytest
-from support import assert_product, operands
+from support.arrays import operands
+from support.reference import assert_product
 
 import tcgemm
 

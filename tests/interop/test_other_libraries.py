@@ -5,8 +5,10 @@ import io
 import numpy as np
 import pytest
 import scipy.sparse
-from interop.test_dlpack import Producer
-from support import assert_same, on_gpu, run_script
+from support.cases import on_gpu
+from support.processes import run_script
+from support.producers import Producer
+from support.reference import assert_same
 
 import tcgemm
 

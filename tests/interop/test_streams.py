@@ -6,11 +6,10 @@ import weakref
 
 import numpy as np
 import pytest
-from interop.test_dlpack import Producer
-from interop.test_malformed import Tensor
-from support import run_with_test_modules
 from support import stand_in_libraries as libraries
 from support import thread_controls as controls
+from support.processes import run_with_test_modules
+from support.producers import Producer, Tensor
 
 import tcgemm
 

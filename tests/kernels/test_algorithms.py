@@ -4,16 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support import (
-    CLUSTERS,
-    INTEGER_TYPES,
-    LAYOUTS,
-    assert_product,
-    assert_same,
-    in_layout,
-    operands,
-    sample,
-)
+from support.arrays import in_layout, operands, sample
+from support.cases import CLUSTERS, INTEGER_TYPES, LAYOUTS
+from support.reference import assert_product, assert_same
 
 import tcgemm
 from tcgemm.testing import assert_gemm_close

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support import ALL_TYPES, ML_TYPES, assert_same, sample
+from support.arrays import sample
+from support.cases import ALL_TYPES, ML_TYPES
+from support.reference import assert_same
 
 import tcgemm
 

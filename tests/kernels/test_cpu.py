@@ -8,16 +8,11 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import (
-    LAYOUTS,
-    ROOT,
-    assert_product,
-    assert_same,
-    in_layout,
-    operands,
-    run_script,
-    sample,
-)
+from support import ROOT
+from support.arrays import in_layout, operands, sample
+from support.cases import LAYOUTS
+from support.processes import run_script
+from support.reference import assert_product, assert_same
 
 import tcgemm
 

@@ -8,8 +8,11 @@ import itertools
 
 import numpy as np
 import pytest
-from support import LAYOUTS, ROOT, assert_same, in_layout, operands, sample
+from support import ROOT
+from support.arrays import in_layout, operands, sample
+from support.cases import LAYOUTS
 from support.hard_operands import INSTRUCTIONS, bits, hard_operands, hard_rows
+from support.reference import assert_same
 from support.tensor_core import FLOAT8_CORE, tensor_core
 
 import tcgemm

@@ -8,16 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import (
-    ALONE,
-    CLUSTERS,
-    LAYOUTS,
-    PAIRS,
-    assert_same,
-    in_layout,
-    operands,
-    sanitizer_marks,
-)
+from support.arrays import in_layout, operands
+from support.cases import ALONE, CLUSTERS, LAYOUTS, PAIRS, sanitizer_marks
+from support.reference import assert_same
 
 import tcgemm
 

@@ -6,8 +6,10 @@ the copy engine's stores, so results are filled beforehand, and planes of sums h
 
 import numpy as np
 import pytest
-from support import ALONE, assert_same, sample
+from support.arrays import sample
+from support.cases import ALONE
 from support.layers import assert_layer, steps_of
+from support.reference import assert_same
 
 import tcgemm
 

@@ -5,17 +5,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support import (
-    LAYOUTS,
-    assert_product,
-    assert_same,
-    in_layout,
-    is_integer,
-    operands,
-    rounded_to_tf32,
-    sample,
-    sanitizer_marks,
-)
+from support.arrays import in_layout, is_integer, operands, rounded_to_tf32, sample
+from support.cases import LAYOUTS, sanitizer_marks
+from support.reference import assert_product, assert_same
 
 import tcgemm
 

@@ -7,8 +7,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support import CLUSTERS, assert_same
+from support.cases import CLUSTERS
 from support.layers import QUANTIZING, steps_of
+from support.reference import assert_same
 
 import tcgemm
 

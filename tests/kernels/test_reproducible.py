@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from support import BACKENDS, LAYOUTS, assert_same, in_layout, operands, sample
+from support.arrays import in_layout, operands, sample
+from support.cases import BACKENDS, LAYOUTS
 from support.hard_operands import INSTRUCTIONS, bits, hard_operands
+from support.reference import assert_same
 
 import tcgemm
 

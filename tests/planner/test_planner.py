@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import LAYOUTS, in_layout
+from support.arrays import in_layout
+from support.cases import LAYOUTS
 
 import tcgemm
 

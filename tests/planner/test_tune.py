@@ -7,18 +7,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import (
-    ALONE,
-    LAYOUTS,
-    ROOT,
-    assert_product,
-    assert_same,
-    in_layout,
-    operands,
-    run_script,
-    sample,
-    thread_controls,
-)
+from support import ROOT, thread_controls
+from support.arrays import in_layout, operands, sample
+from support.cases import ALONE, LAYOUTS
+from support.processes import run_script
+from support.reference import assert_product, assert_same
 
 import tcgemm
 from tcgemm import _core, _store, _tune_trial

@@ -4,7 +4,7 @@ import os
 
 import pytest
 import threadpoolctl
-from support import run_script
+from support.processes import run_script
 
 import tcgemm
 from tcgemm import _host_limits

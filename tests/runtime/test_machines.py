@@ -1,7 +1,7 @@
 """GPUs unlike the one at hand, as the thread runtime describes them."""
 
 import pytest
-from support import run_with_test_modules
+from support.processes import run_with_test_modules
 
 pytestmark = pytest.mark.thread_runtime
 
@@ -54,7 +54,7 @@ def test_an_exclusive_gpu_is_used_whenever_it_is_free():
 
 def test_the_second_gpu_starts_no_context_on_the_first():
     run_with_test_modules("""
-        from interop.test_dlpack import Producer
+        from support.producers import Producer
         controls.describe_gpus(count=2)
         ones = np.ones((40, 40), np.float16)
         x = tcgemm.to_device(ones, device=1)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import fills_the_gpu
+from support.cases import fills_the_gpu
 
 import tcgemm
 

@@ -8,17 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import (
-    LAYOUTS,
-    assert_product,
-    assert_same,
-    endless_operand,
-    fills_the_gpu,
-    in_layout,
-    operands,
-    run_script,
-    sample,
-)
+from support.arrays import endless_operand, in_layout, operands, sample
+from support.cases import LAYOUTS, fills_the_gpu
+from support.processes import run_script
+from support.reference import assert_product, assert_same
 
 import tcgemm
 

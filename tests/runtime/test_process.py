@@ -8,7 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_same, on_gpu, run_script, thread_controls
+from support import thread_controls
+from support.cases import on_gpu
+from support.processes import run_script
+from support.reference import assert_same
 
 import tcgemm
 

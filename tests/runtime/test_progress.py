@@ -4,7 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_product, endless_operand, on_gpu, operands, run_script
+from support.arrays import endless_operand, operands
+from support.cases import on_gpu
+from support.processes import run_script
+from support.reference import assert_product
 
 import tcgemm
 

@@ -4,7 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_same, endless_operand, run_script, run_with_test_modules
+from support.arrays import endless_operand
+from support.processes import run_script, run_with_test_modules
+from support.reference import assert_same
 
 import tcgemm
 

@@ -8,8 +8,9 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support import ROOT, fault_sweeps, run_script
+from support import fault_sweeps
 from support import thread_controls as controls
+from support.processes import run_with_test_modules
 
 import tcgemm
 
@@ -39,8 +40,7 @@ SWEEPS = [
 @cache
 def calls_that_failed(sweep, scenario):
     return set(
-        run_script(f"""
-        sys.path.append({str(ROOT / "tests")!r})
+        run_with_test_modules(f"""
         from support import fault_sweeps
         fault_sweeps.main(fault_sweeps.{sweep}, fault_sweeps.{scenario})
     """).stdout.split()
@@ -101,8 +101,7 @@ def test_after_a_kernel_crashes_every_gpu_call_says_to_restart(crash):
     pytest.importorskip("cupy")
     if controls.IS_PRESENT:
         pytest.skip("needs a real GPU")
-    run_script(f"""
-        sys.path.append({str(ROOT / "tests")!r})
+    run_with_test_modules(f"""
         import cupy
         from support import fault_sweeps
         on_device = tcgemm.to_device(fault_sweeps.A)

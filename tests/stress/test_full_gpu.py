@@ -3,7 +3,8 @@
 import textwrap
 
 import pytest
-from support import fills_the_gpu, run_script
+from support.cases import fills_the_gpu
+from support.processes import run_script
 
 pytestmark = [pytest.mark.gpu, pytest.mark.large, fills_the_gpu]
 

@@ -8,7 +8,7 @@ import fcntl
 
 import numpy as np
 import pytest
-from support import assert_same
+from support.reference import assert_same
 
 import tcgemm
 from tcgemm import Quantized, gemm, linear

@@ -7,8 +7,10 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from support import ROOT, on_gpu, run_script, thread_controls
+from support import thread_controls
+from support.cases import on_gpu
 from support.fault_sweeps import Foreign
+from support.processes import run_with_test_modules
 
 import tcgemm
 
@@ -107,8 +109,7 @@ def measure_growth(where):
 
 @pytest.mark.parametrize("where", ["cpu", on_gpu("gpu")])
 def test_a_hundred_thousand_calls_leak_nothing(where):
-    run_script(f"""
-        sys.path.append({str(ROOT / "tests")!r})
+    run_with_test_modules(f"""
         from stress import test_leaks
         test_leaks.measure_growth("{where}")
     """)

@@ -5,7 +5,8 @@ import pickle
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
-from support import assert_same, on_gpu
+from support.cases import on_gpu
+from support.reference import assert_same
 
 import tcgemm
 from tcgemm import Quantized, empty, explain, gemm, linear, matmul, quantize, to_device

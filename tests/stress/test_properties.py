@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
-from support import ALL_TYPES, BACKENDS, assert_product, assert_same, is_integer, sample
+from support.arrays import is_integer, sample
+from support.cases import ALL_TYPES, BACKENDS
+from support.reference import assert_product, assert_same
 
 import tcgemm
 

@@ -20,7 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import ROOT, run_python
+from support import ROOT
+from support.processes import run_python
 
 import tcgemm
 

@@ -7,7 +7,8 @@ import runpy
 
 import numpy as np
 import pytest
-from support import ROOT, run_python, run_script
+from support import ROOT
+from support.processes import run_python, run_script
 
 import tcgemm
 

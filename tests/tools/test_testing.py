@@ -6,7 +6,10 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from support import ALL_TYPES, assert_same, operands, rounded_to_tf32, run_script, sample
+from support.arrays import operands, rounded_to_tf32, sample
+from support.cases import ALL_TYPES
+from support.processes import run_script
+from support.reference import assert_same
 from support.tensor_core import FLOAT8_CORE, tensor_core
 
 import tcgemm

@@ -1,7 +1,7 @@
 """tcgemm.testing raises no false alarm on cuBLAS, reached through PyTorch and CuPy."""
 
 import pytest
-from support import operands, sample
+from support.arrays import operands, sample
 
 from tcgemm.testing import assert_gemm_close
 

@@ -1,0 +1,49 @@
+"""The back ends, types, layouts and clusters that tests walk, and the marks that they need."""
+
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+
+def on_gpu(*values, **keywords):
+    return pytest.param(*values, marks=pytest.mark.gpu, **keywords)
+
+
+fills_the_gpu = pytest.mark.skipif(
+    "PYTEST_XDIST_WORKER" in os.environ, reason="takes all of the GPU's memory"
+)
+
+
+def sanitizer_marks(kernel):
+    """wgmma's rows share one kernel's code, so a few stand for all under compute-sanitizer."""
+    chosen = (
+        "f16_128x208",
+        "f16_64x16",
+        "i8_128x256",
+        "tf32_64x96",
+        "fp8_64x64",
+        "fp16x3_128x128",
+        "i64_64x128",
+        "f16_sum16_64x64",
+    )
+    return (
+        [pytest.mark.sanitize]
+        if kernel.backend != "wgmma" or kernel.name.removeprefix("wgmma_") in chosen
+        else []
+    )
+
+
+GENERAL_BACKENDS = ["cpu", on_gpu("simt")]
+BACKENDS = [*GENERAL_BACKENDS, on_gpu("wmma"), pytest.param("wgmma", marks=pytest.mark.hopper)]
+
+INTEGER_TYPES = [np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu"]
+FLOAT_TYPES = [np.dtype(f"f{size}") for size in (2, 4, 8)]
+ML_TYPES = [np.dtype(t) for t in (ml_dtypes.bfloat16, "float8_e4m3fn", "float8_e5m2")]
+ALL_TYPES = [np.dtype(bool), *INTEGER_TYPES, *FLOAT_TYPES, *ML_TYPES]
+
+LAYOUTS = ["CC", "CF", "FC", "FF"]
+
+ALONE, PAIRS = (1, 1, 1), [(2, 1, 1), (1, 2, 1)]
+CLUSTERS = [ALONE, *PAIRS, (1, 1, 2), (1, 1, 4), (1, 1, 8)]
