@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import tcgemm
-from benchmarks import device, hopper, host, layers, wide
+from benchmarks import device, epilogue, hopper, host, layers, wide
 from benchmarks.tables import Table, print_as_markdown, verdict
 
 SIZE = 4096
@@ -44,6 +44,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "others": hopper.others,
     "unseen": hopper.unseen,
     "portable": portable_kernels,
+    "epilogue": epilogue.epilogues,
     "layers": layers.layers,
     "wide": wide.speeds,
     "errors": wide.errors,
@@ -55,13 +56,15 @@ TABLES: dict[str, Callable[[], Table]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(TABLES)} (default: all)")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also plot the shapes")
     arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in TABLES]:
+        parser.error(f"there is no table {unknown[0]!r}; choose from {', '.join(TABLES)}")
     cache = tempfile.TemporaryDirectory()  # an empty one, so that nothing is tuned
     os.environ["XDG_CACHE_HOME"] = cache.name
     print(f"{tcgemm.info()}\nPyTorch {torch.__version__}")
-    for table in map(TABLES.__getitem__, arguments.only):
+    for table in map(TABLES.__getitem__, arguments.names or TABLES):
         print(f"\n{table.__doc__}\n")
         print_as_markdown(table())
     if arguments.plot:

@@ -33,6 +33,10 @@ class Case:
         return 2 * self.batch * self.m * self.n * self.k
 
     @property
+    def shape(self) -> str:
+        return f"{f'{self.batch} of ' if self.batch > 1 else ''}{self.m} x {self.n} x {self.k}"
+
+    @property
     def stored_type(self) -> Any:
         return torch.float32 if self.dtype == "tf32" else getattr(torch, self.dtype)
 
@@ -108,11 +112,12 @@ class Contest:
         self.arrays = [tuple(map(tcgemm.to_device, tensors)) for tensors in self.tensors]
         wide = torch.complex128 if result_type.is_complex else torch.float64
         self.expected = a[0].to(wide) @ b[0].to(wide)
+        self.initial_out: Any = 0  # what `out` holds when a contender is checked
 
     def timer(self, name: str, multiply: Callable[[int], object]) -> Timer:
         """Checks `multiply` first. It takes the number of a set."""
         out = self.tensors[0][2]
-        out.fill_(0)
+        out[...] = self.initial_out
         torch.cuda.synchronize()
         with torch.cuda.stream(stream()):
             multiply(0)

@@ -1,6 +1,5 @@
 """The default back end against the peers, on the shapes in shapes.csv and on random ones."""
 
-import csv
 import dataclasses
 import functools
 import math
@@ -15,6 +14,7 @@ import torch
 import tcgemm
 from benchmarks import device
 from benchmarks.device import Case, Contest, Outcome
+from benchmarks.shape_lists import listed
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row, verdict
 from tcgemm._timing import take_turns
 
@@ -25,18 +25,7 @@ SHAPE_TARGET = 0.9
 RANDOM_SHAPES = 30
 
 measure = functools.cache(device.measure)
-
-
-def _listed(dtype: str, out_dtype: str, only: str | None = None) -> Iterator[tuple[str, Case]]:
-    with Path(__file__).with_name("shapes.csv").open() as file:
-        for row in csv.DictReader(file):
-            m, n, k, batch = (int(row[name]) for name in ("m", "n", "k", "batch"))
-            if only in (None, row["class"]):
-                yield row["class"], Case(m, n, k, dtype, out_dtype, batch=batch)
-
-
-def _shape(case: Case) -> str:
-    return f"{f'{case.batch} of ' if case.batch > 1 else ''}{case.m} x {case.n} x {case.k}"
+_listed = functools.partial(listed, "shapes.csv")
 
 
 def _cell(outcome: Outcome) -> str:
@@ -52,7 +41,7 @@ def shapes() -> Table:
     """Each shape, K-major: the peer's time over tcgemm's, and tcgemm's time."""
     yield "Class", "M x N x K", *TYPE_NAMES
     for row in zip(*(_listed(*pair) for pair in TYPES), strict=True):
-        yield row[0][0], _shape(row[0][1]), *(_cell(measure(case)) for _, case in row)
+        yield row[0][0], row[0][1].shape, *(_cell(measure(case)) for _, case in row)
 
 
 def classes() -> Table:
@@ -108,10 +97,10 @@ def others() -> Table:
     for _, case in _listed("int8", "int32"):
         if not measure(case).peer:
             floats = dataclasses.replace(case, dtype="float16", out_dtype="float32")
-            yield ratio_row(f"int8, {_shape(case)}", "our own float16", _speedup(case, floats), 1)
+            yield ratio_row(f"int8, {case.shape}", "our own float16", _speedup(case, floats), 1)
 
     long = Case(8192, 8192, 28672, "float16", "float16")
-    yield ratio_row(f"float16, {_shape(long)}, K in pieces", "the peer", measure(long).ratio, None)
+    yield ratio_row(f"float16, {long.shape}, K in pieces", "the peer", measure(long).ratio, None)
 
     seconds = _call_seconds()
     product = f"calls of `matmul`, 64³, no graph ({seconds['tcgemm'] * 1e6:.1f} µs each)"
@@ -150,7 +139,7 @@ def unseen() -> Table:
         outcome = measure(case)
         ratios += [outcome.ratio] if outcome.peer else []
         types = f"{case.dtype} to {case.out_dtype}"
-        yield _shape(case), types, ", ".join(case.layout), f"`{outcome.kernel}`", _cell(outcome)
+        yield case.shape, types, ", ".join(case.layout), f"`{outcome.kernel}`", _cell(outcome)
     yield "geometric mean", "", "", "", f"{statistics.geometric_mean(ratios):.3f}"
 
 
@@ -166,7 +155,7 @@ def plot(path: Path) -> None:
     ticks = [0.9, 1, 1.25, 1.5, 2, 3, 4, 6]
     axes.set_xscale("log")
     axes.set_xticks(ticks, map(str, ticks))
-    axes.set_yticks(range(len(rows)), [f"{name}: {_shape(case)}" for name, case in rows])
+    axes.set_yticks(range(len(rows)), [f"{name}: {case.shape}" for name, case in rows])
     axes.minorticks_off()
     axes.invert_yaxis()
     axes.grid(alpha=0.3)

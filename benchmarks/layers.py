@@ -13,9 +13,9 @@ from benchmarks.tables import RATIO_HEADER, Table, ratio_row
 from tcgemm._timing import Timer, take_turns
 
 
-def _float_contest(m: int, n: int, k: int) -> Contest:
+def float_contest(m: int, n: int, k: int, dtype: str = "float16") -> Contest:
     """Its weights are scaled as a model's are, so that an activation sees values near 1."""
-    contest = Contest(Case(m, n, k, "float16", "float16"))
+    contest = Contest(Case(m, n, k, dtype, dtype))
     for _, b, _ in contest.tensors:
         b /= math.sqrt(k)
     a, b, _ = contest.tensors[0]
@@ -32,7 +32,7 @@ def _ours(contest: Contest, xs: list[Any], weights: list[Any], **keywords: Any) 
 
 
 def time_gelu(activation: str) -> dict[str, float]:
-    contest = _float_contest(8192, 3072, 768)
+    contest = float_contest(8192, 3072, 768)
     bias = torch.randn(contest.case.n, dtype=torch.float16, device="cuda")
     contest.expected = gelu(
         contest.expected + bias, approximate="tanh" if activation == "gelu_tanh" else "none"
@@ -63,7 +63,7 @@ def _dequantized(values: Any, scale: Any) -> Any:
 
 def time_int8(m: int, precision: str | None) -> dict[str, float]:
     n, k = 14336, 4096
-    floats = _float_contest(m, n, k)
+    floats = float_contest(m, n, k)
     peers = floats.fastest_two(numbered(cublaslt.candidates(*floats.tensors[0], in_tf32=False)))
 
     contest = Contest(Case(m, n, k, "int8", "float16"))  # smaller weights take more sets to rotate
