@@ -4,15 +4,15 @@ import atexit
 import importlib
 from typing import TYPE_CHECKING
 
-from tcgemm import _built, _core, _hooks, _host_limits  # noqa: F401
-from tcgemm._array import DeviceArray, empty, to_device
+from tcgemm import _built, _core, _hooks, _host_limits, _pickles  # noqa: F401
+from tcgemm._array.device_array import DeviceArray, empty, to_device
+from tcgemm._array.quantized import Quantized, quantize
 from tcgemm._core import empty_cache, gemm, linear, matmul, synchronize
 from tcgemm._errors import BackendUnavailable, DeviceError
-from tcgemm._explain import Plan, explain
-from tcgemm._machine import Info, Kernel, info, kernels, memory_info
+from tcgemm._inspect.machine import Info, Kernel, info, kernels, memory_info
+from tcgemm._inspect.plan import Plan, explain
 from tcgemm._options import options
-from tcgemm._quantize import Quantized, quantize
-from tcgemm._tune import Tuning, tune
+from tcgemm._tune.tuning import Tuning, tune
 from tcgemm._version import __version__
 
 __all__ = [
@@ -59,24 +59,6 @@ else:
 
 
 _core.connect(_hooks)
+_pickles.publish(globals())
 _host_limits.obey()
 atexit.register(_core.stop_releasing)
-
-# Pickles and tracebacks name these by their module, and only the public one is there to stay.
-for _public in (
-    BackendUnavailable,
-    DeviceArray,
-    DeviceError,
-    Info,
-    Kernel,
-    Plan,
-    Quantized,
-    Tuning,
-    gemm,
-    linear,
-    matmul,
-    quantize,
-    to_device,
-    tune,
-):
-    _public.__module__ = __name__

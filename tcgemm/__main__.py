@@ -5,9 +5,9 @@ import signal
 import sys
 
 import tcgemm
-from tcgemm import _bench, _tune_command
-from tcgemm._demo import run_demo
-from tcgemm._selftest import run_selftest
+from tcgemm._cli import bench, tune
+from tcgemm._cli.demo import run_demo
+from tcgemm._cli.selftest import run_selftest
 
 
 def _size(text: str) -> int:
@@ -25,10 +25,10 @@ def main(arguments: list[str]) -> int:
     )
     commands.add_parser("info", help="show the build, the devices and the kernels")
     commands.add_parser("selftest", help="check every kernel that this machine can run")
-    _tune_command.add_arguments(
+    tune.add_arguments(
         commands.add_parser("tune", help="find and remember the fastest kernel for a product")
     )
-    _bench.add_arguments(commands.add_parser("bench", help="compare with NumPy, PyTorch and CuPy"))
+    bench.add_arguments(commands.add_parser("bench", help="compare with NumPy, PyTorch and CuPy"))
 
     names_command = arguments and arguments[0] in (*commands.choices, "-h", "--help")
     parsed = parser.parse_args(arguments if names_command else ["demo", *arguments])
@@ -38,9 +38,9 @@ def main(arguments: list[str]) -> int:
             print(tcgemm.kernels())
             return 0
         if parsed.command == "bench":
-            return _bench.run(parsed)
+            return bench.run(parsed)
         if parsed.command == "tune":
-            return _tune_command.run(parsed)
+            return tune.run(parsed)
         is_right = run_selftest() if parsed.command == "selftest" else run_demo(parsed.size)
         return 0 if is_right else 1
     # An argument, a setting in the environment, or the lack of a GPU.

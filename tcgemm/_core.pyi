@@ -5,7 +5,7 @@ from typing import Any, Literal, Never, TypeAlias, TypedDict, TypeVar, Unpack, o
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tcgemm._array import DeviceArray
+from tcgemm._array.device_array import DeviceArray
 from tcgemm._options import Device, Options, PlainOptions
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]

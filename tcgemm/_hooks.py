@@ -1,11 +1,9 @@
 """Everything that the C module calls back, none of it on the path of a plain product."""
 
-from tcgemm._array import DeviceArray
-from tcgemm._errors import BackendUnavailable, DeviceError
-from tcgemm._explain import log_plan
-from tcgemm._labels import check_labels, check_labels_for_numpy
-from tcgemm._libraries import current_streams, note_write
-from tcgemm._operands import (
+from tcgemm._array.device_array import DeviceArray
+from tcgemm._array.labels import check_labels, check_labels_for_numpy
+from tcgemm._array.libraries import current_streams, note_write
+from tcgemm._array.operands import (
     as_operand,
     as_output,
     check_int8,
@@ -13,10 +11,12 @@ from tcgemm._operands import (
     matmul_loop,
     numpy_matmul,
 )
+from tcgemm._array.quantized import Quantized
+from tcgemm._errors import BackendUnavailable, DeviceError
+from tcgemm._inspect.plan import log_plan
 from tcgemm._options import option_defaults
 from tcgemm._progress import make_reporter
-from tcgemm._quantize import Quantized
-from tcgemm._tune import load_winners
+from tcgemm._tune.tuning import load_winners
 
 __all__ = [
     "BackendUnavailable",

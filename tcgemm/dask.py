@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tcgemm import _core
+from tcgemm._array.labels import check_labels
+from tcgemm._array.operands import as_operand, check_only_numbers
 from tcgemm._float_mode import in_default_float_mode
-from tcgemm._labels import check_labels
-from tcgemm._operands import as_operand, check_only_numbers
 from tcgemm._options import Options, option_defaults
 
 try:

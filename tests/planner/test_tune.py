@@ -14,10 +14,12 @@ from support.processes import run_script
 from support.reference import assert_product, assert_same
 
 import tcgemm
-from tcgemm import _core, _store, _tune_trial
+from tcgemm import _core
 from tcgemm.__main__ import main
 from tcgemm._timing import clock_timer
-from tcgemm._tune_trial import Trial
+from tcgemm._tune import store as _store
+from tcgemm._tune import trial
+from tcgemm._tune.trial import Trial
 
 gpu = pytest.mark.gpu
 TUNED = "tuned for this GPU"
@@ -44,8 +46,8 @@ def store(tmp_path, monkeypatch):
             return clock_timer(lambda: (work(), tcgemm.synchronize()), 1e-9)
 
         stream = SimpleNamespace(handle=0, capture=lambda work: work, timer=timer)
-        monkeypatch.setattr(_tune_trial, "gpu_stream", lambda device: stream)
-        monkeypatch.setattr(_tune_trial, "_MOST_SETS", 2)
+        monkeypatch.setattr(trial, "gpu_stream", lambda device: stream)
+        monkeypatch.setattr(trial, "_MOST_SETS", 2)
     restart()
     (tmp_path / "tcgemm").mkdir()
     yield tmp_path / "tcgemm" / "tuning.json"
@@ -243,7 +245,7 @@ def test_a_damaged_file_costs_one_warning(content, store, rigged, pair):
 def test_the_warning_comes_once_at_the_first_product(store):
     store.write_text("{")
     source = """
-        assert not {"json", "tqdm", "tcgemm._timing", "tcgemm._store"} & set(sys.modules)
+        assert not {"json", "tqdm", "tcgemm._timing", "tcgemm._tune.store"} & set(sys.modules)
         warnings.simplefilter("always")
         x = np.ones((8, 8), "f2")
         for backend in ("cpu", "gpu", "gpu"):
@@ -316,7 +318,7 @@ def test_a_store_that_cannot_be_written_still_serves_this_process(obstacle, stor
 
 def test_concurrent_writers_lose_nothing_and_readers_see_whole_files(store):
     source = """
-        from tcgemm import _store
+        from tcgemm._tune import store as _store
         for index in range(25):
             _store._save(_store.path(), {"product": [os.getpid(), index]})
             assert _store._read(_store.path())["entries"]

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import tcgemm
-from tcgemm import _bench, _bench_contenders, _bench_measure
+from tcgemm._bench import contenders, measure
+from tcgemm._cli import bench as command
 
 ON_HOST = "--from host --peers numpy"
 
@@ -21,13 +22,13 @@ ON_HOST = "--from host --peers numpy"
 def bench(tmp_path, monkeypatch):
     """Runs a command line in an empty folder, and returns its status and the rows of its JSON."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_bench_measure, "_SAMPLE_SECONDS", 1e-3)
-    monkeypatch.setattr(_bench_measure, "BLAS_SPIN_SECONDS", 0)
+    monkeypatch.setattr(measure, "_SAMPLE_SECONDS", 1e-3)
+    monkeypatch.setattr(measure, "BLAS_SPIN_SECONDS", 0)
 
     def run(line):
         parser = argparse.ArgumentParser()
-        _bench.add_arguments(parser)
-        status = _bench.run(parser.parse_args(f"--rounds 1 --json out.json {line}".split()))
+        command.add_arguments(parser)
+        status = command.run(parser.parse_args(f"--rounds 1 --json out.json {line}".split()))
         return status, json.loads(Path("out.json").read_text())["results"]
 
     return run
@@ -36,16 +37,16 @@ def bench(tmp_path, monkeypatch):
 @pytest.fixture
 def replace_numpy(monkeypatch):
     def replace(multiply):
-        peer = _bench_contenders.Contender("NumPy", "0", False, multiply)
-        monkeypatch.setitem(_bench_contenders.PEERS, "numpy", lambda *_: peer)
+        peer = contenders.Contender("NumPy", "0", False, multiply)
+        monkeypatch.setitem(contenders.PEERS, "numpy", lambda *_: peer)
 
     return replace
 
 
 def test_every_type_is_checked_and_timed(bench, capsys):
-    status, rows = bench(f"70x9x33 1x1x1 {ON_HOST} --layout CF --dtype {' '.join(_bench._TYPES)}")
+    status, rows = bench(f"70x9x33 1x1x1 {ON_HOST} --layout CF --dtype {' '.join(command._TYPES)}")
     assert status == 0
-    assert [row["library"] for row in rows] == ["tcgemm", "NumPy"] * 2 * len(_bench._TYPES)
+    assert [row["library"] for row in rows] == ["tcgemm", "NumPy"] * 2 * len(command._TYPES)
     assert [row["problem"] for row in rows] == [None] * len(rows)
     first = rows[0]
     assert [first[key] for key in ("m", "n", "k", "dtype")] == [70, 9, 33, "float16"]

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tcgemm import _core
-from tcgemm._display import Rows, Table, byte_size
-
-
-class Copy(NamedTuple):
-    action: str  # "upload", "download", "pack", "quantize", "split" or "copy"
-    array: str  # "a", "b", "c" or "out"
-    from_type: str
-    to_type: str
-    nbytes: int
-
-    def __str__(self) -> str:
-        change = f", {self.from_type} to {self.to_type}" if self.from_type != self.to_type else ""
-        return f"{self.action} {self.array} ({byte_size(self.nbytes)}{change})"
+from tcgemm._inspect.display import Rows, Table, byte_size
 
 
 @dataclass(frozen=True, repr=False)
 class Plan(Table):
+    class Copy(NamedTuple):
+        action: str  # "upload", "download", "pack", "quantize", "split" or "copy"
+        array: str  # "a", "b", "c" or "out"
+        from_type: str
+        to_type: str
+        nbytes: int
+
+        def __str__(self) -> str:
+            is_converted = self.from_type != self.to_type
+            change = f", {self.from_type} to {self.to_type}" if is_converted else ""
+            return f"{self.action} {self.array} ({byte_size(self.nbytes)}{change})"
+
     backend: str
     kernel: str
     reason: str
@@ -51,7 +51,7 @@ class Plan(Table):
 
 
 def _plan(fields: dict[str, Any]) -> Plan:
-    return Plan(**{**fields, "copies": tuple(map(Copy._make, fields["copies"]))})
+    return Plan(**{**fields, "copies": tuple(map(Plan.Copy._make, fields["copies"]))})
 
 
 def explain(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Plan:

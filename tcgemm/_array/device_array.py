@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tcgemm import _core, _geometry
+from tcgemm import _core
+from tcgemm._array import geometry
+from tcgemm._array.quantized import Quantized
 from tcgemm._float_mode import in_default_float_mode
-from tcgemm._quantize import Quantized
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -69,10 +70,10 @@ class DeviceArray(_core.Array):
     def reshape(self, *shape: int | Sequence[int]) -> DeviceArray:
         """Return a view of another shape, or raise ValueError if that would take a copy."""
         itemsize = self.dtype.itemsize
-        return self._view(*_geometry.reshaped(self.shape, self.strides, itemsize, _integers(shape)))
+        return self._view(*geometry.reshaped(self.shape, self.strides, itemsize, _integers(shape)))
 
     def __getitem__(self, key: Any) -> DeviceArray:
-        return self._view(*_geometry.sliced(self.shape, self.strides, key))
+        return self._view(*geometry.sliced(self.shape, self.strides, key))
 
     @in_default_float_mode
     def __setitem__(self, key: Any, value: Any) -> None:

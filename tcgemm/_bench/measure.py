@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tcgemm
-from tcgemm._bench_contenders import Array, Contender, first_line, result_type
+from tcgemm._bench.contenders import Array, Contender, first_line, result_type
 from tcgemm._formats import format_of, widened
 from tcgemm._timing import BLAS_SPIN_SECONDS, Timer, clock_timer, gpu_stream, take_turns
 

@@ -6,9 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tcgemm import _core
-from tcgemm._array import DLPACK_CPU, DLPACK_PINNED, LEGACY_STREAM, NO_ORDERING, DeviceArray
-from tcgemm._libraries import library_of
-from tcgemm._quantize import Quantized
+from tcgemm._array.device_array import (
+    DLPACK_CPU,
+    DLPACK_PINNED,
+    LEGACY_STREAM,
+    NO_ORDERING,
+    DeviceArray,
+)
+from tcgemm._array.libraries import library_of
+from tcgemm._array.quantized import Quantized
 
 Imported = NDArray[Any] | DeviceArray
 

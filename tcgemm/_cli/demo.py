@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tcgemm
-from tcgemm._display import text_table
+from tcgemm._inspect.display import text_table
 from tcgemm._timing import BLAS_SPIN_SECONDS
 from tcgemm.testing import error_bound
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tcgemm import _core
-from tcgemm._array import DeviceArray, to_device
+from tcgemm._array.device_array import DeviceArray, to_device
 from tcgemm._options import option_defaults
 from tcgemm._timing import Timer, gpu_stream
-from tcgemm._tune_check import SampledCheck
+from tcgemm._tune.check import SampledCheck
 
 Choice = tuple[str, tuple[int, int, int], int]  # kernel, cluster, planes
 

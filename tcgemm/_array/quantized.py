@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tcgemm import _core
+from tcgemm._array.labels import check_labels
 from tcgemm._float_mode import in_default_float_mode
-from tcgemm._labels import check_labels
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-    from tcgemm._array import DeviceArray
+    from tcgemm._array.device_array import DeviceArray
 
 _LARGEST = {"int8": 127, "float8_e4m3fn": 448}
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import tcgemm
-from tcgemm import _arguments
+from tcgemm._cli.arguments import parse_shape
 from tcgemm._formats import Array, is_integer
 
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "shapes",
         nargs="+",
-        type=_arguments.shape,
+        type=parse_shape,
         metavar="MxNxK",
         help="a is M x K, and b is K x N",
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tcgemm._array import DeviceArray
+from tcgemm._array.device_array import DeviceArray
 from tcgemm._formats import Array
 from tcgemm.testing import assert_gemm_close
 

@@ -5,7 +5,7 @@ import warnings
 from tcgemm._errors import DeviceError
 from tcgemm._progress import make_reporter
 from tcgemm._timing import take_turns
-from tcgemm._tune_trial import Choice, Trial
+from tcgemm._tune.trial import Choice, Trial
 
 _FINALISTS, _FINAL_ROUNDS = 8, 9
 _FINAL_SECONDS = 5.0  # long products get fewer rounds

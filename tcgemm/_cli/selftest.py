@@ -14,9 +14,9 @@ import numpy as np
 
 import tcgemm
 from tcgemm._formats import Array, is_integer
-from tcgemm._machine import Kernel
-from tcgemm._mismatch import describe_mismatch
+from tcgemm._inspect.machine import Kernel
 from tcgemm.testing import assert_gemm_close
+from tcgemm.testing._mismatch import describe_mismatch
 
 _HOST_BACKENDS = ("cpu", "emulated")
 _LAYOUTS = ("CC", "CF", "FC", "FF")

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from tcgemm import _bound, _formats, _labels, _mismatch, _operands
+from tcgemm import _formats
+from tcgemm._array.labels import check_labels
+from tcgemm._array.operands import as_operand
 from tcgemm._float_mode import in_default_float_mode
+from tcgemm.testing import _bound, _mismatch
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -110,7 +113,7 @@ def _is_acceptable(
 def _on_host(function: str, name: str, x: Any) -> NDArray[Any]:
     if getattr(x, "requires_grad", False):  # PyTorch refuses to export such a tensor
         x = x.detach()
-    imported = _operands.as_operand(function, name, x, 0, defers=False)
+    imported = as_operand(function, name, x, 0, defers=False)
     array = contextvars.Context().run(np.asarray, imported)  # a download reads tcgemm.options
     return array.astype(_number_type(function, name, array.dtype), copy=False)
 
@@ -150,7 +153,7 @@ def _product(
 ) -> _bound.Product:
     given = {"a": a, "b": b, "c": c, **along_result}
     a, b = _on_host(function, "a", a), _on_host(function, "b", b)
-    _labels.check_labels(function, given, a.ndim, b.ndim)
+    check_labels(function, given, a.ndim, b.ndim)
     alpha = _scalar(function, "alpha", alpha)
     if abs(alpha) == np.inf:
         raise ValueError(f"{function}: alpha is {alpha}, which leaves the result undefined")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tcgemm import _core
-from tcgemm._display import Rows, Table
-from tcgemm._explain import explain
+from tcgemm._inspect.display import Rows, Table
+from tcgemm._inspect.plan import explain
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -16,15 +16,14 @@ if TYPE_CHECKING:
 _SHOWN = 10
 
 
-class Candidate(NamedTuple):
-    kernel: str
-    cluster: tuple[int, int, int]  # blocks that work together, along the kernel's M, N and K
-    planes: int  # pieces of K that a finishing pass adds up
-    seconds: float
-
-
 @dataclass(frozen=True, repr=False)
 class Tuning(Table):
+    class Candidate(NamedTuple):
+        kernel: str
+        cluster: tuple[int, int, int]  # blocks that work together, along the kernel's M, N and K
+        planes: int  # pieces of K that a finishing pass adds up
+        seconds: float
+
     ranking: tuple[Candidate, ...]  # the winner first
     untuned: Candidate  # the one that runs without tuning
     path: Path | None  # of the file that has the winner; None if it could not be written
@@ -68,13 +67,13 @@ def tune(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Tuning:
     With no GPU, it raises BackendUnavailable.
     """
     # Slow to import, and most programs never tune.
-    from tcgemm import _store
-    from tcgemm._tune_race import race
-    from tcgemm._tune_trial import Trial
+    from tcgemm._tune import store
+    from tcgemm._tune.race import race
+    from tcgemm._tune.trial import Trial
 
     # The arguments as they are given must pass first, so that errors are about them.
     device, *_ = _core.survey(a, b, c, **gemm_keywords)
-    _store.load()
+    store.load()
     trial = Trial(device, a, b, c, gemm_keywords)
     try:
         _, values, layout, untuned, candidates = trial.survey()
@@ -82,10 +81,10 @@ def tune(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Tuning:
     finally:
         trial.release()
 
-    timed = {choice: Candidate(*choice, time) for choice, time in seconds.items()}
+    timed = {choice: Tuning.Candidate(*choice, time) for choice, time in seconds.items()}
     ranking = tuple(timed.values())
-    product = _store.product_key(device, values)
-    path = _store.remember({"product": product, "layout": layout, **ranking[0]._asdict()})
+    product = store.product_key(device, values)
+    path = store.remember({"product": product, "layout": layout, **ranking[0]._asdict()})
     notes = [
         "{batch} of {m} x {n} x {k}, {a} by {b} to {result}, on {gpu}: ".format_map(product)
         + f"{len(ranking)} checked and timed. The winner is "
@@ -101,6 +100,6 @@ def tune(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Tuning:
 
 def load_winners() -> None:
     """Called at the first product on a GPU."""
-    from tcgemm import _store
+    from tcgemm._tune import store
 
-    _store.load()
+    store.load()

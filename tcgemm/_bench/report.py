@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from tcgemm._bench_measure import Case, Outcome
-from tcgemm._display import text_table
+from tcgemm._bench.measure import Case, Outcome
+from tcgemm._inspect.display import text_table
 
 Results = dict[Case, list[Outcome]]  # tcgemm's outcome comes first
 

@@ -6,9 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 import tcgemm
-from tcgemm import _arguments, _bench_report
-from tcgemm._bench_contenders import PEERS, find_contenders
-from tcgemm._bench_measure import Case, measure
+from tcgemm._bench import report
+from tcgemm._bench.contenders import PEERS, find_contenders
+from tcgemm._bench.measure import Case, measure
+from tcgemm._cli.arguments import parse_shape
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _TYPES = (*_FLOATS, "int8", "int32", "int64", "complex64", "complex128")
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "shapes",
         nargs="*",
-        type=_arguments.shape,
+        type=parse_shape,
         metavar="MxNxK",
         help="an MxK matrix times a KxN one (default: 1024 cubed, and 4096 too with a GPU)",
     )
@@ -72,9 +73,9 @@ def run(arguments: argparse.Namespace) -> int:
     if source == "device" and not has_gpu:
         raise ValueError(f"--from device needs a GPU: {info.gpu_problem}")
     if arguments.plot:
-        _bench_report.check_plot_format(arguments.plot)
+        report.check_plot_format(arguments.plot)
     for path in filter(None, (arguments.json, arguments.plot)):
-        _bench_report.check_destination(path)
+        report.check_destination(path)
 
     contenders, absent = find_contenders(arguments.peers, has_gpu)
     versions = {contender.name: contender.version for contender in contenders}
@@ -84,18 +85,18 @@ def run(arguments: argparse.Namespace) -> int:
     print(_METHODS[source], flush=True)
 
     shapes = arguments.shapes or [(1024,) * 3, *([(4096,) * 3] if has_gpu else [])]
-    results: _bench_report.Results = {}
+    results: report.Results = {}
     for dtype in arguments.dtype or ["float16"]:
         for m, n, k in shapes:
             case = Case(m, n, k, dtype, arguments.layout, source)
             results[case] = measure(case, contenders, arguments.rounds, arguments.limit)
-            print(f"\n{_bench_report.as_table(case, results[case])}", flush=True)
+            print(f"\n{report.as_table(case, results[case])}", flush=True)
 
     if arguments.json:
         machine = {**asdict(info), "gpus": [gpu._asdict() for gpu in info.gpus]}
         setting = {"machine": machine, "versions": versions, "absent": absent}
-        _bench_report.write_json(arguments.json, results, {**setting, "method": _METHODS[source]})
+        report.write_json(arguments.json, results, {**setting, "method": _METHODS[source]})
     if arguments.plot:
         title = f"From the {source}, with {info.gpus[0].name if has_gpu else 'no GPU'}"
-        _bench_report.write_plot(arguments.plot, results, title)
+        report.write_plot(arguments.plot, results, title)
     return int(any(ours.seconds is None for ours, *_ in results.values()))

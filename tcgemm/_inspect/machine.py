@@ -6,24 +6,37 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tcgemm import _core, _host_limits
-from tcgemm._display import Rows, Table, byte_size
+from tcgemm._inspect.display import Rows, Table, byte_size
 from tcgemm._options import Device
 from tcgemm._version import __version__
 
 
-class Gpu(NamedTuple):
-    name: str
-    architecture: int  # compute capability: 90 for 9.0
-    multiprocessors: int
-    memory: int  # bytes
-
-    def __str__(self) -> str:
-        size = f"{self.multiprocessors} multiprocessors, {byte_size(self.memory)}"
-        return f"{self.name} (sm_{self.architecture}, {size})"
-
-
 @dataclass(frozen=True, repr=False)
 class Info(Table):
+    class Gpu(NamedTuple):
+        name: str
+        architecture: int  # compute capability: 90 for 9.0
+        multiprocessors: int
+        memory: int  # bytes
+
+        def __str__(self) -> str:
+            size = f"{self.multiprocessors} multiprocessors, {byte_size(self.memory)}"
+            return f"{self.name} (sm_{self.architecture}, {size})"
+
+    @dataclass(frozen=True, repr=False)
+    class Memory(Table):
+        device: Device
+        used: int  # bytes in tcgemm's arrays
+        cached: int  # bytes that tcgemm keeps for reuse
+        free: int
+        total: int
+        pinned: int  # bytes of host memory, for all GPUs
+
+        def _rows(self) -> Rows:
+            names = ("used", "cached", "free", "total", "pinned")
+            sizes = ((name, byte_size(vars(self)[name])) for name in names)
+            return [("device", self.device), *sizes]
+
     version: str
     cuda_version: str | None  # of the toolkit that built it
     gpus: tuple[Gpu, ...]
@@ -49,7 +62,7 @@ def info() -> Info:
     return Info(
         version=__version__,
         cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
-        gpus=tuple(map(Gpu._make, gpus)),
+        gpus=tuple(map(Info.Gpu._make, gpus)),
         gpu_problem=gpu_problem,
         cpu_features=tuple(_core.cpu_features().split()),
         threads=_core.check_options(),
@@ -65,54 +78,39 @@ class Kernel:
     sum_type: str
     tile: tuple[int, int, int]  # M, N, K
 
+    class List(Table, list["Kernel"]):
+        _header = ("name", "backend", "available", "operands", "sum", "tile")
 
-class KernelList(Table, list[Kernel]):
-    _header = ("name", "backend", "available", "operands", "sum", "tile")
-
-    def _rows(self) -> Rows:
-        return [
-            (
-                kernel.name,
-                kernel.backend,
-                "yes" if kernel.available else "no",
-                ", ".join(kernel.operand_types),
-                kernel.sum_type,
-                " x ".join(map(str, kernel.tile)),
-            )
-            for kernel in self
-        ]
+        def _rows(self) -> Rows:
+            return [
+                (
+                    kernel.name,
+                    kernel.backend,
+                    "yes" if kernel.available else "no",
+                    ", ".join(kernel.operand_types),
+                    kernel.sum_type,
+                    " x ".join(map(str, kernel.tile)),
+                )
+                for kernel in self
+            ]
 
 
 def kernels() -> list[Kernel]:
     """Return every kernel in this build. Each name is also a value for `backend`."""
-    return KernelList(
+    return Kernel.List(
         Kernel(name, backend, available, tuple(operand_types), sum_type, tile)
         for name, backend, available, operand_types, sum_type, tile in _core.kernels()
     )
 
 
-@dataclass(frozen=True, repr=False)
-class MemoryInfo(Table):
-    device: Device
-    used: int  # bytes in tcgemm's arrays
-    cached: int  # bytes that tcgemm keeps for reuse
-    free: int
-    total: int
-    pinned: int  # bytes of host memory, for all GPUs
-
-    def _rows(self) -> Rows:
-        sizes = ("used", "cached", "free", "total", "pinned")
-        return [("device", self.device), *((name, byte_size(vars(self)[name])) for name in sizes)]
-
-
-def memory_info() -> MemoryInfo:
+def memory_info() -> Info.Memory:
     """Return the default device's memory in bytes. On the CPU, nothing is pooled or counted."""
     device = _core.device("memory_info")
     if device != "cpu":
-        return MemoryInfo(device, *_core.memory_use(device))
+        return Info.Memory(device, *_core.memory_use(device))
     page = os.sysconf("SC_PAGE_SIZE")
     free, total = os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
     _, limit, in_use = _host_limits.container()
     if 0 < limit < total:
         free, total = min(free, max(limit - in_use, 0)), limit
-    return MemoryInfo(device, 0, 0, free, total, 0)
+    return Info.Memory(device, 0, 0, free, total, 0)

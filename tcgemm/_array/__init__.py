@@ -1,0 +1,1 @@
+"""Arrays: our own, and how those of other libraries become operands."""

@@ -1,0 +1,1 @@
+"""Measures tcgemm beside other libraries."""

@@ -1,0 +1,1 @@
+"""The commands of python -m tcgemm, one to a module."""

@@ -1,0 +1,1 @@
+"""Finds the fastest configuration for a product, and remembers it."""
