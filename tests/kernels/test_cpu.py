@@ -229,7 +229,8 @@ def test_the_portable_code_cross_compiles_to_neon():
     sources = [
         path
         for path in (ROOT / "csrc").rglob("*.c")
-        if path.parent.name != "python" and not re.fullmatch(r"avx.*|.*_cuda", path.stem)
+        if not path.is_relative_to(ROOT / "csrc/python")
+        and not re.match(r"avx|cuda|pcie", path.stem)
     ]
     subprocess.run([*command, "-fsyntax-only", *sources], cwd=ROOT, check=True)
     assembly = subprocess.check_output(

@@ -20,7 +20,7 @@ from support import ROOT
 from support import thread_controls as controls
 
 CUDA_CALLS = [
-    *re.findall(r"Status \(\*(\w+)\)", Path(ROOT, "csrc/gpu/runtime.h").read_text()),
+    *re.findall(r"Status \(\*(\w+)\)", Path(ROOT, "csrc/gpu/runtime/runtime.h").read_text()),
     "launch_multiply",
 ]
 CUDA_CALLS.remove("try_device")  # test_machines.py has it fail

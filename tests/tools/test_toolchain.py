@@ -70,7 +70,7 @@ def test_with_the_gpus_hidden_the_build_is_for_another_machine(tmp_path):
 def test_blackwell_gets_machine_code_where_the_toolkit_has_it(tmp_path, version, has_blackwell):
     make_toolkit(tmp_path, version)
     source = f"""
-for kernel in Path("csrc/gpu/kernels").glob("*.cu"):
+for kernel in Path("csrc/gpu/kernels/portable").glob("*.cu"):
     print(*commands.compile_command(kernel, Path({str(tmp_path)!r})))"""
     assert {"sm_100,sm_120" in line for line in in_build(tmp_path, source).splitlines()} == {
         has_blackwell
