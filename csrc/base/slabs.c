@@ -11,12 +11,12 @@ void slabs_cut(Slabs *slabs, const View *lead, const View *other, int64_t most_e
     views_simplify(&slabs->lead, &slabs->other);
     const int64_t *shape = slabs->lead.shape;
     int axis = slabs->lead.rank - 1;
-    int64_t length = larger(most_elements, 1);
+    int64_t length = max(most_elements, 1);
     for (; axis > 0 && length >= shape[axis]; axis--) length /= shape[axis];
     if (length < shape[axis] && length > PREFERRED_UNIT) length -= length % PREFERRED_UNIT;
     slabs->axis = axis;
     slabs->length = length;
-    slabs->along_axis = divide_up(shape[axis], length);
+    slabs->along_axis = ceil_div(shape[axis], length);
     slabs->count = view_count(&slabs->lead, axis) * slabs->along_axis;
 }
 
@@ -26,7 +26,7 @@ static void get(const Slabs *slabs, int64_t index, const View *whole, View *slab
     view_copy(slab, whole);
     slab->data = view_address(whole, axis, index / slabs->along_axis);
     for (int outer = 0; outer < axis; outer++) slab->shape[outer] = 1;
-    view_narrow(slab, axis, start, smaller(slabs->length, whole->shape[axis] - start));
+    view_narrow(slab, axis, start, min(slabs->length, whole->shape[axis] - start));
 }
 
 void slabs_get(const Slabs *slabs, int64_t index, View *lead, View *other) {

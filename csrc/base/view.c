@@ -32,7 +32,7 @@ int64_t view_span(const View *view) {
 uintptr_t view_lowest_address(const View *view) {
     uintptr_t address = (uintptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) {
-        address += (view->shape[axis] - 1) * smaller(view->strides[axis], 0);
+        address += (view->shape[axis] - 1) * min(view->strides[axis], 0);
     }
     return address;
 }
@@ -41,7 +41,7 @@ uintptr_t view_lowest_address(const View *view) {
 static bool is_too_large(const View *view) {
     int64_t bytes = type_size(view->type);
     for (int axis = 0; axis < view->rank; axis++) {
-        bytes = saturating_product(bytes, larger(view->shape[axis], 1));
+        bytes = saturating_product(bytes, max(view->shape[axis], 1));
     }
     return bytes == IMPOSSIBLE_SIZE;
 }
@@ -59,7 +59,7 @@ Status view_admit(View *view, const char *name) {
     if (is_too_large(view)) return fail_on_size(STATUS_VALUE_ERROR, view, name);
     int64_t span = type_size(view->type);
     for (int axis = 0; axis < view->rank; axis++) {
-        const int64_t step = magnitude(larger(view->strides[axis], -IMPOSSIBLE_SIZE));
+        const int64_t step = magnitude(max(view->strides[axis], -IMPOSSIBLE_SIZE));
         if (view->shape[axis] > 1) span += saturating_product(view->shape[axis] - 1, step);
         if (span >= IMPOSSIBLE_SIZE) {
             return fail(STATUS_VALUE_ERROR, "%s has strides that span more than any memory", name);
@@ -127,7 +127,7 @@ void view_mark_unread(View *view) {
 
 void view_collapse(View *view) {
     for (int axis = 0; axis < view->rank; axis++) {
-        if (view->strides[axis] == 0) view->shape[axis] = smaller(view->shape[axis], 1);
+        if (view->strides[axis] == 0) view->shape[axis] = min(view->shape[axis], 1);
     }
 }
 
@@ -164,7 +164,7 @@ static int64_t lay_out_in_order(View *view, const int order[]) {
     int64_t bytes = type_size(view->type);
     for (int at = view->rank - 1; at >= 0; at--) {
         view->strides[order[at]] = bytes;
-        bytes = saturating_product(bytes, larger(view->shape[order[at]], 1));
+        bytes = saturating_product(bytes, max(view->shape[order[at]], 1));
     }
     return view_size(view) == 0 ? 0 : bytes;
 }

@@ -41,8 +41,8 @@ static Layout lay_out(const Driver *driver) {
     const Operand *a = &driver->a, *b = &driver->b;
     Layout at = {.word = word_bytes(a->packed_type), .group = kernel->tile_k / STEP_WORDS};
     at.strip_rows = kernel->tile_m;
-    const int64_t words = smaller(divide_up(driver->k, at.group), STEP_WORDS);
-    at.slab_columns = (int)smaller(SLAB_ROW_BYTES / at.word, driver->block_n);
+    const int64_t words = min(ceil_div(driver->k, at.group), STEP_WORDS);
+    at.slab_columns = (int)min(SLAB_ROW_BYTES / at.word, driver->block_n);
     // Packing repays only where the copy is read several times, or lets a strided operand stay in
     // cache.
     const bool a_is_compact =
@@ -73,26 +73,26 @@ static Layout lay_out(const Driver *driver) {
 }
 
 static int share(int64_t length, int64_t pieces, int unit) {
-    return (int)round_up(divide_up(length, pieces), unit);
+    return (int)round_up(ceil_div(length, pieces), unit);
 }
 
 // Large blocks pack the least, but the threads should end together.
 static int64_t cut(Driver *driver, int threads) {
     const double PACKING = 12; // an element, in multiply-adds
-    int64_t down = divide_up(driver->m, MOST_ROWS), across = divide_up(driver->n, MOST_COLUMNS);
+    int64_t down = ceil_div(driver->m, MOST_ROWS), across = ceil_div(driver->n, MOST_COLUMNS);
     double best = INFINITY;
     for (int64_t blocks = 0; blocks < INT64_C(4) * threads;) {
         const int rows = share(driver->m, down, driver->kernel->tile_m),
                   columns = share(driver->n, across, driver->kernel->tile_n);
         blocks = problem_batch(driver->problem) * down * across;
-        const double cost = (double)divide_up(blocks, threads) *
+        const double cost = (double)ceil_div(blocks, threads) *
                             ((double)rows * columns + PACKING * (rows + columns));
         if (cost < best) {
             best = cost;
             driver->block_m = rows;
             driver->block_n = columns;
         }
-        const bool can_narrow = columns > larger(SMALLEST_BLOCK, driver->kernel->tile_n);
+        const bool can_narrow = columns > max(SMALLEST_BLOCK, driver->kernel->tile_n);
         if (threads == 1 || (rows <= SMALLEST_BLOCK && !can_narrow)) break;
         if (rows > SMALLEST_BLOCK && (2 * rows > columns || !can_narrow)) {
             down++;
@@ -143,7 +143,7 @@ static void prepare_a(BlockStep *step) {
     if (step->packs_strips) return;
     driver_note_overflow(step->driver, pack_panels(a, packed, at->a_strip_bytes, at->strip_rows,
                                                    step->a_source, rows, step->depth));
-    if (at->flips_a) flip_signs(packed, divide_up(rows, at->strip_rows) * at->a_strip_bytes);
+    if (at->flips_a) flip_signs(packed, ceil_div(rows, at->strip_rows) * at->a_strip_bytes);
 }
 
 static void pack_strip(const BlockStep *step, int row, int rows) {
@@ -232,7 +232,7 @@ static void multiply_strip(const BlockStep *step, const Slab *slab, int row) {
     const int width = driver->kernel->tile_n;
     MicroTile tile = step->first;
     tile.a += row / at->strip_rows * step->strip_stride;
-    tile.rows = (int)smaller(at->strip_rows, block->rows - row);
+    tile.rows = (int)min(at->strip_rows, block->rows - row);
     tile.sums_stride =
         at->sums_in_result ? driver->problem->d.strides[result_axis(driver, true)] : at->sums_pitch;
     const int64_t kept_row = at->keeps_every_row ? row : 0;
@@ -267,8 +267,8 @@ static void multiply_slab(const BlockStep *step, int first_column) {
     const Operand *b = &step->driver->b;
     const Layout *at = step->at;
     const int width = step->driver->kernel->tile_n;
-    Slab slab = {first_column, (int)smaller(at->slab_columns, step->block->columns - first_column),
-                 0, step->block->b + step->k * b->k_stride + first_column * b->extent_stride};
+    Slab slab = {first_column, (int)min(at->slab_columns, step->block->columns - first_column), 0,
+                 step->block->b + step->k * b->k_stride + first_column * b->extent_stride};
     if (at->reads_b_in_place) slab.in_place = slab.columns - slab.columns % width;
     if (slab.in_place < slab.columns) {
         driver_note_overflow(step->driver,
@@ -292,9 +292,8 @@ static void multiply(Driver *driver, const Block *block) {
     const Layout at = lay_out(driver);
     const int step_depth = driver->kernel->tile_k;
     for (int64_t k = 0; k < block->depth; k += step_depth) {
-        BlockStep step = {driver, block, &at, k,
-                          .depth = (int)smaller(step_depth, block->depth - k)};
-        step.first.words = (int)divide_up(step.depth, at.group);
+        BlockStep step = {driver, block, &at, k, .depth = (int)min(step_depth, block->depth - k)};
+        step.first.words = (int)ceil_div(step.depth, at.group);
         step.first.adds = k > 0;
         step.first.a_type = driver->a.value_type;
         step.first.b_type = driver->b.value_type;

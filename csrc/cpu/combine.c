@@ -25,7 +25,7 @@ static Line line_from(const View *view, int64_t row, int64_t column) {
 
 static void combine_chunk(Chunks *job, int64_t row, int64_t column) {
     const Combination *how = job->combination;
-    const int count = (int)smaller(CHUNK, view_columns(job->to) - column);
+    const int count = (int)min(CHUNK, view_columns(job->to) - column);
     const Line sums = line_from(job->products, row, column);
     const Type type = type_complex(sums.type);
     const int64_t of_a = how->to_imaginary[ROLE_A], of_b = how->to_imaginary[ROLE_B];
@@ -51,18 +51,18 @@ static void combine_chunk(Chunks *job, int64_t row, int64_t column) {
 static void combine_some(void *context, int64_t task, int seat) {
     (void)seat;
     Chunks *job = context;
-    const int64_t end = smaller((task + 1) * job->chunks_per_task, job->chunks);
+    const int64_t end = min((task + 1) * job->chunks_per_task, job->chunks);
     for (int64_t chunk = task * job->chunks_per_task; chunk < end; chunk++)
         combine_chunk(job, chunk / job->chunks_in_row, chunk % job->chunks_in_row * CHUNK);
 }
 
 Status combine_on_host(const Combination *combination, const View *to, const View *products,
                        Run *run) {
-    Chunks job = {combination, to, products, .chunks_in_row = divide_up(view_columns(to), CHUNK)};
+    Chunks job = {combination, to, products, .chunks_in_row = ceil_div(view_columns(to), CHUNK)};
     job.chunks = view_count(to, column_axis(to)) * job.chunks_in_row;
-    job.chunks_per_task = TASK_ELEMENTS / smaller(view_columns(to), CHUNK);
+    job.chunks_per_task = TASK_ELEMENTS / min(view_columns(to), CHUNK);
     const Status status =
-        run_tasks(run, divide_up(job.chunks, job.chunks_per_task), combine_some, &job);
+        run_tasks(run, ceil_div(job.chunks, job.chunks_per_task), combine_some, &job);
     run->overflowed |= job.overflowed;
     return status;
 }

@@ -61,7 +61,7 @@ void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, 
                        int count) {
     const Problem *p = driver->problem;
     for (int done = 0; done < count; done += MAX_EPILOGUE_LINE) {
-        const int length = (int)smaller(count - done, MAX_EPILOGUE_LINE);
+        const int length = (int)min(count - done, MAX_EPILOGUE_LINE);
         Line line =
             dense_line(sums + (int64_t)done * type_size(driver->sum_type), driver->sum_type);
         if (block->totals) {
@@ -94,8 +94,8 @@ static void multiply_block(void *context, int64_t index, int seat) {
     const int64_t row = index / blocks->across % blocks->down * driver->block_m;
     const int64_t column = index % blocks->across * driver->block_n;
     Block block = {
-        .rows = (int)smaller(driver->block_m, driver->m - row),
-        .columns = (int)smaller(driver->block_n, driver->n - column),
+        .rows = (int)min(driver->block_m, driver->m - row),
+        .columns = (int)min(driver->block_n, driver->n - column),
         .a = in_matrix(driver->a.view, matrix, row * driver->a.extent_stride),
         .b = in_matrix(driver->b.view, matrix, column * driver->b.extent_stride),
         .scratch = blocks->scratch + seat * blocks->scratch_bytes,
@@ -110,7 +110,7 @@ static void multiply_block(void *context, int64_t index, int seat) {
         memset(block.totals, 0, blocks->totals_bytes);
     }
     for (int64_t left = driver->k;; left -= block.depth) {
-        block.depth = smaller(left, driver->piece_depth);
+        block.depth = min(left, driver->piece_depth);
         block.is_last_piece = left == block.depth;
         blocks->method->multiply(driver, &block);
         if (block.is_last_piece || driver->stopped) return;
@@ -207,10 +207,10 @@ static Status drive(const Kernel *kernel, const Problem *problem, Run *run) {
             round_up((int64_t)driver.block_m * driver.block_n * TOTAL_BYTES, CACHE_LINE);
         blocks.scratch_bytes += blocks.totals_bytes;
     }
-    blocks.down = divide_up(driver.m, driver.block_m);
-    blocks.across = divide_up(driver.n, driver.block_n);
+    blocks.down = ceil_div(driver.m, driver.block_m);
+    blocks.across = ceil_div(driver.n, driver.block_n);
     const int64_t count = problem_batch(problem) * blocks.down * blocks.across;
-    threads = (int)smaller(threads, count);
+    threads = (int)min(threads, count);
 
     _Alignas(CACHE_LINE) char on_stack[STACK_SCRATCH_BYTES];
     const int64_t bytes = threads * blocks.scratch_bytes;

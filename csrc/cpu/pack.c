@@ -85,7 +85,7 @@ static bool pack_along_k(const Operand *operand, char *to, int64_t pitch, int wi
     bool overflowed = false;
     for (int first = 0; first < round_up(extent, width); first += lanes) {
         for (int i = first; i < first + lanes; i++) {
-            char *line = from + smaller(i, extent - 1) * operand->extent_stride;
+            char *line = from + min(i, extent - 1) * operand->extent_stride;
             if (i + LINES_AHEAD < extent)
                 prefetch_line(operand, line + LINES_AHEAD * operand->extent_stride,
                               operand->k_stride, depth);
@@ -128,7 +128,7 @@ static bool pack_across_k(const Operand *operand, char *to, int64_t pitch, int w
     bool overflowed = false;
     for (int first = 0; first < depth; first += group, to += piece) {
         for (int k = first; k < first + group; k++) {
-            char *line = from + smaller(k, depth - 1) * operand->k_stride;
+            char *line = from + min(k, depth - 1) * operand->k_stride;
             if (k + LINES_AHEAD < depth)
                 prefetch_line(operand, line + LINES_AHEAD * operand->k_stride,
                               operand->extent_stride, extent);

@@ -7,7 +7,7 @@
 enum { CHUNK = 1024 };
 
 static int read_chunk(float *values, Line from, int64_t start, int64_t count, bool *overflowed) {
-    const int length = (int)smaller(CHUNK, count - start);
+    const int length = (int)min(CHUNK, count - start);
     from.data += start * from.stride;
     *overflowed |= convert_line(dense_line(values, TYPE_F32), from, TYPE_F32, length);
     return length;
@@ -52,7 +52,7 @@ static int largest_exponent(Line from, int64_t count) {
     uint64_t bits[CHUNK];
     int32_t largest = 0;
     for (int64_t start = 0; start < count; start += CHUNK, from.data += CHUNK * from.stride) {
-        const int64_t length = smaller(CHUNK, count - start);
+        const int64_t length = min(CHUNK, count - start);
         convert_line(dense_line(bits, TYPE_F64), from, TYPE_F64, length);
         for (int64_t i = 0; i < length; i++) {
             const int32_t exponent = (int32_t)(bits[i] >> 52 & 0x7FF);
@@ -70,7 +70,7 @@ static double scale_by_power_of_two(Line to, Line from, int64_t count) {
         double f64[CHUNK];
     } values;
     for (int64_t start = 0; start < count; start += CHUNK) {
-        const int64_t length = smaller(CHUNK, count - start);
+        const int64_t length = min(CHUNK, count - start);
         convert_line(dense_line(&values, type), from, type, length);
         for (int64_t i = 0; i < length && type == TYPE_F32; i++)
             values.f32[i] *= (float)(1 / scale);

@@ -19,10 +19,10 @@ static void scan_some(void *context, int64_t task, int seat) {
     Range *range = context;
     const View *view = &range->view;
     const int last = view->rank - 1;
-    const int64_t end = smaller((task + 1) * TASK_ELEMENTS, view_size(view));
+    const int64_t end = min((task + 1) * TASK_ELEMENTS, view_size(view));
     uint64_t values[CHUNK], digits = 0, signs = 0;
     for (int64_t at = task * TASK_ELEMENTS, count = 0; at < end; at += count) {
-        count = smaller(smaller(CHUNK, end - at), view->shape[last] - at % view->shape[last]);
+        count = min(min(CHUNK, end - at), view->shape[last] - at % view->shape[last]);
         convert_line(dense_line(values, TYPE_I64),
                      view_line(view, view_address(view, view->rank, at), last), view->type, count);
         for (int64_t i = 0; i < count; i++) {
@@ -39,7 +39,7 @@ static Status scan(Range *range, const View *operand, Run *run) {
     view_collapse(&range->view);
     view_collapse(&same);
     views_simplify(&range->view, &same);
-    TRY(run_tasks(run, divide_up(view_size(&same), TASK_ELEMENTS), scan_some, range));
+    TRY(run_tasks(run, ceil_div(view_size(&same), TASK_ELEMENTS), scan_some, range));
     // A uint64 with its top bit set reads as a negative number, which it is not.
     if (operand->type == TYPE_U64 && range->has_negatives) range->digits = UINT64_MAX;
     return STATUS_OK;
@@ -59,7 +59,7 @@ static void consider(const Kernel **kernel, Problem *problem, Type a, Type b, Ty
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         if ((*row)->backend != BACKEND_CPU || (*row)->cpu.drive != cpu_drive ||
             (*kernel && (*row)->rate <= (*kernel)->rate) || !kernel_runs_on(*row, NULL) ||
-            arithmetic_deepest_plane(&arithmetic, *row) == 0) {
+            arithmetic_deepest_slice(&arithmetic, *row) == 0) {
             continue;
         }
         *kernel = *row;

@@ -24,7 +24,7 @@ static Line row_of(const View *view, int64_t row) {
 static void quantize_some(void *context, int64_t task, int seat) {
     (void)seat;
     Rows *job = context;
-    const int64_t end = smaller((task + 1) * job->rows_per_task, job->rows);
+    const int64_t end = min((task + 1) * job->rows_per_task, job->rows);
     for (int64_t row = task * job->rows_per_task; row < end; row++) {
         if (quantize_row(row_of(job->to, row), row_of(job->from, row), view_columns(job->to),
                          row_of(job->scales, row)))
@@ -43,9 +43,9 @@ static Status scale_rows(Problem *part, char *memory, Run *run) {
     scales->data = memory;
     to->data = memory + view_lay_out(scales);
     view_lay_out(to);
-    Rows job = {to,   &from, scales, view_size(scales), divide_up(TASK_ELEMENTS, problem_k(part)),
+    Rows job = {to,   &from, scales, view_size(scales), ceil_div(TASK_ELEMENTS, problem_k(part)),
                 false};
-    TRY(run_tasks(run, divide_up(job.rows, job.rows_per_task), quantize_some, &job));
+    TRY(run_tasks(run, ceil_div(job.rows, job.rows_per_task), quantize_some, &job));
     run->overflowed |= job.overflowed;
     scales->strides[column_axis(scales)] = 0;
     view_broadcast(scales, &part->d);
@@ -75,8 +75,8 @@ Status drive_with_scaled_rows(Drive *drive, const Kernel *kernel, const Problem 
     for (; axis > 0 && d->shape[axis] <= MOST_COPIED_BYTES / bytes_each; axis--)
         bytes_each *= d->shape[axis];
     const int64_t length = d->shape[axis];
-    const int64_t parts = divide_up(length, larger(MOST_COPIED_BYTES / bytes_each, 1));
-    const int64_t most = divide_up(length, parts);
+    const int64_t parts = ceil_div(length, max(MOST_COPIED_BYTES / bytes_each, 1));
+    const int64_t most = ceil_div(length, parts);
     char *memory = malloc(most * bytes_each);
     if (!memory) {
         return fail(STATUS_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes for a copy of x",
@@ -86,7 +86,7 @@ Status drive_with_scaled_rows(Drive *drive, const Kernel *kernel, const Problem 
     for (int64_t index = 0; index < view_count(d, axis) && status == STATUS_OK; index++) {
         for (int64_t start = 0; start < length && status == STATUS_OK; start += most) {
             Problem part;
-            take_part(&part, problem, axis, index, start, smaller(most, length - start));
+            take_part(&part, problem, axis, index, start, min(most, length - start));
             status = scale_rows(&part, memory, run);
             if (status == STATUS_OK) status = drive(kernel, &part, run);
         }

@@ -31,7 +31,7 @@ char *scratch_take(int64_t bytes) {
 
 void scratch_give_back(char *scratch) {
     Piece *piece = (Piece *)(scratch - sizeof(Piece));
-    free(piece->capacity > smaller(MOST_KEPT_BYTES, host_spare_bytes())
+    free(piece->capacity > min(MOST_KEPT_BYTES, host_spare_bytes())
              ? piece
              : atomic_exchange(&kept, piece));
 }

@@ -39,18 +39,18 @@ static bool lines_are_columns(const Driver *driver) { return operand_runs_along_
 
 // The numbers in one of a's rows, a row of sums, or a converted line of b.
 static int64_t longest_line(const Driver *driver) {
-    return round_up(larger(smaller(driver->k, step_depth(driver)), driver->block_n) +
+    return round_up(max(min(driver->k, step_depth(driver)), driver->block_n) +
                         (int64_t)THIN_LINES * WIDEST_VECTOR,
                     CACHE_LINE);
 }
 
 static int64_t cut(Driver *driver, int threads) {
-    driver->block_m = (int)smaller(driver->m, MOST_THIN_ROWS);
+    driver->block_m = (int)min(driver->m, MOST_THIN_ROWS);
     const int64_t widest =
         lines_are_columns(driver) ? BLOCK_ALONG_K : WIDEST_BLOCK / driver->block_m;
     const int64_t blocks =
-        round_up(divide_up(driver->n, widest), divide_up(threads, problem_batch(driver->problem)));
-    driver->block_n = (int)round_up(divide_up(driver->n, blocks), WIDEST_VECTOR);
+        round_up(ceil_div(driver->n, widest), ceil_div(threads, problem_batch(driver->problem)));
+    driver->block_n = (int)round_up(ceil_div(driver->n, blocks), WIDEST_VECTOR);
     return (3 * driver->block_m + THIN_LINES) * longest_line(driver) *
            type_size(number_type(driver));
 }
@@ -96,7 +96,7 @@ static void multiply_columns(Work *work, char *b) {
     const int64_t pitch = work->b.extent_stride;
     work->step.length = work->depth;
     for (int column = 0; column < work->block->columns; column += THIN_LINES) {
-        const int count = (int)smaller(THIN_LINES, work->block->columns - column);
+        const int count = (int)min(THIN_LINES, work->block->columns - column);
         multiply_lines(work, b + column * pitch, pitch, count);
         add_parts(work, column, count, work->lanes);
     }
@@ -114,7 +114,7 @@ static void multiply_rows(Work *work, char *b) {
         for (int k = part; k < work->depth; k += THIN_LINES * work->lanes) {
             step->a = a + k * work->size;
             multiply_lines(work, b + k * pitch, work->lanes * pitch,
-                           (int)smaller(THIN_LINES, divide_up(work->depth - k, work->lanes)));
+                           (int)min(THIN_LINES, ceil_div(work->depth - k, work->lanes)));
         }
         add_parts(work, 0, step->length, 1);
     }
@@ -156,7 +156,7 @@ static void multiply(Driver *driver, const Block *block) {
     char *rows_of_a = work.totals + block->rows * pitch;
     for (int64_t k = 0; k < block->depth; k += work.depth) {
         if (driver_has_stopped(driver, block)) return;
-        work.depth = (int)smaller(step_depth(driver), block->depth - k);
+        work.depth = (int)min(step_depth(driver), block->depth - k);
         driver_note_overflow(driver,
                              pack_rows(&work.a, rows_of_a, pitch, block->a + k * work.a.k_stride,
                                        block->rows, work.depth));

@@ -4,27 +4,28 @@
 
 #include "gpu/steps.h"
 
-_Static_assert(MOST_QUEUED >= TILES_IN_FLIGHT * (ROLE_COUNT - 2),
+_Static_assert(MOST_QUEUED >= CHUNKS_IN_FLIGHT * (ROLE_COUNT - 2),
                "the link must hold every tile's uploads");
 
 typedef struct {
     Plan plan;
     int64_t tickets[DIRECTIONS];
     double multiply_adds; // that are done when it is
-} Tile;
+} Chunk;
 
-// Tiles are planned, launched and retired in order. Each takes over the workspace of one that has
+// Chunks are planned, launched and retired in order. Each takes over the workspace of one that has
 // retired, so no upload needs to wait for a kernel.
 typedef struct {
-    Link *link;
-    Walk walk;
+    TransferQueue *queue;
+    ChunkIterator iterator;
     int64_t planned, launched, retired;
-    Tile tiles[TILES_IN_FLIGHT];
+    Chunk chunks[CHUNKS_IN_FLIGHT];
 } Pipeline;
 
-Status bind_tile(Plan *plan, const Walk *walk, const Workspace *workspace) {
-    // The workspace was sized from a sample of the tiles.
-    if (plan->device_workspace_bytes > walk_share_start(walk) + walk->tiling->tile_bytes) {
+Status bind_chunk(Plan *plan, const ChunkIterator *iterator, const Workspace *workspace) {
+    // The workspace was sized from a sample of the chunks.
+    if (plan->device_workspace_bytes >
+        iterator_share_start(iterator) + iterator->chunking->chunk_bytes) {
         return fail(STATUS_DEVICE_ERROR, "a tile outgrew its workspace, which is a bug in tcgemm");
     }
     plan_bind(plan, plan->device, workspace->on_device);
@@ -32,66 +33,68 @@ Status bind_tile(Plan *plan, const Walk *walk, const Workspace *workspace) {
     return STATUS_OK;
 }
 
-static Tile *tile_number(Pipeline *pipeline, int64_t number) {
-    return &pipeline->tiles[number % TILES_IN_FLIGHT];
+static Chunk *chunk_number(Pipeline *pipeline, int64_t number) {
+    return &pipeline->chunks[number % CHUNKS_IN_FLIGHT];
 }
 
 // An upload depends on no other step of its plan.
-static Status queue_uploads(Link *link, Tile *tile) {
-    const Plan *plan = &tile->plan;
+static Status queue_uploads(TransferQueue *queue, Chunk *chunk) {
+    const Plan *plan = &chunk->plan;
     for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step_uploads(step)) TRY(link_upload(link, &step->to, &step->from));
+        if (step_uploads(step)) TRY(transfers_upload(queue, &step->to, &step->from));
     }
-    tile->tickets[UP] = link_ticket(link, UP);
+    chunk->tickets[UP] = transfers_ticket(queue, UP);
     return STATUS_OK;
 }
 
 // A plan has at most one download, as its last step.
-static Status launch(Link *link, Tile *tile) {
-    const Plan *plan = &tile->plan;
+static Status launch(TransferQueue *queue, Chunk *chunk) {
+    const Plan *plan = &chunk->plan;
     const Step *last = &plan->steps[plan->step_count - 1];
-    TRY(link_await_uploads(link));
+    TRY(transfers_await_uploads(queue));
     for (const Step *step = plan->steps; step <= last; step++) {
-        if (!step_works_on_host(step)) TRY(gpu_launch_step(link->scope, plan, step));
+        if (!step_works_on_host(step)) TRY(gpu_launch_step(queue->scope, plan, step));
     }
-    TRY(last->to.device == HOST ? link_download(link, &last->to, &last->from) : link_mark(link));
-    tile->tickets[DOWN] = link_ticket(link, DOWN);
+    TRY(last->to.device == HOST ? transfers_download(queue, &last->to, &last->from)
+                                : transfers_mark(queue));
+    chunk->tickets[DOWN] = transfers_ticket(queue, DOWN);
     return STATUS_OK;
 }
 
-static Status run_tiles(Pipeline *p, const Workspace *workspace) {
-    Link *link = p->link;
-    while (!p->walk.has_ended || p->retired < p->planned) {
+static Status run_chunks(Pipeline *p, const Workspace *workspace) {
+    TransferQueue *queue = p->queue;
+    while (!p->iterator.has_ended || p->retired < p->planned) {
         const int64_t moves = p->planned + p->launched + p->retired;
-        Tile *tile = tile_number(p, p->planned);
-        if (p->planned - p->retired < p->walk.tiling->depth && walk_next(&p->walk, &tile->plan)) {
-            TRY(bind_tile(&tile->plan, &p->walk, workspace));
-            tile->multiply_adds = p->walk.multiply_adds;
-            TRY(queue_uploads(link, tile));
+        Chunk *chunk = chunk_number(p, p->planned);
+        if (p->planned - p->retired < p->iterator.chunking->depth &&
+            iterator_next(&p->iterator, &chunk->plan)) {
+            TRY(bind_chunk(&chunk->plan, &p->iterator, workspace));
+            chunk->multiply_adds = p->iterator.multiply_adds;
+            TRY(queue_uploads(queue, chunk));
             p->planned++;
         }
-        tile = tile_number(p, p->launched);
-        if (p->launched < p->planned && link_is_done(link, UP, tile->tickets[UP])) {
-            TRY(launch(link, tile));
+        chunk = chunk_number(p, p->launched);
+        if (p->launched < p->planned && transfers_is_done(queue, UP, chunk->tickets[UP])) {
+            TRY(launch(queue, chunk));
             p->launched++;
         }
-        tile = tile_number(p, p->retired);
-        if (p->retired < p->launched && link_is_done(link, DOWN, tile->tickets[DOWN])) {
-            link->run->multiply_adds = tile->multiply_adds;
+        chunk = chunk_number(p, p->retired);
+        if (p->retired < p->launched && transfers_is_done(queue, DOWN, chunk->tickets[DOWN])) {
+            queue->run->multiply_adds = chunk->multiply_adds;
             p->retired++;
         }
-        TRY(link_advance(link, moves == p->planned + p->launched + p->retired));
+        TRY(transfers_advance(queue, moves == p->planned + p->launched + p->retired));
     }
     return STATUS_OK;
 }
 
-Status pipeline_run(Link *link, const Tiling *tiling, const Workspace *workspace) {
+Status pipeline_run(TransferQueue *queue, const Chunking *chunking, const Workspace *workspace) {
     Pipeline *pipeline = malloc(sizeof *pipeline);
     if (!pipeline) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
-    pipeline->link = link;
+    pipeline->queue = queue;
     pipeline->planned = pipeline->launched = pipeline->retired = 0;
-    walk_begin(&pipeline->walk, tiling, false);
-    const Status status = run_tiles(pipeline, workspace);
+    iterator_begin(&pipeline->iterator, chunking, false);
+    const Status status = run_chunks(pipeline, workspace);
     free(pipeline);
     return status;
 }

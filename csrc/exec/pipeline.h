@@ -1,5 +1,5 @@
-// The tile loop, which keeps the host's threads, both directions of the link and the kernels busy
-// with different tiles.
+// The chunk loop, which keeps the host's threads, both directions of the link and the kernels busy
+// with different chunks.
 #pragma once
 
 #include "gpu/transfer/queue.h"
@@ -10,7 +10,7 @@ typedef struct {
 } Workspace;
 
 // Turns the offsets of the walk's latest plan into addresses.
-Status bind_tile(Plan *plan, const Walk *walk, const Workspace *workspace);
+Status bind_chunk(Plan *plan, const ChunkIterator *iterator, const Workspace *workspace);
 
 // Returns once the result is written. `link` must overlap.
-Status pipeline_run(Link *link, const Tiling *tiling, const Workspace *workspace);
+Status pipeline_run(TransferQueue *queue, const Chunking *chunking, const Workspace *workspace);

@@ -12,7 +12,7 @@ static bool arrange_for_transposing(View *to, View *from) {
         const int64_t stride = magnitude(from->strides[axis]);
         if (stride != 0 && stride < magnitude(from->strides[fastest])) fastest = axis;
     }
-    if (fastest == last || smaller(to->shape[fastest], to->shape[last]) < SHORTEST_TILED_AXIS) {
+    if (fastest == last || min(to->shape[fastest], to->shape[last]) < SHORTEST_TILED_AXIS) {
         return false;
     }
     view_swap_axes(to, fastest, last - 1);
@@ -43,7 +43,7 @@ static void aim_copy(DeviceCopy *copy, const View *to, const View *from, int64_t
     copy->from.data = view_address(from, to->rank - COPY_AXES, index);
 }
 
-// `copy` has only its gate and is_padded so far.
+// `copy` has only its predicate and is_padded so far.
 static Status copy_reals(const GpuScope *scope, View to, View from, DeviceCopy copy) {
     views_simplify(&to, &from);
     copy.transposes = arrange_for_transposing(&to, &from);
@@ -79,9 +79,9 @@ static Status copy_to_complex(const GpuScope *scope, View to, View from) {
 
 Status copy_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
     if (type_is_complex(step->to.type)) return copy_to_complex(scope, step->to, step->from);
-    return copy_reals(
-        scope, step->to, step->from,
-        (DeviceCopy){.is_padded = step->is_padded, .gate = gate_of(plan, step->gate)});
+    return copy_reals(scope, step->to, step->from,
+                      (DeviceCopy){.is_padded = step->is_padded,
+                                   .predicate = predicate_of(plan, step->predicate)});
 }
 
 Status quantize_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
@@ -98,19 +98,19 @@ Status quantize_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step
 }
 
 Status split_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
-    const Terms *terms = &plan->terms;
+    const Components *components = &plan->components;
     const Role operand = step->operand;
     View to = step->to, from = step->from;
     const int64_t lines = from.shape[mn_axis_of(&from, operand)];
     Split job = {
-        .k_is_last = terms->majors[operand] == K_MAJOR,
-        .terms_fall = operand == ROLE_B && to.type == TYPE_I8,
-        .terms = terms->counts[operand],
-        .block = terms->block,
-        .finding = terms_finding(terms, operand),
-        .largest = plan_scales_terms(plan) ? (float *)terms->largest[operand].data : NULL,
+        .k_is_last = components->majors[operand] == K_MAJOR,
+        .components_fall = operand == ROLE_B && to.type == TYPE_I8,
+        .components = components->counts[operand],
+        .block = components->block,
+        .flags = components_flags(components, operand),
+        .largest = plan_scales_components(plan) ? (float *)components->largest[operand].data : NULL,
     };
-    TRY(runtime.clear(job.finding, to.data - (char *)job.finding, scope->stream.handle));
+    TRY(runtime.clear(job.flags, to.data - (char *)job.flags, scope->stream.handle));
     to.shape[k_axis_of(&to, operand)] = from.shape[k_axis_of(&from, operand)];
     if (job.k_is_last != (operand == ROLE_A)) {
         view_swap_axes(&to, row_axis(&to), column_axis(&to));

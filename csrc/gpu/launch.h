@@ -14,8 +14,8 @@ typedef struct {
 
 typedef struct {
     int64_t m, n, batch[KERNEL_BATCH_AXES];
-    int64_t planes;       // of partial sums: one for each piece of K
-    int64_t plane_stride; // in bytes
+    int64_t slices;       // of partial sums: one for each piece of K
+    int64_t slice_stride; // in bytes
 } ResultShape;
 
 // Each has no address if it is absent. The first two vary only by column. The scales are float32,
@@ -37,13 +37,13 @@ typedef struct {
 
 typedef struct Launch {
     ResultShape shape;
-    int64_t k, plane_depth;
+    int64_t k, slice_depth;
     Matrices a, b;
     Major a_major, b_major;
     Cluster cluster;
     int multiprocessors;
     Epilogue epilogue;
-    Gate gate;
+    Predicate predicate;
     // The rest is for split floats, whose K counts each step once.
     bool is_transposed;  // so a is the caller's b
     Matrices largest[2]; // without addresses, nothing is scaled
@@ -54,12 +54,13 @@ typedef struct {
     Matrices sums;
     Epilogue epilogue;
     bool is_unsigned;     // the total of integer sums
-    bool adds_in_float64; // planes of float32, whose total is then rounded to that
-    Gate gate; // GATE_DIAGONAL if each diagonal has planes of its own, up to the one that it names
-    // Planes of float64 sums, by which integer totals are unwrapped; or no address.
+    bool adds_in_float64; // slices of float32, whose total is then rounded to that
+    Predicate predicate; // PREDICATE_DIAGONAL if each diagonal has slices of its own, up to the one
+                         // that it names
+    // Slices of float64 sums, by which integer totals are unwrapped; or no address.
     Matrices estimates;
-    int64_t estimate_plane_stride;
-    Gate estimate_gate;
+    int64_t estimate_slice_stride;
+    Predicate estimate_predicate;
 } Finish;
 
 typedef struct {
@@ -75,7 +76,7 @@ typedef struct {
     CopySide to, from;
     bool transposes;
     bool is_padded; // a dense line of `to` has room for zeros up to the next 16 bytes
-    Gate gate;
+    Predicate predicate;
 } DeviceCopy;
 
 // The copy's last axis is a row, and is dense in `to`.
@@ -85,15 +86,15 @@ typedef struct {
     Type scale_type;
 } Quantization;
 
-// The copy's last axis is dense in `to`, and its shape has K as `from` does. Terms are counted from
-// the least significant.
+// The copy's last axis is dense in `to`, and its shape has K as `from` does. Components are counted
+// from the least significant.
 typedef struct {
     DeviceCopy copy;
-    bool k_is_last, terms_fall;
-    int terms;
+    bool k_is_last, components_fall;
+    int components;
     int64_t block;
-    uint64_t *finding;
-    float *largest; // dense; for float16 terms only
+    uint64_t *flags;
+    float *largest; // dense; for float16 components only
 } Split;
 
 // As plan/plan.h's Combination. c has the products' precision.

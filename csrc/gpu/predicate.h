@@ -1,5 +1,5 @@
-// Where the data decides what is to run, the split steps leave their findings on the GPU, and later
-// launches read them there. So the host never waits.
+// Where the data decides what is to run, the split steps leave their operand_flags on the GPU, and
+// later launches read them there. So the host never waits.
 #pragma once
 
 #include "problem/formulas/components.h"
@@ -12,41 +12,43 @@
 #endif
 
 typedef struct {
-    GateKind kind;
-    // The launch runs if this diagonal is in use. With GATE_DIAGONAL it multiplies that one, and
-    // its K holds a's slices from `first_slice` on.
-    int diagonal, first_slice, slice_depth;
+    PredicateKind kind;
+    // The launch runs if this diagonal is in use. With PREDICATE_DIAGONAL it multiplies that one,
+    // and its K holds a's digits from `first_digit` on.
+    int diagonal, first_digit, digit_depth;
     // Of a and of b. For floats, nonzero if a value cannot be split; for integers, each value's
-    // slices are or-ed into its bytes.
-    const uint64_t *findings[2];
-} Gate;
+    // digits are or-ed into its bytes.
+    const uint64_t *operand_flags[2];
+} Predicate;
 
 typedef struct {
     int first, count;
-} SliceRange;
+} DigitRange;
 
-PORTABLE int slices_in_use(const Gate *gate, Role operand) {
-    return 8 - LEADING_ZEROS(*gate->findings[operand] | 1) / 8;
+PORTABLE int digits_in_use(const Predicate *predicate, Role operand) {
+    return 8 - LEADING_ZEROS(*predicate->operand_flags[operand] | 1) / 8;
 }
 
-PORTABLE int diagonals_in_use(const Gate *gate) {
-    return slices_in_use(gate, ROLE_A) + slices_in_use(gate, ROLE_B) - 1;
+PORTABLE int diagonals_in_use(const Predicate *predicate) {
+    return digits_in_use(predicate, ROLE_A) + digits_in_use(predicate, ROLE_B) - 1;
 }
 
-// The slices of a diagonal's K where neither operand is all zeros.
-PORTABLE SliceRange gate_slices(const Gate *gate) {
-    const int after_zeros = gate->diagonal + 1 - slices_in_use(gate, ROLE_B),
-              of_a = slices_in_use(gate, ROLE_A);
+// The digits of a diagonal's K where neither operand is all zeros.
+PORTABLE DigitRange predicate_digits(const Predicate *predicate) {
+    const int after_zeros = predicate->diagonal + 1 - digits_in_use(predicate, ROLE_B),
+              of_a = digits_in_use(predicate, ROLE_A);
     const int first = after_zeros > 0 ? after_zeros : 0,
-              end = gate->diagonal < of_a ? gate->diagonal + 1 : of_a;
-    const SliceRange range = {first - gate->first_slice, end - first};
+              end = predicate->diagonal < of_a ? predicate->diagonal + 1 : of_a;
+    const DigitRange range = {first - predicate->first_digit, end - first};
     return range;
 }
 
 // If not, the launch must do nothing.
-PORTABLE bool gate_is_open(const Gate *gate) {
-    if (gate->kind == GATE_NONE) return true;
-    if (gate->kind >= GATE_DIAGONAL) return gate->diagonal < diagonals_in_use(gate);
-    const bool is_split = (*gate->findings[ROLE_A] | *gate->findings[ROLE_B]) == 0;
-    return is_split == (gate->kind == GATE_IF_SPLIT);
+PORTABLE bool predicate_holds(const Predicate *predicate) {
+    if (predicate->kind == PREDICATE_NONE) return true;
+    if (predicate->kind >= PREDICATE_DIAGONAL)
+        return predicate->diagonal < diagonals_in_use(predicate);
+    const bool is_split =
+        (*predicate->operand_flags[ROLE_A] | *predicate->operand_flags[ROLE_B]) == 0;
+    return is_split == (predicate->kind == PREDICATE_IF_SPLIT);
 }

@@ -3,9 +3,7 @@
 #include "gpu/steps.h"
 
 // The leading batch axes, which do not fit in a launch.
-static int looped_axes(const View *view) {
-    return (int)larger(row_axis(view) - KERNEL_BATCH_AXES, 0);
-}
+static int looped_axes(const View *view) { return (int)max(row_axis(view) - KERNEL_BATCH_AXES, 0); }
 
 static Matrices matrices(const View *view, int64_t loop_index) {
     Matrices result = {
@@ -24,8 +22,8 @@ static ResultShape result_shape(const Plan *plan, const View *sums) {
     ResultShape shape = {
         .m = view_rows(sums),
         .n = view_columns(sums),
-        .planes = plan->choice.division.planes,
-        .plane_stride = (view_rows(sums) - 1) * sums->strides[row_axis(sums)] +
+        .slices = plan->choice.partition.slices,
+        .slice_stride = (view_rows(sums) - 1) * sums->strides[row_axis(sums)] +
                         (view_columns(sums) - 1) * sums->strides[column_axis(sums)] +
                         type_size(sums->type),
     };
@@ -57,14 +55,14 @@ static Epilogue plain_store(const View *sums, int64_t loop_index) {
 }
 
 static Major major_of(const Plan *plan, const Step *step, Role operand) {
-    if (step->kind == STEP_MULTIPLY_TERMS) return plan->terms.majors[operand];
+    if (step->kind == STEP_MULTIPLY_COMPONENTS) return plan->components.majors[operand];
     if (step->kind == STEP_ESTIMATE) return plan->estimate.majors[operand];
     return operand == ROLE_A ? plan->a_major : plan->b_major;
 }
 
 static const Kernel *kernel_of(const Plan *plan, const Step *step) {
     if (step->kind == STEP_ESTIMATE) return plan->estimate.kernel;
-    return step->gate == GATE_UNLESS_SPLIT ? plan->kernel : plan->choice.kernel;
+    return step->predicate == PREDICATE_UNLESS_SPLIT ? plan->kernel : plan->choice.kernel;
 }
 
 // What is the same in every launch of a step, but for the kernel's view of K.
@@ -73,27 +71,28 @@ static Launch begin_launch(const GpuScope *scope, const Plan *plan, const Step *
     return (Launch){
         .shape = result_shape(plan, &step->to),
         .k = problem_k(&plan->problem),
-        .plane_depth = plan->choice.plane_depth,
+        .slice_depth = plan->choice.slice_depth,
         .a_major = major_of(plan, step, ROLE_A),
         .b_major = major_of(plan, step, ROLE_B),
-        .cluster = is_fallback ? (Cluster){1, 1, 1} : plan->choice.division.cluster,
+        .cluster = is_fallback ? (Cluster){1, 1, 1} : plan->choice.partition.cluster,
         .multiprocessors = gpu_description(scope->device)->traits.multiprocessors,
-        .gate = gate_of(plan, step->gate),
+        .predicate = predicate_of(plan, step->predicate),
         .is_transposed = plan->problem.transposed,
     };
 }
 
 static Status launch_each(const GpuScope *scope, const Plan *plan, const Step *step, Launch *launch,
                           const View operands[2], const View *to) {
-    const GateKind gate = launch->gate.kind;
+    const PredicateKind predicate = launch->predicate.kind;
     const Kernel *kernel = kernel_of(plan, step);
     for (int64_t index = 0; index < view_count(to, looped_axes(to)); index++) {
         launch->a = matrices(&operands[ROLE_A], index);
         launch->b = matrices(&operands[ROLE_B], index);
         launch->epilogue =
             plan->fused ? whole_epilogue(&plan->problem, index) : plain_store(to, index);
-        for (int i = 0; i < 2 && gate == GATE_IF_SPLIT && plan_scales_terms(plan); i++)
-            launch->largest[i] = matrices(&plan->terms.largest[i], index);
+        for (int i = 0; i < 2 && predicate == PREDICATE_IF_SPLIT && plan_scales_components(plan);
+             i++)
+            launch->largest[i] = matrices(&plan->components.largest[i], index);
         TRY((launch->epilogue.layer.exists ? kernel->gpu.launch_layer
                                            : kernel->gpu.launch)(launch, scope->stream.handle));
     }
@@ -107,56 +106,56 @@ static void add_batch_axis(View *view, int64_t length, int64_t stride) {
     view->strides[axis] = stride;
 }
 
-// The blocks of K are a batch axis here, so that a gate's slices are the same range in each.
+// The blocks of K are a batch axis here, so that a predicate's digits are the same range in each.
 static Status multiply_diagonal(const GpuScope *scope, const Plan *plan, const Step *step,
                                 int diagonal) {
-    const Terms *terms = &plan->terms;
-    const int first = (int)larger(diagonal + 1 - terms->counts[ROLE_B], 0);
-    const int count = (int)smaller(diagonal + 1, terms->counts[ROLE_A]) - first;
-    const int starts[] = {first, terms->counts[ROLE_B] - 1 - (diagonal - first)};
+    const Components *components = &plan->components;
+    const int first = (int)max(diagonal + 1 - components->counts[ROLE_B], 0);
+    const int count = (int)min(diagonal + 1, components->counts[ROLE_A]) - first;
+    const int starts[] = {first, components->counts[ROLE_B] - 1 - (diagonal - first)};
     Launch launch = begin_launch(scope, plan, step);
-    const int64_t blocks = launch.shape.planes, plane_stride = launch.shape.plane_stride;
+    const int64_t blocks = launch.shape.slices, slice_stride = launch.shape.slice_stride;
     View operands[2], sums = step->to;
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {
-        view_copy(&operands[operand], &terms->views[operand]);
-        operands[operand].data += starts[operand] * terms->block;
-        add_batch_axis(&operands[operand], blocks, terms->counts[operand] * terms->block);
+        view_copy(&operands[operand], &components->views[operand]);
+        operands[operand].data += starts[operand] * components->block;
+        add_batch_axis(&operands[operand], blocks, components->counts[operand] * components->block);
     }
-    sums.data += diagonal * blocks * plane_stride;
-    add_batch_axis(&sums, blocks, plane_stride);
+    sums.data += diagonal * blocks * slice_stride;
+    add_batch_axis(&sums, blocks, slice_stride);
     launch.shape = result_shape(plan, &sums);
-    launch.shape.planes = 1;
-    launch.k = launch.plane_depth = count * terms->block;
-    launch.gate.diagonal = diagonal;
-    launch.gate.first_slice = first;
-    launch.gate.slice_depth = (int)terms->block;
+    launch.shape.slices = 1;
+    launch.k = launch.slice_depth = count * components->block;
+    launch.predicate.diagonal = diagonal;
+    launch.predicate.first_digit = first;
+    launch.predicate.digit_depth = (int)components->block;
     return launch_each(scope, plan, step, &launch, operands, &sums);
 }
 
 Status multiply_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
-    if (step->gate == GATE_DIAGONAL) {
-        for (int diagonal = 0; diagonal < plan->terms.diagonals; diagonal++)
+    if (step->predicate == PREDICATE_DIAGONAL) {
+        for (int diagonal = 0; diagonal < plan->components.diagonals; diagonal++)
             TRY(multiply_diagonal(scope, plan, step, diagonal));
         return STATUS_OK;
     }
     Launch launch = begin_launch(scope, plan, step);
     const View *operands = step->kind == STEP_MULTIPLY   ? plan->problem.views
                            : step->kind == STEP_ESTIMATE ? plan->estimate.operands
-                                                         : plan->terms.views;
+                                                         : plan->components.views;
     return launch_each(scope, plan, step, &launch, operands, &step->to);
 }
 
-// As the CPU's driver does, where the bits must be the emulator's or there is no end to the planes.
+// As the CPU's driver does, where the bits must be the emulator's or there is no end to the slices.
 static bool adds_in_float64(const Plan *plan) {
-    return plan->problem.is_reproducible || plan->choice.division.planes > MAX_VOLUNTARY_PLANES;
+    return plan->problem.is_reproducible || plan->choice.partition.slices > MAX_VOLUNTARY_SLICES;
 }
 
 Status finish_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
     const View *sums = &step->from;
-    Gate gate = {0};
-    if (plan->has_terms && plan->choice.kernel->scheme == SCHEME_SLICES) {
-        gate = gate_of(plan, GATE_DIAGONAL);
-        gate.diagonal = plan->terms.diagonals - 1;
+    Predicate predicate = {0};
+    if (plan->has_components && plan->choice.kernel->scheme == SCHEME_DIGITS) {
+        predicate = predicate_of(plan, PREDICATE_DIAGONAL);
+        predicate.diagonal = plan->components.diagonals - 1;
     }
     for (int64_t index = 0; index < view_count(sums, looped_axes(sums)); index++) {
         Finish finish = {
@@ -165,13 +164,13 @@ Status finish_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) 
             .epilogue = whole_epilogue(&plan->problem, index),
             .is_unsigned = plan->problem.arithmetic.sum == TYPE_U64,
             .adds_in_float64 = adds_in_float64(plan),
-            .gate = gate,
+            .predicate = predicate,
         };
         const Estimate *estimate = &plan->estimate;
         if (estimate->kernel) {
             finish.estimates = matrices(&estimate->sums, index);
-            finish.estimate_plane_stride = result_shape(plan, &estimate->sums).plane_stride;
-            finish.estimate_gate = gate_of(plan, estimate->gate);
+            finish.estimate_slice_stride = result_shape(plan, &estimate->sums).slice_stride;
+            finish.estimate_predicate = predicate_of(plan, estimate->predicate);
         }
         TRY(runtime.launch_finish(&finish, scope->stream.handle));
     }

@@ -10,4 +10,4 @@ Status gpu_launch_step(const GpuScope *scope, const Plan *plan, const Step *step
 typedef Status StepLauncher(const GpuScope *scope, const Plan *plan, const Step *step);
 StepLauncher copy_on_gpu, quantize_on_gpu, split_on_gpu, multiply_on_gpu, finish_on_gpu,
     combine_on_gpu;
-Gate gate_of(const Plan *plan, GateKind kind);
+Predicate predicate_of(const Plan *plan, PredicateKind kind);

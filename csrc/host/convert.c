@@ -191,7 +191,7 @@ bool convert_line(Line to, Line from, Type through, int64_t count) {
     if (convert && line_is_plain(from)) return convert(to.data, from.data, count);
     bool overflowed = false;
     for (int64_t done = 0; done < count; done += CHUNK) {
-        overflowed |= convert_chunk(to, from, through, (int)smaller(CHUNK, count - done));
+        overflowed |= convert_chunk(to, from, through, (int)min(CHUNK, count - done));
         to.data += CHUNK * to.stride;
         from.data += CHUNK * from.stride;
     }

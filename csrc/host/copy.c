@@ -18,7 +18,7 @@ static int64_t prefetch_distance(const View *from) {
     const int last = from->rank - 1;
     const int64_t line_bytes = from->shape[last] * type_size(from->type);
     if (last == 0 || line_bytes > 4 * PREFETCH_BYTES) return PREFETCH_BYTES;
-    return divide_up(PREFETCH_BYTES, line_bytes) * from->strides[last - 1];
+    return ceil_div(PREFETCH_BYTES, line_bytes) * from->strides[last - 1];
 }
 
 static bool stream_line(Line to, Line from, int64_t count, int64_t distance) {
@@ -29,7 +29,7 @@ static bool stream_line(Line to, Line from, int64_t count, int64_t distance) {
     _Alignas(64) char converted[CONVERTED_AT_ONCE * sizeof(double[2])];
     bool overflowed = false;
     for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
-        const int64_t length = smaller(CONVERTED_AT_ONCE, count - done);
+        const int64_t length = min(CONVERTED_AT_ONCE, count - done);
         if (from.stride == type_size(from.type)) {
             prefetch_bytes(from.data, length * from.stride, distance);
         }
@@ -51,11 +51,11 @@ static bool copy_range(const HostCopy *copy, int64_t at, int64_t end) {
         if (whole_lines_ahead-- > 0) {
             to.data += copy->to.strides[last - 1];
             from.data += copy->from.strides[last - 1];
-            count = smaller(line_length, end - at);
+            count = min(line_length, end - at);
         } else {
             to.data = view_address(&copy->to, rank, at);
             from.data = view_address(&copy->from, rank, at);
-            count = smaller(line_length - at % line_length, end - at);
+            count = min(line_length - at % line_length, end - at);
             const int64_t lines = last > 0 && count == line_length ? copy->to.shape[last - 1] : 1;
             whole_lines_ahead = lines - 1 - at / line_length % lines;
         }
@@ -86,7 +86,7 @@ static void copy_piece(void *context, int64_t task, int seat) {
     const int64_t at = (task - copier->places[place].first_task) * copy->piece_size;
     if (copy->only_touches) {
         memset(view_address(&copy->to, copy->to.rank, at), 0, type_size(copy->to.type));
-    } else if (copy_range(copy, at, smaller(at + copy->piece_size, copy->size))) {
+    } else if (copy_range(copy, at, min(at + copy->piece_size, copy->size))) {
         copier->overflowed = true;
     }
     copier->places[place].unfinished--;
@@ -102,7 +102,7 @@ static void add_pieces(Copier *copier, int place, int64_t piece_size) {
     HostCopy *copy = &copier->copies[place];
     copy->size = view_size(&copy->to);
     copy->piece_size = piece_size;
-    const int64_t pieces = divide_up(copy->size, piece_size);
+    const int64_t pieces = ceil_div(copy->size, piece_size);
     copier->places[place].unfinished = pieces;
     copier->places[place].first_task = copier->job.count;
     copier->places[place].end_task = copier->job.count + pieces;
@@ -116,9 +116,9 @@ void copier_start(Copier *copier, int place, const View *to, const View *from, b
     views_simplify(&copy->to, &copy->from);
     copy->only_touches = false;
     copy->demotes = demotes;
-    const int64_t size = larger(type_size(to->type), type_size(from->type));
+    const int64_t size = max(type_size(to->type), type_size(from->type));
     const int64_t share = view_size(to) * size / (copier->job.most_helpers + 1) / 2;
-    const int64_t bytes = round_up(smaller(larger(share, 1), LARGEST_PIECE), SMALLEST_PIECE);
+    const int64_t bytes = round_up(min(max(share, 1), LARGEST_PIECE), SMALLEST_PIECE);
     add_pieces(copier, place, bytes / size);
 }
 
@@ -127,7 +127,7 @@ void copier_start_touching(Copier *copier, int place, const View *to) {
     if (pages == 0) return;
     view_copy(&copier->copies[place].to, to);
     copier->copies[place].only_touches = true;
-    add_pieces(copier, place, divide_up(view_size(to), pages));
+    add_pieces(copier, place, ceil_div(view_size(to), pages));
 }
 
 bool copier_close(Copier *copier) {

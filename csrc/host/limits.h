@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+enum { MAX_THREADS = 1024 };
+
 // Those of its container, once, before any product. 0 stands for no limit.
 void host_set_limits(int cpus, int64_t memory_bytes);
 

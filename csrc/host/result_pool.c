@@ -46,7 +46,7 @@ static Block *take_idle(int64_t capacity) {
 }
 
 char *results_allocate(int64_t bytes) {
-    const int64_t capacity = round_up(larger(bytes, 1), PAGE);
+    const int64_t capacity = round_up(max(bytes, 1), PAGE);
     void *block = take_idle(capacity);
     if (block) return (char *)block + PAGE;
     const bool is_huge = capacity >= HUGE_PAGE;

@@ -25,7 +25,7 @@ __attribute__((target("avx"))) static void stream_lines(char *to, const char *fr
 }
 
 void stream_bytes(char *to, const char *from, int64_t bytes, int64_t distance) {
-    const int64_t head = smaller(-(intptr_t)to & (LINE - 1), bytes);
+    const int64_t head = min(-(intptr_t)to & (LINE - 1), bytes);
     const int64_t body = __builtin_cpu_supports("avx") ? (bytes - head) / LINE * LINE : 0;
     memcpy(to, from, head);
     if (body > 0) stream_lines(to + head, from + head, body, distance);

@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/integers.h"
-#include "host/limits.h"
 
 // Waking a thread takes as long as a small product, so one watches this long before it sleeps.
 enum { WATCH_NANOSECONDS = 500000 };
@@ -142,8 +141,7 @@ static void list(Job *job) {
 void job_add(Job *job, int64_t tasks) {
     job->count += tasks;
     // The owner is about to take one of the waiting tasks itself.
-    const int64_t wanted =
-        smaller(job->most_helpers - job->helpers, job->count - job->next_index - 1);
+    const int64_t wanted = min(job->most_helpers - job->helpers, job->count - job->next_index - 1);
     if (wanted <= 0) return;
     if (!job->is_listed) list(job);
     ring(&pool.tasks_added, (int)wanted);
@@ -176,7 +174,7 @@ static atomic_int thread_limit = MAX_THREADS;
 
 int threads_for(int limit, int64_t tasks) {
     if (tasks <= 1) return 1;
-    return (int)smaller(smaller(limit > 0 ? limit : host_cpus(), thread_limit), tasks);
+    return (int)min(min(limit > 0 ? limit : host_cpus(), thread_limit), tasks);
 }
 
 int tcgemm_get_thread_limit(void) { return thread_limit; }

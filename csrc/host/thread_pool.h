@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MAX_THREADS = 1024 };
+#include "host/limits.h"
 
 // The job's owner has seat 0. If all tasks were added at once, no two threads share a seat, so it
 // can index scratch memory.

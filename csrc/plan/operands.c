@@ -79,7 +79,7 @@ static void convert_on_gpu(Plan *plan, View *view, const char *name, Type type) 
 }
 
 static bool reads_in_place(const Kernel *kernel, const View *view, Type input_type, int inner) {
-    // Hopper's copy engine rounds float32 to tf32 as it reads, but cannot step backwards.
+    // TMA rounds float32 to tf32 as it reads, but cannot step backwards.
     const bool uses_copy_engine = kernel->backend == BACKEND_WGMMA;
     const bool rounds = uses_copy_engine && view->type == TYPE_F32 && input_type == TYPE_TF32;
     if (view->type != input_type && !rounds) return false;
@@ -160,17 +160,17 @@ void plan_pack_operands(Plan *plan) {
     plan->b_major = plan_pack_operand(plan, ROLE_B);
 }
 
-// A matrix's planes are dense, and follow each other.
-void plan_reserve_sums(Plan *plan, View *sums, Type type, int64_t planes) {
+// A matrix's slices are dense, and follow each other.
+void plan_reserve_sums(Plan *plan, View *sums, Type type, int64_t slices) {
     const Problem *p = &plan->problem;
     view_copy(sums, &p->d);
     if (plan->fused) return;
     sums->shape[row_axis(sums)] = view_rows(&p->a);
     sums->shape[column_axis(sums)] = view_columns(&p->b);
     sums->type = type;
-    plan_reserve(plan, sums, plan->device, saturating_product(view_lay_out(sums), planes));
+    plan_reserve(plan, sums, plan->device, saturating_product(view_lay_out(sums), slices));
     for (int axis = 0; axis < row_axis(sums); axis++)
-        sums->strides[axis] = saturating_product(sums->strides[axis], planes);
+        sums->strides[axis] = saturating_product(sums->strides[axis], slices);
 }
 
 void plan_finish_sums(Plan *plan, View *sums) {

@@ -38,8 +38,8 @@ Step *plan_pack_view(Plan *plan, View *view, Role operand, Type type, Major majo
 Major plan_pack_operand(Plan *plan, Role operand);
 void plan_pack_operands(Plan *plan);
 
-// Where the kernel is to write: d itself if the plan is fused, or else `planes` for each matrix.
-void plan_reserve_sums(Plan *plan, View *sums, Type type, int64_t planes);
+// Where the kernel is to write: d itself if the plan is fused, or else `slices` for each matrix.
+void plan_reserve_sums(Plan *plan, View *sums, Type type, int64_t slices);
 
 // Does nothing if the plan is fused.
 void plan_finish_sums(Plan *plan, View *sums);

@@ -9,9 +9,9 @@ void plan_begin(Plan *plan, int device) {
     plan->device = device;
     plan->host_workspace_bytes = plan->device_workspace_bytes = 0;
     plan->step_count = 0;
-    plan->overwrites_input = plan->has_terms = plan->combines = false;
+    plan->overwrites_input = plan->has_components = plan->combines = false;
     plan->choice.kernel = plan->estimate.kernel = NULL;
-    plan->kept_terms = (KeptTerms){0};
+    plan->kept_components = (KeptComponents){0};
 }
 
 void plan_reserve(Plan *plan, View *view, int device, int64_t bytes) {
@@ -26,7 +26,7 @@ void plan_reserve(Plan *plan, View *view, int device, int64_t bytes) {
 Step *plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from) {
     Step *step = &plan->steps[plan->step_count++];
     step->kind = kind;
-    step->gate = GATE_NONE;
+    step->predicate = PREDICATE_NONE;
     step->subject = subject;
     step->reads_input = strcmp(subject, "out") != 0;
     step->is_padded = false;
@@ -37,15 +37,16 @@ Step *plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, c
 
 // Adds a copy of `from` into the workspace, in the same order, and returns that copy.
 // Broadcast axes stay broadcast.
-View plan_add_stopover(Plan *plan, const char *subject, const View *from, int device, Type type) {
+View plan_add_staging_copy(Plan *plan, const char *subject, const View *from, int device,
+                           Type type) {
     View compact = *from;
     view_collapse(&compact);
-    View stopover = compact;
-    stopover.type = type;
-    plan_reserve(plan, &stopover, device, view_lay_out_like(&stopover, from));
-    plan_add(plan, STEP_COPY, subject, &stopover, &compact);
-    view_broadcast(&stopover, from);
-    return stopover;
+    View staged = compact;
+    staged.type = type;
+    plan_reserve(plan, &staged, device, view_lay_out_like(&staged, from));
+    plan_add(plan, STEP_COPY, subject, &staged, &compact);
+    view_broadcast(&staged, from);
+    return staged;
 }
 
 // The link moves whole ranges, and host threads are slow at transposing. So the device's side of
@@ -60,11 +61,11 @@ void plan_add_transfer(Plan *plan, const char *subject, const View *to, const Vi
     View source = *from;
     if (to->device == from->device) {
         if (views_overlap(to, from)) {
-            source = plan_add_stopover(plan, subject, from, from->device, from->type);
+            source = plan_add_staging_copy(plan, subject, from, from->device, from->type);
         }
     } else if (from->device == HOST) {
         if (view_is_broadcast(from) || !can_cross_link(to, from)) {
-            source = plan_add_stopover(plan, subject, from, to->device, to->type);
+            source = plan_add_staging_copy(plan, subject, from, to->device, to->type);
         }
     } else if (!can_cross_link(from, to)) {
         plan_reserve(plan, &source, from->device, view_lay_out_like(&source, to));
@@ -93,11 +94,11 @@ void plan_bind(Plan *plan, int device, char *workspace) {
         view_bind(&plan->estimate.operands[ROLE_B], device, workspace);
         view_bind(&plan->estimate.sums, device, workspace);
     }
-    if (!plan->has_terms) return;
-    Terms *terms = &plan->terms;
+    if (!plan->has_components) return;
+    Components *components = &plan->components;
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {
-        view_bind(&terms->views[operand], device, workspace);
-        view_bind(&terms->largest[operand], device, workspace);
+        view_bind(&components->views[operand], device, workspace);
+        view_bind(&components->largest[operand], device, workspace);
     }
 }
 

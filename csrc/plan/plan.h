@@ -11,10 +11,10 @@ typedef enum {
     STEP_MULTIPLY, // the kernel, from the plan's problem into `to`
     STEP_FINISH,   // the epilogue, for sums that the kernel left in `from`
     // Only schemes have the rest.
-    STEP_SPLIT,          // a copy of an operand as terms, which leaves a finding about it
-    STEP_MULTIPLY_TERMS, // the chosen kernel, from the plan's terms into `to`
-    STEP_ESTIMATE,       // the plan's estimate, into `to`
-    STEP_COMBINE,        // a complex result, from the real products in `from`
+    STEP_SPLIT,               // a copy of an operand as components, which leaves a flags about it
+    STEP_MULTIPLY_COMPONENTS, // the chosen kernel, from the plan's components into `to`
+    STEP_ESTIMATE,            // the plan's estimate, into `to`
+    STEP_COMBINE,             // a complex result, from the real products in `from`
 } StepKind;
 
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
     const char *subject; // the name of a role
     bool reads_input;    // so an overflow in its conversion is worth a warning
     bool is_padded;      // the lines of `to` may be filled up with zeros to GPU_ALIGNMENT
-    GateKind gate;
+    PredicateKind predicate;
     Role operand; // that it splits
     View to, from;
 } Step;
@@ -41,28 +41,29 @@ enum { MAX_STEPS = 17 };
 
 enum { WORKSPACE_ALIGNMENT = 256 };
 
-// A scheme's form of a and b. K is cut into blocks, and each block becomes one for each term.
+// A scheme's form of a and b. K is cut into blocks, and each block becomes one for each component.
 typedef struct {
     int counts[2];
-    int diagonals; // of slices
+    int diagonals; // of digits
     int64_t block;
     Major majors[2];
     View views[2];
     int64_t bytes[2]; // of workspace
-    View largest[2];  // the magnitudes by which lines are scaled, if the terms are float16
-} Terms;
+    View largest[2];  // the magnitudes by which lines are scaled, if the components are float16
+} Components;
 
-// Once the workspace is bound. A split zeroes all from here to the operand's terms.
-static inline uint64_t *terms_finding(const Terms *terms, Role operand) {
-    return (uint64_t *)(terms->largest[operand].data - WORKSPACE_ALIGNMENT);
+// Once the workspace is bound. A split zeroes all from here to the operand's components.
+static inline uint64_t *components_flags(const Components *components, Role operand) {
+    return (uint64_t *)(components->largest[operand].data - WORKSPACE_ALIGNMENT);
 }
 
-// Where tile after tile reads the same part of an operand, its terms are made only for the first.
+// Where tile after tile reads the same part of an operand, its components are made only for the
+// first.
 typedef struct {
     Role operand;
     int64_t offset, bytes; // in the workspace; no bytes if nothing is kept
     bool are_made;
-} KeptTerms;
+} KeptComponents;
 
 // What a complex product's last step needs, since the plan's problem is the real one.
 typedef struct {
@@ -72,10 +73,10 @@ typedef struct {
     int64_t to_imaginary[2]; // from a product of a's or b's real part; 0 if that operand is real
 } Combination;
 
-// The float64 product that goes with integer sums that may wrap. It has the same planes as they.
+// The float64 product that goes with integer sums that may wrap. It has the same slices as they.
 typedef struct {
     const Kernel *kernel; // NULL if there is none
-    GateKind gate;
+    PredicateKind predicate;
     View operands[2], sums;
     Major majors[2];
 } Estimate;
@@ -93,14 +94,14 @@ typedef struct {
     const Kernel *kernel; // that reads it: the chosen one, or what its scheme falls back on
     Major a_major, b_major;
     bool fused; // the kernel applies the epilogue itself
-    bool has_terms, combines;
-    Terms terms;
-    KeptTerms kept_terms;
+    bool has_components, combines;
+    Components components;
+    KeptComponents kept_components;
     Combination combination;
     Estimate estimate;
 } Plan;
 
-static inline bool plan_scales_terms(const Plan *plan) {
+static inline bool plan_scales_components(const Plan *plan) {
     return plan->choice.kernel->packed_type == TYPE_F16;
 }
 
@@ -131,5 +132,6 @@ bool plan_works_on_host(const Plan *plan);
 // For the planners of products and copies.
 void plan_reserve(Plan *plan, View *view, int device, int64_t bytes);
 Step *plan_add(Plan *plan, StepKind kind, const char *subject, const View *to, const View *from);
-View plan_add_stopover(Plan *plan, const char *subject, const View *from, int device, Type type);
+View plan_add_staging_copy(Plan *plan, const char *subject, const View *from, int device,
+                           Type type);
 void plan_add_transfer(Plan *plan, const char *subject, const View *to, const View *from);

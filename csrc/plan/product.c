@@ -14,7 +14,7 @@ static bool can_fuse(const Choice *choice, const Problem *p) {
     const Type sum = choice->kernel->sum_type;
     const bool has_epilogue =
         sum == arithmetic->epilogue || (arithmetic->epilogue == TYPE_F32 && type_size(sum) <= 4);
-    return choice->division.planes == 1 && choice->kernel->scheme != SCHEME_SLICES &&
+    return choice->partition.slices == 1 && choice->kernel->scheme != SCHEME_DIGITS &&
            has_epilogue && is_fusable(arithmetic->result, arithmetic->epilogue) &&
            (!problem_has_layer_terms(p) || choice->kernel->gpu.launch_layer);
 }
@@ -46,8 +46,8 @@ static bool stage_result(Plan *plan, const View *result, int place) {
 
 static void multiply_plainly(Plan *plan) {
     View sums;
-    plan_reserve_sums(plan, &sums, plan->kernel->sum_type, plan->choice.division.planes);
-    if (plan->choice.division.planes > 0) plan_add(plan, STEP_MULTIPLY, "out", &sums, &sums);
+    plan_reserve_sums(plan, &sums, plan->kernel->sum_type, plan->choice.partition.slices);
+    if (plan->choice.partition.slices > 0) plan_add(plan, STEP_MULTIPLY, "out", &sums, &sums);
     if (!kernel_is_on_host(plan->kernel)) plan_estimate(plan);
     plan_finish_sums(plan, &sums);
 }
@@ -70,7 +70,7 @@ static void multiply(Plan *plan) {
     const Scheme scheme = scheme_of(plan);
     if (scheme == SCHEME_NONE) multiply_plainly(plan);
     if (scheme == SCHEME_SPLIT) plan_split_floats(plan);
-    if (scheme == SCHEME_SLICES) plan_sliced_integers(plan);
+    if (scheme == SCHEME_DIGITS) plan_split_integers(plan);
 }
 
 static void bring_inputs(Plan *plan) {
@@ -122,7 +122,7 @@ void plan_product(Plan *plan, const Problem *problem, const Choice *choice) {
 
 void plan_finish(Plan *plan, const Problem *problem, const Choice *choice, const View *sums) {
     plan->choice = *choice;
-    plan->choice.division.planes = 1;
+    plan->choice.partition.slices = 1;
     plan->fused = false;
     Problem *p = &plan->problem;
     problem_copy(p, problem);
@@ -138,7 +138,7 @@ void plan_load(Plan *plan, const Problem *problem, Role input, const View *to, c
     const char *name = role_name(problem, input);
     const Type value_type = value_type_of(problem, input);
     const View source = must_round_first(from, value_type, to->type)
-                            ? plan_add_stopover(plan, name, from, plan->device, value_type)
+                            ? plan_add_staging_copy(plan, name, from, plan->device, value_type)
                             : *from;
     plan_add(plan, STEP_COPY, name, to, &source);
 }
@@ -150,7 +150,8 @@ bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choic
     trial.choice = *choice;
     trial.kernel = choice->kernel;
     problem_copy(&trial.problem, problem);
-    // Each tile quantizes its own rows, and takes its terms or parts from the values as they are.
+    // Each tile quantizes its own rows, and takes its components or parts from the values as they
+    // are.
     if (input > ROLE_B || choice->kernel->scheme != SCHEME_NONE || problem_is_complex(problem) ||
         (input == ROLE_A && problem_scales_a(problem))) {
         plan_bring_input(&trial, input);
@@ -159,7 +160,7 @@ bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choic
     }
     if (trial.step_count == 0) return false;
     view_copy(staged, &trial.problem.views[input]);
-    plan_reserve(plan, staged, plan->device, smaller(view_span(staged), IMPOSSIBLE_SIZE));
+    plan_reserve(plan, staged, plan->device, min(view_span(staged), IMPOSSIBLE_SIZE));
     view_broadcast(staged, &problem->views[input]);
     return true;
 }

@@ -4,7 +4,7 @@
 
 #include "base/integers.h"
 
-enum { MAX_PLANE_DEPTH = 1 << 27 }; // GPU kernels count the bytes of their K in 32 bits
+enum { MAX_SLICE_DEPTH = 1 << 27 }; // GPU kernels count the bytes of their K in 32 bits
 
 static bool is_byte_integer(Type type) { return type == TYPE_I8 || type == TYPE_U8; }
 
@@ -229,24 +229,24 @@ static int64_t exact_int32_depth(const Arithmetic *arithmetic) {
 }
 
 // A diagonal's int32 sum may wrap if it is shifted into the top 32 bits of the total. The others
-// have up to four pairs of slices.
-static int64_t deepest_slice(Type sum) {
-    return sum == TYPE_I64 ? INT32_MAX / (4 * INT8_MIN * INT8_MIN) : MAX_PLANE_DEPTH / 4;
+// have up to four pairs of digits.
+static int64_t deepest_digit(Type sum) {
+    return sum == TYPE_I64 ? INT32_MAX / (4 * INT8_MIN * INT8_MIN) : MAX_SLICE_DEPTH / 4;
 }
 
-int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *kernel) {
+int64_t arithmetic_deepest_slice(const Arithmetic *arithmetic, const Kernel *kernel) {
     if (kernel_input_type(kernel, arithmetic->a) == TYPE_NONE ||
         kernel_input_type(kernel, arithmetic->b) == TYPE_NONE) {
         return 0;
     }
-    const int64_t limit = kernel_is_on_host(kernel) ? INT64_MAX : MAX_PLANE_DEPTH;
+    const int64_t limit = kernel_is_on_host(kernel) ? INT64_MAX : MAX_SLICE_DEPTH;
     const Type sum = arithmetic->sum == TYPE_U64 ? TYPE_I64 : arithmetic->sum;
-    if (kernel->scheme == SCHEME_SLICES) return kernel->sum_type == sum ? deepest_slice(sum) : 0;
+    if (kernel->scheme == SCHEME_DIGITS) return kernel->sum_type == sum ? deepest_digit(sum) : 0;
     if (kernel->sum_type == sum) return limit;
     if (kernel->sum_type == TYPE_I32 && sum == TYPE_I64) {
         const int64_t exact = exact_int32_depth(arithmetic);
         // The CPU's driver cuts K by itself.
-        return kernel_is_on_host(kernel) && exact > 0 ? limit : smaller(limit, exact);
+        return kernel_is_on_host(kernel) && exact > 0 ? limit : min(limit, exact);
     }
     return 0;
 }

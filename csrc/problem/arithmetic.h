@@ -38,4 +38,4 @@ Arithmetic arithmetic_for_sums(Arithmetic arithmetic, Type result);
 bool arithmetic_may_wrap(const Arithmetic *arithmetic, int64_t k);
 
 // The longest piece of K that `kernel` sums as demanded; 0 if it cannot at all.
-int64_t arithmetic_deepest_plane(const Arithmetic *arithmetic, const Kernel *kernel);
+int64_t arithmetic_deepest_slice(const Arithmetic *arithmetic, const Kernel *kernel);

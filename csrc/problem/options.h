@@ -12,7 +12,8 @@ enum {
     ANY_BACKEND = GPU_BACKENDS | BACKEND_BIT(BACKEND_CPU), // emulation must be asked for
 };
 
-// This precision rounds operands to float32, and lets a kernel keep only two float16 terms of that.
+// This precision rounds operands to float32, and lets a kernel keep only two float16 components of
+// that.
 #define PRECISION_FP16X3 TYPE_F32
 
 enum { DEFAULT_DEVICE = -2 }; // beside HOST and a GPU's index
@@ -22,9 +23,9 @@ enum { MAX_PEER_STREAMS = 8 }; // one for each array, and PyTorch's and CuPy's
 typedef struct {
     const char *backend_name; // as the caller spelled it
     BackendSet backends;
-    const Kernel *kernel;     // the one kernel allowed, or NULL
-    const Division *division; // the one division allowed, or NULL
-    Type precision;           // what operands are rounded to, or TYPE_NONE
+    const Kernel *kernel;       // the one kernel allowed, or NULL
+    const Partition *partition; // the one partition allowed, or NULL
+    Type precision;             // what operands are rounded to, or TYPE_NONE
     bool sums_in_fp16, is_reproducible;
     int device;
     void *stream; // NULL is the legacy default stream

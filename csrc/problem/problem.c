@@ -62,7 +62,7 @@ Status product_shape(View *d, const View *a, const View *b) {
         return fail_on_inner_axes(a, b);
     }
     d->rank = 0;
-    for (int position = (int)larger(a->rank, b->rank); position > 2; position--) {
+    for (int position = (int)max(a->rank, b->rank); position > 2; position--) {
         const int64_t of_a = length_from_end(a, position);
         const int64_t of_b = length_from_end(b, position);
         if (of_a != of_b && of_a != 1 && of_b != 1) {

@@ -36,7 +36,7 @@ typedef enum {
 
     // For tests and benchmarks.
     KEY_PRETEND_GPU,
-    KEY_DIVISION,
+    KEY_PARTITION,
 
     // Keywords of numpy.matmul that only NumPy acts on.
     FIRST_NUMPY_KEY,

@@ -61,7 +61,7 @@ static Status parse_device(Options *options, PyObject *value) {
     if (PyUnicode_Check(value)) return fail_on_value(STATUS_VALUE_ERROR, "device", value, EXPECTED);
     Py_ssize_t index = 0;
     TRY(parse_count(value, "device", EXPECTED, 0, &index));
-    options->device = (int)smaller(index, INT_MAX);
+    options->device = (int)min(index, INT_MAX);
     return STATUS_OK;
 }
 
@@ -86,7 +86,7 @@ static Status parse_stream(Options *options, PyObject *value) {
 static Status parse_threads(Options *options, PyObject *value) {
     Py_ssize_t threads = 0;
     TRY(parse_count(value, "threads", "a positive integer", 1, &threads));
-    options->threads = (int)smaller(threads, MAX_THREADS);
+    options->threads = (int)min(threads, MAX_THREADS);
     return STATUS_OK;
 }
 
@@ -142,7 +142,7 @@ Status options_settle_threads(Options *options) {
     } else if (openmp) {
         count = strtol(openmp, NULL, 10); // it may be a list, whose first entry is the outer level
     }
-    options->threads = (int)smaller(larger(count, 0), MAX_THREADS);
+    options->threads = (int)min(max(count, 0), MAX_THREADS);
     return STATUS_OK;
 }
 

@@ -9,7 +9,7 @@ static const Kernel *fastest_cpu_kernel(const Problem *problem, const Options *o
     const Kernel *fastest = NULL;
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         if (options_allow(options, *row, NULL) && (!fastest || (*row)->rate > fastest->rate) &&
-            arithmetic_deepest_plane(&problem->arithmetic, *row) > 0) {
+            arithmetic_deepest_slice(&problem->arithmetic, *row) > 0) {
             fastest = *row;
         }
     }
@@ -31,7 +31,7 @@ static Choice choose_for_cpu(const Problem *problem, const Options *options) {
         last.kernel = fastest_cpu_kernel(problem, options);
     }
     return (Choice){
-        .kernel = last.kernel, .division = {{1, 1, 1}, 1}, .plane_depth = problem_k(problem)};
+        .kernel = last.kernel, .partition = {{1, 1, 1}, 1}, .slice_depth = problem_k(problem)};
 }
 
 static bool is_faster_on_cpu(const Problem *problem, const Options *options, const GpuTraits *gpu) {
@@ -68,9 +68,9 @@ const char *choice_reason(const Choice *choice, const Problem *problem, const Op
 static bool has_kernel(const Problem *problem, const Options *options, const GpuTraits *gpu) {
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         if (problem->is_reproducible && (*row)->scheme == SCHEME_SPLIT) continue;
-        if (problem->is_layer && (*row)->scheme == SCHEME_SLICES) continue;
+        if (problem->is_layer && (*row)->scheme == SCHEME_DIGITS) continue;
         if (options_allow(options, *row, gpu) &&
-            arithmetic_deepest_plane(&problem->arithmetic, *row))
+            arithmetic_deepest_slice(&problem->arithmetic, *row))
             return true;
     }
     return false;
@@ -94,7 +94,7 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
                     gpu->architecture, gpu->shared_bytes >> 10);
     }
     if (has_kernel(problem, options, gpu)) {
-        if (options->division) return fail(STATUS_VALUE_ERROR, "no kernel has that _division");
+        if (options->partition) return fail(STATUS_VALUE_ERROR, "no kernel has that _division");
         return fail(STATUS_VALUE_ERROR,
                     "backend='%s' takes no %sM, N, K or batch this large; use backend='%s'",
                     options->backend_name, problem->is_reproducible ? "reproducible " : "",

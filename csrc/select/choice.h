@@ -5,8 +5,8 @@
 
 typedef struct {
     const Kernel *kernel;
-    Division division;   // with no planes at all if a GPU is given a K of 0
-    int64_t plane_depth; // K of each plane but the last
+    Partition partition; // with no slices at all if a GPU is given a K of 0
+    int64_t slice_depth; // K of each slice but the last
     const char *reason;  // NULL unless it is one that the kernel and the options do not show
 } Choice;
 

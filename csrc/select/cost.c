@@ -1,30 +1,30 @@
 // The constants are in cycles and bytes. Those for wgmma were fitted to timings of some 300
-// products, each with dozens of kernels and divisions, on an H200.
+// products, each with dozens of kernels and partitions, on an H200.
 #include "select/cost.h"
 
 #include <math.h>
 
 #include "base/integers.h"
 
-static double pieces(int64_t length, int64_t piece) { return (double)divide_up(length, piece); }
+static double pieces(int64_t length, int64_t piece) { return (double)ceil_div(length, piece); }
 
 static double count_blocks(const Choice *choice, const Workload *work) {
-    const Cluster cluster = choice->division.cluster;
+    const Cluster cluster = choice->partition.cluster;
     return pieces(work->m, (int64_t)choice->kernel->tile_m * cluster.m) *
            pieces(work->n, (int64_t)choice->kernel->tile_n * cluster.n) * cluster.m * cluster.n *
-           cluster.k * (double)work->batch * (double)choice->division.planes;
+           cluster.k * (double)work->batch * (double)choice->partition.slices;
 }
 
 static double count_results(const Workload *work) {
     return (double)work->m * (double)work->n * (double)work->batch;
 }
 
-// Writing planes of partial sums, and the finish step's launch and pass over them.
-static double planes_cycles(const Choice *choice, const Workload *work) {
+// Writing slices of partial sums, and the finish step's launch and pass over them.
+static double slices_cycles(const Choice *choice, const Workload *work) {
     const double LAUNCH = 4700, BYTES_PER_CYCLE = 4.5; // on each multiprocessor
-    if (choice->division.planes <= 1) return 0;
-    const double bytes =
-        count_results(work) * (double)choice->division.planes * type_size(choice->kernel->sum_type);
+    if (choice->partition.slices <= 1) return 0;
+    const double bytes = count_results(work) * (double)choice->partition.slices *
+                         type_size(choice->kernel->sum_type);
     return LAUNCH + bytes / BYTES_PER_CYCLE / work->gpu.multiprocessors;
 }
 
@@ -36,7 +36,7 @@ static double pipelined_cycles(const Choice *choice, const Workload *work) {
     const double rounds = ceil(blocks_each / kernel->gpu.blocks_per_multiprocessor);
     const double step_work = (double)kernel->tile_m * kernel->tile_n * kernel->tile_k;
     const double step_cycles = fmax(blocks_each * step_work / kernel->rate, rounds * STEP_LATENCY);
-    return (pieces(choice->plane_depth, kernel->tile_k) + FILL_AND_DRAIN_STEPS) * step_cycles;
+    return (pieces(choice->slice_depth, kernel->tile_k) + FILL_AND_DRAIN_STEPS) * step_cycles;
 }
 
 // What one block of a wgmma kernel does in a step, and at the end of a tile.
@@ -56,15 +56,14 @@ static double requests_per_line(bool straddles, int sharers) {
 
 // A scheme loads this many stages for each step of K.
 static int stages_in_step(const Kernel *kernel) {
-    if (kernel->scheme == SCHEME_SPLIT) return FLOAT_TERMS(kernel->packed_type);
-    return kernel->scheme == SCHEME_SLICES ? SLICE_PAIRS(kernel->sum_type) : 1;
+    if (kernel->scheme == SCHEME_SPLIT) return FLOAT_COMPONENTS(kernel->packed_type);
+    return kernel->scheme == SCHEME_DIGITS ? DIGIT_PAIRS(kernel->sum_type) : 1;
 }
 
 static BlockWork describe_block(const Choice *choice, const Workload *work) {
     const Kernel *kernel = choice->kernel;
-    const Cluster cluster = choice->division.cluster;
-    const int64_t rows = smaller(kernel->tile_m, work->m),
-                  columns = smaller(kernel->tile_n, work->n);
+    const Cluster cluster = choice->partition.cluster;
+    const int64_t rows = min(kernel->tile_m, work->m), columns = min(kernel->tile_n, work->n);
     // An MN-major tile comes in boxes of 64, and ends within a cache line unless it is as wide as
     // they.
     const bool in_boxes = work->layout & B_IS_MN_MAJOR;
@@ -72,7 +71,7 @@ static BlockWork describe_block(const Choice *choice, const Workload *work) {
         (work->layout & B_STRADDLES) || (in_boxes && columns < work->n && columns % 64 != 0);
     const double a_lines = (double)(stages_in_step(kernel) * round_up(rows, 8)),
                  b_lines = (double)(stages_in_step(kernel) * round_up(columns, in_boxes ? 64 : 8));
-    const Type result = choice->division.planes > 1 ? kernel->sum_type : work->arithmetic.result;
+    const Type result = choice->partition.slices > 1 ? kernel->sum_type : work->arithmetic.result;
     // Below 64 columns, an instruction waits for shared memory to deliver a.
     const double width = fmax(kernel->tile_n, (64 + kernel->tile_n) / 2.0);
     return (BlockWork){
@@ -97,7 +96,7 @@ static double device_memory_cycles(const Choice *choice, const Workload *work, d
     const double bytes = ((double)(work->m + work->n) * (double)work->k * element_bytes +
                           (double)work->m * row_bytes) *
                          (double)work->batch;
-    const Cluster cluster = choice->division.cluster;
+    const Cluster cluster = choice->partition.cluster;
     const double idle_to_busy = fmax(work->gpu.multiprocessors / blocks - 1, 0);
     return bytes / BYTES_PER_CYCLE * (cluster.m * cluster.n > 1 ? PAIR_SLOWDOWN : 1) *
            (1 + IDLE_SLOWDOWN * idle_to_busy);
@@ -105,10 +104,10 @@ static double device_memory_cycles(const Choice *choice, const Workload *work, d
 
 static double cluster_cycles(const Choice *choice, const Workload *work, double rounds) {
     const double PAIR = 400, SPLIT = 660, EACH_PIECE = 145, BYTES_PER_CYCLE = 11;
-    const Cluster cluster = choice->division.cluster;
+    const Cluster cluster = choice->partition.cluster;
     if (cluster.k == 1) return cluster.m * cluster.n > 1 ? PAIR : 0;
     const double piece_bytes =
-        (double)smaller(round_up(work->m, 16), 64) * choice->kernel->tile_n * sizeof(float);
+        (double)min(round_up(work->m, 16), 64) * choice->kernel->tile_n * sizeof(float);
     return rounds * (SPLIT + (cluster.k - 1) * (EACH_PIECE + piece_bytes / BYTES_PER_CYCLE));
 }
 
@@ -133,10 +132,10 @@ static double wgmma_cycles(const Choice *choice, const Workload *work) {
     const double ROOM_FOR_LARGE_CLUSTERS = 0.91;
 
     const Kernel *kernel = choice->kernel;
-    const int splits = choice->division.cluster.k, all = work->gpu.multiprocessors;
+    const int splits = choice->partition.cluster.k, all = work->gpu.multiprocessors;
     const BlockWork block = describe_block(choice, work);
     const double blocks = count_blocks(choice, work);
-    const double steps = pieces(choice->plane_depth, (int64_t)kernel->tile_k * splits);
+    const double steps = pieces(choice->slice_depth, (int64_t)kernel->tile_k * splits);
     const double tiles_each = ceil(blocks / (splits > 2 ? all * ROOM_FOR_LARGE_CLUSTERS : all));
     const double rounds = ceil(tiles_each / kernel->gpu.blocks_per_multiprocessor);
 
@@ -159,7 +158,7 @@ static double scheme_cycles(const Kernel *kernel, const Workload *work) {
     const double LAUNCH = 3500, BYTES_PER_CYCLE = 1400;
     if (kernel->scheme == SCHEME_NONE) return 0;
     const double size = type_size(kernel->sum_type);
-    const double diagonals = kernel->scheme == SCHEME_SLICES ? size : 0;
+    const double diagonals = kernel->scheme == SCHEME_DIGITS ? size : 0;
     const double operands = (double)(work->m + work->n) * (double)work->k * (double)work->batch;
     const double bytes = operands * (size + fmax(size, 6)) + count_results(work) * 8 * diagonals;
     return (5 + diagonals) * LAUNCH + bytes / BYTES_PER_CYCLE;
@@ -169,5 +168,5 @@ double predict_cycles(const Choice *choice, const Workload *work) {
     if (work->k == 0 || count_results(work) == 0) return 0;
     const bool is_wgmma = choice->kernel->backend == BACKEND_WGMMA;
     return (is_wgmma ? wgmma_cycles(choice, work) : pipelined_cycles(choice, work)) +
-           planes_cycles(choice, work) + scheme_cycles(choice->kernel, work);
+           slices_cycles(choice, work) + scheme_cycles(choice->kernel, work);
 }

@@ -1,4 +1,4 @@
-// The model by which a GPU kernel and its division are chosen.
+// The model by which a GPU kernel and its partition are chosen.
 #pragma once
 
 #include <assert.h>

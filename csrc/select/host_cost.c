@@ -49,7 +49,7 @@ double predict_cpu_seconds(const Problem *p, const Kernel *kernel, int threads) 
     const double CYCLES_A_SECOND = 1.3e9; // that go to multiply-adds
     const double MOVED_BY_ONE_THREAD = 6e9, EACH_MATRIX = 60e-9, CALLING_HELPERS = 15e-6;
     const int64_t THIN = 8; // the rows or columns below which a tile is mostly empty
-    const bool is_thin = smaller(problem_m(p), problem_n(p)) <= THIN;
+    const bool is_thin = min(problem_m(p), problem_n(p)) <= THIN;
     const double rate = fmax(is_thin ? fmin(kernel->rate, (double)THIN) : kernel->rate, 0.5);
     const double multiplying = problem_multiply_adds(p) / rate / CYCLES_A_SECOND;
     const double moving = (input_bytes(p) + result_bytes(&p->d)) / MOVED_BY_ONE_THREAD;
@@ -59,7 +59,7 @@ double predict_cpu_seconds(const Problem *p, const Kernel *kernel, int threads) 
     const double used = threads_used(alone, threads);
     // Threads that share a matrix each pack a part that the others pack too, which a large one
     // hides.
-    const double blocks = batch * fmax((double)smaller(problem_m(p), problem_n(p)) / 512, 1);
+    const double blocks = batch * fmax((double)min(problem_m(p), problem_n(p)) / 512, 1);
     const double speedup = is_thin ? used : fmin(used, sqrt(used * blocks));
     return alone / speedup + (used > 1 ? CALLING_HELPERS : 0);
 }
@@ -89,7 +89,7 @@ double predict_trip_seconds(const Problem *p, int threads, const GpuTraits *gpu)
     return LATENCY + fmax(moving, gpu ? least_kernel_seconds(p, gpu) : 0);
 }
 
-double predict_gpu_seconds(const Problem *p, const Kernel *kernel, const Division *division,
+double predict_gpu_seconds(const Problem *p, const Kernel *kernel, const Partition *partition,
                            const GpuTraits *gpu) {
     const double CYCLES_A_SECOND = 1.5e9; // that power allows
     const int64_t EDGE = 64;              // of the least work that keeps a multiprocessor busy
@@ -97,9 +97,9 @@ double predict_gpu_seconds(const Problem *p, const Kernel *kernel, const Divisio
     const bool is_ordinary = kernel->sum_type == TYPE_F64 || gpu->lacks_tensor_cores;
     const double rate =
         fmin(kernel->rate, is_ordinary ? ordinary_rate(gpu, kernel->sum_type) : INFINITY);
-    const double pieces = (double)larger(division->planes * division->cluster.k, 1);
-    const double blocks = (double)divide_up(problem_m(p), EDGE) *
-                          (double)divide_up(problem_n(p), EDGE) * (double)problem_real_products(p) *
+    const double pieces = (double)max(partition->slices * partition->cluster.k, 1);
+    const double blocks = (double)ceil_div(problem_m(p), EDGE) *
+                          (double)ceil_div(problem_n(p), EDGE) * (double)problem_real_products(p) *
                           pieces;
     const double each_block = (double)(EDGE * EDGE) * (double)problem_k(p) / pieces;
     return ceil(blocks / gpu->multiprocessors) * each_block / rate /

@@ -12,7 +12,7 @@ double predict_cpu_seconds(const Problem *problem, const Kernel *kernel, int thr
 // Without a `gpu`, for the best that there could be.
 double predict_trip_seconds(const Problem *problem, int threads, const GpuTraits *gpu);
 
-double predict_gpu_seconds(const Problem *problem, const Kernel *kernel, const Division *division,
+double predict_gpu_seconds(const Problem *problem, const Kernel *kernel, const Partition *partition,
                            const GpuTraits *gpu);
 
 // With enough threads. Both are 0 for an array on a GPU.

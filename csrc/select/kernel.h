@@ -35,23 +35,23 @@ typedef struct {
 typedef struct {
     Cluster cluster;
     // Pieces of K, whose sums go to the workspace for the finish step to add in order.
-    int64_t planes;
-} Division;
+    int64_t slices;
+} Partition;
 
 // To keep the GPU busy. A sum that is too long for its kernel may take more.
-enum { MAX_VOLUNTARY_PLANES = 256 };
+enum { MAX_VOLUNTARY_SLICES = 256 };
 
 // The CPU has another method, and order of summation, for up to this many rows or columns.
 enum { MOST_THIN_ROWS = 8 };
 
 // How a kernel makes a wide type's product out of narrow ones: see schemes/schemes.h.
-typedef enum { SCHEME_NONE, SCHEME_SPLIT, SCHEME_SLICES } Scheme;
+typedef enum { SCHEME_NONE, SCHEME_SPLIT, SCHEME_DIGITS } Scheme;
 
 // How many of these a float32 is split into.
-#define FLOAT_TERMS(type) ((type) == TYPE_BF16 ? 3 : 2)
+#define FLOAT_COMPONENTS(type) ((type) == TYPE_BF16 ? 3 : 2)
 
-// How many pairs of slices count towards such a sum, over its whole range.
-#define SLICE_PAIRS(sum) ((sum) == TYPE_I32 ? 10 : 36)
+// How many pairs of digits count towards such a sum, over its whole range.
+#define DIGIT_PAIRS(sum) ((sum) == TYPE_I32 ? 10 : 36)
 
 // What planning needs to know about a GPU.
 typedef struct {

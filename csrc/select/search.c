@@ -34,56 +34,55 @@ static void consider(Search *search, const Choice *choice) {
 }
 
 // Each block along K has a float sum of its own.
-static int64_t deepest_plane(const Workload *work, const Kernel *kernel, int blocks_along_k) {
-    return smaller(arithmetic_deepest_plane(&work->arithmetic, kernel),
-                   kernel_longest_float_sum(kernel) * blocks_along_k);
+static int64_t deepest_slice(const Workload *work, const Kernel *kernel, int blocks_along_k) {
+    return min(arithmetic_deepest_slice(&work->arithmetic, kernel),
+               kernel_longest_float_sum(kernel) * blocks_along_k);
 }
 
-Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t planes) {
+Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t slices) {
     const int64_t unit = (int64_t)kernel->tile_k * cluster.k;
-    const int64_t deepest = deepest_plane(work, kernel, cluster.k) / unit * unit;
-    // Even planes take the least time, but the emulator's end at fixed places.
+    const int64_t deepest = deepest_slice(work, kernel, cluster.k) / unit * unit;
+    // Even slices take the least time, but the emulator's end at fixed places.
     const bool has_fixed_ends = (work->layout & IS_REPRODUCIBLE) && kernel->sum_type == TYPE_F32;
-    planes = has_fixed_ends ? 1 : larger(planes, divide_up(work->k, deepest));
-    const int64_t depth = smaller(round_up(larger(divide_up(work->k, planes), 1), unit), deepest);
+    slices = has_fixed_ends ? 1 : max(slices, ceil_div(work->k, deepest));
+    const int64_t depth = min(round_up(max(ceil_div(work->k, slices), 1), unit), deepest);
     return (Choice){
-        .kernel = kernel, .division = {cluster, divide_up(work->k, depth)}, .plane_depth = depth};
+        .kernel = kernel, .partition = {cluster, ceil_div(work->k, depth)}, .slice_depth = depth};
 }
 
-static void consider_planes(Search *search, const Kernel *kernel, Cluster cluster, int64_t planes) {
-    const Choice choice = search_divide(&search->work, kernel, cluster, planes);
+static void consider_slices(Search *search, const Kernel *kernel, Cluster cluster, int64_t slices) {
+    const Choice choice = search_divide(&search->work, kernel, cluster, slices);
     consider(search, &choice);
 }
 
 static void consider_cluster(Search *search, const Kernel *kernel, Cluster cluster) {
     const Workload *work = &search->work;
     const Choice *model = search->model;
-    const Division *forced = search->options->division;
+    const Partition *forced = search->options->partition;
     // Partial sums are added in float32, which is not the float16 sum that was asked for.
     const bool keeps_k = work->arithmetic.sum == TYPE_F16 || (work->layout & IS_REPRODUCIBLE);
-    const int64_t most_pieces = keeps_k ? 1 : MAX_VOLUNTARY_PLANES;
-    if (cluster.k > most_pieces || (cluster.k > 1 && kernel->scheme == SCHEME_SLICES)) return;
+    const int64_t most_pieces = keeps_k ? 1 : MAX_VOLUNTARY_SLICES;
+    if (cluster.k > most_pieces || (cluster.k > 1 && kernel->scheme == SCHEME_DIGITS)) return;
     if (forced) {
         const bool matches = memcmp(&cluster, &forced->cluster, sizeof cluster) == 0;
-        if (matches && forced->planes > 0 && forced->planes <= most_pieces)
-            consider_planes(search, kernel, cluster, forced->planes);
+        if (matches && forced->slices > 0 && forced->slices <= most_pieces)
+            consider_slices(search, kernel, cluster, forced->slices);
     } else if (model) {
-        if (cluster.k != model->division.cluster.k || kernel->backend != model->kernel->backend)
+        if (cluster.k != model->partition.cluster.k || kernel->backend != model->kernel->backend)
             return;
         consider(search, &(Choice){.kernel = kernel,
-                                   .division = {cluster, model->division.planes},
-                                   .plane_depth = model->plane_depth});
+                                   .partition = {cluster, model->partition.slices},
+                                   .slice_depth = model->slice_depth});
     } else {
-        consider_planes(search, kernel, cluster, 1);
+        consider_slices(search, kernel, cluster, 1);
         if (cluster.k > 1) return;
         // As many as fill the GPU, then half of that, and so on.
-        const int64_t tiles = round_up(divide_up(work->m, kernel->tile_m), cluster.m) *
-                              round_up(divide_up(work->n, kernel->tile_n), cluster.n) * work->batch;
+        const int64_t tiles = round_up(ceil_div(work->m, kernel->tile_m), cluster.m) *
+                              round_up(ceil_div(work->n, kernel->tile_n), cluster.n) * work->batch;
         const int64_t room =
             (int64_t)work->gpu.multiprocessors * kernel->gpu.blocks_per_multiprocessor;
-        for (int64_t planes = smaller(room / larger(tiles, 1), most_pieces); planes > 1;
-             planes /= 2) {
-            consider_planes(search, kernel, cluster, planes);
+        for (int64_t slices = min(room / max(tiles, 1), most_pieces); slices > 1; slices /= 2) {
+            consider_slices(search, kernel, cluster, slices);
         }
     }
 }
@@ -113,22 +112,22 @@ static bool can_run(const Kernel *kernel, const Search *search) {
     const bool allows_simt = search->options->backends & BACKEND_BIT(BACKEND_SIMT);
     if (work->gpu.lacks_tensor_cores && allows_simt && kernel->backend != BACKEND_SIMT)
         return false;
-    if (kernel->scheme == SCHEME_SLICES && (work->layout & IS_LAYER)) return false;
+    if (kernel->scheme == SCHEME_DIGITS && (work->layout & IS_LAYER)) return false;
     if (kernel->scheme == SCHEME_SPLIT)
-        return may_split(kernel, search) && arithmetic_deepest_plane(&work->arithmetic, kernel) > 0;
+        return may_split(kernel, search) && arithmetic_deepest_slice(&work->arithmetic, kernel) > 0;
     // Each type has wgmma tiles that finish a layer themselves. The others must be named.
     const bool leaves_layer = (work->layout & HAS_LAYER_TERMS) && !kernel->gpu.launch_layer;
     if (leaves_layer && kernel->backend == BACKEND_WGMMA && !search->options->kernel) return false;
-    return arithmetic_deepest_plane(&work->arithmetic, kernel) > 0;
+    return arithmetic_deepest_slice(&work->arithmetic, kernel) > 0;
 }
 
 static bool can_count_that_far(const Kernel *kernel, const Workload *work) {
     if (kernel->backend != BACKEND_WGMMA) return true;
-    const int64_t depth = deepest_plane(work, kernel, 1);
+    const int64_t depth = deepest_slice(work, kernel, 1);
     const int64_t most_tiles = saturating_product(
-        divide_up(work->m, 16) * divide_up(work->n, 16) * work->batch, divide_up(work->k, depth));
+        ceil_div(work->m, 16) * ceil_div(work->n, 16) * work->batch, ceil_div(work->k, depth));
     const int64_t k = saturating_product(work->k, kernel->scheme == SCHEME_SPLIT ? 3 : 1);
-    return larger(larger(work->m, work->n), larger(k, most_tiles)) <= MAX_WGMMA_COUNT;
+    return max(max(work->m, work->n), max(k, most_tiles)) <= MAX_WGMMA_COUNT;
 }
 
 // Back ends and operand types round differently, so only the types choose among them, never the
@@ -185,7 +184,7 @@ static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
     plain.m = is_transposed ? work->n : work->m;
     plain.n = is_transposed ? work->m : work->n;
     const int element_bytes =
-        (int)larger(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
+        (int)max(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
     plain.layout = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
     plain.layout |= work->layout & ~(A_STRADDLES | B_STRADDLES | B_IS_MN_MAJOR);
     const Choice first = find_cheapest(&plain, options, NULL);
@@ -225,7 +224,7 @@ typedef struct {
     const Kernel *named;
     BackendSet backends;
     int is_transposed;
-    int64_t pieces, planes, plane_depth; // of K, if it must be split as for a larger product
+    int64_t pieces, slices, slice_depth; // of K, if it must be split as for a larger product
 } Question;
 
 // A search takes longer than a launch, so each thread remembers its recent ones.
@@ -254,11 +253,11 @@ static Choice search(const Problem *problem, const Options *options, const GpuTr
     Question question = {search_workload(problem, options, gpu), options->kernel, options->backends,
                          .is_transposed = problem->transposed};
     const Workload *work = &question.work;
-    if (options->division) return model ? *model : find_cheapest(work, options, NULL);
+    if (options->partition) return model ? *model : find_cheapest(work, options, NULL);
     if (model) {
-        question.pieces = model->division.cluster.k;
-        question.planes = model->division.planes;
-        question.plane_depth = model->plane_depth;
+        question.pieces = model->partition.cluster.k;
+        question.slices = model->partition.slices;
+        question.slice_depth = model->slice_depth;
     }
     Memory *memory = memory_for(work);
     if (memcmp(&memory->question, &question, sizeof question) != 0) {
@@ -273,8 +272,8 @@ Choice search_gpu_kernels(const Problem *problem, const Options *options, const 
     return search(problem, options, gpu, NULL);
 }
 
-Choice search_for_tile(const Problem *tile, const Options *options, const GpuTraits *gpu,
-                       const Choice *whole, bool cuts_k) {
+Choice search_for_chunk(const Problem *tile, const Options *options, const GpuTraits *gpu,
+                        const Choice *whole, bool cuts_k) {
     Options same_backend = *options;
     same_backend.backends = BACKEND_BIT(whole->kernel->backend);
     // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): a Choice does not point to options

@@ -1,4 +1,4 @@
-// Finds the cheapest GPU kernel and division for a product.
+// Finds the cheapest GPU kernel and partition for a product.
 #pragma once
 
 #include "select/cost.h"
@@ -8,13 +8,13 @@ Choice search_gpu_kernels(const Problem *problem, const Options *options, const 
 
 // The same for a tile of a product whose choice is `whole`. A tile with all of K gives the same
 // bits.
-Choice search_for_tile(const Problem *tile, const Options *options, const GpuTraits *gpu,
-                       const Choice *whole, bool cuts_k);
+Choice search_for_chunk(const Problem *tile, const Options *options, const GpuTraits *gpu,
+                        const Choice *whole, bool cuts_k);
 
 Workload search_workload(const Problem *problem, const Options *options, const GpuTraits *gpu);
 
-// With about `planes` planes: no empty one, and none too deep. The kernel must take the types.
-Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t planes);
+// With about `slices` slices: no empty one, and none too deep. The kernel must take the types.
+Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t slices);
 
 typedef struct {
     void (*visit)(const Choice *choice, void *context);

@@ -4,14 +4,14 @@
 
 #include "base/integers.h"
 
-_Static_assert(sizeof(Subject) == 5 * sizeof(int64_t) + 8 * sizeof(int), "it has padding");
+_Static_assert(sizeof(TuningKey) == 5 * sizeof(int64_t) + 8 * sizeof(int), "it has padding");
 
-Winner tuning_describe(const Problem *problem, const Options *options, const GpuTraits *gpu,
-                       int device) {
+TunedConfig tuning_describe(const Problem *problem, const Options *options, const GpuTraits *gpu,
+                            int device) {
     const Workload work = search_workload(problem, options, gpu);
     const Arithmetic *types = &work.arithmetic;
     const bool swaps = problem->transposed;
-    return (Winner){
+    return (TunedConfig){
         .subject = {.m = swaps ? work.n : work.m,
                     .n = swaps ? work.m : work.n,
                     .k = work.k,
@@ -33,27 +33,27 @@ Winner tuning_describe(const Problem *problem, const Options *options, const Gpu
 typedef struct {
     const Choice *wanted;
     bool has_kernel_and_cluster;
-    int64_t most_planes;
+    int64_t most_slices;
 } Admission;
 
-// A search settles the planes for one tile and may then take another, so any tile's will do.
+// A search settles the slices for one tile and may then take another, so any tile's will do.
 static void compare_with_wanted(const Choice *candidate, void *context) {
     Admission *admission = context;
     const Choice *wanted = admission->wanted;
-    if (memcmp(&candidate->division.cluster, &wanted->division.cluster, sizeof(Cluster)) == 0)
+    if (memcmp(&candidate->partition.cluster, &wanted->partition.cluster, sizeof(Cluster)) == 0)
         admission->has_kernel_and_cluster |= candidate->kernel == wanted->kernel;
-    if (candidate->division.cluster.k == wanted->division.cluster.k)
-        admission->most_planes = larger(admission->most_planes, candidate->division.planes);
+    if (candidate->partition.cluster.k == wanted->partition.cluster.k)
+        admission->most_slices = max(admission->most_slices, candidate->partition.slices);
 }
 
-static bool has_countable_sizes(const Subject *s) {
+static bool has_countable_sizes(const TuningKey *s) {
     const double MOST_MULTIPLY_ADDS = 0x1p60;
-    return smaller(smaller(s->m, s->n), smaller(s->k, s->batch)) > 0 &&
+    return min(min(s->m, s->n), min(s->k, s->batch)) > 0 &&
            (double)s->m * (double)s->n * (double)s->k * (double)s->batch <= MOST_MULTIPLY_ADDS;
 }
 
-bool tuning_admit(Winner *winner, const GpuTraits *gpu) {
-    const Subject *s = &winner->subject;
+bool tuning_admit(TunedConfig *winner, const GpuTraits *gpu) {
+    const TuningKey *s = &winner->subject;
     if (!has_countable_sizes(s)) return false;
     const Options options = {.backends = s->backends, .kernel = s->named};
     const int flags =
@@ -65,21 +65,22 @@ bool tuning_admit(Winner *winner, const GpuTraits *gpu) {
     search_candidates(&work, &options, (Visitor){compare_with_wanted, &admission});
     search_candidates(&transposed, &options, (Visitor){compare_with_wanted, &admission});
 
-    const Division division = winner->choice.division;
-    if (!admission.has_kernel_and_cluster || division.planes < 1 ||
-        division.planes > admission.most_planes)
+    const Partition partition = winner->choice.partition;
+    if (!admission.has_kernel_and_cluster || partition.slices < 1 ||
+        partition.slices > admission.most_slices)
         return false;
-    winner->choice = search_divide(&work, winner->choice.kernel, division.cluster, division.planes);
+    winner->choice =
+        search_divide(&work, winner->choice.kernel, partition.cluster, partition.slices);
     return true;
 }
 
 // The back end and the split of K decide the bits, so they hold for every layout. A tile that won
 // in one layout may be slow in another, where the cost model picks it as it does for a host tile.
-Choice tuning_apply(const Winner *winner, int layout, const Problem *problem,
+Choice tuning_apply(const TunedConfig *winner, int layout, const Problem *problem,
                     const Options *options, const GpuTraits *gpu) {
     Choice choice = layout == winner->layout
                         ? winner->choice
-                        : search_for_tile(problem, options, gpu, &winner->choice, false);
+                        : search_for_chunk(problem, options, gpu, &winner->choice, false);
     choice.reason = "tuned for this GPU";
     return choice;
 }

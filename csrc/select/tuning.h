@@ -12,25 +12,25 @@ typedef struct {
     int device;
     Type a, b, sum, result;
     int is_reproducible, allows_fp16x3;
-} Subject;
+} TuningKey;
 
 // Beside the LayoutFlags that tell how the operands lie.
 enum { IS_TRANSPOSED = 1 << 16 };
 
 typedef struct {
-    Subject subject;
+    TuningKey subject;
     int layout; // in which it was timed
     Choice choice;
-} Winner;
+} TunedConfig;
 
 // Leaves the choice empty.
-Winner tuning_describe(const Problem *problem, const Options *options, const GpuTraits *gpu,
-                       int device);
+TunedConfig tuning_describe(const Problem *problem, const Options *options, const GpuTraits *gpu,
+                            int device);
 
-// Completes a choice that has only a kernel and a division. False unless a search could have come
+// Completes a choice that has only a kernel and a partition. False unless a search could have come
 // to it. Nothing about the winner is trusted.
-bool tuning_admit(Winner *winner, const GpuTraits *gpu);
+bool tuning_admit(TunedConfig *winner, const GpuTraits *gpu);
 
 // The winner's choice for a problem of its subject, whose layout is `layout`.
-Choice tuning_apply(const Winner *winner, int layout, const Problem *problem,
+Choice tuning_apply(const TunedConfig *winner, int layout, const Problem *problem,
                     const Options *options, const GpuTraits *gpu);

@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 
+#include "algorithms.h"
 #include "base/integers.h"
 #include "cpu/epilogue.h"
 #include "cpu/quantize.h"
 #include "faults.h"
 #include "host/convert.h"
 #include "problem/formulas/unwrap.h"
-#include "schemes.h"
 #include "streams.h"
 
 enum { TILE_K = 16 };
@@ -96,7 +96,7 @@ static void read_operand(Number *numbers, const Launch *at, Role operand, int64_
                          int64_t line, int64_t k, int64_t count) {
     const bool is_a = operand == ROLE_A;
     const Matrices *x = is_a ? &at->a : &at->b;
-    if (at->gate.kind != GATE_IF_SPLIT) {
+    if (at->predicate.kind != PREDICATE_IF_SPLIT) {
         read_numbers(numbers, element(x, &at->shape, matrix, is_a ? line : k, is_a ? k : line),
                      x->column_stride, x->type, count);
         return;
@@ -106,19 +106,20 @@ static void read_operand(Number *numbers, const Launch *at, Role operand, int64_
         const Line terms = {element(x, &at->shape, matrix, row, column),
                             is_a ? x->column_stride : x->row_stride, x->type, false};
         const char *largest = element(&at->largest[operand], &at->shape, matrix, row, column);
-        numbers[i].real = joined_terms(terms, is_a ? k + i : k, TILE_K, (const float *)largest);
+        numbers[i].real =
+            joined_components(terms, is_a ? k + i : k, TILE_K, (const float *)largest);
     }
 }
 
-static void multiply_strip(const Multiply *job, int64_t matrix, int64_t plane, int64_t column,
+static void multiply_strip(const Multiply *job, int64_t matrix, int64_t slice, int64_t column,
                            int count) {
     const Launch *at = &job->launch;
     const ResultShape *shape = &at->shape;
-    int64_t first = plane * at->plane_depth, depth = smaller(at->plane_depth, at->k - first);
-    if (at->gate.kind == GATE_DIAGONAL) {
-        const SliceRange slices = gate_slices(&at->gate);
-        first = (int64_t)slices.first * at->gate.slice_depth;
-        depth = (int64_t)slices.count * at->gate.slice_depth;
+    int64_t first = slice * at->slice_depth, depth = min(at->slice_depth, at->k - first);
+    if (at->predicate.kind == PREDICATE_DIAGONAL) {
+        const DigitRange digits = predicate_digits(&at->predicate);
+        first = (int64_t)digits.first * at->predicate.digit_depth;
+        depth = (int64_t)digits.count * at->predicate.digit_depth;
     }
     Number *a = malloc(depth * (count + 1) * sizeof *a), *b = a + depth;
     for (int64_t k = 0; k < depth; k++)
@@ -132,7 +133,7 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t plane, i
             if (k == depth - 1 || (job->sum == TYPE_F16 && k % 16 == 15))
                 round_numbers(sums, job->sum, count);
         }
-        finish_line(&at->epilogue, shape, matrix, row, column, plane * shape->plane_stride,
+        finish_line(&at->epilogue, shape, matrix, row, column, slice * shape->slice_stride,
                     numbers_line(sums, job->sum), count);
     }
     free(a);
@@ -141,11 +142,11 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t plane, i
 static void multiply(const void *argument) {
     const Multiply *job = argument;
     const ResultShape *shape = &job->launch.shape;
-    if (!gate_is_open(&job->launch.gate)) return;
-    for (int64_t index = 0; index < count_matrices(shape) * shape->planes; index++) {
+    if (!predicate_holds(&job->launch.predicate)) return;
+    for (int64_t index = 0; index < count_matrices(shape) * shape->slices; index++) {
         for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
-            multiply_strip(job, index / shape->planes, index % shape->planes, column,
-                           (int)smaller(MAX_EPILOGUE_LINE, shape->n - column));
+            multiply_strip(job, index / shape->slices, index % shape->slices, column,
+                           (int)min(MAX_EPILOGUE_LINE, shape->n - column));
         }
     }
 }
@@ -163,7 +164,7 @@ static Status launch_summing_in(Type sum, const Launch *launch, void *stream) {
     const int64_t k = launch->k;
     if (!is_readable(&launch->a, launch->shape.m, k, launch->a_major == K_MAJOR) ||
         !is_readable(&launch->b, k, launch->shape.n, launch->b_major == MN_MAJOR) ||
-        launch->shape.planes != divide_up(k, launch->plane_depth)) {
+        launch->shape.slices != ceil_div(k, launch->slice_depth)) {
         return fail(STATUS_DEVICE_ERROR, "a kernel was given a launch that no GPU kernel takes");
     }
     return enqueue(stream, multiply, &(Multiply){*launch, sum}, sizeof(Multiply));
@@ -215,8 +216,8 @@ void register_kernels(void) {
         ROW("simt_i64_32x32", SIMT, TYPE_BIT(TYPE_I64), NONE, I64, MN_MAJOR),
         SCHEME_ROW("wmma_f32_32x32", F32, BF16, F32, K_MAJOR | MN_MAJOR, SCHEME_SPLIT),
         SCHEME_ROW("wmma_fp16x3_32x32", F32, F16, F32, K_MAJOR | MN_MAJOR, SCHEME_SPLIT),
-        SCHEME_ROW("wmma_i32_32x32", I32, I8, I32, K_MAJOR, SCHEME_SLICES),
-        SCHEME_ROW("wmma_i64_32x32", I64, I8, I32, K_MAJOR, SCHEME_SLICES),
+        SCHEME_ROW("wmma_i32_32x32", I32, I8, I32, K_MAJOR, SCHEME_DIGITS),
+        SCHEME_ROW("wmma_i64_32x32", I64, I8, I32, K_MAJOR, SCHEME_DIGITS),
         {0},
     };
     kernels_register(ROWS);
@@ -227,8 +228,8 @@ static void unwrap(const Finish *job, Number *totals, int64_t matrix, int64_t ro
     for (int i = 0; i < count; i++) {
         const char *parts = element(&job->estimates, &job->shape, matrix, row, column + i);
         double estimate = 0;
-        for (int64_t plane = 0; plane < job->shape.planes; plane++)
-            estimate += *(const double *)(parts + plane * job->estimate_plane_stride);
+        for (int64_t slice = 0; slice < job->shape.slices; slice++)
+            estimate += *(const double *)(parts + slice * job->estimate_slice_stride);
         const double wrapped =
             job->is_unsigned ? (double)totals[i].integer : (double)(int64_t)totals[i].integer;
         totals[i].real = wrapped + lost_to_wrapping(wrapped, estimate);
@@ -239,21 +240,22 @@ static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t c
     const ResultShape *shape = &job->shape;
     const Type type = job->sums.type, total = job->is_unsigned ? TYPE_U64 : type;
     const Type added_in = type == TYPE_F32 && job->adds_in_float64 ? TYPE_F64 : type;
-    const int diagonals = job->gate.kind == GATE_DIAGONAL
-                              ? (int)smaller(diagonals_in_use(&job->gate), job->gate.diagonal + 1)
-                              : 1;
+    const int diagonals =
+        job->predicate.kind == PREDICATE_DIAGONAL
+            ? (int)min(diagonals_in_use(&job->predicate), job->predicate.diagonal + 1)
+            : 1;
     Number totals[MAX_EPILOGUE_LINE], parts[MAX_EPILOGUE_LINE];
     memset(totals, 0, count * sizeof *totals);
-    for (int64_t plane = 0; plane < diagonals * shape->planes; plane++) {
+    for (int64_t slice = 0; slice < diagonals * shape->slices; slice++) {
         read_numbers(parts,
-                     element(&job->sums, shape, matrix, row, column) + plane * shape->plane_stride,
+                     element(&job->sums, shape, matrix, row, column) + slice * shape->slice_stride,
                      job->sums.column_stride, type, count);
-        const Number weight = {.integer = UINT64_C(1) << 8 * (plane / shape->planes)};
+        const Number weight = {.integer = UINT64_C(1) << 8 * (slice / shape->slices)};
         add_products(totals, type_is_float(type) ? (Number){.real = 1} : weight, parts, added_in,
                      count);
     }
     if (added_in != type) round_numbers(totals, type, count);
-    const bool unwraps = job->estimates.data && gate_is_open(&job->estimate_gate);
+    const bool unwraps = job->estimates.data && predicate_holds(&job->estimate_predicate);
     if (unwraps) unwrap(job, totals, matrix, row, column, count);
     finish_line(&job->epilogue, shape, matrix, row, column, 0,
                 numbers_line(totals, unwraps ? TYPE_F64 : total), count);
@@ -265,7 +267,7 @@ static void finish_all(const void *argument) {
     for (int64_t row = 0; row < count_matrices(shape) * shape->m; row++) {
         for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
             finish_run(job, row / shape->m, row % shape->m, column,
-                       (int)smaller(MAX_EPILOGUE_LINE, shape->n - column));
+                       (int)min(MAX_EPILOGUE_LINE, shape->n - column));
         }
     }
 }
@@ -291,7 +293,7 @@ static int64_t count_lines(const DeviceCopy *copy) {
 static void copy_all(const void *argument) {
     const DeviceCopy *copy = argument;
     const Line zeros = {&(char){0}, 0, TYPE_U8, false};
-    for (int64_t line = 0; line < count_lines(copy) && gate_is_open(&copy->gate); line++) {
+    for (int64_t line = 0; line < count_lines(copy) && predicate_holds(&copy->predicate); line++) {
         convert_line(line_of(copy, &copy->to, line),
                      copy->from.type == TYPE_NONE ? zeros : line_of(copy, &copy->from, line),
                      copy->to.type, copy->shape[COPY_AXES - 1]);

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "algorithms.h"
 #include "faults.h"
 #include "kernels.h"
-#include "schemes.h"
 #include "streams.h"
 
 enum { MEMORY_BYTES = 1 << 30 };

@@ -29,7 +29,7 @@ static void multiply_f16_sum16(const MicroTile *tile) {
     enum { GROUP = 16, COLUMNS = 8 };
     MicroTile group = *tile;
     for (int left = tile->words; left > 0; left -= GROUP) {
-        group.words = (int)smaller(left, GROUP);
+        group.words = (int)min(left, GROUP);
         multiply_f32(&group);
         for (int i = 0; i < tile->rows; i++) {
             float *row = (float *)(tile->sums + i * tile->sums_stride);

@@ -61,7 +61,7 @@ template <class Number> __device__ __forceinline__ uint64_t integer_bits(Number 
     }
 }
 
-// To nearest, ties to even, as the copy engine rounds.
+// To nearest, ties to even, as TMA rounds.
 __device__ __forceinline__ uint32_t rounded_to_tf32(float value) {
     constexpr uint32_t DROPPED = (1 << 13) - 1;
     const uint32_t bits = __float_as_uint(value);

@@ -10,10 +10,6 @@
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
-__host__ __device__ constexpr int64_t pieces(int64_t length, int64_t piece) {
-    return (length + piece - 1) / piece;
-}
-
 __host__ __device__ inline int64_t matrix_count(const ResultShape &shape) {
     return shape.batch[0] * shape.batch[1] * shape.batch[2];
 }
@@ -84,7 +80,7 @@ struct Geometry {
     int threads;
     int shared_bytes = 0;
     int cluster_size = 1;
-    bool starts_early = false; // the kernel calls wait_for_previous_kernel
+    bool starts_early = false; // the kernel calls griddepcontrol_wait
 };
 
 // Once on each GPU, lets a kernel have all the shared memory there is, and finds out whether the
@@ -115,8 +111,8 @@ Status launch_kernel(const Geometry &geometry, void *stream, const Parameters &.
     bool can_start_early = false;
     TRY(prepare_kernel<KERNEL>(can_start_early));
     cudaLaunchAttribute attributes[2] = {};
-    const int64_t rows = pieces(geometry.blocks, INT32_MAX);
-    cudaLaunchConfig_t config = {dim3(pieces(geometry.blocks, rows), rows),
+    const int64_t rows = ceil_div(geometry.blocks, INT32_MAX);
+    cudaLaunchConfig_t config = {dim3(ceil_div(geometry.blocks, rows), rows),
                                  dim3(geometry.threads),
                                  static_cast<size_t>(geometry.shared_bytes),
                                  static_cast<cudaStream_t>(stream),

@@ -36,12 +36,12 @@ Status cuda_status(cudaError_t error, const char *doing);
 }
 
 // Makes the row of a kernel for bytes one for int32 or int64, whose rate is that of its full range.
-constexpr Kernel on_slices(Kernel row, Type type) {
+constexpr Kernel on_digits(Kernel row, Type type) {
     row.operand_types = TYPE_BIT(type);
     row.packed_type = TYPE_I8;
     row.sum_type = type;
-    row.rate /= SLICE_PAIRS(type);
-    row.scheme = SCHEME_SLICES;
+    row.rate /= DIGIT_PAIRS(type);
+    row.scheme = SCHEME_DIGITS;
     return row;
 }
 #endif

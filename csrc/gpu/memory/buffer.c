@@ -113,7 +113,7 @@ static Status create(const Buffer *model, void *stream, Buffer **created) {
 
 Status buffer_allocate(int device, void *stream, int64_t bytes, Buffer **buffer, char **address) {
     // Kernels fetch the whole aligned chunk that holds an array's last element.
-    bytes = round_up(larger(bytes, 1), GPU_ALIGNMENT);
+    bytes = round_up(max(bytes, 1), GPU_ALIGNMENT);
     TRY(create(&(Buffer){.device = device, .memory.bytes = bytes}, stream, buffer));
     *address = (*buffer)->memory.address;
     return STATUS_OK;
@@ -124,7 +124,7 @@ Status buffer_borrow(int device, const Loan *loan, Buffer **buffer) {
                     .loan = *loan,
                     .is_with_owner = loan->is_stream_ordered,
                     .last_stream_id = NO_STREAM};
-    model.loan.bytes = larger(loan->bytes, 1);
+    model.loan.bytes = max(loan->bytes, 1);
     return create(&model, loan->stream, buffer);
 }
 

@@ -70,7 +70,7 @@ static char *take_spare(Pool *pool, int64_t bytes) {
 }
 
 static int64_t footprint(const Allocation *allocation) {
-    return larger(allocation->bytes, SMALLEST_ALLOCATION);
+    return max(allocation->bytes, SMALLEST_ALLOCATION);
 }
 
 static void push(Allocation *_Atomic *list, Allocation *allocation) {
@@ -205,7 +205,7 @@ Status pool_measure(const GpuScope *scope, MemoryUse *use) {
     int64_t reserved = 0;
     if (pool_exists(scope->device)) TRY(runtime.pool_bytes(pool->handle, &reserved));
     use->used = pool->used_bytes;
-    use->cached = larger(reserved - use->used, 0);
+    use->cached = max(reserved - use->used, 0);
     use->total = gpu_description(scope->device)->memory_bytes;
     return runtime.free_memory(&use->free);
 }

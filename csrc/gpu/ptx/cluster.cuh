@@ -10,18 +10,18 @@ __device__ __forceinline__ uint32_t cluster_number() { return __clusterIdx().x; 
 __device__ __forceinline__ uint32_t rank_in_cluster() { return __clusterRelativeBlockRank(); }
 
 // Waits for every thread of the cluster that has not exited, and orders nothing.
-__device__ __forceinline__ void meet_cluster() {
+__device__ __forceinline__ void cluster_barrier_relaxed() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 // The same, and then sees what they wrote to their own shared memory.
-__device__ __forceinline__ void synchronize_cluster() {
+__device__ __forceinline__ void cluster_sync() {
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
     asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
 #else
     asm volatile("fence.acq_rel.cluster;" ::: "memory"); // which waits for L2 as well
 #endif
-    meet_cluster();
+    cluster_barrier_relaxed();
 }
 
 // Unlike __syncthreads, each warp may come to it in a branch of its own.
@@ -34,7 +34,7 @@ template <int THREADS> __device__ __forceinline__ void synchronize_first_threads
 }
 
 // The place in block `rank` that `local` has in this one.
-__device__ __forceinline__ uint32_t address_in_block(uint32_t local, uint32_t rank) {
+__device__ __forceinline__ uint32_t mapa(uint32_t local, uint32_t rank) {
     uint32_t address;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(local), "r"(rank));
     return address;
@@ -50,11 +50,11 @@ __device__ __forceinline__ uint4 load_from_cluster(uint32_t address) {
 }
 
 // A whole warpgroup trades registers with the rest of its block.
-template <int COUNT> __device__ __forceinline__ void shrink_registers() {
+template <int COUNT> __device__ __forceinline__ void setmaxnreg_dec() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-template <int COUNT> __device__ __forceinline__ void grow_registers() {
+template <int COUNT> __device__ __forceinline__ void setmaxnreg_inc() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
@@ -71,7 +71,7 @@ __device__ __forceinline__ unsigned read_lane() {
 }
 
 // True in one lane of a converged warp. Unlike `lane == 0`, the compiler knows that it is only one.
-__device__ __forceinline__ bool is_elected_lane() {
+__device__ __forceinline__ bool elect_sync() {
     uint32_t elected;
     asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}"
                  : "=r"(elected));

@@ -5,7 +5,7 @@
 namespace ptx {
 
 // A barrier in shared memory. A phase ends when all arrivals, and all expected bytes, are in.
-struct Barrier {
+struct Mbarrier {
     static constexpr int BYTES = 8;
     uint32_t address;
 
@@ -13,7 +13,7 @@ struct Barrier {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
     }
 
-    // Makes initialized barriers visible to the copy engine and to the rest of the cluster.
+    // Makes initialized barriers visible to TMA and to the rest of the cluster.
     __device__ static void publish() {
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }

@@ -17,7 +17,7 @@ namespace ptx {
 // sum (16 x 8) += a (16 x 32) * b (32 x 8). Lane i holds columns 2 * (i % 4) and the next, of rows
 // i / 4 and i / 4 + 8.
 template <class A, class B>
-__device__ __forceinline__ void multiply(int32_t (&sum)[4], const uint32_t (&a)[4],
+__device__ __forceinline__ void mma_sync(int32_t (&sum)[4], const uint32_t (&a)[4],
                                          const uint32_t *b) {
 #if __CUDA_ARCH__ >= 800
 #define WHOLE(types)                                                                               \
@@ -46,7 +46,7 @@ __device__ __forceinline__ void multiply(int32_t (&sum)[4], const uint32_t (&a)[
 
 // The same for bfloat16, 16 deep, and for tf32, 8 deep.
 template <class A, class B>
-__device__ __forceinline__ void multiply(float (&sum)[4], const uint32_t (&a)[4],
+__device__ __forceinline__ void mma_sync(float (&sum)[4], const uint32_t (&a)[4],
                                          const uint32_t *b) {
 #define WHOLE(depth, types)                                                                        \
     asm volatile("mma.sync.aligned.m16n8k" depth ".row.col.f32." types ".f32 "                     \
@@ -59,7 +59,7 @@ __device__ __forceinline__ void multiply(float (&sum)[4], const uint32_t (&a)[4]
 }
 
 // The same for float64, 4 deep. Before Hopper, the instruction has 8 rows.
-__device__ __forceinline__ void multiply(double (&sum)[4], const double (&a)[2], double b) {
+__device__ __forceinline__ void mma_sync(double (&sum)[4], const double (&a)[2], double b) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
                  "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"

@@ -11,21 +11,21 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
 
 // These move four matrices of 8 rows x 16 bytes. Lane i gives the address of row i % 8 of matrix
 // i / 8, and holds word i % 4 of row i / 4 of each.
-__device__ __forceinline__ void load_matrices(uint32_t (&to)[4], const void *row) {
+__device__ __forceinline__ void ldmatrix(uint32_t (&to)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(shared_address(row))
                  : "memory");
 }
 
-__device__ __forceinline__ void load_matrices_transposed(uint32_t (&to)[4], const void *row) {
+__device__ __forceinline__ void ldmatrix_trans(uint32_t (&to)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(shared_address(row))
                  : "memory");
 }
 
-__device__ __forceinline__ void store_matrices(uint32_t row, const uint32_t *from) {
+__device__ __forceinline__ void stmatrix(uint32_t row, const uint32_t *from) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                  "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
                  : "memory");

@@ -16,24 +16,25 @@ __device__ __forceinline__ uint32_t describe_tile(uint32_t address) {
     return address % (1 << 18) / DESCRIPTOR_UNIT | BOX_BYTES / DESCRIPTOR_UNIT << 16;
 }
 
-// Products are issued between begin_products and commit_products, which makes them a group.
-__device__ __forceinline__ void begin_products() {
+// Products are issued between wgmma_fence and wgmma_commit_group, which makes them a group.
+__device__ __forceinline__ void wgmma_fence() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ __forceinline__ void commit_products() {
+__device__ __forceinline__ void wgmma_commit_group() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int NEWEST> __device__ __forceinline__ void wait_for_products_except() {
+template <int NEWEST> __device__ __forceinline__ void wgmma_wait_group() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(NEWEST) : "memory");
 }
 
-// After this the sums may be read: the compiler cannot move a read of them above it.
-template <int COUNT> __device__ __forceinline__ void wait_for_sums(uint32_t (&sums)[COUNT]) {
-    wait_for_products_except<0>();
+// After this the accumulators may be read: the compiler cannot move a read of them above it.
+template <int COUNT>
+__device__ __forceinline__ void wait_for_accumulators(uint32_t (&accumulators)[COUNT]) {
+    wgmma_wait_group<0>();
 #pragma unroll
-    for (uint32_t &sum : sums) asm volatile("" : "+r"(sum)::"memory");
+    for (uint32_t &sum : accumulators) asm volatile("" : "+r"(sum)::"memory");
 }
 
 // Casting instead would make the compiler keep each sum twice, as a word and as a float.
@@ -56,7 +57,8 @@ __device__ __forceinline__ float times(uint32_t sum, float factor) {
     return product;
 }
 
-// Volatile, or the compiler would select among several sums where a branch takes one of them.
+// Volatile, or the compiler would select among several accumulators where a branch takes one of
+// them.
 __device__ __forceinline__ float copied(uint32_t sum) {
     float copy;
     asm volatile("mov.b32 %0, %1;" : "=f"(copy) : "r"(sum));
@@ -81,8 +83,8 @@ __device__ __forceinline__ float copied(uint32_t sum) {
 #define NAMES_224 NAMES_208 ",%107,%108,%109,%110,%111,%112,%113,%114"
 #define NAMES_240 NAMES_224 ",%115,%116,%117,%118,%119,%120,%121,%122"
 #define NAMES_256 NAMES_240 ",%123,%124,%125,%126,%127,%128,%129,%130"
-#define EIGHT(i) "+r"(sums[i]), "+r"(sums[(i) + 1]), "+r"(sums[(i) + 2]), "+r"(sums[(i) + 3]), \
-                 "+r"(sums[(i) + 4]), "+r"(sums[(i) + 5]), "+r"(sums[(i) + 6]), "+r"(sums[(i) + 7])
+#define EIGHT(i) "+r"(accumulators[i]), "+r"(accumulators[(i) + 1]), "+r"(accumulators[(i) + 2]), "+r"(accumulators[(i) + 3]), \
+                 "+r"(accumulators[(i) + 4]), "+r"(accumulators[(i) + 5]), "+r"(accumulators[(i) + 6]), "+r"(accumulators[(i) + 7])
 #define SUMS_16 EIGHT(0)
 #define SUMS_32 SUMS_16, EIGHT(8)
 #define SUMS_48 SUMS_32, EIGHT(16)
@@ -104,23 +106,23 @@ __device__ __forceinline__ float copied(uint32_t sum) {
 #define SWIZZLED "0x40000040"
 
 // 32 bytes of K further on is along the line in a K-major tile, and 16 lines down in an MN-major one.
-#define NEXT_SLICE_0 "2"
-#define NEXT_SLICE_1 "128"
+#define NEXT_K_BLOCK_0 "2"
+#define NEXT_K_BLOCK_1 "128"
 
-#define SLICE(N, shape_and_types, adds, modifiers, a_is_mn, b_is_mn)                               \
+#define K_BLOCK(N, shape_and_types, adds, modifiers, a_is_mn, b_is_mn)                               \
     "mov.b64 a, {%0, " SWIZZLED "}; mov.b64 b, {%1, " SWIZZLED "};"                                \
     "wgmma.mma_async.sync.aligned.m64n" shape_and_types " {" NAMES_##N "}, a, b, " adds modifiers ";" \
-    "add.u32 %0, %0, " NEXT_SLICE_##a_is_mn "; add.u32 %1, %1, " NEXT_SLICE_##b_is_mn ";"
+    "add.u32 %0, %0, " NEXT_K_BLOCK_##a_is_mn "; add.u32 %1, %1, " NEXT_K_BLOCK_##b_is_mn ";"
 
-// Four slices share a statement, because the compiler takes long over each with this many operands.
+// Four k-blocks share a statement, because the compiler takes long over each with this many operands.
 // The inputs pose as outputs, so that their numbers do not depend on the width.
 #define STEP(N, condition, shape_and_types, modifiers, a_is_mn, b_is_mn)                           \
     if constexpr (condition)                                                                       \
         asm volatile("{.reg .b64 a, b; .reg .pred adds; setp.ne.b32 adds, %2, 0;"                  \
-                     SLICE(N, shape_and_types, "adds", modifiers, a_is_mn, b_is_mn)                \
-                     SLICE(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn)                   \
-                     SLICE(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn)                   \
-                     SLICE(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn) "}"               \
+                     K_BLOCK(N, shape_and_types, "adds", modifiers, a_is_mn, b_is_mn)                \
+                     K_BLOCK(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn)                   \
+                     K_BLOCK(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn)                   \
+                     K_BLOCK(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn) "}"               \
                      : "+r"(a), "+r"(b), "+r"(adds), SUMS_##N)
 
 #define ISSUE(N, condition, shape_and_types, modifiers) STEP(N, condition, shape_and_types, modifiers, 0, 0)
@@ -135,12 +137,12 @@ __device__ __forceinline__ float copied(uint32_t sum) {
     ISSUE_IN_LAYOUT(N, is_type, shape_and_types, 1, 0);                                               \
     ISSUE_IN_LAYOUT(N, is_type, shape_and_types, 1, 1)
 
-// sums = a * b + (adds ? sums : 0), over 128 bytes of K.
-// Of each 8 columns, lane i of warp w holds columns 2 * (i % 4) and the next: two sums of row
+// accumulators = a * b + (adds ? accumulators : 0), over 128 bytes of K.
+// Of each 8 columns, lane i of warp w holds columns 2 * (i % 4) and the next: two accumulators of row
 // 16 * w + i / 4, then two of the row 8 below. They are float32 or int32.
 #define DEFINE_WIDTH(N)                                                                            \
     template <Type A, Type B, Major A_MAJOR, Major B_MAJOR>                                        \
-    __device__ __forceinline__ void multiply_async(uint32_t (&sums)[(N) / 2], uint32_t a,          \
+    __device__ __forceinline__ void wgmma_mma_async(uint32_t (&accumulators)[(N) / 2], uint32_t a,          \
                                                    uint32_t b, int adds) {                         \
         ISSUE_IN_ANY_LAYOUT(N, A == TYPE_F16, #N "k16.f32.f16.f16");                                       \
         ISSUE_IN_ANY_LAYOUT(N, A == TYPE_BF16, #N "k16.f32.bf16.bf16");                                    \
@@ -160,10 +162,10 @@ DEFINE_WIDTH(128) DEFINE_WIDTH(144) DEFINE_WIDTH(160) DEFINE_WIDTH(176)
 DEFINE_WIDTH(192) DEFINE_WIDTH(208) DEFINE_WIDTH(224) DEFINE_WIDTH(240)
 DEFINE_WIDTH(256)
 
-// The same for float16 sums, two to a register, which take the registers of half the width.
+// The same for float16 accumulators, two to a register, which take the registers of half the width.
 #define DEFINE_WIDTH_IN_HALF(N, HALF_N)                                                            \
     template <Major A_MAJOR, Major B_MAJOR>                                                        \
-    __device__ __forceinline__ void multiply_in_half_async(uint32_t (&sums)[(N) / 4], uint32_t a,  \
+    __device__ __forceinline__ void wgmma_mma_async_f16(uint32_t (&accumulators)[(N) / 4], uint32_t a,  \
                                                            uint32_t b, int adds) {                 \
         ISSUE_IN_ANY_LAYOUT(HALF_N, true, #N "k16.f16.f16.f16");                                   \
     }

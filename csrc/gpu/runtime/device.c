@@ -45,7 +45,7 @@ static bool lacks_tensor_cores(const GpuDescription *gpu) {
 static Status find_devices(void) {
     int count = 0;
     TRY(runtime.count_devices(&count));
-    count = (int)smaller(count, MAX_GPUS);
+    count = (int)min(count, MAX_GPUS);
     for (int device = 0; device < count; device++) {
         TRY(runtime.describe_device(device, &descriptions[device]));
         descriptions[device].traits.lacks_tensor_cores = lacks_tensor_cores(&descriptions[device]);
@@ -179,6 +179,6 @@ void gpu_drain(void *stream) {
 void gpu_leave(GpuScope *scope) {
     runtime.exchange_capture_mode(&scope->previous_capture_mode);
     // To every library, no device means the first, so a thread can stay on that.
-    if (larger(scope->previous_device, 0) != scope->device)
+    if (max(scope->previous_device, 0) != scope->device)
         runtime.select_device(scope->previous_device);
 }

@@ -25,8 +25,8 @@ static int slot_of(const Lane *lane, int64_t slab) {
     return (int)((lane->ring->turn + slab) % SLOTS);
 }
 
-static bool shares_scopes_stream(const Link *link) {
-    return link->lanes[UP].stream == link->scope->stream.handle;
+static bool shares_scopes_stream(const TransferQueue *queue) {
+    return queue->lanes[UP].stream == queue->scope->stream.handle;
 }
 
 static Status mark_sent_slabs(Lane *lane) {
@@ -38,50 +38,52 @@ static Status mark_sent_slabs(Lane *lane) {
     return STATUS_OK;
 }
 
-static void *spare_event(const Link *link) { return link->staging->order_events[MOST_QUEUED]; }
+static void *spare_event(const TransferQueue *queue) {
+    return queue->staging->order_events[MOST_QUEUED];
+}
 
-Status link_open(Link **opened, const GpuScope *scope, Run *run, bool overlaps) {
+Status transfers_open(TransferQueue **opened, const GpuScope *scope, Run *run, bool overlaps) {
     if (scope->stream.capturing) {
         return fail(STATUS_VALUE_ERROR, "host arrays cannot take part in a CUDA graph; move them "
                                         "with to_device, and pass a device array as out=");
     }
-    Link *link = malloc(sizeof *link);
-    if (!link) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
-    memset(link, 0, offsetof(Link, lanes));
-    link->scope = scope;
-    link->run = run;
-    Status status = staging_lease(scope, &link->staging);
+    TransferQueue *queue = malloc(sizeof *queue);
+    if (!queue) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
+    memset(queue, 0, offsetof(TransferQueue, lanes));
+    queue->scope = scope;
+    queue->run = run;
+    Status status = staging_lease(scope, &queue->staging);
     if (status != STATUS_OK) {
-        free(link);
+        free(queue);
         return status;
     }
     for (Direction direction = UP; direction < DIRECTIONS; direction++) {
-        Lane *lane = &link->lanes[direction];
+        Lane *lane = &queue->lanes[direction];
         memset(lane, 0, offsetof(Lane, transfers));
-        lane->ring = &link->staging->rings[direction];
+        lane->ring = &queue->staging->rings[direction];
         lane->stream = overlaps ? lane->ring->stream : scope->stream.handle;
     }
-    copier_open(&link->copier, threads_for(run->threads, MAX_THREADS));
-    status = order_streams(scope->stream.handle, link->lanes[UP].stream, spare_event(link));
-    if (status != STATUS_OK) return link_close(link, status);
-    *opened = link;
+    copier_open(&queue->copier, threads_for(run->threads, MAX_THREADS));
+    status = order_streams(scope->stream.handle, queue->lanes[UP].stream, spare_event(queue));
+    if (status != STATUS_OK) return transfers_close(queue, status);
+    *opened = queue;
     return STATUS_OK;
 }
 
-Status link_close(Link *link, Status status) {
-    link->run->overflowed |= copier_close(&link->copier);
-    if (status == STATUS_OK) status = mark_sent_slabs(&link->lanes[UP]);
+Status transfers_close(TransferQueue *queue, Status status) {
+    queue->run->overflowed |= copier_close(&queue->copier);
+    if (status == STATUS_OK) status = mark_sent_slabs(&queue->lanes[UP]);
     // The downloads have ended, but only this thread knows it. The workspace is freed in the
     // scope's stream, and compute-sanitizer checks that against what the streams know.
     if (status == STATUS_OK)
-        status =
-            order_streams(link->lanes[DOWN].stream, link->scope->stream.handle, spare_event(link));
-    for (Lane *lane = link->lanes; lane < link->lanes + DIRECTIONS; lane++) {
+        status = order_streams(queue->lanes[DOWN].stream, queue->scope->stream.handle,
+                               spare_event(queue));
+    for (Lane *lane = queue->lanes; lane < queue->lanes + DIRECTIONS; lane++) {
         if (status != STATUS_OK) gpu_drain(lane->stream);
         lane->ring->turn += lane->slabs_begun;
     }
-    staging_return(link->scope, link->staging);
-    free(link);
+    staging_return(queue->scope, queue->staging);
+    free(queue);
     return status;
 }
 
@@ -94,39 +96,38 @@ static Transfer *queue_transfer(Lane *lane) {
 static Status cut_into_slots(Lane *lane, Transfer *transfer, const View *on_device,
                              const View *on_host) {
     const int64_t span = view_span(on_device);
-    const int64_t bytes =
-        smaller(larger(span / SLABS_IN_SMALL_TRANSFER, SMALLEST_SLAB), SLOT_BYTES);
+    const int64_t bytes = min(max(span / SLABS_IN_SMALL_TRANSFER, SMALLEST_SLAB), SLOT_BYTES);
     // Padding is spread evenly, so a slab has no more than its share.
     slabs_cut(&transfer->slabs, on_device, on_host, bytes * view_size(on_device) / span);
     return ring_make_memory(lane->ring);
 }
 
-Status link_upload(Link *link, const View *to, const View *from) {
-    Lane *lane = &link->lanes[UP];
+Status transfers_upload(TransferQueue *queue, const View *to, const View *from) {
+    Lane *lane = &queue->lanes[UP];
     return cut_into_slots(lane, queue_transfer(lane), to, from);
 }
 
-static Status note_order_of_download(Link *link) {
-    const Lane *lane = &link->lanes[DOWN];
-    if (shares_scopes_stream(link)) return STATUS_OK;
-    return runtime.record_event(link->staging->order_events[lane->transfers_queued % MOST_QUEUED],
-                                link->scope->stream.handle);
+static Status note_order_of_download(TransferQueue *queue) {
+    const Lane *lane = &queue->lanes[DOWN];
+    if (shares_scopes_stream(queue)) return STATUS_OK;
+    return runtime.record_event(queue->staging->order_events[lane->transfers_queued % MOST_QUEUED],
+                                queue->scope->stream.handle);
 }
 
-Status link_download(Link *link, const View *to, const View *from) {
-    TRY(note_order_of_download(link));
-    Lane *lane = &link->lanes[DOWN];
+Status transfers_download(TransferQueue *queue, const View *to, const View *from) {
+    TRY(note_order_of_download(queue));
+    Lane *lane = &queue->lanes[DOWN];
     return cut_into_slots(lane, queue_transfer(lane), from, to);
 }
 
-Status link_mark(Link *link) {
-    TRY(note_order_of_download(link));
-    queue_transfer(&link->lanes[DOWN])->slabs.count = 0;
+Status transfers_mark(TransferQueue *queue) {
+    TRY(note_order_of_download(queue));
+    queue_transfer(&queue->lanes[DOWN])->slabs.count = 0;
     return STATUS_OK;
 }
 
-Status link_await_uploads(Link *link) {
-    return order_streams(link->lanes[UP].stream, link->scope->stream.handle, spare_event(link));
+Status transfers_await_uploads(TransferQueue *queue) {
+    return order_streams(queue->lanes[UP].stream, queue->scope->stream.handle, spare_event(queue));
 }
 
 static bool can_begin_slab(const Lane *lane) {
@@ -157,14 +158,15 @@ static void end_slab(Lane *lane, const Slab *slab) {
 
 // The GPU takes some microseconds to go from a copy engine to a kernel, or back. So what is small,
 // and shares a stream with kernels, is moved by one.
-static bool is_for_kernel(const Link *link, int64_t bytes) {
-    return bytes <= LARGEST_MOVE_BY_KERNEL && shares_scopes_stream(link) &&
-           gpu_description(link->scope->device)->reads_pinned_memory;
+static bool is_for_kernel(const TransferQueue *queue, int64_t bytes) {
+    return bytes <= LARGEST_MOVE_BY_KERNEL && shares_scopes_stream(queue) &&
+           gpu_description(queue->scope->device)->reads_pinned_memory;
 }
 
-static Status move(const Link *link, Direction direction, char *to, char *from, int64_t bytes) {
-    void *stream = link->lanes[direction].stream;
-    if (!is_for_kernel(link, bytes)) {
+static Status move(const TransferQueue *queue, Direction direction, char *to, char *from,
+                   int64_t bytes) {
+    void *stream = queue->lanes[direction].stream;
+    if (!is_for_kernel(queue, bytes)) {
         return (direction == UP ? runtime.upload : runtime.download)(to, from, bytes, stream);
     }
     const DeviceCopy copy = {
@@ -175,7 +177,7 @@ static Status move(const Link *link, Direction direction, char *to, char *from, 
     return runtime.launch_copy(&copy, stream);
 }
 
-static Status fill(Link *link, Lane *lane) {
+static Status fill(TransferQueue *queue, Lane *lane) {
     if (!can_begin_slab(lane)) return STATUS_OK;
     if (lane->slabs_begun - lane->slabs_marked >= SLOTS) TRY(mark_sent_slabs(lane));
     const int slot = slot_of(lane, lane->slabs_begun);
@@ -183,13 +185,13 @@ static Status fill(Link *link, Lane *lane) {
     if (*is_busy) TRY(runtime.query_event(lane->ring->slot_moved[slot], is_busy));
     if (*is_busy) return STATUS_OK;
     const Slab *slab = begin_slab(lane, slot);
-    copier_start(&link->copier, slot, &slab->in_slot, &slab->on_host, false);
+    copier_start(&queue->copier, slot, &slab->in_slot, &slab->on_host, false);
     return STATUS_OK;
 }
 
-static Status send(Link *link, Lane *lane) {
+static Status send(TransferQueue *queue, Lane *lane) {
     const int slot = slot_of(lane, lane->slabs_done);
-    if (lane->slabs_done == lane->slabs_begun || !copier_is_done(&link->copier, slot))
+    if (lane->slabs_done == lane->slabs_begun || !copier_is_done(&queue->copier, slot))
         return STATUS_OK;
     const Slab *slab = &lane->slabs[slot];
     int64_t bytes = view_span(&slab->in_slot);
@@ -197,39 +199,40 @@ static Status send(Link *link, Lane *lane) {
     if (slab->on_device.is_staged && (uintptr_t)slab->on_device.data % GPU_ALIGNMENT == 0)
         bytes = round_up(bytes, GPU_ALIGNMENT);
     end_slab(lane, slab);
-    TRY(move(link, UP, slab->on_device.data, slab->in_slot.data, bytes));
+    TRY(move(queue, UP, slab->on_device.data, slab->in_slot.data, bytes));
     // An event would hold up the next kernel, and a small product's download makes it needless.
-    return is_for_kernel(link, bytes) ? STATUS_OK : mark_sent_slabs(lane);
+    return is_for_kernel(queue, bytes) ? STATUS_OK : mark_sent_slabs(lane);
 }
 
-static Status request(Link *link, Lane *lane) {
+static Status request(TransferQueue *queue, Lane *lane) {
     if (!can_begin_slab(lane)) return STATUS_OK;
     const int64_t place = lane->transfers_begun % MOST_QUEUED;
-    if (lane->transfers[place].slabs_begun == 0 && !shares_scopes_stream(link)) {
-        TRY(runtime.stream_wait(lane->stream, link->staging->order_events[place]));
+    if (lane->transfers[place].slabs_begun == 0 && !shares_scopes_stream(queue)) {
+        TRY(runtime.stream_wait(lane->stream, queue->staging->order_events[place]));
     }
     const int slot = slot_of(lane, lane->slabs_begun);
     Slab *slab = begin_slab(lane, slot);
-    slab->uploads_before = link->lanes[UP].slabs_done;
+    slab->uploads_before = queue->lanes[UP].slabs_done;
     if (!slab->is_mark) {
-        TRY(move(link, DOWN, slab->in_slot.data, slab->on_device.data,
+        TRY(move(queue, DOWN, slab->in_slot.data, slab->on_device.data,
                  view_span(&slab->on_device)));
-        link->run->has_downloaded = true;
-        copier_start_touching(&link->copier, SLOTS + slot, &slab->on_host);
+        queue->run->has_downloaded = true;
+        copier_start_touching(&queue->copier, SLOTS + slot, &slab->on_host);
     }
     return runtime.record_event(lane->ring->slot_moved[slot], lane->stream);
 }
 
 // The link writes at half its speed to lines that cores have in their own caches. A few cores'
 // caches lose a slot anyway before the ring comes round.
-static bool would_stay_cached(const Link *link, const Slab *slab) {
-    return link->copier.job.most_helpers + 1 >= SLOTS &&
-           !is_for_kernel(link, view_span(&slab->in_slot));
+static bool would_stay_cached(const TransferQueue *queue, const Slab *slab) {
+    return queue->copier.job.most_helpers + 1 >= SLOTS &&
+           !is_for_kernel(queue, view_span(&slab->in_slot));
 }
 
-static Status receive(Link *link, Lane *lane) {
+static Status receive(TransferQueue *queue, Lane *lane) {
     const int slot = slot_of(lane, lane->slabs_received);
-    if (lane->slabs_received == lane->slabs_begun || !copier_is_done(&link->copier, SLOTS + slot)) {
+    if (lane->slabs_received == lane->slabs_begun ||
+        !copier_is_done(&queue->copier, SLOTS + slot)) {
         return STATUS_OK;
     }
     bool is_pending = false;
@@ -237,51 +240,50 @@ static Status receive(Link *link, Lane *lane) {
     if (is_pending) return STATUS_OK;
     const Slab *slab = &lane->slabs[slot];
     lane->slabs_received++;
-    Lane *up = &link->lanes[UP];
-    if (shares_scopes_stream(link))
-        up->slabs_marked = larger(up->slabs_marked, slab->uploads_before);
+    Lane *up = &queue->lanes[UP];
+    if (shares_scopes_stream(queue)) up->slabs_marked = max(up->slabs_marked, slab->uploads_before);
     if (slab->is_mark) return STATUS_OK;
-    copier_start(&link->copier, SLOTS + slot, &slab->on_host, &slab->in_slot,
-                 would_stay_cached(link, slab));
+    copier_start(&queue->copier, SLOTS + slot, &slab->on_host, &slab->in_slot,
+                 would_stay_cached(queue, slab));
     return STATUS_OK;
 }
 
-static void release(Link *link, Lane *lane) {
+static void release(TransferQueue *queue, Lane *lane) {
     const int slot = slot_of(lane, lane->slabs_done);
-    if (lane->slabs_done < lane->slabs_received && copier_is_done(&link->copier, SLOTS + slot)) {
+    if (lane->slabs_done < lane->slabs_received && copier_is_done(&queue->copier, SLOTS + slot)) {
         end_slab(lane, &lane->slabs[slot]);
     }
 }
 
-static int64_t count_moves(const Link *link) {
-    const Lane *up = &link->lanes[UP], *down = &link->lanes[DOWN];
+static int64_t count_moves(const TransferQueue *queue) {
+    const Lane *up = &queue->lanes[UP], *down = &queue->lanes[DOWN];
     return up->slabs_begun + up->slabs_done + down->slabs_begun + down->slabs_received +
            down->slabs_done;
 }
 
 // A nap may end well after the event that it waits for, so it is only for long waits.
-static void wait_a_moment(Link *link) {
+static void wait_a_moment(TransferQueue *queue) {
     const int64_t now = clock_nanoseconds();
-    if (link->idle_since == 0) link->idle_since = now;
-    if (now - link->idle_since < WATCH_NANOSECONDS) {
+    if (queue->idle_since == 0) queue->idle_since = now;
+    if (now - queue->idle_since < WATCH_NANOSECONDS) {
         sched_yield();
     } else {
         nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
     }
 }
 
-Status link_advance(Link *link, bool may_idle) {
-    Lane *up = &link->lanes[UP], *down = &link->lanes[DOWN];
-    const int64_t moves = count_moves(link);
-    TRY(send(link, up));
-    TRY(fill(link, up));
-    TRY(request(link, down));
-    TRY(receive(link, down));
-    release(link, down);
-    if (!may_idle || count_moves(link) != moves || copier_work(&link->copier)) {
-        link->idle_since = 0;
+Status transfers_advance(TransferQueue *queue, bool may_idle) {
+    Lane *up = &queue->lanes[UP], *down = &queue->lanes[DOWN];
+    const int64_t moves = count_moves(queue);
+    TRY(send(queue, up));
+    TRY(fill(queue, up));
+    TRY(request(queue, down));
+    TRY(receive(queue, down));
+    release(queue, down);
+    if (!may_idle || count_moves(queue) != moves || copier_work(&queue->copier)) {
+        queue->idle_since = 0;
     } else {
-        wait_a_moment(link);
+        wait_a_moment(queue);
     }
-    return run_check_in(link->run);
+    return run_check_in(queue->run);
 }

@@ -2,7 +2,8 @@
 // transfer goes slab by slab through a ring of pinned slots, which host threads fill or empty while
 // the link moves others.
 //
-// Queueing a transfer does nothing yet. The calling thread moves them all on with link_advance.
+// Queueing a transfer does nothing yet. The calling thread moves them all on with
+// transfers_advance.
 #pragma once
 
 #include "base/slabs.h"
@@ -24,7 +25,7 @@ typedef struct {
 // A slab that goes up is filled and then sent. One that comes down is requested, received and then
 // emptied. Each counter says how many have passed such a point, in order.
 typedef struct {
-    Ring *ring;
+    SlotRing *ring;
     void *stream;
     int64_t transfers_queued, transfers_begun, transfers_done;
     int64_t slabs_begun, slabs_received, slabs_done;
@@ -41,37 +42,38 @@ typedef struct {
     int64_t idle_since;
     Lane lanes[DIRECTIONS];
     Copier copier;
-} Link;
+} TransferQueue;
 
 // With `overlaps`, transfers run on streams of their own, after the work that the scope's has now.
 // Otherwise they run in the scope's stream.
-Status link_open(Link **opened, const GpuScope *scope, Run *run, bool overlaps);
+Status transfers_open(TransferQueue **opened, const GpuScope *scope, Run *run, bool overlaps);
 
 // Returns `status`, which is the run's so far. If that is a failure, nothing is in flight
 // afterwards.
-Status link_close(Link *link, Status status);
+Status transfers_close(TransferQueue *queue, Status status);
 
 // The views have one shape. That on the device is dense but for padding, which an upload may
 // overwrite. A download follows the work that the scope's stream has now.
-Status link_upload(Link *link, const View *to, const View *from);
-Status link_download(Link *link, const View *to, const View *from);
+Status transfers_upload(TransferQueue *queue, const View *to, const View *from);
+Status transfers_download(TransferQueue *queue, const View *to, const View *from);
 
 // A download of nothing, which shows when the scope's stream has come this far.
-Status link_mark(Link *link);
+Status transfers_mark(TransferQueue *queue);
 
 // Stands for all that is queued in one direction now.
-static inline int64_t link_ticket(const Link *link, Direction direction) {
-    return link->lanes[direction].transfers_queued;
+static inline int64_t transfers_ticket(const TransferQueue *queue, Direction direction) {
+    return queue->lanes[direction].transfers_queued;
 }
 
 // An upload is done once its source has been read, and a download once its target is written.
-static inline bool link_is_done(const Link *link, Direction direction, int64_t ticket) {
-    return link->lanes[direction].transfers_done >= ticket;
+static inline bool transfers_is_done(const TransferQueue *queue, Direction direction,
+                                     int64_t ticket) {
+    return queue->lanes[direction].transfers_done >= ticket;
 }
 
 // Makes the scope's stream wait for the uploads that are done.
-Status link_await_uploads(Link *link);
+Status transfers_await_uploads(TransferQueue *queue);
 
 // Does what can be done now. If that is nothing and it `may_idle`, it copies a piece or waits a
 // moment.
-Status link_advance(Link *link, bool may_idle);
+Status transfers_advance(TransferQueue *queue, bool may_idle);

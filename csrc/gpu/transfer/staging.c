@@ -17,7 +17,7 @@ static atomic_int_fast64_t pinned_bytes;
 
 int64_t staging_pinned_bytes(void) { return pinned_bytes; }
 
-Status ring_make_memory(Ring *ring) {
+Status ring_make_memory(SlotRing *ring) {
     if (ring->memory) return STATUS_OK;
     // Memory from cudaMallocHost is ten times slower to get, and stays shared after a fork.
     char *memory =
@@ -47,7 +47,7 @@ static void destroy_events(void *events[], int count) {
 }
 
 static Status equip(Staging *staging) {
-    for (Ring *ring = staging->rings; ring < staging->rings + DIRECTIONS; ring++) {
+    for (SlotRing *ring = staging->rings; ring < staging->rings + DIRECTIONS; ring++) {
         TRY(runtime.create_stream(&ring->stream));
         TRY(create_events(ring->slot_moved, SLOTS));
     }
@@ -55,7 +55,7 @@ static Status equip(Staging *staging) {
 }
 
 static void destroy(Staging *staging) {
-    for (Ring *ring = staging->rings; ring < staging->rings + DIRECTIONS; ring++) {
+    for (SlotRing *ring = staging->rings; ring < staging->rings + DIRECTIONS; ring++) {
         if (ring->stream) runtime.destroy_stream(ring->stream);
         destroy_events(ring->slot_moved, SLOTS);
         if (!ring->memory) continue;
@@ -86,7 +86,7 @@ Status staging_lease(const GpuScope *scope, Staging **staging) {
 }
 
 static Status await_uploads(const Staging *staging) {
-    const Ring *ring = &staging->rings[UP];
+    const SlotRing *ring = &staging->rings[UP];
     for (int slot = 0; slot < SLOTS; slot++) {
         for (bool is_busy = ring->may_be_busy[slot]; is_busy; sched_yield())
             TRY(runtime.query_event(ring->slot_moved[slot], &is_busy));
@@ -115,7 +115,7 @@ static void destroy_or_keep(int device, Staging *staging, Status of_wait) {
 
 void staging_return(const GpuScope *scope, Staging *staging) {
     const int64_t affordable = host_spare_bytes() / DIRECTIONS / RING_BYTES;
-    if (!keep(scope->device, staging, (int)larger(smaller(affordable, MOST_IDLE), 1)))
+    if (!keep(scope->device, staging, (int)max(min(affordable, MOST_IDLE), 1)))
         destroy_or_keep(scope->device, staging, await_uploads(staging));
 }
 

@@ -14,10 +14,10 @@ typedef struct {
     void *slot_moved[SLOTS]; // events: the link has finished with the slot
     bool may_be_busy[SLOTS]; // its event has not been seen to pass
     int64_t turn; // slots used so far, so that a call need not wait for the one before it
-} Ring;
+} SlotRing;
 
 typedef struct Staging {
-    Ring rings[DIRECTIONS];
+    SlotRing rings[DIRECTIONS];
     void *order_events[MOST_QUEUED + 1]; // between the rings' streams and the caller's
     struct Staging *next;
 } Staging;
@@ -26,7 +26,7 @@ typedef struct Staging {
 Status staging_lease(const GpuScope *scope, Staging **staging);
 void staging_return(const GpuScope *scope, Staging *staging);
 
-Status ring_make_memory(Ring *ring);
+Status ring_make_memory(SlotRing *ring);
 
 // Waits for the GPU, and frees those that are not leased.
 Status staging_empty_cache(const GpuScope *scope);

@@ -1,4 +1,4 @@
-// Chooses the tiles: first for speed, and then smaller ones until they fit.
+// Chooses the chunks: first for speed, and then smaller ones until they fit.
 #include "plan/chunking/chunking.h"
 
 #include <math.h>
@@ -8,320 +8,320 @@
 #include "select/search.h"
 
 enum {
-    FULL_EDGE = 128,   // of a tile whose kernel wastes nothing
-    LEAST_EDGE = 16,   // that keeps a tile of bytes aligned
+    FULL_EDGE = 128,   // of a chunk whose kernel wastes nothing
+    LEAST_EDGE = 16,   // that keeps a chunk of bytes aligned
     FULL_DEPTH = 1024, // of K, beside which a pass over the sums costs little
     MOST_LOAD_BYTES = 8 << 20,
-    TILES_SHARE = 4, // the plans' own workspaces should take one part in this many of the budget
+    CHUNKS_SHARE = 4, // the plans' own workspaces should take one part in this many of the budget
 };
 
 typedef enum {
     KEEP_NOTHING,
-    KEEP_ONE_PART,   // of an input, for as long as tile after tile reads it
+    KEEP_ONE_PART,   // of an input, for as long as chunk after chunk reads it
     KEEP_ALL_SHARED, // so that nothing is brought twice
 } Keeping;
 
-// In seconds. Ctrl-C waits for the tiles in flight.
-static const double LONGEST_TILE = 8e-3;
+// In seconds. Ctrl-C waits for the chunks in flight.
+static const double LONGEST_CHUNK = 8e-3;
 
-static double kernel_seconds(const Tiling *tiling, const Problem *part, const Choice *choice) {
-    return predict_gpu_seconds(part, tiling->whole->choice.kernel, &choice->division, tiling->gpu);
+static double kernel_seconds(const Chunking *chunking, const Problem *part, const Choice *choice) {
+    return predict_gpu_seconds(part, chunking->whole->choice.kernel, &choice->partition,
+                               chunking->gpu);
 }
 
-static double seconds_after_uploads(const Tiling *tiling) {
-    return kernel_seconds(tiling, tiling->problem, &tiling->whole->choice) +
-           predict_download_seconds(&tiling->problem->d, tiling->gpu);
+static double seconds_after_uploads(const Chunking *chunking) {
+    return kernel_seconds(chunking, chunking->problem, &chunking->whole->choice) +
+           predict_download_seconds(&chunking->problem->d, chunking->gpu);
 }
 
-static double seconds_if_whole(const Tiling *tiling) {
-    double seconds = seconds_after_uploads(tiling);
+static double seconds_if_whole(const Chunking *chunking) {
+    double seconds = seconds_after_uploads(chunking);
     for (Role input = 0; input <= ROLE_C; input++)
-        seconds += predict_upload_seconds(&tiling->problem->views[input], tiling->gpu);
+        seconds += predict_upload_seconds(&chunking->problem->views[input], chunking->gpu);
     return seconds;
 }
 
-// The last tile's kernel and download overlap nothing, so tiles should be many; but each has a
+// The last chunk's kernel and download overlap nothing, so chunks should be many; but each has a
 // cost.
-static int64_t count_tiles(const Tiling *tiling) {
-    const double EACH_TILE = 12e-6, MOST_FOR_OVERLAP = 32;
+static int64_t count_chunks(const Chunking *chunking) {
+    const double EACH_CHUNK = 12e-6, MOST_FOR_OVERLAP = 32;
     const double for_overlap =
-        fmin(round(sqrt(seconds_after_uploads(tiling) / EACH_TILE)), MOST_FOR_OVERLAP);
-    const double for_stopping = ceil(seconds_if_whole(tiling) / LONGEST_TILE);
+        fmin(round(sqrt(seconds_after_uploads(chunking) / EACH_CHUNK)), MOST_FOR_OVERLAP);
+    const double for_stopping = ceil(seconds_if_whole(chunking) / LONGEST_CHUNK);
     return (int64_t)fmin(fmax(for_overlap, for_stopping), INT32_MAX);
 }
 
-// Into even tiles: `count` of them, or as many as the unit allows.
-static void cut_loop(Sweep *sweep, int loop, int64_t count, int64_t unit) {
-    const int64_t length = loop_length(sweep, loop);
-    sweep->tile[loop] = smaller(length, round_up(divide_up(length, count), unit));
+// Into even chunks: `count` of them, or as many as the unit allows.
+static void cut_loop(LoopNest *nest, int loop, int64_t count, int64_t unit) {
+    const int64_t length = loop_length(nest, loop);
+    nest->chunk[loop] = min(length, round_up(ceil_div(length, count), unit));
 }
 
 // Batches come first, as their matrices share nothing or little.
-static void cut_into(Sweep *sweep, int64_t count, bool cuts_k) {
-    for (int loop = 0; loop <= k_loop(sweep); loop++) sweep->tile[loop] = loop_length(sweep, loop);
-    for (int loop = 0; loop < outer_loop(sweep) && count > 1; loop++) {
-        cut_loop(sweep, loop, count, 1);
-        count /= loop_count(sweep, loop);
+static void cut_into(LoopNest *nest, int64_t count, bool cuts_k) {
+    for (int loop = 0; loop <= k_loop(nest); loop++) nest->chunk[loop] = loop_length(nest, loop);
+    for (int loop = 0; loop < outer_loop(nest) && count > 1; loop++) {
+        cut_loop(nest, loop, count, 1);
+        count /= loop_count(nest, loop);
     }
     if (cuts_k) {
-        cut_loop(sweep, k_loop(sweep), larger(count, 2), LEAST_EDGE);
+        cut_loop(nest, k_loop(nest), max(count, 2), LEAST_EDGE);
         return;
     }
-    for (int loop = inner_loop(sweep); loop >= outer_loop(sweep) && count > 1; loop--) {
-        cut_loop(sweep, loop, count, FULL_EDGE);
-        count /= loop_count(sweep, loop);
+    for (int loop = inner_loop(nest); loop >= outer_loop(nest) && count > 1; loop--) {
+        cut_loop(nest, loop, count, FULL_EDGE);
+        count /= loop_count(nest, loop);
     }
 }
 
 // The outermost loop across which an input is to be kept, or -1.
-static int first_kept_loop(const Sweep *sweep, Role input, Keeping keeping) {
-    if (keeping == KEEP_NOTHING || !problem_reads(&sweep->problem, input)) return -1;
+static int first_kept_loop(const LoopNest *nest, Role input, Keeping keeping) {
+    if (keeping == KEEP_NOTHING || !problem_reads(&nest->problem, input)) return -1;
     int first = -1;
-    for (int loop = inner_loop(sweep); loop >= 0; loop--) {
-        if (loop_shares(sweep, loop, input)) {
+    for (int loop = inner_loop(nest); loop >= 0; loop--) {
+        if (loop_shares(nest, loop, input)) {
             first = loop;
-        } else if (loop_is_cut(sweep, loop) && keeping == KEEP_ONE_PART) {
+        } else if (loop_is_cut(nest, loop) && keeping == KEEP_ONE_PART) {
             break;
         }
     }
     return first;
 }
 
-// The first tile, widened to the whole of every loop from `first_loop` on.
-static void first_box(const Sweep *sweep, int first_loop, Problem *problem) {
+// The first chunk, widened to the whole of every loop from `first_loop` on.
+static void first_box(const LoopNest *nest, int first_loop, Problem *problem) {
     Box box;
-    for (int loop = 0; loop <= k_loop(sweep); loop++) {
+    for (int loop = 0; loop <= k_loop(nest); loop++) {
         box.start[loop] = 0;
-        box.length[loop] = loop < first_loop ? sweep->tile[loop] : loop_length(sweep, loop);
+        box.length[loop] = loop < first_loop ? nest->chunk[loop] : loop_length(nest, loop);
     }
-    box_problem(&box, sweep, problem);
+    box_problem(&box, nest, problem);
 }
 
 // Out of line, so that its plan does not lie on the stack beside the others.
-__attribute__((noinline)) static void keep_terms(Sweep *sweep, const Problem *tile, Plan *store) {
+__attribute__((noinline)) static void keep_components(LoopNest *nest, const Problem *chunk,
+                                                      Plan *store) {
     Plan trial;
     plan_begin(&trial, store->device);
-    plan_product(&trial, tile, &sweep->choice);
-    if (!trial.has_terms) return;
-    const Role outer = ROLE_B - sweep->inner;
-    const int64_t bytes = smaller(trial.terms.bytes[outer], IMPOSSIBLE_SIZE);
-    sweep->kept_terms = (KeptTerms){outer, store->device_workspace_bytes, bytes, false};
+    plan_product(&trial, chunk, &nest->choice);
+    if (!trial.has_components) return;
+    const Role outer = ROLE_B - nest->inner;
+    const int64_t bytes = min(trial.components.bytes[outer], IMPOSSIBLE_SIZE);
+    nest->kept_components = (KeptComponents){outer, store->device_workspace_bytes, bytes, false};
     store->device_workspace_bytes += bytes;
 }
 
-static void keep_estimates(Tiling *tiling, const Problem *tile, Plan *store) {
-    Sweep *sweep = &tiling->sweep;
-    view_copy(&sweep->estimates, &tile->d);
-    sweep->estimates.type = TYPE_F64;
-    plan_reserve(store, &sweep->estimates, store->device, view_lay_out(&sweep->estimates));
+static void keep_estimates(Chunking *chunking, const Problem *chunk, Plan *store) {
+    LoopNest *nest = &chunking->nest;
+    view_copy(&nest->estimates, &chunk->d);
+    nest->estimates.type = TYPE_F64;
+    plan_reserve(store, &nest->estimates, store->device, view_lay_out(&nest->estimates));
     Problem part;
-    problem_copy(&part, tile);
-    estimate_into(&part, &sweep->estimates, true);
-    sweep->estimates_choice =
-        search_gpu_kernels(&part, &(Options){.backends = BACKEND_BIT(BACKEND_SIMT)}, tiling->gpu);
+    problem_copy(&part, chunk);
+    estimate_into(&part, &nest->estimates, true);
+    nest->estimates_choice =
+        search_gpu_kernels(&part, &(Options){.backends = BACKEND_BIT(BACKEND_SIMT)}, chunking->gpu);
 }
 
-// Chooses the sweep's kernel, and reserves what it keeps in `store`.
-static void furnish(Tiling *tiling, Keeping keeping, Plan *store) {
-    Sweep *sweep = &tiling->sweep;
+// Chooses the nest's kernel, and reserves what it keeps in `store`.
+static void furnish(Chunking *chunking, Keeping keeping, Plan *store) {
+    LoopNest *nest = &chunking->nest;
     Problem part;
-    first_box(sweep, MAX_LOOPS, &part);
-    const bool cuts_k = loop_is_cut(sweep, k_loop(sweep));
-    if (sweep_has_estimates(sweep)) keep_estimates(tiling, &part, store);
+    first_box(nest, MAX_LOOPS, &part);
+    const bool cuts_k = loop_is_cut(nest, k_loop(nest));
+    if (nest_has_estimates(nest)) keep_estimates(chunking, &part, store);
     if (cuts_k) {
-        view_copy(&sweep->sums, &part.d);
+        view_copy(&nest->sums, &part.d);
         const bool would_drift = part.arithmetic.sum == TYPE_F32 &&
-                                 loop_count(sweep, k_loop(sweep)) > MAX_VOLUNTARY_PLANES;
-        sweep->sums.type = would_drift ? TYPE_F64 : part.arithmetic.sum;
-        plan_reserve(store, &sweep->sums, store->device, view_lay_out(&sweep->sums));
-        accumulate_into(&part, &sweep->sums, true);
+                                 loop_count(nest, k_loop(nest)) > MAX_VOLUNTARY_SLICES;
+        nest->sums.type = would_drift ? TYPE_F64 : part.arithmetic.sum;
+        plan_reserve(store, &nest->sums, store->device, view_lay_out(&nest->sums));
+        accumulate_into(&part, &nest->sums, true);
     }
-    sweep->choice =
-        search_for_tile(&part, tiling->options, tiling->gpu, &tiling->whole->choice, cuts_k);
-    sweep->kept_terms = (KeptTerms){0};
-    if (sweep->choice.kernel->scheme != SCHEME_NONE && !cuts_k &&
-        loop_is_cut(sweep, inner_loop(sweep)))
-        keep_terms(sweep, &part, store);
-    for (Role input = 0; input < problem_roles(&sweep->problem); input++) {
-        Kept *kept = &sweep->kept[input];
-        kept->first_loop = first_kept_loop(sweep, input, keeping);
+    nest->choice =
+        search_for_chunk(&part, chunking->options, chunking->gpu, &chunking->whole->choice, cuts_k);
+    nest->kept_components = (KeptComponents){0};
+    if (nest->choice.kernel->scheme != SCHEME_NONE && !cuts_k &&
+        loop_is_cut(nest, inner_loop(nest)))
+        keep_components(nest, &part, store);
+    for (Role input = 0; input < problem_roles(&nest->problem); input++) {
+        Kept *kept = &nest->kept[input];
+        kept->first_loop = first_kept_loop(nest, input, keeping);
         kept->is_kept = kept->first_loop >= 0;
         if (!kept->is_kept) continue;
-        first_box(sweep, kept->first_loop, &part);
-        kept->is_kept = plan_reserve_staged(store, &part, &sweep->choice, input, &kept->view);
+        first_box(nest, kept->first_loop, &part);
+        kept->is_kept = plan_reserve_staged(store, &part, &nest->choice, input, &kept->view);
     }
 }
 
 // Only the link gives plans something to overlap with.
-static int count_shares(const Tiling *tiling) {
-    if (!plan_works_on_host(tiling->whole)) return 1;
-    double plans = count_all_tiles(&tiling->sweep);
-    for (Role input = 0; input < problem_roles(tiling->problem); input++)
-        plans += tiling->sweep.kept[input].is_kept;
-    return (int)fmin(plans, TILES_IN_FLIGHT);
+static int count_shares(const Chunking *chunking) {
+    if (!plan_works_on_host(chunking->whole)) return 1;
+    double plans = count_all_chunks(&chunking->nest);
+    for (Role input = 0; input < problem_roles(chunking->problem); input++)
+        plans += chunking->nest.kept[input].is_kept;
+    return (int)fmin(plans, CHUNKS_IN_FLIGHT);
 }
 
 // Returns the bytes of the whole workspace.
-static int64_t lay_out(Tiling *tiling, Keeping keeping) {
-    Plan plan; // at first it has no steps, and only counts out what outlasts a tile
-    plan_begin(&plan, tiling->whole->device);
-    if (tiling->has_detour && tiling->detour.device != HOST) {
-        plan_reserve(&plan, &tiling->detour, plan.device, view_span(&tiling->detour));
+static int64_t lay_out(Chunking *chunking, Keeping keeping) {
+    Plan plan; // at first it has no steps, and only counts out what outlasts a chunk
+    plan_begin(&plan, chunking->whole->device);
+    if (chunking->stages_result && chunking->staged_result.device != HOST) {
+        plan_reserve(&plan, &chunking->staged_result, plan.device,
+                     view_span(&chunking->staged_result));
     }
-    furnish(tiling, keeping, &plan);
-    tiling->kept_bytes = plan.device_workspace_bytes;
-    tiling->tile_bytes = 0;
-    tiling->depth = count_shares(tiling);
+    furnish(chunking, keeping, &plan);
+    chunking->kept_bytes = plan.device_workspace_bytes;
+    chunking->chunk_bytes = 0;
+    chunking->depth = count_shares(chunking);
     int64_t largest = 0;
-    Walk walk;
-    for (walk_begin(&walk, tiling, true); walk_next(&walk, &plan);) {
-        largest = larger(largest, plan.device_workspace_bytes - tiling->kept_bytes);
+    ChunkIterator iterator;
+    for (iterator_begin(&iterator, chunking, true); iterator_next(&iterator, &plan);) {
+        largest = max(largest, plan.device_workspace_bytes - chunking->kept_bytes);
     }
-    tiling->tile_bytes = smaller(largest, IMPOSSIBLE_SIZE);
-    return tiling_workspace_bytes(tiling);
+    chunking->chunk_bytes = min(largest, IMPOSSIBLE_SIZE);
+    return chunking_workspace_bytes(chunking);
 }
 
 // To at most `factor` of its length, but no less than `least`. False if it cannot be.
-static bool shorten(Sweep *sweep, int loop, double factor, int64_t least) {
-    const int64_t before = sweep->tile[loop];
+static bool shorten(LoopNest *nest, int loop, double factor, int64_t least) {
+    const int64_t before = nest->chunk[loop];
     if (before <= least) return false;
-    const int64_t wanted = larger((int64_t)(factor * (double)before), least);
-    const int64_t unit = loop < outer_loop(sweep) ? 1
-                         : wanted >= FULL_EDGE    ? FULL_EDGE
-                                                  : LEAST_EDGE;
-    cut_loop(sweep, loop, divide_up(loop_length(sweep, loop), wanted - wanted % unit), unit);
+    const int64_t wanted = max((int64_t)(factor * (double)before), least);
+    const int64_t unit = loop < outer_loop(nest) ? 1 : wanted >= FULL_EDGE ? FULL_EDGE : LEAST_EDGE;
+    cut_loop(nest, loop, ceil_div(loop_length(nest, loop), wanted - wanted % unit), unit);
     return true;
 }
 
-static bool halve_batch(Sweep *sweep) {
-    for (int loop = 0; loop < outer_loop(sweep); loop++) {
-        if (shorten(sweep, loop, 0.5, 1)) return true;
+static bool halve_batch(LoopNest *nest) {
+    for (int loop = 0; loop < outer_loop(nest); loop++) {
+        if (shorten(nest, loop, 0.5, 1)) return true;
     }
     return false;
 }
 
-static bool halve_longer_edge(Sweep *sweep, int64_t least) {
-    const int outer = outer_loop(sweep), inner = inner_loop(sweep);
-    return shorten(sweep, sweep->tile[outer] > sweep->tile[inner] ? outer : inner, 0.5, least);
+static bool halve_longer_edge(LoopNest *nest, int64_t least) {
+    const int outer = outer_loop(nest), inner = inner_loop(nest);
+    return shorten(nest, nest->chunk[outer] > nest->chunk[inner] ? outer : inner, 0.5, least);
 }
 
-// The inner operand is brought again for each tile of the outer loop, so those shrink last.
-static bool shrink_keeping_k(Tiling *tiling, Keeping *keeping, int64_t budget) {
-    Sweep *sweep = &tiling->sweep;
-    if (tiling->depth * tiling->tile_bytes > budget / TILES_SHARE &&
-        (halve_batch(sweep) || shorten(sweep, inner_loop(sweep), 0.5, FULL_EDGE))) {
+// The inner operand is brought again for each chunk of the outer loop, so those shrink last.
+static bool shrink_keeping_k(Chunking *chunking, Keeping *keeping, int64_t budget) {
+    LoopNest *nest = &chunking->nest;
+    if (chunking->depth * chunking->chunk_bytes > budget / CHUNKS_SHARE &&
+        (halve_batch(nest) || shorten(nest, inner_loop(nest), 0.5, FULL_EDGE))) {
         return true;
     }
     if (*keeping == KEEP_ALL_SHARED) {
         *keeping = KEEP_ONE_PART;
         return true;
     }
-    const double fitting = (double)budget / (double)tiling_workspace_bytes(tiling);
-    return halve_batch(sweep) ||
-           shorten(sweep, outer_loop(sweep), fmin(fitting, 0.99), FULL_EDGE) ||
-           halve_longer_edge(sweep, LEAST_EDGE);
+    const double fitting = (double)budget / (double)chunking_workspace_bytes(chunking);
+    return halve_batch(nest) || shorten(nest, outer_loop(nest), fmin(fitting, 0.99), FULL_EDGE) ||
+           halve_longer_edge(nest, LEAST_EDGE);
 }
 
-static bool shrink_cutting_k(Sweep *sweep) {
-    return halve_batch(sweep) || shorten(sweep, k_loop(sweep), 0.5, FULL_DEPTH) ||
-           halve_longer_edge(sweep, FULL_EDGE) || shorten(sweep, k_loop(sweep), 0.5, FULL_EDGE) ||
-           halve_longer_edge(sweep, LEAST_EDGE) || shorten(sweep, k_loop(sweep), 0.5, LEAST_EDGE);
+static bool shrink_cutting_k(LoopNest *nest) {
+    return halve_batch(nest) || shorten(nest, k_loop(nest), 0.5, FULL_DEPTH) ||
+           halve_longer_edge(nest, FULL_EDGE) || shorten(nest, k_loop(nest), 0.5, FULL_EDGE) ||
+           halve_longer_edge(nest, LEAST_EDGE) || shorten(nest, k_loop(nest), 0.5, LEAST_EDGE);
 }
 
-static bool is_read_in_place(const Tiling *tiling, const Problem *tile, Role input) {
+static bool is_read_in_place(const Chunking *chunking, const Problem *chunk, Role input) {
     Plan trial;
     View staged;
-    plan_begin(&trial, tiling->whole->device);
-    return !plan_reserve_staged(&trial, tile, &tiling->sweep.choice, input, &staged);
+    plan_begin(&trial, chunking->whole->device);
+    return !plan_reserve_staged(&trial, chunk, &chunking->nest.choice, input, &staged);
 }
 
 // How often an element of a or b is uploaded or packed, on average.
-static double count_passes(const Tiling *tiling, const Problem *tile) {
-    const Sweep *sweep = &tiling->sweep;
+static double count_passes(const Chunking *chunking, const Problem *chunk) {
+    const LoopNest *nest = &chunking->nest;
     double elements = 0, brought = 0;
     for (Role input = ROLE_A; input <= ROLE_B; input++) {
-        if (is_read_in_place(tiling, tile, input)) continue;
-        const Kept *kept = &sweep->kept[input];
-        double size = (double)view_size(&sweep->problem.views[input]);
+        if (is_read_in_place(chunking, chunk, input)) continue;
+        const Kept *kept = &nest->kept[input];
+        double size = (double)view_size(&nest->problem.views[input]);
         elements += size;
-        for (int loop = outer_loop(sweep); loop <= inner_loop(sweep); loop++) {
+        for (int loop = outer_loop(nest); loop <= inner_loop(nest); loop++) {
             const bool is_kept_across = kept->is_kept && loop >= kept->first_loop;
-            if (loop_shares(sweep, loop, input) && !is_kept_across)
-                size *= (double)loop_count(sweep, loop);
+            if (loop_shares(nest, loop, input) && !is_kept_across)
+                size *= (double)loop_count(nest, loop);
         }
         brought += size;
     }
     return brought / fmax(elements, 1);
 }
 
-// The factor by which the tiles fall short in the worst of three ways: they bring an operand again
+// The factor by which the chunks fall short in the worst of three ways: they bring an operand again
 // and again, they leave much of the GPU idle, or each keeps Ctrl-C waiting.
-static double shortfall(const Tiling *tiling) {
-    const Sweep *sweep = &tiling->sweep;
-    Problem tile;
-    first_box(sweep, MAX_LOOPS, &tile);
-    const double each = kernel_seconds(tiling, &tile, &sweep->choice);
-    const double slowdown = each * count_all_tiles(sweep) / seconds_if_whole(tiling);
-    const double delay = plan_works_on_host(tiling->whole) ? each / LONGEST_TILE : 0;
-    return fmax(count_passes(tiling, &tile), fmax(slowdown, delay));
+static double shortfall(const Chunking *chunking) {
+    const LoopNest *nest = &chunking->nest;
+    Problem chunk;
+    first_box(nest, MAX_LOOPS, &chunk);
+    const double each = kernel_seconds(chunking, &chunk, &nest->choice);
+    const double slowdown = each * count_all_chunks(nest) / seconds_if_whole(chunking);
+    const double delay = plan_works_on_host(chunking->whole) ? each / LONGEST_CHUNK : 0;
+    return fmax(count_passes(chunking, &chunk), fmax(slowdown, delay));
 }
 
 // Returns the shortfall, which is infinite if nothing fits.
-static double fit(Tiling *tiling, int64_t count, bool cuts_k, int64_t budget) {
-    cut_into(&tiling->sweep, count, cuts_k);
+static double fit(Chunking *chunking, int64_t count, bool cuts_k, int64_t budget) {
+    cut_into(&chunking->nest, count, cuts_k);
     Keeping keeping = cuts_k ? KEEP_NOTHING : KEEP_ALL_SHARED;
-    while (lay_out(tiling, keeping) > budget) {
-        if (cuts_k ? !shrink_cutting_k(&tiling->sweep)
-                   : !shrink_keeping_k(tiling, &keeping, budget)) {
+    while (lay_out(chunking, keeping) > budget) {
+        if (cuts_k ? !shrink_cutting_k(&chunking->nest)
+                   : !shrink_keeping_k(chunking, &keeping, budget)) {
             return INFINITY;
         }
     }
-    // Smaller tiles may have made room again.
-    if (keeping == KEEP_ONE_PART && lay_out(tiling, KEEP_ALL_SHARED) > budget)
-        lay_out(tiling, keeping);
-    return shortfall(tiling);
+    // Smaller chunks may have made room again.
+    if (keeping == KEEP_ONE_PART && lay_out(chunking, KEEP_ALL_SHARED) > budget)
+        lay_out(chunking, keeping);
+    return shortfall(chunking);
 }
 
-static void begin_sweep(Tiling *tiling) {
-    Sweep *sweep = &tiling->sweep;
-    Problem *p = &sweep->problem;
-    problem_copy(p, tiling->problem);
+static void begin_nest(Chunking *chunking) {
+    LoopNest *nest = &chunking->nest;
+    Problem *p = &nest->problem;
+    problem_copy(p, chunking->problem);
     // The larger operand flows past the smaller. Whole rows of the result go down fastest.
-    sweep->inner =
-        predict_upload_seconds(&p->b, tiling->gpu) > predict_upload_seconds(&p->a, tiling->gpu)
+    nest->inner =
+        predict_upload_seconds(&p->b, chunking->gpu) > predict_upload_seconds(&p->a, chunking->gpu)
             ? ROLE_B
             : ROLE_A;
-    tiling->has_detour = problem_overwrites_input(p);
-    if (!tiling->has_detour) return;
-    view_lay_out_like(&p->d, &tiling->problem->d);
+    chunking->stages_result = problem_overwrites_input(p);
+    if (!chunking->stages_result) return;
+    view_lay_out_like(&p->d, &chunking->problem->d);
     p->d.data = NULL; // it comes first in its workspace
     p->d.swapped = false;
     p->d.in_workspace = true;
-    view_copy(&tiling->detour, &p->d);
+    view_copy(&chunking->staged_result, &p->d);
 }
 
-bool tiling_fit(Tiling *tiling, int64_t budget) {
-    const Problem *p = tiling->problem;
+bool chunking_fit(Chunking *chunking, int64_t budget) {
+    const Problem *p = chunking->problem;
     // Cutting K changes the order of the sums, or brings the operands again for their estimates, so
     // it must save this much to be chosen.
     const double worth_cutting_k = problem_may_wrap(p) ? 8 : 2;
-    const bool crosses_link = plan_works_on_host(tiling->whole);
-    const int64_t count = crosses_link ? count_tiles(tiling) : 1;
-    tiling->is_cut = count > 1 || tiling->whole->device_workspace_bytes > budget;
-    if (!tiling->is_cut) return true;
+    const bool crosses_link = plan_works_on_host(chunking->whole);
+    const int64_t count = crosses_link ? count_chunks(chunking) : 1;
+    chunking->is_cut = count > 1 || chunking->whole->device_workspace_bytes > budget;
+    if (!chunking->is_cut) return true;
 
-    begin_sweep(tiling);
-    tiling->load_bytes = smaller(budget / TILES_SHARE / TILES_IN_FLIGHT, MOST_LOAD_BYTES);
-    const double keeping_k = fit(tiling, count, false, budget);
+    begin_nest(chunking);
+    chunking->load_bytes = min(budget / CHUNKS_SHARE / CHUNKS_IN_FLIGHT, MOST_LOAD_BYTES);
+    const double keeping_k = fit(chunking, count, false, budget);
     // A row's scale depends on all of it.
     const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_a(p) &&
                            !p->is_reproducible && !problem_is_complex(p);
     if (keeping_k > worth_cutting_k && may_cut_k) {
-        if (fit(tiling, count, true, budget) * worth_cutting_k < keeping_k) return true;
-        if (isfinite(keeping_k)) fit(tiling, count, false, budget);
+        if (fit(chunking, count, true, budget) * worth_cutting_k < keeping_k) return true;
+        if (isfinite(keeping_k)) fit(chunking, count, false, budget);
     }
     if (isfinite(keeping_k)) return true;
-    // Several tiles in flight can take more than a small product does whole.
-    tiling->is_cut = tiling->whole->device_workspace_bytes > budget;
-    return !tiling->is_cut;
+    // Several chunks in flight can take more than a small product does whole.
+    chunking->is_cut = chunking->whole->device_workspace_bytes > budget;
+    return !chunking->is_cut;
 }

@@ -1,11 +1,11 @@
-// Goes through a tiling, one plan at a time.
+// Goes through a chunking, one plan at a time.
 #pragma once
 
 #include "base/slabs.h"
 #include "plan/chunking/loop_nest.h"
 
 typedef struct {
-    const Tiling *tiling;
+    const Chunking *chunking;
     bool samples; // skips plans that need no more workspace than the others
     bool has_ended;
     Box box;
@@ -15,15 +15,16 @@ typedef struct {
     int64_t next_slab;
     int64_t plan_count;
     double multiply_adds; // in the plans so far
-} Walk;
+} ChunkIterator;
 
-void walk_begin(Walk *walk, const Tiling *tiling, bool samples);
+void iterator_begin(ChunkIterator *iterator, const Chunking *chunking, bool samples);
 
-// False if it has ended. A plan's offsets are into the tiling's workspace.
-bool walk_next(Walk *walk, Plan *plan);
+// False if it has ended. A plan's offsets are into the chunking's workspace.
+bool iterator_next(ChunkIterator *iterator, Plan *plan);
 
 // Where the latest plan's own share of that begins. The plan `depth` before it had the same.
-static inline int64_t walk_share_start(const Walk *walk) {
-    const Tiling *tiling = walk->tiling;
-    return tiling->kept_bytes + (walk->plan_count - 1) % tiling->depth * tiling->tile_bytes;
+static inline int64_t iterator_share_start(const ChunkIterator *iterator) {
+    const Chunking *chunking = iterator->chunking;
+    return chunking->kept_bytes +
+           (iterator->plan_count - 1) % chunking->depth * chunking->chunk_bytes;
 }

@@ -1,72 +1,72 @@
 #include "plan/chunking/loop_nest.h"
 
-static int loop_of_axis(const Sweep *sweep, Role role, int axis) {
-    if (axis < outer_loop(sweep)) return axis;
-    const bool is_rows = axis == outer_loop(sweep);
-    if (role == (is_rows ? ROLE_B : ROLE_A)) return k_loop(sweep);
-    return is_rows == (sweep->inner == ROLE_A) ? inner_loop(sweep) : outer_loop(sweep);
+static int loop_of_axis(const LoopNest *nest, Role role, int axis) {
+    if (axis < outer_loop(nest)) return axis;
+    const bool is_rows = axis == outer_loop(nest);
+    if (role == (is_rows ? ROLE_B : ROLE_A)) return k_loop(nest);
+    return is_rows == (nest->inner == ROLE_A) ? inner_loop(nest) : outer_loop(nest);
 }
 
-int64_t loop_length(const Sweep *sweep, int loop) {
-    const Problem *p = &sweep->problem;
-    if (loop == k_loop(sweep)) return problem_k(p);
-    return p->d.shape[loop_of_axis(sweep, ROLE_D, loop)]; // that mapping is its own inverse
+int64_t loop_length(const LoopNest *nest, int loop) {
+    const Problem *p = &nest->problem;
+    if (loop == k_loop(nest)) return problem_k(p);
+    return p->d.shape[loop_of_axis(nest, ROLE_D, loop)]; // that mapping is its own inverse
 }
 
-bool loop_is_cut(const Sweep *sweep, int loop) {
-    return sweep->tile[loop] < loop_length(sweep, loop);
+bool loop_is_cut(const LoopNest *nest, int loop) {
+    return nest->chunk[loop] < loop_length(nest, loop);
 }
 
-int64_t loop_count(const Sweep *sweep, int loop) {
-    return loop_is_cut(sweep, loop) ? divide_up(loop_length(sweep, loop), sweep->tile[loop]) : 1;
+int64_t loop_count(const LoopNest *nest, int loop) {
+    return loop_is_cut(nest, loop) ? ceil_div(loop_length(nest, loop), nest->chunk[loop]) : 1;
 }
 
-double count_all_tiles(const Sweep *sweep) {
+double count_all_chunks(const LoopNest *nest) {
     double count = 1;
-    for (int loop = 0; loop <= k_loop(sweep); loop++) count *= (double)loop_count(sweep, loop);
+    for (int loop = 0; loop <= k_loop(nest); loop++) count *= (double)loop_count(nest, loop);
     return count;
 }
 
-bool loop_shares(const Sweep *sweep, int loop, Role input) {
-    const View *view = &sweep->problem.views[input];
+bool loop_shares(const LoopNest *nest, int loop, Role input) {
+    const View *view = &nest->problem.views[input];
     for (int axis = 0; axis < view->rank; axis++) {
-        if (loop_of_axis(sweep, input, axis) == loop && view->strides[axis] != 0) return false;
+        if (loop_of_axis(nest, input, axis) == loop && view->strides[axis] != 0) return false;
     }
-    return loop_is_cut(sweep, loop);
+    return loop_is_cut(nest, loop);
 }
 
-void box_measure(Box *box, const Sweep *sweep) {
-    for (int loop = 0; loop <= k_loop(sweep); loop++) {
-        box->length[loop] = smaller(sweep->tile[loop], loop_length(sweep, loop) - box->start[loop]);
+void box_measure(Box *box, const LoopNest *nest) {
+    for (int loop = 0; loop <= k_loop(nest); loop++) {
+        box->length[loop] = min(nest->chunk[loop], loop_length(nest, loop) - box->start[loop]);
     }
 }
 
-void box_narrow_view(const Box *box, const Sweep *sweep, Role role, int first_loop, View *view) {
+void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_loop, View *view) {
     for (int axis = 0; axis < view->rank; axis++) {
-        const int loop = loop_of_axis(sweep, role, axis);
+        const int loop = loop_of_axis(nest, role, axis);
         view_narrow(view, axis, loop < first_loop ? 0 : box->start[loop], box->length[loop]);
     }
 }
 
-void box_problem(const Box *box, const Sweep *sweep, Problem *problem) {
-    problem_copy(problem, &sweep->problem);
+void box_problem(const Box *box, const LoopNest *nest, Problem *problem) {
+    problem_copy(problem, &nest->problem);
     for (Role role = 0; role < problem_roles(problem); role++) {
-        box_narrow_view(box, sweep, role, 0, &problem->views[role]);
+        box_narrow_view(box, nest, role, 0, &problem->views[role]);
     }
 }
 
-void accumulate_into(Problem *tile, const View *sums, bool is_first) {
-    view_copy(&tile->d, sums);
-    view_copy(&tile->c, sums);
-    if (is_first) view_mark_unread(&tile->c);
-    tile->is_layer = false;
-    tile->activation = ACTIVATION_NONE;
-    tile->alpha = SCALAR_ONE;
-    tile->beta = is_first ? SCALAR_ZERO : SCALAR_ONE;
-    tile->arithmetic = arithmetic_for_sums(tile->arithmetic, sums->type);
+void accumulate_into(Problem *chunk, const View *sums, bool is_first) {
+    view_copy(&chunk->d, sums);
+    view_copy(&chunk->c, sums);
+    if (is_first) view_mark_unread(&chunk->c);
+    chunk->is_layer = false;
+    chunk->activation = ACTIVATION_NONE;
+    chunk->alpha = SCALAR_ONE;
+    chunk->beta = is_first ? SCALAR_ZERO : SCALAR_ONE;
+    chunk->arithmetic = arithmetic_for_sums(chunk->arithmetic, sums->type);
 }
 
-void estimate_into(Problem *tile, const View *estimates, bool is_first) {
-    tile->arithmetic.a = tile->arithmetic.b = tile->arithmetic.sum = TYPE_F64;
-    accumulate_into(tile, estimates, is_first);
+void estimate_into(Problem *chunk, const View *estimates, bool is_first) {
+    chunk->arithmetic.a = chunk->arithmetic.b = chunk->arithmetic.sum = TYPE_F64;
+    accumulate_into(chunk, estimates, is_first);
 }

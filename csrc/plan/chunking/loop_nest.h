@@ -1,42 +1,42 @@
-// The geometry of a sweep: which loop walks which axis, and what a tile holds.
+// The geometry of a nest: which loop walks which axis, and what a chunk holds.
 #pragma once
 
 #include "base/integers.h"
 #include "plan/chunking/chunking.h"
 
-static inline int outer_loop(const Sweep *sweep) { return row_axis(&sweep->problem.d); }
-static inline int inner_loop(const Sweep *sweep) { return outer_loop(sweep) + 1; }
-static inline int k_loop(const Sweep *sweep) { return outer_loop(sweep) + 2; }
+static inline int outer_loop(const LoopNest *nest) { return row_axis(&nest->problem.d); }
+static inline int inner_loop(const LoopNest *nest) { return outer_loop(nest) + 1; }
+static inline int k_loop(const LoopNest *nest) { return outer_loop(nest) + 2; }
 
-int64_t loop_length(const Sweep *sweep, int loop);
-int64_t loop_count(const Sweep *sweep, int loop);
-bool loop_is_cut(const Sweep *sweep, int loop);
-double count_all_tiles(const Sweep *sweep);
+int64_t loop_length(const LoopNest *nest, int loop);
+int64_t loop_count(const LoopNest *nest, int loop);
+bool loop_is_cut(const LoopNest *nest, int loop);
+double count_all_chunks(const LoopNest *nest);
 
-static inline bool sweep_has_estimates(const Sweep *sweep) {
-    return loop_is_cut(sweep, k_loop(sweep)) && problem_may_wrap(&sweep->problem);
+static inline bool nest_has_estimates(const LoopNest *nest) {
+    return loop_is_cut(nest, k_loop(nest)) && problem_may_wrap(&nest->problem);
 }
 
-// Whether the loop is cut, and its tiles all read the same part of an input.
-bool loop_shares(const Sweep *sweep, int loop, Role input);
+// Whether the loop is cut, and its chunks all read the same part of an input.
+bool loop_shares(const LoopNest *nest, int loop, Role input);
 
 // A range of each loop.
 typedef struct {
     int64_t start[MAX_LOOPS], length[MAX_LOOPS];
 } Box;
 
-// Gives `box` the lengths of the tile that begins at its starts.
-void box_measure(Box *box, const Sweep *sweep);
+// Gives `box` the lengths of the chunk that begins at its starts.
+void box_measure(Box *box, const LoopNest *nest);
 
 // Narrows a view that has the axes of `role`. The ranges of the loops before `first_loop` start
 // at 0 in it.
-void box_narrow_view(const Box *box, const Sweep *sweep, Role role, int first_loop, View *view);
+void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_loop, View *view);
 
 // The product that `box` stands for.
-void box_problem(const Box *box, const Sweep *sweep, Problem *problem);
+void box_problem(const Box *box, const LoopNest *nest, Problem *problem);
 
-// Makes a tile of K add its plain sums to those of the tiles before it.
-void accumulate_into(Problem *tile, const View *sums, bool is_first);
+// Makes a chunk of K add its plain sums to those of the chunks before it.
+void accumulate_into(Problem *chunk, const View *sums, bool is_first);
 
 // The same, for the float64 estimates of its integer sums.
-void estimate_into(Problem *tile, const View *estimates, bool is_first);
+void estimate_into(Problem *chunk, const View *estimates, bool is_first);

@@ -1,4 +1,4 @@
-// How a value becomes a scheme's terms. They come side by side in one word, from the least
+// How a value becomes a scheme's components. They come side by side in one word, from the least
 // significant up.
 #pragma once
 
@@ -7,15 +7,21 @@
 
 #include "base/float_bits.h"
 
-// What the findings must be for a step to do anything: see gpu/predicate.h. Those of integers come
-// last.
-typedef enum { GATE_NONE, GATE_IF_SPLIT, GATE_UNLESS_SPLIT, GATE_DIAGONAL, GATE_IF_WIDE } GateKind;
+// What the operand_flags must be for a step to do anything: see gpu/predicate.h. Those of integers
+// come last.
+typedef enum {
+    PREDICATE_NONE,
+    PREDICATE_IF_SPLIT,
+    PREDICATE_UNLESS_SPLIT,
+    PREDICATE_DIAGONAL,
+    PREDICATE_IF_WIDE
+} PredicateKind;
 
 PORTABLE float without_leading_bfloat16(float x) {
     return x - float_from_bits(float_bits(x) & 0xFFFF0000);
 }
 
-// By truncation, so the terms have one sign, and no sum of them needs more than 24 digits.
+// By truncation, so the components have one sign, and no sum of them needs more than 24 digits.
 PORTABLE uint64_t three_bfloat16(float x) {
     const float rest = without_leading_bfloat16(x), last = without_leading_bfloat16(rest);
     return (uint64_t)(float_bits(x) >> 16) << 32 | (float_bits(rest) & 0xFFFF0000) |
@@ -33,7 +39,7 @@ PORTABLE int float16_shift(float largest) { return 127 + 14 - (int)(float_bits(l
 
 // Adding 128 to each digit makes them the bytes of a plain number, and flipping its top bit takes
 // that off again.
-PORTABLE uint64_t slices_of_integer(uint64_t x, int count) {
+PORTABLE uint64_t digits_of_integer(uint64_t x, int count) {
     const uint64_t HALVES = 0x8080808080808080;
     return ((x + HALVES) ^ HALVES) & UINT64_MAX >> (64 - 8 * count);
 }

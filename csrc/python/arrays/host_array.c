@@ -17,9 +17,9 @@ static void release(void *Py_UNUSED(context), void *data, size_t Py_UNUSED(bytes
 }
 
 static void *reallocate(void *Py_UNUSED(context), void *data, size_t bytes) {
-    void *moved = results_allocate(smaller((int64_t)bytes, IMPOSSIBLE_SIZE));
+    void *moved = results_allocate(min((int64_t)bytes, IMPOSSIBLE_SIZE));
     if (!moved || !data) return moved;
-    memcpy(moved, data, smaller((int64_t)bytes, results_capacity(data)));
+    memcpy(moved, data, min((int64_t)bytes, results_capacity(data)));
     results_free(data);
     return moved;
 }

@@ -11,7 +11,7 @@ typedef struct {
 
 // Of all the plans of a product. Each kind of copy is listed once.
 typedef struct {
-    int64_t tiles;
+    int64_t chunks;
     int kinds;
     Copies copies[2 * MAX_STEPS];
 } Summary;
@@ -30,11 +30,11 @@ static bool is_same_kind(const Copies *x, const Copies *y) {
 }
 
 static void add_plan(Summary *summary, const Plan *plan) {
-    summary->tiles += plan->choice.kernel != NULL;
+    summary->chunks += plan->choice.kernel != NULL;
     for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         const bool is_copy =
             step->kind == STEP_COPY || step->kind == STEP_QUANTIZE || step->kind == STEP_SPLIT;
-        if (!is_copy || step->gate != GATE_NONE) continue;
+        if (!is_copy || step->predicate != PREDICATE_NONE) continue;
         const Copies kind = {copy_verb(step), step->subject, step->from.type, step->to.type, 0};
         Copies *copies = summary->copies;
         while (copies < summary->copies + summary->kinds && !is_same_kind(copies, &kind)) copies++;
@@ -43,31 +43,32 @@ static void add_plan(Summary *summary, const Plan *plan) {
     }
 }
 
-// Takes the tiles that are left to be like those since `earlier`.
-static void extrapolate(Summary *summary, const Summary *earlier, const Sweep *sweep) {
-    const int k = k_loop(sweep);
-    int64_t tiles = loop_count(sweep, k) + loop_is_cut(sweep, k); // one more finishes the sums
-    for (int loop = 0; loop < k; loop++) tiles = saturating_product(tiles, loop_count(sweep, loop));
+// Takes the chunks that are left to be like those since `earlier`.
+static void extrapolate(Summary *summary, const Summary *earlier, const LoopNest *nest) {
+    const int k = k_loop(nest);
+    int64_t chunks = loop_count(nest, k) + loop_is_cut(nest, k); // one more finishes the sums
+    for (int loop = 0; loop < k; loop++)
+        chunks = saturating_product(chunks, loop_count(nest, loop));
     const double times =
-        (double)(tiles - summary->tiles) / (double)(summary->tiles - earlier->tiles);
-    summary->tiles = tiles;
+        (double)(chunks - summary->chunks) / (double)(summary->chunks - earlier->chunks);
+    summary->chunks = chunks;
     for (int kind = 0; kind < summary->kinds; kind++) {
         int64_t *bytes = &summary->copies[kind].bytes;
         *bytes += (int64_t)fmin(times * (double)(*bytes - earlier->copies[kind].bytes), 0x1p62);
     }
 }
 
-static Status add_tiles(Summary *summary, const Tiling *tiling) {
+static Status add_chunks(Summary *summary, const Chunking *chunking) {
     enum { MOST_VISITED = 1 << 16 }; // of what may be billions
     Summary halfway = {0};
-    Walk walk;
+    ChunkIterator iterator;
     Plan plan;
-    for (walk_begin(&walk, tiling, false); walk_next(&walk, &plan);) {
+    for (iterator_begin(&iterator, chunking, false); iterator_next(&iterator, &plan);) {
         add_plan(summary, &plan);
         TRY(raised_unless(PyErr_CheckSignals() == 0));
-        if (summary->tiles == MOST_VISITED / 2) halfway = *summary;
-        if (summary->tiles < MOST_VISITED) continue;
-        extrapolate(summary, &halfway, &tiling->sweep);
+        if (summary->chunks == MOST_VISITED / 2) halfway = *summary;
+        if (summary->chunks < MOST_VISITED) continue;
+        extrapolate(summary, &halfway, &chunking->nest);
         break;
     }
     return STATUS_OK;
@@ -83,39 +84,39 @@ static PyObject *copies_as_list(const Summary *summary) {
     return list;
 }
 
-PyObject *plan_fields(const Tiling *tiling) {
-    const Plan *whole = tiling->whole;
-    const Problem *p = tiling->problem;
+PyObject *plan_fields(const Chunking *chunking) {
+    const Plan *whole = chunking->whole;
+    const Problem *p = chunking->problem;
     const Choice *choice = &whole->choice;
     int64_t workspace = whole->host_workspace_bytes + whole->device_workspace_bytes;
-    int64_t k_tiles = 1;
+    int64_t k_chunks = 1;
     Summary summary = {0};
-    if (!tiling->is_cut) {
+    if (!chunking->is_cut) {
         add_plan(&summary, whole);
     } else {
-        if (add_tiles(&summary, tiling) != STATUS_OK) return NULL;
-        const Sweep *sweep = &tiling->sweep;
-        choice = &sweep->choice;
-        workspace = tiling_workspace_bytes(tiling);
-        if (tiling->has_detour && tiling->detour.device == HOST)
-            workspace += view_span(&tiling->detour);
-        k_tiles = loop_count(sweep, k_loop(sweep));
+        if (add_chunks(&summary, chunking) != STATUS_OK) return NULL;
+        const LoopNest *nest = &chunking->nest;
+        choice = &nest->choice;
+        workspace = chunking_workspace_bytes(chunking);
+        if (chunking->stages_result && chunking->staged_result.device == HOST)
+            workspace += view_span(&chunking->staged_result);
+        k_chunks = loop_count(nest, k_loop(nest));
     }
-    const Cluster *cluster = &choice->division.cluster;
+    const Cluster *cluster = &choice->partition.cluster;
     // clang-format off
     return Py_BuildValue(
         "{ss ss ss sL sL sL sL sL sL s(iii) sO sN sL}",
         "backend", BACKEND_NAMES[choice->kernel->backend],
         "kernel", choice->kernel->name,
-        "reason", choice_reason(&whole->choice, p, tiling->options),
+        "reason", choice_reason(&whole->choice, p, chunking->options),
         "batch", (long long)problem_batch(p),
         "m", (long long)(p->transposed ? problem_n(p) : problem_m(p)),
         "n", (long long)(p->transposed ? problem_m(p) : problem_n(p)),
         "k", (long long)problem_k(p),
-        "tiles", (long long)summary.tiles,
-        "splits", (long long)k_tiles * choice->division.planes * cluster->k,
+        "tiles", (long long)summary.chunks,
+        "splits", (long long)k_chunks * choice->partition.slices * cluster->k,
         "cluster", cluster->m, cluster->n, cluster->k,
-        "fused", whole->fused && !whole->combines && k_tiles == 1 ? Py_True : Py_False,
+        "fused", whole->fused && !whole->combines && k_chunks == 1 ? Py_True : Py_False,
         "copies", copies_as_list(&summary),
         "workspace", (long long)workspace);
     // clang-format on

@@ -4,4 +4,4 @@
 #include "python/bridge.h"
 
 // The fields of tcgemm's Plan, as a dict.
-PyObject *plan_fields(const Tiling *tiling);
+PyObject *plan_fields(const Chunking *chunking);

@@ -3,7 +3,7 @@
 #include "gpu/runtime/device.h"
 #include "select/tuning.h"
 
-static Winner *winners; // sorted by subject; NULL until the store has been read
+static TunedConfig *winners; // sorted by subject; NULL until the store has been read
 static size_t winner_count;
 
 // The store has these names, so they never change.
@@ -17,10 +17,13 @@ static const struct {
 
 enum { LAYOUT_COUNT = sizeof LAYOUTS / sizeof *LAYOUTS };
 
-static int compare_subjects(const void *x, const void *y) { return memcmp(x, y, sizeof(Subject)); }
+static int compare_subjects(const void *x, const void *y) {
+    return memcmp(x, y, sizeof(TuningKey));
+}
 
-static const Winner *find_winner(Subject subject) {
-    const Winner *own = bsearch(&subject, winners, winner_count, sizeof *winners, compare_subjects);
+static const TunedConfig *find_winner(TuningKey subject) {
+    const TunedConfig *own =
+        bsearch(&subject, winners, winner_count, sizeof *winners, compare_subjects);
     if (own) return own;
     // So that tuning gemm also serves matmul, whose result is narrower.
     subject.result = subject.sum;
@@ -28,13 +31,13 @@ static const Winner *find_winner(Subject subject) {
 }
 
 // May leave an exception.
-static bool admit_candidate(Winner *winner, PyObject *candidate) {
+static bool admit_candidate(TunedConfig *winner, PyObject *candidate) {
     const char *name = NULL;
-    Division *division = &winner->choice.division;
-    Cluster *cluster = &division->cluster;
+    Partition *partition = &winner->choice.partition;
+    Cluster *cluster = &partition->cluster;
     Options named;
     if (!PyArg_Parse(candidate, "(s(iii)l)", &name, &cluster->m, &cluster->n, &cluster->k,
-                     &division->planes) ||
+                     &partition->slices) ||
         !options_set_backend(&named, name))
         return false;
     winner->choice.kernel = named.kernel;
@@ -49,18 +52,18 @@ Status choose_winner(Choice *choice, const Call *call, int device) {
     if (winner_count == 0 && !candidate) return STATUS_OK;
 
     const GpuTraits *gpu = &gpu_description(device)->traits;
-    Winner own = tuning_describe(&call->problem, &call->options, gpu, device);
+    TunedConfig own = tuning_describe(&call->problem, &call->options, gpu, device);
     if (candidate && !admit_candidate(&own, candidate))
         return fail_on_value(STATUS_VALUE_ERROR, "_candidate", candidate, "one for this product");
-    const Winner *winner = candidate ? &own : find_winner(own.subject);
+    const TunedConfig *winner = candidate ? &own : find_winner(own.subject);
     if (winner) *choice = tuning_apply(winner, own.layout, &call->problem, &call->options, gpu);
     return STATUS_OK;
 }
 
 static PyObject *candidate_as_tuple(const Choice *choice) {
-    const Cluster *cluster = &choice->division.cluster;
+    const Cluster *cluster = &choice->partition.cluster;
     return Py_BuildValue("s(iii)L", choice->kernel->name, cluster->m, cluster->n, cluster->k,
-                         (long long)choice->division.planes);
+                         (long long)choice->partition.slices);
 }
 
 static void append_candidate(const Choice *choice, void *context) {
@@ -70,7 +73,7 @@ static void append_candidate(const Choice *choice, void *context) {
 
 PyObject *survey_candidates(const Call *call, int device, const Choice *untuned) {
     const GpuTraits *gpu = &gpu_description(device)->traits;
-    const Winner own = tuning_describe(&call->problem, &call->options, gpu, device);
+    const TunedConfig own = tuning_describe(&call->problem, &call->options, gpu, device);
     const Workload work = search_workload(&call->problem, &call->options, gpu);
     PyObject *candidates = PyList_New(0);
     search_candidates(&work, &call->options, (Visitor){append_candidate, (void *)&candidates});
@@ -79,7 +82,7 @@ PyObject *survey_candidates(const Call *call, int device, const Choice *untuned)
         if (own.layout & LAYOUTS[i].flag)
             list_append(&layout, PyUnicode_FromString(LAYOUTS[i].name));
     }
-    const Subject *s = &own.subject;
+    const TuningKey *s = &own.subject;
     return Py_BuildValue("i(sllllssssNN)NNN", device,
                          s->backends == GPU_BACKENDS ? "auto" : call->options.backend_name, s->m,
                          s->n, s->k, s->batch, type_name(s->a), type_name(s->b), type_name(s->sum),
@@ -114,8 +117,8 @@ static int to_layout(PyObject *names, int *layout) {
 }
 
 // May leave an exception.
-static bool admit_entry(Winner *winner, PyObject *entry) {
-    Subject *s = &winner->subject;
+static bool admit_entry(TunedConfig *winner, PyObject *entry) {
+    TuningKey *s = &winner->subject;
     const char *backend = NULL;
     PyObject *candidate = NULL;
     Options options;
@@ -133,7 +136,7 @@ static bool admit_entry(Winner *winner, PyObject *entry) {
 PyObject *py_set_winners(PyObject *Py_UNUSED(module), PyObject *entries) {
     const Py_ssize_t count = PyList_Size(entries);
     if (count < 0) return NULL;
-    Winner *admitted = PyMem_Calloc(count, sizeof *admitted); // not NULL for a count of 0
+    TunedConfig *admitted = PyMem_Calloc(count, sizeof *admitted); // not NULL for a count of 0
     if (!admitted) return PyErr_NoMemory();
     size_t admitted_count = 0;
     PyObject *refused = PyList_New(0);

@@ -52,20 +52,20 @@ Status execute(Execution *execution) {
     const char *function = execution->function;
     const Options *options = execution->options;
     Plan *plan = execution->plan;
-    Tiling *tiling = execution->tiling;
+    Chunking *chunking = execution->chunking;
     const int array_count = execution->array_count;
     Watch watch = {
         .run = {.threads = options->threads, .waits_after_each_step = is_debugging()},
         .function = function,
-        .progress = tiling ? options->progress : Py_False,
-        .total = tiling ? fmax(problem_multiply_adds(tiling->problem), 1) : 0,
+        .progress = chunking ? options->progress : Py_False,
+        .total = chunking ? fmax(problem_multiply_adds(chunking->problem), 1) : 0,
     };
     Run *run = &watch.run;
-    run->must_not_stop =
-        tiling && problem_updates_c(tiling->problem) && !problem_overwrites_input(tiling->problem);
-    if (run->waits_after_each_step && tiling) {
+    run->must_not_stop = chunking && problem_updates_c(chunking->problem) &&
+                         !problem_overwrites_input(chunking->problem);
+    if (run->waits_after_each_step && chunking) {
         TRY(discard_result(
-            PyObject_CallFunction(hooks.log_plan, "sN", function, plan_fields(tiling))));
+            PyObject_CallFunction(hooks.log_plan, "sN", function, plan_fields(chunking))));
     }
     Buffer *buffers[ROLE_COUNT];
     for (int i = 0; i < array_count; i++) buffers[i] = buffer_of(execution->arrays[i]);
@@ -73,7 +73,7 @@ Status execute(Execution *execution) {
     watch_begin(&watch);
     const Status status = plan->device == HOST
                               ? run_plan(run, plan)
-                              : gpu_run_plan(run, plan, tiling && tiling->gpu ? tiling : NULL,
+                              : gpu_run_plan(run, plan, chunking && chunking->gpu ? chunking : NULL,
                                              options, buffers, array_count);
     execution->has_downloaded = run->has_downloaded;
     TRY(watch_end(&watch, status));

@@ -17,7 +17,7 @@ Status warn_once_of_unusable_gpu(void);
 typedef struct {
     const char *function;
     Plan *plan;
-    Tiling *tiling; // that of a product, or NULL for a copy
+    Chunking *chunking; // that of a product, or NULL for a copy
     const Options *options;
     PyObject *const *arrays; // whose memory the plan touches; some may be NULL
     int array_count;

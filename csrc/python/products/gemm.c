@@ -5,7 +5,7 @@
 enum {
     GEMM_KEYS = OPTION_KEYS | KEY_BIT(KEY_A) | KEY_BIT(KEY_B) | KEY_BIT(KEY_C) |
         KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_OUT_DTYPE) |
-        KEY_BIT(KEY_DIVISION) | KEY_BIT(KEY_CANDIDATE),
+        KEY_BIT(KEY_PARTITION) | KEY_BIT(KEY_CANDIDATE),
 };
 
 static bool is_complex(PyObject *value) {

@@ -137,7 +137,7 @@ PyObject *py_linear(FASTCALL_PARAMETERS) {
                                         OPTION_KEYS | KEY_BIT(KEY_X) | KEY_BIT(KEY_WEIGHT) |
                                             KEY_BIT(KEY_BIAS) | KEY_BIT(KEY_ACTIVATION) |
                                             KEY_BIT(KEY_RESIDUAL) | KEY_BIT(KEY_OUT) |
-                                            KEY_BIT(KEY_OUT_DTYPE) | KEY_BIT(KEY_DIVISION)};
+                                            KEY_BIT(KEY_OUT_DTYPE) | KEY_BIT(KEY_PARTITION)};
     Call call;
     PyObject *result = NULL;
     Status status = call_parse(&call, "linear", &SIGNATURE, REFUSE_SPECIAL, values, count, names);

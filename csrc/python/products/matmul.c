@@ -80,7 +80,7 @@ static Status spell_as_numpy(const Call *call, PyObject **result) {
 static int64_t shortest_side(PyObject *operand) {
     PyArrayObject *array = (PyArrayObject *)operand;
     const int rank = PyArray_NDIM(array);
-    return rank < 2 ? 1 : smaller(PyArray_DIM(array, rank - 1), PyArray_DIM(array, rank - 2));
+    return rank < 2 ? 1 : min(PyArray_DIM(array, rank - 1), PyArray_DIM(array, rank - 2));
 }
 
 // Taking a thin complex product apart costs more than multiplying it.
@@ -92,7 +92,7 @@ static bool is_faster_in_numpy(const Call *call, Type loop) {
     const bool has_foreign_out = call->out && call->out != call->arguments[KEY_OUT];
     if (!type_is_complex(loop) || !may_choose || has_foreign_out || has_device_array(call))
         return false;
-    return smaller(shortest_side(call->a), shortest_side(call->b)) < THIN;
+    return min(shortest_side(call->a), shortest_side(call->b)) < THIN;
 }
 
 // With the imported operands and in C order, so that the result is an array like a kernel's.

@@ -74,7 +74,7 @@ Status use_packed_weight(Call *call, const Choice *choice, int device) {
     const Status status = find_or_pack(call, &packed, store.device_workspace_bytes, &array);
     if (status != STATUS_OK) {
         Py_XDECREF(array);
-        return status == STATUS_OUT_OF_MEMORY ? STATUS_OK : status; // tiles may still fit
+        return status == STATUS_OUT_OF_MEMORY ? STATUS_OK : status; // chunks may still fit
     }
     packed.data = ((Array *)array)->view.data;
     view_copy(&p->b, &packed);

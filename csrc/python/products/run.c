@@ -64,10 +64,10 @@ typedef struct {
     int device;           // the GPU that takes part, or HOST
     const GpuTraits *gpu; // the one that multiplies, or NULL
     int64_t memory_bytes; // of that one, or 0
-    Division forced;
+    Partition forced;
     Choice choice;
     Plan plan;
-    Tiling tiling;
+    Chunking chunking;
     bool has_changed_input; // so it cannot be run again
 } Course;
 
@@ -107,16 +107,16 @@ static Status choose(Call *call, Course *course) {
         if (course->gpu && !wants_gpu(&call->problem, options, course->gpu))
             return move_to_cpu(call, course, "the CPU is faster than this GPU and its link here");
         if (course->gpu) course->memory_bytes = gpu_description(course->device)->memory_bytes;
-        if (course->gpu && !is_given(call->arguments[KEY_DIVISION])) {
+        if (course->gpu && !is_given(call->arguments[KEY_PARTITION])) {
             TRY(choose_winner(&course->choice, call, course->device));
             if (course->choice.kernel) return STATUS_OK;
         }
     }
-    if (is_given(call->arguments[KEY_DIVISION])) {
+    if (is_given(call->arguments[KEY_PARTITION])) {
         Cluster *cluster = &course->forced.cluster;
-        TRY(raised_unless(PyArg_Parse(call->arguments[KEY_DIVISION], "((iii)l)", &cluster->m,
-                                      &cluster->n, &cluster->k, &course->forced.planes)));
-        options->division = &course->forced;
+        TRY(raised_unless(PyArg_Parse(call->arguments[KEY_PARTITION], "((iii)l)", &cluster->m,
+                                      &cluster->n, &cluster->k, &course->forced.slices)));
+        options->partition = &course->forced;
     }
     return choose_kernel(&course->choice, &call->problem, options, course->gpu);
 }
@@ -124,19 +124,19 @@ static Status choose(Call *call, Course *course) {
 static Status plan_choice(const Call *call, Course *course) {
     plan_begin(&course->plan, course->device);
     plan_product(&course->plan, &call->problem, &course->choice);
-    Tiling *tiling = &course->tiling;
-    tiling->problem = &call->problem;
-    tiling->whole = &course->plan;
-    tiling->options = &call->options;
-    tiling->gpu = course->gpu;
-    tiling->is_cut = false;
+    Chunking *chunking = &course->chunking;
+    chunking->problem = &call->problem;
+    chunking->whole = &course->plan;
+    chunking->options = &call->options;
+    chunking->gpu = course->gpu;
+    chunking->is_cut = false;
     if (course->memory_bytes == 0) return STATUS_OK;
 
-    const int64_t limit = call->options.memory_limit, room = tiling_budget(course->memory_bytes);
+    const int64_t limit = call->options.memory_limit, room = chunking_budget(course->memory_bytes);
     const bool is_limited = limit > 0 && limit < room;
-    if (tiling_fit(tiling, is_limited ? limit : room)) return STATUS_OK;
+    if (chunking_fit(chunking, is_limited ? limit : room)) return STATUS_OK;
     const int64_t least =
-        smaller(tiling_workspace_bytes(tiling), course->plan.device_workspace_bytes);
+        min(chunking_workspace_bytes(chunking), course->plan.device_workspace_bytes);
     if (!is_limited) {
         return fail(STATUS_OUT_OF_MEMORY,
                     "this product needs %" PRId64 " bytes on a GPU that has %" PRId64, least,
@@ -158,18 +158,18 @@ static Status plan_for_simt(Call *call, Course *course) {
     return plan_choice(call, course);
 }
 
-// A scheme needs more memory than simt, and is slower in small tiles.
+// A scheme needs more memory than simt, and is slower in small chunks.
 static Status make_plan(Call *call, Course *course) {
     const double LEAST_MULTIPLY_ADDS = 1 << 28;
     call->problem.spares_c =
         should_spare_c(&call->problem, &course->choice, course->gpu, call->options.threads);
     const Status status = plan_choice(call, course);
     if (!could_do_without_scheme(call, course)) return status;
-    const Tiling *tiling = &course->tiling;
+    const Chunking *chunking = &course->chunking;
     const bool is_cramped =
-        status != STATUS_OK || (call->options.memory_limit > 0 && tiling->is_cut &&
+        status != STATUS_OK || (call->options.memory_limit > 0 && chunking->is_cut &&
                                 problem_multiply_adds(&call->problem) <
-                                    LEAST_MULTIPLY_ADDS * count_all_tiles(&tiling->sweep));
+                                    LEAST_MULTIPLY_ADDS * count_all_chunks(&chunking->nest));
     return is_cramped ? plan_for_simt(call, course) : STATUS_OK;
 }
 
@@ -177,7 +177,7 @@ static Status execute_course(const Call *call, Course *course) {
     const Problem *p = &call->problem;
     PyObject *lender = array_lender(call->out);
     TRY(note_write(lender ? lender : call->foreign[ROLE_D]));
-    Execution execution = {call->function, &course->plan, &course->tiling,
+    Execution execution = {call->function, &course->plan, &course->chunking,
                            &call->options, call->arrays,  (int)problem_roles(p),
                            false};
     const Status status = execute(&execution);
@@ -253,7 +253,7 @@ Status call_explain(Call *call, PyObject **fields) {
     Course course = {0};
     TRY(find_arrays_gpu(call, &course.device));
     if (!call->out) TRY(lay_out_new_result(&call->problem, &(int64_t){0}));
-    // Lets tests plan for a GPU that is not at hand. Without a size of memory, nothing is tiled.
+    // Lets tests plan for a GPU that is not at hand. Without a size of memory, nothing is chunked.
     PyObject *pretend = call->arguments[KEY_PRETEND_GPU];
     GpuTraits pretended = {.megahertz = 1980, .float64_slowdown = 2, .link_megabytes = 64000};
     if (pretend) {
@@ -265,7 +265,7 @@ Status call_explain(Call *call, PyObject **fields) {
     }
     TRY(choose(call, &course));
     TRY(make_plan(call, &course));
-    *fields = plan_fields(&course.tiling);
+    *fields = plan_fields(&course.chunking);
     return raised_unless(*fields);
 }
 

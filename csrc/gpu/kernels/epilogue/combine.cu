@@ -13,7 +13,7 @@ constexpr int THREADS = 256;
 
 template <class Number>
 __global__ void __launch_bounds__(THREADS) combine_kernel(const Combine job) {
-    ptx::let_next_kernel_start();
+    ptx::launch_dependents();
     int64_t number = block_number() * THREADS + threadIdx.x;
     const int64_t column = take_digit(number, job.shape.n), row = take_digit(number, job.shape.m);
     const BatchIndex matrix = BatchIndex::take(number, job.shape);
@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(THREADS) combine_kernel(const Combine job) {
 
     const int64_t of_a = job.to_imaginary[ROLE_A], of_b = job.to_imaginary[ROLE_B];
     const char *at = matrix.element(job.products, row, column);
-    ptx::wait_for_previous_kernel();
+    ptx::griddepcontrol_wait();
     const Number products[] = {read<Number>(at), of_b ? read<Number>(at + of_b) : 0,
                                of_a ? read<Number>(at + of_a) : 0,
                                of_a && of_b ? read<Number>(at + of_a + of_b) : 0};
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(THREADS) combine_kernel(const Combine job) {
 
 Status launch_combine(const Combine *job, void *stream) {
     const int64_t elements = matrix_count(job->shape) * job->shape.m * job->shape.n;
-    const Geometry geometry = {pieces(elements, THREADS), THREADS, 0, 1, true};
+    const Geometry geometry = {ceil_div(elements, THREADS), THREADS, 0, 1, true};
     return job->products.type == TYPE_F32
                ? launch_kernel<combine_kernel<float>>(geometry, stream, *job)
                : launch_kernel<combine_kernel<double>>(geometry, stream, *job);

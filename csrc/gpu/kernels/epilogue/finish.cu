@@ -1,5 +1,5 @@
 // The epilogue as a pass of its own: for result types that the kernels do not write, and for split
-// K, whose planes of partial sums it adds in a fixed order.
+// K, whose slices of partial sums it adds in a fixed order.
 #include "gpu/kernels/epilogue/layer.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "problem/formulas/unwrap.h"
@@ -8,17 +8,17 @@ namespace {
 
 constexpr int THREADS = 256;
 
-// Loads many planes before it adds any, since each load waits for L2.
+// Loads many slices before it adds any, since each load waits for L2.
 template <class Total, class Stored>
-__device__ Total add_planes(const ResultShape &shape, const char *sum) {
+__device__ Total add_slices(const ResultShape &shape, const char *sum) {
     constexpr int AT_ONCE = 32 * 4 / (sizeof(Stored) < 4 ? 8 : sizeof(Stored));
-    if (shape.planes == 1) return Total(read<Stored>(sum));
+    if (shape.slices == 1) return Total(read<Stored>(sum));
     Total total = 0;
 #pragma unroll 1
-    for (int64_t left = shape.planes; left > 0; left -= AT_ONCE) {
+    for (int64_t left = shape.slices; left > 0; left -= AT_ONCE) {
         Stored parts[AT_ONCE];
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++, sum += shape.plane_stride)
+        for (int i = 0; i < AT_ONCE; i++, sum += shape.slice_stride)
             parts[i] = i < left ? read<Stored>(sum) : Stored();
 #pragma unroll
         for (const Stored part : parts) total += Total(part);
@@ -35,12 +35,12 @@ template <class Number>
 __device__ Number unwrapped(const Finish &finish, uint64_t total, const BatchIndex &matrix,
                             int64_t row, int64_t column) {
     if constexpr (std::is_floating_point_v<Number>) {
-        if (finish.estimates.data && gate_is_open(&finish.estimate_gate)) {
+        if (finish.estimates.data && predicate_holds(&finish.estimate_predicate)) {
             const char *part = matrix.element(finish.estimates, row, column);
             double estimate = 0;
 #pragma unroll 1
-            for (int64_t plane = 0; plane < finish.shape.planes; plane++)
-                estimate += read<double>(part + plane * finish.estimate_plane_stride);
+            for (int64_t slice = 0; slice < finish.shape.slices; slice++)
+                estimate += read<double>(part + slice * finish.estimate_slice_stride);
             const double wrapped = from_integer<double>(finish, total);
             const double lost = lost_to_wrapping(wrapped, estimate);
             if (lost != 0) return Number(wrapped + lost);
@@ -49,18 +49,18 @@ __device__ Number unwrapped(const Finish &finish, uint64_t total, const BatchInd
     return from_integer<Number>(finish, total);
 }
 
-// Each diagonal of slices counts 256 times the one before it. The elements are `apart` bytes apart.
+// Each diagonal of digits counts 256 times the one before it. The elements are `apart` bytes apart.
 template <int COUNT>
 __device__ Vector<uint64_t, COUNT> add_diagonals(const Finish &finish, const char *first,
                                                  int64_t apart, int count) {
     const ResultShape &shape = finish.shape;
-    const int diagonals = min(diagonals_in_use(&finish.gate), finish.gate.diagonal + 1);
+    const int diagonals = min(diagonals_in_use(&finish.predicate), finish.predicate.diagonal + 1);
     Vector<uint64_t, COUNT> totals = {};
 #pragma unroll 1
-    for (int64_t plane = 0; plane < shape.planes; plane++, first += shape.plane_stride) {
+    for (int64_t slice = 0; slice < shape.slices; slice++, first += shape.slice_stride) {
 #pragma unroll 4
         for (int diagonal = 0; diagonal < diagonals; diagonal++) {
-            const char *sums = first + diagonal * shape.planes * shape.plane_stride;
+            const char *sums = first + diagonal * shape.slices * shape.slice_stride;
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
                 const int64_t part = i < count ? read_global<int32_t>(sums + i * apart) : 0;
@@ -77,14 +77,14 @@ __device__ Number total_as(const Finish &finish, const char *sum, const BatchInd
     const Type type = finish.sums.type;
     const ResultShape &shape = finish.shape;
     if constexpr (std::is_floating_point_v<Number>) {
-        if (type == TYPE_F64) return Number(add_planes<double, double>(shape, sum));
+        if (type == TYPE_F64) return Number(add_slices<double, double>(shape, sum));
         if (type == TYPE_F32 && finish.adds_in_float64)
-            return float(add_planes<double, float>(shape, sum));
-        if (type == TYPE_F32) return add_planes<float, float>(shape, sum);
-        if (type == TYPE_F16) return add_planes<float, half>(shape, sum);
+            return float(add_slices<double, float>(shape, sum));
+        if (type == TYPE_F32) return add_slices<float, float>(shape, sum);
+        if (type == TYPE_F16) return add_slices<float, half>(shape, sum);
     }
-    const uint64_t total = type == TYPE_I32 ? add_planes<uint64_t, int32_t>(shape, sum)
-                                            : add_planes<uint64_t, uint64_t>(shape, sum);
+    const uint64_t total = type == TYPE_I32 ? add_slices<uint64_t, int32_t>(shape, sum)
+                                            : add_slices<uint64_t, uint64_t>(shape, sum);
     return unwrapped<Number>(finish, total, matrix, row, column);
 }
 
@@ -130,17 +130,17 @@ template <bool OF_DIAGONALS> constexpr int ELEMENTS = OF_DIAGONALS ? 8 : 1;
 template <class Number, bool OF_DIAGONALS>
 __global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, const int size) {
     constexpr int COUNT = ELEMENTS<OF_DIAGONALS>;
-    ptx::let_next_kernel_start();
+    ptx::launch_dependents();
     int64_t number = block_number() * THREADS + threadIdx.x;
-    const int64_t across = pieces(finish.shape.n, COUNT), column = take_digit(number, across);
+    const int64_t across = ceil_div(finish.shape.n, COUNT), column = take_digit(number, across);
     const int64_t row = take_digit(number, finish.shape.m);
     const BatchIndex matrix = BatchIndex::take(number, finish.shape);
     if (number > 0) return;
 
     const char *sum = matrix.element(finish.sums, row, column);
-    ptx::wait_for_previous_kernel();
+    ptx::griddepcontrol_wait();
     if constexpr (OF_DIAGONALS) {
-        const int count = pieces(finish.shape.n - column, across);
+        const int count = ceil_div(finish.shape.n - column, across);
         const auto totals =
             add_diagonals<COUNT>(finish, sum, across * finish.sums.column_stride, count);
 #pragma unroll
@@ -158,15 +158,16 @@ __global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, co
 
 template <class Number, bool OF_DIAGONALS> Status launch_for(const Finish &finish, void *stream) {
     const ResultShape &shape = finish.shape;
-    const int64_t threads = matrix_count(shape) * shape.m * pieces(shape.n, ELEMENTS<OF_DIAGONALS>);
+    const int64_t threads =
+        matrix_count(shape) * shape.m * ceil_div(shape.n, ELEMENTS<OF_DIAGONALS>);
     return launch_kernel<finish_kernel<Number, OF_DIAGONALS>>(
-        {pieces(threads, THREADS), THREADS, 0, 1, true}, stream, finish,
+        {ceil_div(threads, THREADS), THREADS, 0, 1, true}, stream, finish,
         type_size(finish.epilogue.d.type));
 }
 
 template <class Number> Status launch_in(const Finish &finish, void *stream) {
-    return finish.gate.kind == GATE_DIAGONAL ? launch_for<Number, true>(finish, stream)
-                                             : launch_for<Number, false>(finish, stream);
+    return finish.predicate.kind == PREDICATE_DIAGONAL ? launch_for<Number, true>(finish, stream)
+                                                       : launch_for<Number, false>(finish, stream);
 }
 
 } // namespace

@@ -1,11 +1,12 @@
 // The kernel behind the wmma and simt back ends. A block keeps several steps of K on their way into
-// shared memory, and each warp loads its next slice of a step while it multiplies the last one.
+// shared memory, and each warp loads its next k-block of a step while it multiplies the last one.
 //
-// What a warp does with a slice is a template argument, Warp, which has:
+// What a warp does with a k-block is a template argument, Warp, which has:
 //   Shape, TileA, TileB      the block's shape, and each operand's SharedTile
-//   Sum, SLICE               the type of a sum, and the K of one slice
-//   Fragments                the registers that hold a slice of both operands
-//   load, multiply, spill    shared memory to fragments; fragments to sums; sums to a Strip
+//   Sum, K_BLOCK               the type of a sum, and the K of one k-block
+//   Fragments                the registers that hold a k-block of both operands
+//   load, multiply, spill    shared memory to fragments; fragments to accumulators; accumulators to
+//   a Strip
 #pragma once
 
 #include "gpu/kernels/epilogue/layer.cuh"
@@ -33,7 +34,7 @@ template <class Sum, int COLUMNS> struct Strip {
     alignas(32) Sum rows[STRIP_ROWS][PITCH];
 
     // From mma.sync's registers, for each 8 columns.
-    __device__ void fill(const Sum (&sums)[COLUMNS / 8][4]) {
+    __device__ void fill(const Sum (&accumulators)[COLUMNS / 8][4]) {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
         for (int j = 0; j < COLUMNS / 8; j++) {
@@ -41,7 +42,7 @@ template <class Sum, int COLUMNS> struct Strip {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 *reinterpret_cast<Vector<Sum, 2> *>(&rows[lane / 4 + 8 * half][column]) = {
-                    sums[j][2 * half], sums[j][2 * half + 1]};
+                    accumulators[j][2 * half], accumulators[j][2 * half + 1]};
             }
         }
     }
@@ -58,14 +59,14 @@ template <class Warp> union SharedMemory {
 // The part of the product that one block computes.
 struct BlockTask {
     BatchIndex matrix;
-    int64_t row, column, plane;
+    int64_t row, column, slice;
     bool exists;
 
     // Blocks that run together walk down bands of tiles, so that they share operands in L2.
     template <class Shape> __device__ static BlockTask find(const ResultShape &shape) {
         constexpr int BAND = 8;
-        const int64_t tiles_m = pieces(shape.m, Shape::M);
-        const int64_t tiles_n = pieces(shape.n, Shape::N);
+        const int64_t tiles_m = ceil_div(shape.m, Shape::M);
+        const int64_t tiles_n = ceil_div(shape.n, Shape::N);
         int64_t number = block_number();
         int64_t tile = take_digit(number, tiles_m * tiles_n);
         int64_t within_band = take_digit(tile, BAND * tiles_n);
@@ -73,7 +74,7 @@ struct BlockTask {
         const int64_t down = take_digit(within_band, min(int64_t{BAND}, tiles_m - band_top));
         const BatchIndex matrix = BatchIndex::take(number, shape);
         return {matrix, (band_top + down) * Shape::M, within_band * Shape::N, number,
-                number < shape.planes};
+                number < shape.slices};
     }
 };
 
@@ -117,7 +118,7 @@ template <class Warp> class StageRing {
 
     // After this, shared memory is free for other uses.
     __device__ static void drain() {
-        if constexpr (HAS_ASYNC_COPY) ptx::wait_for_copy_groups_except<0>();
+        if constexpr (HAS_CP_ASYNC) ptx::cp_async_wait_group<0>();
         __syncthreads();
     }
 
@@ -134,12 +135,12 @@ template <class Warp> class StageRing {
     __device__ void finish_fetch() {
         a.finish(stages[writing].a);
         b.finish(stages[writing].b);
-        if constexpr (HAS_ASYNC_COPY) ptx::close_copy_group();
+        if constexpr (HAS_CP_ASYNC) ptx::cp_async_commit_group();
         writing = following(writing);
     }
 
     __device__ static void wait_for_oldest() {
-        if constexpr (HAS_ASYNC_COPY) ptx::wait_for_copy_groups_except<Shape::STAGES - 2>();
+        if constexpr (HAS_CP_ASYNC) ptx::cp_async_wait_group<Shape::STAGES - 2>();
         __syncthreads();
     }
 };
@@ -157,17 +158,17 @@ template <class Warp>
 __device__ __forceinline__ void sum_products(Warp &warp, SharedMemory<Warp> &shared,
                                              const Launch &launch, const BlockTask &task) {
     constexpr int STEP = Warp::Shape::STEP_BYTES / Warp::TileA::ELEMENT_BYTES;
-    constexpr int SLICES = STEP / Warp::SLICE;
-    static_assert(SLICES % 2 == 0, "every step must start on the same set of fragments");
+    constexpr int K_BLOCKS = STEP / Warp::K_BLOCK;
+    static_assert(K_BLOCKS % 2 == 0, "every step must start on the same set of fragments");
     // Spreading the copies keeps the load unit free for fragments. Turing's must start early.
-    constexpr int FETCH_PARTS = HAS_ASYNC_COPY ? SLICES - 1 : 1;
+    constexpr int FETCH_PARTS = HAS_CP_ASYNC ? K_BLOCKS - 1 : 1;
 
-    int64_t first_k = task.plane * launch.plane_depth;
-    int depth = min(launch.k - first_k, launch.plane_depth);
-    if (Warp::TileA::ELEMENT_BYTES == 1 && launch.gate.kind == GATE_DIAGONAL) {
-        const SliceRange slices = gate_slices(&launch.gate);
-        first_k = int64_t{slices.first} * launch.gate.slice_depth;
-        depth = slices.count * launch.gate.slice_depth;
+    int64_t first_k = task.slice * launch.slice_depth;
+    int depth = min(launch.k - first_k, launch.slice_depth);
+    if (Warp::TileA::ELEMENT_BYTES == 1 && launch.predicate.kind == PREDICATE_DIAGONAL) {
+        const DigitRange digits = predicate_digits(&launch.predicate);
+        first_k = int64_t{digits.first} * launch.predicate.digit_depth;
+        depth = digits.count * launch.predicate.digit_depth;
     }
     StageRing<Warp> ring(shared.stages, launch, task, first_k, depth);
     typename Warp::Fragments fragments[2];
@@ -177,12 +178,13 @@ __device__ __forceinline__ void sum_products(Warp &warp, SharedMemory<Warp> &sha
 #pragma unroll 1
     for (int k = 0; k < depth; k += STEP) {
 #pragma unroll
-        for (int slice = 0; slice < SLICES; slice++) {
-            const int next = (slice + 1) % SLICES;
+        for (int k_block = 0; k_block < K_BLOCKS; k_block++) {
+            const int next = (k_block + 1) % K_BLOCKS;
             if (next == 0) ring.advance();
-            warp.load(fragments[next % 2], ring.current().a, ring.current().b, next * Warp::SLICE);
-            if (slice < FETCH_PARTS) ring.start_fetch(slice, FETCH_PARTS);
-            warp.multiply(fragments[slice % 2], slice);
+            warp.load(fragments[next % 2], ring.current().a, ring.current().b,
+                      next * Warp::K_BLOCK);
+            if (k_block < FETCH_PARTS) ring.start_fetch(k_block, FETCH_PARTS);
+            warp.multiply(fragments[k_block % 2], k_block);
         }
     }
     ring.drain();
@@ -192,9 +194,9 @@ __device__ __forceinline__ void sum_products(Warp &warp, SharedMemory<Warp> &sha
 template <class Sum> constexpr bool CAN_FINISH_LAYER = !std::is_same_v<Sum, uint64_t>;
 
 template <class Sum>
-__device__ __forceinline__ void finish_layer_run(const Epilogue &epilogue, const Quad<Sum> &sums,
-                                                 const ResultRun &run, float row_scale,
-                                                 int64_t column) {
+__device__ __forceinline__ void
+finish_layer_run(const Epilogue &epilogue, const Quad<Sum> &accumulators, const ResultRun &run,
+                 float row_scale, int64_t column) {
     using Number = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
     using Signed = std::conditional_t<std::is_integral_v<Sum>, int32_t, Sum>;
     const Layer &layer = epilogue.layer;
@@ -203,7 +205,7 @@ __device__ __forceinline__ void finish_layer_run(const Epilogue &epilogue, const
     for (int i = 0; i < QUAD; i++) {
         const int64_t inside = i < run.count ? column + i : 0;
         numbers.values[i] =
-            scaled_and_biased(Number(Signed(sums.values[i])), Number(row_scale),
+            scaled_and_biased(Number(Signed(accumulators.values[i])), Number(row_scale),
                               read_column_scale(layer, inside), read_bias<Number>(layer, inside));
     }
     activate(layer.activation, numbers);
@@ -226,7 +228,7 @@ __device__ __forceinline__ void store_sums(const Warp &warp, SharedMemory<Warp> 
     const int64_t column = task.column + warp_column<Shape>() + lane_column;
     const int count = max(int64_t{0}, min(launch.shape.n - column, int64_t{QUAD}));
     const char *c = task.matrix.element(epilogue.c, row, column);
-    char *d = task.matrix.element(epilogue.d, row, column) + task.plane * launch.shape.plane_stride;
+    char *d = task.matrix.element(epilogue.d, row, column) + task.slice * launch.shape.slice_stride;
 
 #pragma unroll 1
     for (int index = 0; index < Shape::WARP_M / STRIP_ROWS; index++) {
@@ -238,15 +240,16 @@ __device__ __forceinline__ void store_sums(const Warp &warp, SharedMemory<Warp> 
         __syncwarp();
 #pragma unroll 1
         for (int i = lane_row; i < STRIP_ROWS && row < launch.shape.m; i += ROWS_AT_ONCE) {
-            const auto sums = *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
+            const auto accumulators =
+                *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
             const ResultRun run = {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count};
             if (!CAN_FINISH_LAYER<Sum> || !epilogue.layer.exists) {
-                finish_run(epilogue, sums, run);
+                finish_run(epilogue, accumulators, run);
             } else {
-                // Quantized rows have no wide sums, whose kernel has no register to spare.
+                // Quantized rows have no wide accumulators, whose kernel has no register to spare.
                 const float scale =
                     sizeof(Sum) == 8 ? 1 : read_row_scale(epilogue.layer, task.matrix, row);
-                finish_layer_run(epilogue, sums, run, scale, column);
+                finish_layer_run(epilogue, accumulators, run, scale, column);
             }
             row += ROWS_AT_ONCE;
             c += ROWS_AT_ONCE * epilogue.c.row_stride;
@@ -264,13 +267,13 @@ constexpr int COMPILED_ARCHITECTURE = 0;
 
 // Turing's shared memory holds one block, which may then have all the registers it needs.
 template <class Warp>
-__global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_ASYNC_COPY ? Warp::Shape::BLOCKS : 1)
+__global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_CP_ASYNC ? Warp::Shape::BLOCKS : 1)
     pipelined_gemm(const Launch launch) {
     if constexpr (COMPILED_ARCHITECTURE >= Warp::Shape::MIN_ARCHITECTURE) {
         extern __shared__ __align__(128) char shared_bytes[];
         auto &shared = *reinterpret_cast<SharedMemory<Warp> *>(shared_bytes);
         const BlockTask task = BlockTask::find<typename Warp::Shape>(launch.shape);
-        if (!task.exists || !gate_is_open(&launch.gate)) return;
+        if (!task.exists || !predicate_holds(&launch.predicate)) return;
         Warp warp;
         sum_products(warp, shared, launch, task);
         store_sums(warp, shared, launch, task);
@@ -280,8 +283,8 @@ __global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_ASYNC_COPY ? Warp::S
 template <class Warp> Status launch_pipelined(const Launch *launch, void *stream) {
     using Shape = typename Warp::Shape;
     const ResultShape &result = launch->shape;
-    const int64_t blocks = pieces(result.m, Shape::M) * pieces(result.n, Shape::N) *
-                           matrix_count(result) * result.planes;
+    const int64_t blocks = ceil_div(result.m, Shape::M) * ceil_div(result.n, Shape::N) *
+                           matrix_count(result) * result.slices;
     return launch_kernel<pipelined_gemm<Warp>>({blocks, Shape::THREADS, sizeof(SharedMemory<Warp>)},
                                                stream, *launch);
 }

@@ -1,6 +1,6 @@
-// Without tensor cores: each thread keeps a tile of sums in registers and adds one outer product
-// for each k. Both operands are MN-major, so that one 16-byte load brings four of its rows or
-// columns.
+// Without tensor cores: each thread keeps a tile of accumulators in registers and adds one outer
+// product for each k. Both operands are MN-major, so that one 16-byte load brings four of its rows
+// or columns.
 #include "gpu/kernels/portable/pipelined.cuh"
 
 namespace {
@@ -8,12 +8,13 @@ namespace {
 template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp {
     using Shape = Shape_;
     using Sum = Number;
-    static constexpr int SLICE = 1;
+    static constexpr int K_BLOCK = 1;
     static constexpr int STEP = Shape::STEP_BYTES / sizeof(Number);
     using TileA = SharedTile<Number, Shape::M, STEP, MN_MAJOR>;
     using TileB = SharedTile<Number, Shape::N, STEP, MN_MAJOR>;
 
-    // The lanes, 4 down and 8 across, each hold 4 x 4 sums of every patch of the warp's tile.
+    // The lanes, 4 down and 8 across, each hold 4 x 4 accumulators of every patch of the warp's
+    // tile.
     static constexpr int PATCH_ROWS = STRIP_ROWS, PATCH_COLUMNS = 32;
     static constexpr int DOWN = Shape::WARP_M / PATCH_ROWS, ACROSS = Shape::WARP_N / PATCH_COLUMNS;
     __device__ static int lane_row() { return threadIdx.x % WARP / 8 * QUAD; }
@@ -27,7 +28,7 @@ template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp
     static constexpr bool HAS_TOTALS = std::is_same_v<Number, float> && !SUMS_IN_HALF;
     static constexpr int STEPS_IN_SUM = 256 / STEP;
 
-    Quad<Number> sums[DOWN * QUAD][ACROSS] = {}, totals[DOWN * QUAD][ACROSS] = {};
+    Quad<Number> accumulators[DOWN * QUAD][ACROSS] = {}, totals[DOWN * QUAD][ACROSS] = {};
     int steps = 0;
 
     __device__ static void load(Fragments &to, const TileA &a, const TileB &b, int k) {
@@ -43,13 +44,13 @@ template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp
         }
     }
 
-    __device__ void multiply(const Fragments &slice, int index) {
+    __device__ void multiply(const Fragments &k_block, int index) {
 #pragma unroll
         for (int i = 0; i < DOWN * QUAD; i++) {
 #pragma unroll
             for (int j = 0; j < ACROSS * QUAD; j++) {
-                Number &sum = sums[i][j / QUAD].values[j % QUAD];
-                sum += slice.a[i / QUAD].values[i % QUAD] * slice.b[j / QUAD].values[j % QUAD];
+                Number &sum = accumulators[i][j / QUAD].values[j % QUAD];
+                sum += k_block.a[i / QUAD].values[i % QUAD] * k_block.b[j / QUAD].values[j % QUAD];
                 // Tensor cores round a float16 sum after every 16 products.
                 if constexpr (SUMS_IN_HALF) sum = index % 16 == 15 ? float(half(sum)) : sum;
             }
@@ -58,13 +59,13 @@ template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp
 #pragma unroll
             for (int i = 0; i < DOWN * QUAD * ACROSS; i++) {
                 totals[i / ACROSS][i % ACROSS] = total(i / ACROSS, i % ACROSS);
-                sums[i / ACROSS][i % ACROSS] = {};
+                accumulators[i / ACROSS][i % ACROSS] = {};
             }
         }
     }
 
     __device__ Quad<Number> total(int i, int j) const {
-        Quad<Number> both = sums[i][j];
+        Quad<Number> both = accumulators[i][j];
 #pragma unroll
         for (int lane = 0; lane < QUAD && HAS_TOTALS; lane++)
             both.values[lane] += totals[i][j].values[lane];
@@ -86,7 +87,8 @@ template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp
 //                            M    N    step bytes, warp's M and N, stages, blocks
 using LargeBlock = BlockShape<128, 128, 64, 32, 64, 3, 1>;
 using SmallBlock = BlockShape<64, 64, 64, 32, 32, 3, 4>;
-using LongWordBlock = BlockShape<64, 64, 64, 32, 32, 3, 3>; // 8-byte sums need more registers
+using LongWordBlock =
+    BlockShape<64, 64, 64, 32, 32, 3, 3>; // 8-byte accumulators need more registers
 
 constexpr KernelFamily family(Type type) {
     return {BACKEND_SIMT, TYPE_BIT(type), TYPE_NONE, type, MN_MAJOR};
@@ -96,7 +98,7 @@ constexpr KernelFamily HALF_SUMS = {BACKEND_SIMT, TYPE_BIT(TYPE_F16), TYPE_F32, 
 
 } // namespace
 
-// Integers are unsigned here, so that their sums wrap.
+// Integers are unsigned here, so that their accumulators wrap.
 constexpr Kernel SIMT_KERNELS[] = {
     pipelined_row<SimtWarp<LargeBlock, float>>("simt_f32_128x128", family(TYPE_F32), 110),
     pipelined_row<SimtWarp<SmallBlock, float>>("simt_f32_64x64", family(TYPE_F32), 96),

@@ -5,9 +5,9 @@
 #include "gpu/ptx/cp_async.cuh"
 
 #if __CUDA_ARCH__ >= 800
-constexpr bool HAS_ASYNC_COPY = true;
+constexpr bool HAS_CP_ASYNC = true;
 #else
-constexpr bool HAS_ASYNC_COPY = false;
+constexpr bool HAS_CP_ASYNC = false;
 #endif
 
 constexpr int CHUNK_BYTES = GPU_ALIGNMENT;
@@ -52,8 +52,8 @@ template <class Tile, int THREADS> class TileFetcher {
             if (pass * parts / PASSES != part) continue;
             const int line = pass * LINES_PER_PASS;
             const int bytes = line < lines_left ? max(0, min(bytes_left, CHUNK_BYTES)) : 0;
-            if constexpr (HAS_ASYNC_COPY) {
-                ptx::copy_async(chunk(tile, pass), source + line * pitch, bytes);
+            if constexpr (HAS_CP_ASYNC) {
+                ptx::cp_async(chunk(tile, pass), source + line * pitch, bytes);
             } else {
                 in_flight[pass] = read_chunk(source + line * pitch, bytes);
             }
@@ -62,7 +62,7 @@ template <class Tile, int THREADS> class TileFetcher {
 
     // Follows the last part, and moves on to the next step.
     __device__ void finish(Tile &tile) {
-        if constexpr (!HAS_ASYNC_COPY) {
+        if constexpr (!HAS_CP_ASYNC) {
 #pragma unroll
             for (int pass = 0; pass < PASSES; pass++) *chunk(tile, pass) = in_flight[pass];
         }
@@ -79,7 +79,7 @@ template <class Tile, int THREADS> class TileFetcher {
     const char *source;
     int64_t pitch;
     int lines_left, bytes_left;
-    uint4 in_flight[HAS_ASYNC_COPY ? 1 : PASSES]; // on Turing, copies go through registers
+    uint4 in_flight[HAS_CP_ASYNC ? 1 : PASSES]; // on Turing, copies go through registers
 
     __device__ static int first_line() { return threadIdx.x / CHUNKS_PER_LINE; }
     __device__ static int first_byte() { return threadIdx.x % CHUNKS_PER_LINE * CHUNK_BYTES; }

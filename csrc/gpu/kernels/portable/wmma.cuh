@@ -14,14 +14,14 @@ using SmallBlock = BlockShape<64, 64, 128, 32, 32, 3, 4>;
 template <class Shape_, class Element, class Sum_, Major A_MAJOR, Major B_MAJOR> struct WmmaWarp {
     using Shape = Shape_;
     using Sum = Sum_;
-    static constexpr int SIDE = 16, SLICE = 16;
+    static constexpr int SIDE = 16, K_BLOCK = 16;
     static constexpr int DOWN = Shape::WARP_M / SIDE, ACROSS = Shape::WARP_N / SIDE;
     static constexpr int STEP = Shape::STEP_BYTES / sizeof(Element);
     using TileA = SharedTile<Element, Shape::M, STEP, A_MAJOR>;
     using TileB = SharedTile<Element, Shape::N, STEP, B_MAJOR>;
 
     template <class Use, class T, class Layout = void>
-    using Fragment = nvcuda::wmma::fragment<Use, SIDE, SIDE, SLICE, T, Layout>;
+    using Fragment = nvcuda::wmma::fragment<Use, SIDE, SIDE, K_BLOCK, T, Layout>;
     template <bool ROWS_ARE_CONTIGUOUS>
     using Layout =
         std::conditional_t<ROWS_ARE_CONTIGUOUS, nvcuda::wmma::row_major, nvcuda::wmma::col_major>;
@@ -31,11 +31,12 @@ template <class Shape_, class Element, class Sum_, Major A_MAJOR, Major B_MAJOR>
         Fragment<nvcuda::wmma::matrix_b, Element, Layout<B_MAJOR == MN_MAJOR>> b[ACROSS];
     };
 
-    Fragment<nvcuda::wmma::accumulator, Sum> sums[DOWN][ACROSS];
+    Fragment<nvcuda::wmma::accumulator, Sum> accumulators[DOWN][ACROSS];
 
     __device__ WmmaWarp() {
 #pragma unroll
-        for (int i = 0; i < DOWN * ACROSS; i++) fill_fragment(sums[i / ACROSS][i % ACROSS], Sum(0));
+        for (int i = 0; i < DOWN * ACROSS; i++)
+            fill_fragment(accumulators[i / ACROSS][i % ACROSS], Sum(0));
     }
 
     __device__ static void load(Fragments &to, const TileA &a, const TileB &b, int k) {
@@ -49,19 +50,19 @@ template <class Shape_, class Element, class Sum_, Major A_MAJOR, Major B_MAJOR>
         }
     }
 
-    __device__ void multiply(const Fragments &slice, int /*index*/) {
+    __device__ void multiply(const Fragments &k_block, int /*index*/) {
 #pragma unroll
         for (int i = 0; i < DOWN; i++) {
 #pragma unroll
             for (int j = 0; j < ACROSS; j++)
-                mma_sync(sums[i][j], slice.a[i], slice.b[j], sums[i][j]);
+                mma_sync(accumulators[i][j], k_block.a[i], k_block.b[j], accumulators[i][j]);
         }
     }
 
     __device__ void spill(Strip<Sum, Shape::WARP_N> &strip, int i) const {
 #pragma unroll
         for (int j = 0; j < ACROSS; j++) {
-            store_matrix_sync(&strip.rows[0][j * SIDE], sums[i][j], strip.PITCH,
+            store_matrix_sync(&strip.rows[0][j * SIDE], accumulators[i][j], strip.PITCH,
                               nvcuda::wmma::mem_row_major);
         }
     }

@@ -5,7 +5,7 @@
 template <class Shape_, Major A_MAJOR, Major B_MAJOR> struct DoubleWarp {
     using Shape = Shape_;
     using Sum = double;
-    static constexpr int SLICE = 4, STEP = Shape::STEP_BYTES / sizeof(double);
+    static constexpr int K_BLOCK = 4, STEP = Shape::STEP_BYTES / sizeof(double);
     static constexpr int DOWN = Shape::WARP_M / 16, ACROSS = Shape::WARP_N / 8;
     using TileA = SharedTile<double, Shape::M, STEP, A_MAJOR>;
     using TileB = SharedTile<double, Shape::N, STEP, B_MAJOR>;
@@ -14,7 +14,7 @@ template <class Shape_, Major A_MAJOR, Major B_MAJOR> struct DoubleWarp {
         double a[DOWN][2], b[ACROSS];
     };
 
-    double sums[DOWN][ACROSS][4] = {};
+    double accumulators[DOWN][ACROSS][4] = {};
 
     __device__ static void load(Fragments &to, const TileA &a, const TileB &b, int first_k) {
         const int line = threadIdx.x % WARP / 4, k = first_k + threadIdx.x % 4;
@@ -25,15 +25,18 @@ template <class Shape_, Major A_MAJOR, Major B_MAJOR> struct DoubleWarp {
         for (int j = 0; j < ACROSS; j++) to.b[j] = *b.at(warp_column<Shape>() + j * 8 + line, k);
     }
 
-    __device__ void multiply(const Fragments &slice, int /*index*/) {
+    __device__ void multiply(const Fragments &k_block, int /*index*/) {
 #pragma unroll
         for (int i = 0; i < DOWN; i++) {
 #pragma unroll
-            for (int j = 0; j < ACROSS; j++) ptx::multiply(sums[i][j], slice.a[i], slice.b[j]);
+            for (int j = 0; j < ACROSS; j++)
+                ptx::mma_sync(accumulators[i][j], k_block.a[i], k_block.b[j]);
         }
     }
 
-    __device__ void spill(Strip<Sum, Shape::WARP_N> &strip, int i) const { strip.fill(sums[i]); }
+    __device__ void spill(Strip<Sum, Shape::WARP_N> &strip, int i) const {
+        strip.fill(accumulators[i]);
+    }
 };
 
 namespace {

@@ -21,7 +21,7 @@ constexpr Kernel WMMA_I8_KERNELS[] = {
     byte_row<WideBlock>("wmma_i8_128x256", 1900),
     byte_row<SquareBlock>("wmma_i8_128x128", 1400),
     byte_row<SmallBlock>("wmma_i8_64x64", 950),
-    on_slices(byte_row<SquareBlock>("wmma_i32_128x128", 1400), TYPE_I32),
-    on_slices(byte_row<SquareBlock>("wmma_i64_128x128", 1400), TYPE_I64),
+    on_digits(byte_row<SquareBlock>("wmma_i32_128x128", 1400), TYPE_I32),
+    on_digits(byte_row<SquareBlock>("wmma_i64_128x128", 1400), TYPE_I64),
     {},
 };

@@ -4,12 +4,13 @@
 #include "gpu/kernels/sm90/arguments.cuh"
 #include "gpu/ptx/cluster.cuh"
 
-// The copy engine takes four times as long over a line of zeros as over a real one. So a tile that
-// would reach far past the result's edge moves back, and repeats some of its neighbour's sums.
+// TMA takes four times as long over a line of zeros as over a real one. So a tile that
+// would reach far past the result's edge moves back, and repeats some of its neighbour's
+// accumulators.
 struct Tile {
     int row, column;
     int repeated_rows, repeated_columns; // at its start; the rows are whole warps'
-    int batch[KERNEL_BATCH_AXES];        // in the result, where planes lengthen the last axis
+    int batch[KERNEL_BATCH_AXES];        // in the result, where slices lengthen the last axis
 
     __device__ BatchIndex matrix() const { return {{batch[0], batch[1], batch[2]}}; }
 

@@ -8,11 +8,13 @@
 constexpr int WARPGROUP = 4 * WARP;
 constexpr int WARPGROUP_ROWS = 64;
 constexpr int WARP_ROWS = 16;
-constexpr int LINE_BYTES = 128; // the swizzle's width: one step of K, or one row of a stored chunk
-constexpr int CHUNK_BYTES = WARPGROUP_ROWS * LINE_BYTES;
-constexpr int CHUNK_WORDS = CHUNK_BYTES / sizeof(uint32_t) / WARPGROUP; // that each thread holds
-constexpr int MOST_CHUNK_BUFFERS = 2;                                   // for each consumer
-constexpr int PRODUCER_WARPS = 2;                                       // one for each operand
+constexpr int LINE_BYTES =
+    128; // the swizzle's width: one step of K, or one row of a stored subtile
+constexpr int SUBTILE_BYTES = WARPGROUP_ROWS * LINE_BYTES;
+constexpr int SUBTILE_WORDS =
+    SUBTILE_BYTES / sizeof(uint32_t) / WARPGROUP; // that each thread holds
+constexpr int MOST_SUBTILE_BUFFERS = 2;           // for each consumer
+constexpr int PRODUCER_WARPS = 2;                 // one for each operand
 constexpr int MAX_STAGES = 32;
 constexpr int TICKS_PER_STEP = 16;
 
@@ -35,7 +37,7 @@ struct Divisor {
 };
 
 // How one operand's tile gets into a stage.
-struct Feed {
+struct TmaLoad {
     int offset, bytes;          // of the tile, within the stage
     int box_bytes;              // an MN-major tile is several boxes, side by side
     int inner_step, outer_step; // from one step's box to the next; one of them is zero
@@ -48,12 +50,12 @@ struct Schedule {
     Cluster cluster;
     uint32_t units, clusters;
     uint32_t units_across, full_bands;
-    Divisor per_matrix, per_band, band_height, last_band_height, middle_batch, last_batch, planes;
+    Divisor per_matrix, per_band, band_height, last_band_height, middle_batch, last_batch, slices;
     int last_row, last_column; // where a tile may start
     int steps;                 // of each tile; those past the end of K bring zeros
 };
 
-// What 32 bits of the result hold, if it needs no c and suits the copy engine.
+// What 32 bits of the result hold, if it needs no c and suits TMA.
 enum class Word { NONE, INTEGER, FLOAT, TWO_F16, TWO_BF16 };
 
 constexpr __host__ __device__ bool holds_two(Word word) { return word >= Word::TWO_F16; }
@@ -61,19 +63,19 @@ constexpr __host__ __device__ bool holds_two(Word word) { return word >= Word::T
 // What every block reads first lies together, since each line of it is a miss in a cold cache.
 struct Arguments {
     int stages, stage_bytes, ring_bytes;
-    int sharing_blocks;  // that fill each other's stages: 1 or 2
-    int instruction;     // see instruction_number
-    int steps_per_chunk; // of the last tile, which is stored meanwhile
+    int sharing_blocks;    // that fill each other's stages: 1 or 2
+    int instruction;       // see instruction_number
+    int steps_per_subtile; // of the last tile, which is stored meanwhile
     int m, n;
     float alpha;
     Word word;
     bool has_integer_sums, result_is_large, is_transposed;
     Schedule schedule;
-    Feed feeds[PRODUCER_WARPS]; // a, then b
+    TmaLoad loads[PRODUCER_WARPS]; // a, then b
     int first_due[2], pace; // in ticks: when each consumer sends the pieces of a layer's last tile
     Epilogue epilogue;
     CUtensorMap operand_maps[PRODUCER_WARPS], result_map;
-    Gate gate;
+    Predicate predicate;
     Matrices largest[2];
 };
 
@@ -88,8 +90,8 @@ constexpr __host__ __device__ int instruction_number(Type a, Type b, Major a_maj
 
 // A kernel of the family, as the launcher sees it.
 struct HopperKernel {
-    int tile_m, tile_n, threads, blocks_per_multiprocessor, outbox_chunks, chunk_buffers;
-    bool takes_terms;
+    int tile_m, tile_n, threads, blocks_per_multiprocessor, outbox_subtiles, subtile_buffers;
+    bool takes_components;
     Status (*start)(const Geometry &geometry, void *stream, const Arguments &arguments);
 };
 

@@ -13,25 +13,25 @@
 template <class Shape> class Consumer {
   public:
     __device__ Consumer(const Arguments &arguments, const SharedPlan<Shape> &shared, unsigned warp)
-        : arguments(arguments), shared(shared), warp(warp), outbox(arguments, own_chunk_rows()),
+        : arguments(arguments), shared(shared), warp(warp), outbox(arguments, own_subtile_rows()),
           ring({ptx::uniform(ptx::describe_tile(shared.stage().start + own_rows_of_a())),
                 shared.stage().barriers},
                arguments.stage_bytes / ptx::DESCRIPTOR_UNIT, arguments.stages),
           a_to_b(
-              ptx::uniform((arguments.feeds[1].offset - own_rows_of_a()) / ptx::DESCRIPTOR_UNIT)) {
+              ptx::uniform((arguments.loads[1].offset - own_rows_of_a()) / ptx::DESCRIPTOR_UNIT)) {
         // A warpgroup's products end together, so each of its warps can tell one block for them
         // all.
         const uint32_t rank = ptx::rank_in_cluster() ^ (warp & (arguments.sharing_blocks - 1));
         const uint32_t here = shared.stage().start;
-        to_told_block = ptx::uniform(ptx::address_in_block(here, rank) - here);
-        tells = warp % 4 < arguments.sharing_blocks && ptx::is_elected_lane();
+        to_told_block = ptx::uniform(ptx::mapa(here, rank) - here);
+        tells = warp % 4 < arguments.sharing_blocks && ptx::elect_sync();
     }
 
     __device__ void run() {
         const Schedule &schedule = arguments.schedule;
         shared.wait_until_initialized();
         // The first tile's terms are read before any operand has arrived.
-        if constexpr (Shape::IS_LAYER) ptx::wait_for_previous_kernel();
+        if constexpr (Shape::IS_LAYER) ptx::griddepcontrol_wait();
         for (uint32_t unit = ptx::cluster_number(); unit < schedule.units;
              unit += schedule.clusters) {
             sum(unit);
@@ -40,7 +40,7 @@ template <class Shape> class Consumer {
 #pragma unroll 1
         while (!outbox.is_empty()) outbox.send_next();
         // A block's shared memory must outlive its partners' last use of it.
-        if (arguments.sharing_blocks * schedule.cluster.k > 1) ptx::meet_cluster();
+        if (arguments.sharing_blocks * schedule.cluster.k > 1) ptx::cluster_barrier_relaxed();
     }
 
   private:
@@ -49,70 +49,72 @@ template <class Shape> class Consumer {
     unsigned warp;
     std::conditional_t<Shape::IS_LAYER, LayerOutbox<Shape>, Outbox<Shape>> outbox;
     std::conditional_t<Shape::IS_LAYER, LayerTerms<Shape>, bool> terms;
-    Ring ring; // its stages start with the descriptor of this warpgroup's rows of a
+    StageCursor ring; // its stages start with the descriptor of this warpgroup's rows of a
     uint32_t a_to_b, to_told_block;
     int tells;
-    uint32_t sums[Shape::SUMS];
+    uint32_t accumulators[Shape::ACCUMULATORS];
 
     __device__ int own_rows_of_a() const { return warp / 4 * WARPGROUP_ROWS * LINE_BYTES; }
 
-    __device__ Stage own_chunk_rows() const {
-        const Stage chunk = shared.chunk(warp / 4);
-        return {chunk.start + warp % 4 * WARP_ROWS * LINE_BYTES, chunk.barriers};
+    __device__ Stage own_subtile_rows() const {
+        const Stage subtile = shared.subtile(warp / 4);
+        return {subtile.start + warp % 4 * WARP_ROWS * LINE_BYTES, subtile.barriers};
     }
 
     __device__ void release(const Stage &stage, bool has_read = true) const {
-        ptx::Barrier{stage.empty().address + to_told_block}.arrive_if(tells && has_read);
+        ptx::Mbarrier{stage.empty().address + to_told_block}.arrive_if(tells && has_read);
     }
 
     __device__ void store(uint32_t unit) {
         const bool stores = stores_rows_of(warp / 4, arguments);
         if (arguments.schedule.cluster.k > 1) {
             const bool has_rows = warp * WARP_ROWS < arguments.m;
-            gather_sums<Shape::CONSUMERS * WARPGROUP>(sums, arguments, shared.stage().start, stores,
-                                                      has_rows);
+            gather_sums<Shape::CONSUMERS * WARPGROUP>(accumulators, arguments, shared.stage().start,
+                                                      stores, has_rows);
         }
-        if constexpr (Shape::SUMMING == Summing::OF_TERMS) {
-            if (arguments.largest[ROLE_A].data) unscale<Shape>(sums, arguments, unit, warp);
+        if constexpr (Shape::MAINLOOP == Mainloop::OF_COMPONENTS) {
+            if (arguments.largest[ROLE_A].data) unscale<Shape>(accumulators, arguments, unit, warp);
         }
         const bool sends = stores && arguments.word != Word::NONE;
         if constexpr (Shape::IS_LAYER) {
-            uint32_t values[Shape::SUMS];
-            terms.apply(arguments, sums, values);
+            uint32_t values[Shape::ACCUMULATORS];
+            terms.apply(arguments, accumulators, values);
             if (stores && !sends) {
                 finish(values, unit);
                 if constexpr (!IS_CUDA_12) {
 #pragma unroll
-                    for (uint32_t &sum : sums) sum = 0; // which frees their registers for that
+                    for (uint32_t &sum : accumulators)
+                        sum = 0; // which frees their registers for that
                 }
             }
             outbox.post(values, sends);
         } else {
-            if (sends) return outbox.post(sums);
-            if (stores) finish(sums, unit);
+            if (sends) return outbox.post(accumulators);
+            if (stores) finish(accumulators, unit);
             outbox.forget();
         }
     }
 
-    __device__ void finish(const uint32_t (&words)[Shape::SUMS], uint32_t unit) const {
+    __device__ void finish(const uint32_t (&words)[Shape::ACCUMULATORS], uint32_t unit) const {
         Tile tile = find_tile<Shape>(arguments.schedule, unit);
         tile.row += warp * WARP_ROWS;
         if (tile.row < arguments.m && int(warp) * WARP_ROWS >= tile.repeated_rows) {
-            finish_warp_tile<Shape::IS_LAYER>(words, tile, arguments, {own_chunk_rows().start});
+            finish_warp_tile<Shape::IS_LAYER>(words, tile, arguments, {own_subtile_rows().start});
         }
     }
 
     // Takes at least one.
     template <class Multiply>
     __device__ void take_steps(int &step, int end, const Multiply &multiply) {
-        with_instruction<Shape::SUMMING, Shape::IS_LAYER>(
+        with_instruction<Shape::MAINLOOP, Shape::IS_LAYER>(
             arguments.instruction, [&](auto instruction) {
-                Ring position = ring; // or the compiler keeps a copy of it for each instruction
+                StageCursor position =
+                    ring; // or the compiler keeps a copy of it for each instruction
 #pragma unroll 1
                 do {
-                    if constexpr (Shape::SUMMING == Summing::OF_TERMS) {
+                    if constexpr (Shape::MAINLOOP == Mainloop::OF_COMPONENTS) {
                         multiply(instruction, position);
-                        step += instruction.TERMS;
+                        step += instruction.COMPONENTS;
                     } else {
                         multiply(instruction, position.wait_until_full(), step++ > 0);
                     }
@@ -121,13 +123,13 @@ template <class Shape> class Consumer {
             });
     }
 
-    // Runs of steps alternate with the last tile's chunks, until those are all sent.
+    // Runs of steps alternate with the last tile's subtiles, until those are all sent.
     template <class Multiply> __device__ void walk_product(const Multiply &multiply) {
         const int steps = steps_to_take<Shape>(arguments).count;
         int step = 0;
         do {
             take_steps(step,
-                       outbox.is_empty() ? steps : min(step + arguments.steps_per_chunk, steps),
+                       outbox.is_empty() ? steps : min(step + arguments.steps_per_subtile, steps),
                        multiply);
 #pragma unroll 1
             while (!outbox.is_empty()) {
@@ -166,39 +168,40 @@ template <class Shape> class Consumer {
         Stage previous = {};
         walk_steps(unit, [&](auto instruction, const Stage &stage, bool adds) {
             instruction.start(words, stage.start, stage.start + a_to_b, adds);
-            ptx::wait_for_products_except<1>(); // the stage before this one is now free
+            ptx::wgmma_wait_group<1>(); // the stage before this one is now free
             release(previous, adds);
             previous = stage;
         });
-        ptx::wait_for_sums(words);
+        ptx::wait_for_accumulators(words);
         release(previous);
     }
 
     __device__ void sum(uint32_t unit) {
-        if constexpr (Shape::SUMMING == Summing::PLAIN || Shape::SUMMING == Summing::OF_SLICES) {
-            if constexpr (IS_CUDA_12) { // which would first define the sums inside the loop
+        if constexpr (Shape::MAINLOOP == Mainloop::PLAIN ||
+                      Shape::MAINLOOP == Mainloop::OF_DIGITS) {
+            if constexpr (IS_CUDA_12) { // which would first define the accumulators inside the loop
 #pragma unroll
-                for (uint32_t &sum : sums) sum = 0;
-                ptx::wait_for_sums(sums);
+                for (uint32_t &sum : accumulators) sum = 0;
+                ptx::wait_for_accumulators(accumulators);
             }
-            sum_in_tensor_cores(unit, sums);
-        } else if constexpr (Shape::SUMMING == Summing::IN_HALF) {
-            uint32_t pairs[Shape::SUMS / 2] = {};
+            sum_in_tensor_cores(unit, accumulators);
+        } else if constexpr (Shape::MAINLOOP == Mainloop::IN_HALF) {
+            uint32_t pairs[Shape::ACCUMULATORS / 2] = {};
             // Or the zeros sink into the first of two loops, and ptxas serializes the products.
-            if constexpr (Shape::IS_LAYER) ptx::wait_for_sums(pairs);
+            if constexpr (Shape::IS_LAYER) ptx::wait_for_accumulators(pairs);
             sum_in_tensor_cores(unit, pairs);
 #pragma unroll
-            for (int i = 0; i < Shape::SUMS; i++) {
-                sums[i] = __float_as_uint(__ushort_as_half(pairs[i / 2] >> i % 2 * 16));
+            for (int i = 0; i < Shape::ACCUMULATORS; i++) {
+                accumulators[i] = __float_as_uint(__ushort_as_half(pairs[i / 2] >> i % 2 * 16));
             }
-        } else if constexpr (Shape::SUMMING == Summing::OF_TERMS) {
+        } else if constexpr (Shape::MAINLOOP == Mainloop::OF_COMPONENTS) {
 #pragma unroll
-            for (uint32_t &sum : sums) sum = 0;
+            for (uint32_t &sum : accumulators) sum = 0;
             walk_product(
-                [&](auto instruction, Ring &position) { add_terms(instruction, position); });
+                [&](auto instruction, StageCursor &position) { add_terms(instruction, position); });
         } else {
 #pragma unroll
-            for (uint32_t &sum : sums) sum = 0;
+            for (uint32_t &sum : accumulators) sum = 0;
             walk_steps(unit, [&](auto instruction, const Stage &stage, bool) {
                 add_promoted(instruction, stage);
             });
@@ -208,9 +211,9 @@ template <class Shape> class Consumer {
     // A stage has one term of both operands. The smallest pairs come first, and each step starts
     // from zero, so that the tensor cores chop little of it.
     template <class Instruction>
-    __device__ void add_terms(Instruction instruction, Ring &position) {
-        constexpr bool HAS_THIRD = Instruction::TERMS == 3;
-        uint32_t partial[Shape::SUMS] = {};
+    __device__ void add_terms(Instruction instruction, StageCursor &position) {
+        constexpr bool HAS_THIRD = Instruction::COMPONENTS == 3;
+        uint32_t partial[Shape::ACCUMULATORS] = {};
         // In the caller's order, or the result's layout would change its bits.
         const auto add_pair = [&](const Stage &of_a, const Stage &of_b, bool adds = true) {
             const bool swaps = arguments.is_transposed;
@@ -227,24 +230,25 @@ template <class Shape> class Consumer {
         }
         add_pair(second, first, HAS_THIRD);
         if constexpr (HAS_THIRD) {
-            ptx::wait_for_products_except<1>();
+            ptx::wgmma_wait_group<1>();
             release(third);
         }
         add_pair(first, second);
         add_pair(first, first);
-        ptx::wait_for_products_except<1>();
+        ptx::wgmma_wait_group<1>();
         release(second);
-        ptx::wait_for_sums(partial);
+        ptx::wait_for_accumulators(partial);
         release(first);
 #pragma unroll
-        for (int i = 0; i < Shape::SUMS; i++) ptx::add_as_floats(sums[i], partial[i]);
+        for (int i = 0; i < Shape::ACCUMULATORS; i++)
+            ptx::add_as_floats(accumulators[i], partial[i]);
     }
 
     // Tensor cores keep only 13 fraction bits of a float8 sum, so each step starts from zero and is
     // added here, in float32. The other consumer keeps them busy meanwhile.
     template <class Instruction>
     __device__ void add_promoted(Instruction instruction, const Stage &stage) {
-        constexpr int PARTS = Shape::SUMS / Shape::PARTIAL_SUMS;
+        constexpr int PARTS = Shape::ACCUMULATORS / Shape::PARTIAL_SUMS;
         constexpr int PART_OF_B = Shape::N / PARTS * LINE_BYTES / ptx::DESCRIPTOR_UNIT;
         uint32_t partial[Shape::PARTIAL_SUMS] = {};
 #pragma unroll
@@ -253,11 +257,11 @@ template <class Shape> class Consumer {
             // spill.
             const bool never = part > 0 && arguments.has_integer_sums;
             instruction.start(partial, stage.start, stage.start + a_to_b + part * PART_OF_B, never);
-            ptx::wait_for_sums(partial);
+            ptx::wait_for_accumulators(partial);
             if (part == PARTS - 1) release(stage);
 #pragma unroll
             for (int i = 0; i < Shape::PARTIAL_SUMS; i++)
-                ptx::add_as_floats(sums[part * Shape::PARTIAL_SUMS + i], partial[i]);
+                ptx::add_as_floats(accumulators[part * Shape::PARTIAL_SUMS + i], partial[i]);
         }
     }
 };

@@ -1,5 +1,5 @@
-// The quick way out for a tile. A consumer's finished sums wait here, in spare registers, and go to
-// its storer a chunk at a time, while the tensor cores work on the next tile.
+// The quick way out for a tile. A consumer's finished accumulators wait here, in spare registers,
+// and go to its storer a subtile at a time, while the tensor cores work on the next tile.
 #pragma once
 
 #include "gpu/kernels/sm90/block.cuh"
@@ -7,29 +7,29 @@
 #include "gpu/ptx/wgmma.cuh"
 
 template <class Shape> class Outbox {
-    static constexpr int CAPACITY = Shape::OUTBOX_CHUNKS;
+    static constexpr int CAPACITY = Shape::OUTBOX_SUBTILES;
 
-    template <bool HALVES> struct Layout : Chunks<Shape::N, HALVES> {
-        static constexpr int WORDS = Shape::SUMS / (HALVES ? 2 : 1);
+    template <bool HALVES> struct Layout : Subtiles<Shape::N, HALVES> {
+        static constexpr int WORDS = Shape::ACCUMULATORS / (HALVES ? 2 : 1);
         static constexpr int AT_ONCE = Layout::COUNT > CAPACITY ? Layout::COUNT - CAPACITY : 0;
     };
 
   public:
-    // `first` is this warp's rows of the first chunk.
+    // `first` is this warp's rows of the first subtile.
     __device__ Outbox(const Arguments &arguments, Stage first)
-        : arguments(arguments), chunks(first, CHUNK_BYTES, Shape::CHUNK_BUFFERS) {}
+        : arguments(arguments), subtiles(first, SUBTILE_BYTES, Shape::SUBTILE_BUFFERS) {}
 
-    // Takes over the sums, and sends at once what does not fit. It must be empty.
-    __device__ void post(const uint32_t (&sums)[Shape::SUMS]) {
+    // Takes over the accumulators, and sends at once what does not fit. It must be empty.
+    __device__ void post(const uint32_t (&accumulators)[Shape::ACCUMULATORS]) {
         forget();
         if (arguments.word == Word::TWO_F16) {
-            take<half2>(sums);
+            take<half2>(accumulators);
         } else if (arguments.word == Word::FLOAT) {
-            take<float>(sums);
+            take<float>(accumulators);
         } else if (arguments.word == Word::INTEGER) {
-            take<uint32_t>(sums);
+            take<uint32_t>(accumulators);
         } else {
-            take<nv_bfloat162>(sums);
+            take<nv_bfloat162>(accumulators);
         }
     }
 
@@ -52,15 +52,15 @@ template <class Shape> class Outbox {
 
   private:
     const Arguments &arguments;
-    Ring chunks;
-    uint32_t words[CAPACITY > 0 ? CAPACITY * CHUNK_WORDS : 1];
+    StageCursor subtiles;
+    uint32_t words[CAPACITY > 0 ? CAPACITY * SUBTILE_WORDS : 1];
     int waiting = 0;
 
     // Word number `i` of the result.
-    template <class Packed> __device__ uint32_t pack(const uint32_t *sums, int i) const {
-        const auto value = [&](int at) { return ptx::times(sums[at], arguments.alpha); };
+    template <class Packed> __device__ uint32_t pack(const uint32_t *accumulators, int i) const {
+        const auto value = [&](int at) { return ptx::times(accumulators[at], arguments.alpha); };
         if constexpr (std::is_same_v<Packed, uint32_t>) {
-            return sums[i];
+            return accumulators[i];
         } else if constexpr (std::is_same_v<Packed, float>) {
             return __float_as_uint(value(i));
         } else {
@@ -68,41 +68,42 @@ template <class Shape> class Outbox {
         }
     }
 
-    template <class Packed> __device__ void take(const uint32_t (&sums)[Shape::SUMS]) {
+    template <class Packed>
+    __device__ void take(const uint32_t (&accumulators)[Shape::ACCUMULATORS]) {
         constexpr bool HALVES = std::is_class_v<Packed>;
         using Row = Layout<HALVES>;
 #pragma unroll
-        for (int chunk = 0; chunk < Row::AT_ONCE; chunk++) {
-            uint32_t now[CHUNK_WORDS];
+        for (int subtile = 0; subtile < Row::AT_ONCE; subtile++) {
+            uint32_t now[SUBTILE_WORDS];
 #pragma unroll
-            for (int i = 0; i < CHUNK_WORDS; i++)
-                now[i] = pack<Packed>(sums, Row::first_word(chunk) + i);
-            send<HALVES>(now, chunks.wait_until_empty());
+            for (int i = 0; i < SUBTILE_WORDS; i++)
+                now[i] = pack<Packed>(accumulators, Row::first_word(subtile) + i);
+            send<HALVES>(now, subtiles.wait_until_empty());
         }
         constexpr int FIRST = CAPACITY > 0 ? Row::first_word(Row::AT_ONCE) : Row::WORDS;
 #pragma unroll
-        for (int i = FIRST; i < Row::WORDS; i++) words[i - FIRST] = pack<Packed>(sums, i);
+        for (int i = FIRST; i < Row::WORDS; i++) words[i - FIRST] = pack<Packed>(accumulators, i);
         waiting = Row::COUNT - Row::AT_ONCE;
     }
 
-    // Registers cannot be indexed at run time, so each chunk has its own few instructions.
+    // Registers cannot be indexed at run time, so each subtile has its own few instructions.
     template <bool HALVES> __device__ void send_waiting() {
         using Row = Layout<HALVES>;
-        const Stage buffer = chunks.wait_until_empty();
+        const Stage buffer = subtiles.wait_until_empty();
 #pragma unroll
-        for (int chunk = Row::AT_ONCE; chunk < Row::COUNT; chunk++) {
-            if (waiting != Row::COUNT - chunk) continue;
-            send<HALVES>(&words[Row::first_word(chunk) - Row::first_word(Row::AT_ONCE)], buffer);
+        for (int subtile = Row::AT_ONCE; subtile < Row::COUNT; subtile++) {
+            if (waiting != Row::COUNT - subtile) continue;
+            send<HALVES>(&words[Row::first_word(subtile) - Row::first_word(Row::AT_ONCE)], buffer);
         }
     }
 
     template <bool HALVES>
-    __device__ static void send(const uint32_t *chunk_words, const Stage &buffer) {
-        const ChunkRows rows = {buffer.start};
+    __device__ static void send(const uint32_t *subtile_words, const Stage &buffer) {
+        const SubtileRows rows = {buffer.start};
         if constexpr (HALVES) {
-            rows.write_pairs_of_halves(chunk_words);
+            rows.write_pairs_of_halves(subtile_words);
         } else {
-            rows.write_words(chunk_words);
+            rows.write_words(subtile_words);
         }
         __syncwarp();
         buffer.full().arrive_if(rows.lane == 0);

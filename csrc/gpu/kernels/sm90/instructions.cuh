@@ -8,18 +8,19 @@
 template <Type A, Type B, Major A_MAJOR = K_MAJOR, Major B_MAJOR = K_MAJOR, bool IN_HALF = false>
 struct Instruction {
     static constexpr int NUMBER = instruction_number(A, B, A_MAJOR, B_MAJOR);
-    static constexpr int TERMS = FLOAT_TERMS(A); // if they are those of split floats
+    static constexpr int COMPONENTS = FLOAT_COMPONENTS(A); // if they are those of split floats
 
     // Starts one step of K, from the descriptors of two tiles.
-    template <int SUMS>
-    __device__ static void start(uint32_t (&sums)[SUMS], uint32_t a, uint32_t b, bool adds) {
-        ptx::begin_products();
+    template <int ACCUMULATORS>
+    __device__ static void start(uint32_t (&accumulators)[ACCUMULATORS], uint32_t a, uint32_t b,
+                                 bool adds) {
+        ptx::wgmma_fence();
         if constexpr (IN_HALF) {
-            ptx::multiply_in_half_async<A_MAJOR, B_MAJOR>(sums, a, b, adds);
+            ptx::wgmma_mma_async_f16<A_MAJOR, B_MAJOR>(accumulators, a, b, adds);
         } else {
-            ptx::multiply_async<A, B, A_MAJOR, B_MAJOR>(sums, a, b, adds);
+            ptx::wgmma_mma_async<A, B, A_MAJOR, B_MAJOR>(accumulators, a, b, adds);
         }
-        ptx::commit_products();
+        ptx::wgmma_commit_group();
     }
 };
 
@@ -42,21 +43,21 @@ struct Instruction {
     OTHER_CASE(U, U)
 
 // Calls `act` with the Instruction that has this number.
-template <Summing SUMMING, bool IS_LAYER, class Action>
+template <Mainloop MAINLOOP, bool IS_LAYER, class Action>
 __device__ __forceinline__ void with_instruction(int number, const Action &act) {
-    if constexpr (SUMMING == Summing::PROMOTED) {
+    if constexpr (MAINLOOP == Mainloop::PROMOTED) {
         switch (number) {
             EVERY_PAIRING(TYPE_E4M3, TYPE_E5M2);
         default: __builtin_unreachable();
         }
-    } else if constexpr (SUMMING == Summing::IN_HALF) {
+    } else if constexpr (MAINLOOP == Mainloop::IN_HALF) {
         switch (number) {
             EVERY_LAYOUT(TYPE_F16, true);
         default: __builtin_unreachable();
         }
-    } else if constexpr (SUMMING == Summing::OF_SLICES && !IS_CUDA_12) { // which would spill
+    } else if constexpr (MAINLOOP == Mainloop::OF_DIGITS && !IS_CUDA_12) { // which would spill
         act(Instruction<TYPE_I8, TYPE_I8>());
-    } else if constexpr (SUMMING == Summing::OF_TERMS) {
+    } else if constexpr (MAINLOOP == Mainloop::OF_COMPONENTS) {
         switch (number) {
             EVERY_LAYOUT(TYPE_F16, false);
             EVERY_LAYOUT(TYPE_BF16, false);

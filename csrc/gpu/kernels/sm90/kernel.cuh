@@ -1,8 +1,8 @@
 // The wgmma back end. A block stays on its multiprocessor and walks through many tiles. Its warps
 // have three jobs:
-//   producers    one for each operand, keep a ring of stages full through the copy engine
+//   producers    one for each operand, keep a ring of stages full through TMA
 //   consumers    one or two warpgroups, multiply them, and pass on a tile while they sum the next
-//   storers      one for each consumer, send the results off through the copy engine
+//   storers      one for each consumer, send the results off through TMA
 #pragma once
 
 #include "gpu/kernels/sm90/consumer.cuh"
@@ -18,25 +18,25 @@ __global__ void __launch_bounds__(Shape::THREADS, Shape::BLOCKS)
     const SharedPlan<Shape> shared(arguments, memory);
     const unsigned warp = ptx::uniform(threadIdx.x / WARP);
 
-    if constexpr (Shape::IS_GATED) {
-        ptx::wait_for_previous_kernel();
-        if (!gate_is_open(&arguments.gate)) return;
+    if constexpr (Shape::IS_PREDICATED) {
+        ptx::griddepcontrol_wait();
+        if (!predicate_holds(&arguments.predicate)) return;
     }
     if (warp < FIRST_PRODUCER) {
         shared.initialize(warp);
-        ptx::grow_registers<Shape::CONSUMER_REGISTERS>();
+        ptx::setmaxnreg_inc<Shape::CONSUMER_REGISTERS>();
         Consumer<Shape>(arguments, shared, warp).run();
     } else {
-        ptx::shrink_registers<Shape::OTHER_REGISTERS>();
+        ptx::setmaxnreg_dec<Shape::OTHER_REGISTERS>();
         if (warp < FIRST_STORER)
             return Producer<Shape>(arguments, shared, warp - FIRST_PRODUCER).run();
         shared.wait_until_initialized();
         if (arguments.schedule.cluster.k > 1)
-            ptx::meet_cluster(); // gather_sums waits for every thread
+            ptx::cluster_barrier_relaxed(); // gather_sums waits for every thread
         const unsigned consumer = warp - FIRST_STORER;
-        const bool has_chunks = consumer < Shape::CONSUMERS && arguments.word != Word::NONE &&
-                                stores_rows_of(consumer, arguments);
-        if (has_chunks && ptx::is_elected_lane()) store_chunks(arguments, shared, consumer);
+        const bool has_subtiles = consumer < Shape::CONSUMERS && arguments.word != Word::NONE &&
+                                  stores_rows_of(consumer, arguments);
+        if (has_subtiles && ptx::elect_sync()) store_subtiles(arguments, shared, consumer);
     }
 }
 
@@ -45,9 +45,9 @@ template <class Shape> Status launch_hopper_gemm(const Launch *launch, void *str
                                      Shape::N,
                                      Shape::THREADS,
                                      Shape::BLOCKS,
-                                     Shape::IS_LAYER ? Shape::HELD_PIECES : Shape::OUTBOX_CHUNKS,
-                                     Shape::CHUNK_BUFFERS,
-                                     Shape::SUMMING == Summing::OF_TERMS,
+                                     Shape::IS_LAYER ? Shape::HELD_PIECES : Shape::OUTBOX_SUBTILES,
+                                     Shape::SUBTILE_BUFFERS,
+                                     Shape::MAINLOOP == Mainloop::OF_COMPONENTS,
                                      launch_kernel<hopper_gemm<Shape>, Arguments>};
     return launch_on_hopper(KERNEL, *launch, stream);
 }
@@ -89,9 +89,9 @@ template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes
                                           {TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), TYPE_I32, 1})
 
 #define HOPPER_FP8_ROW(M, N)                                                                       \
-    hopper_row<HopperShape<(M), (N), Summing::PROMOTED>>(                                          \
+    hopper_row<HopperShape<(M), (N), Mainloop::PROMOTED>>(                                         \
         "wgmma_fp8_" #M "x" #N, {TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_E5M2), TYPE_F32, 1})
 
 #define HOPPER_SUM16_ROW(M, N)                                                                     \
-    hopper_row<HopperShape<(M), (N), Summing::IN_HALF>>("wgmma_f16_sum16_" #M "x" #N,              \
-                                                        {TYPE_BIT(TYPE_F16), TYPE_F16, 2})
+    hopper_row<HopperShape<(M), (N), Mainloop::IN_HALF>>("wgmma_f16_sum16_" #M "x" #N,             \
+                                                         {TYPE_BIT(TYPE_F16), TYPE_F16, 2})

@@ -6,7 +6,7 @@ namespace {
 
 // Each block also costs 1 KiB of a multiprocessor's 228.
 constexpr int MULTIPROCESSOR_SHARED_BYTES = 228 << 10, RESERVED_BYTES = 1 << 10;
-constexpr int BARRIER_BYTES = 2 * (MAX_STAGES + 2 * MOST_CHUNK_BUFFERS) * sizeof(uint64_t);
+constexpr int BARRIER_BYTES = 2 * (MAX_STAGES + 2 * MOST_SUBTILE_BUFFERS) * sizeof(uint64_t);
 constexpr int MN_BOX = 64; // an MN-major box is 64 x 64 two-byte elements
 
 // Blocks that run together cover a band this high, so that they share operands in L2.
@@ -33,22 +33,23 @@ struct Operand {
     int sharers; // the blocks that need the same tile
 };
 
-Status make_feed(Feed &feed, CUtensorMap &map, const Operand &operand, const Launch &launch) {
+Status describe_load(TmaLoad &load, CUtensorMap &map, const Operand &operand,
+                     const Launch &launch) {
     const Matrices &matrices = operand.matrices;
     const bool is_k_major = operand.major == K_MAJOR;
     // A tile that is mostly outside the operand gets only the lines it needs, and a deeper ring.
-    // The rest of it is then other data, whose sums are never stored.
+    // The rest of it is then other data, whose accumulators are never stored.
     const int extent =
-        smaller(operand.tile_extent, round_up(operand.extent, int64_t{8} * operand.sharers));
+        min(operand.tile_extent, round_up(operand.extent, int64_t{8} * operand.sharers));
     const int lines = is_k_major ? extent : MN_BOX;
     const int depth = LINE_BYTES / type_size(matrices.type);
-    feed.box_bytes = lines * LINE_BYTES;
-    feed.bytes = round_up(extent, lines) * LINE_BYTES;
-    feed.inner_step = is_k_major ? depth : 0;
-    feed.outer_step = is_k_major ? 0 : depth;
-    feed.shared_lines = operand.sharers > 1 ? lines / 2 : 0;
+    load.box_bytes = lines * LINE_BYTES;
+    load.bytes = round_up(extent, lines) * LINE_BYTES;
+    load.inner_step = is_k_major ? depth : 0;
+    load.outer_step = is_k_major ? 0 : depth;
+    load.shared_lines = operand.sharers > 1 ? lines / 2 : 0;
     for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++) {
-        feed.last_batch[axis] = matrices.batch_strides[axis] ? launch.shape.batch[axis] - 1 : 0;
+        load.last_batch[axis] = matrices.batch_strides[axis] ? launch.shape.batch[axis] - 1 : 0;
     }
     const Lines along_k = {matrices, launch.k, operand.extent, operand.extent_stride};
     const Lines across_k = {matrices, operand.extent, launch.k, operand.k_stride};
@@ -57,21 +58,21 @@ Status make_feed(Feed &feed, CUtensorMap &map, const Operand &operand, const Lau
                            lines / operand.sharers, rounds);
 }
 
-Status make_feeds(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
+Status describe_loads(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
     const Matrices &a = launch.a, &b = launch.b;
     const Cluster cluster = launch.cluster;
-    Feed *feeds = arguments.feeds;
-    TRY(make_feed(feeds[0], arguments.operand_maps[0],
-                  {a, launch.a_major, launch.shape.m, a.row_stride, a.column_stride, kernel.tile_m,
-                   cluster.n},
-                  launch));
-    TRY(make_feed(feeds[1], arguments.operand_maps[1],
-                  {b, launch.b_major, launch.shape.n, b.column_stride, b.row_stride, kernel.tile_n,
-                   cluster.m},
-                  launch));
-    feeds[0].offset = 0;
-    feeds[1].offset = feeds[0].bytes;
-    arguments.stage_bytes = feeds[0].bytes + feeds[1].bytes;
+    TmaLoad *loads = arguments.loads;
+    TRY(describe_load(loads[0], arguments.operand_maps[0],
+                      {a, launch.a_major, launch.shape.m, a.row_stride, a.column_stride,
+                       kernel.tile_m, cluster.n},
+                      launch));
+    TRY(describe_load(loads[1], arguments.operand_maps[1],
+                      {b, launch.b_major, launch.shape.n, b.column_stride, b.row_stride,
+                       kernel.tile_n, cluster.m},
+                      launch));
+    loads[0].offset = 0;
+    loads[1].offset = loads[0].bytes;
+    arguments.stage_bytes = loads[0].bytes + loads[1].bytes;
     arguments.sharing_blocks = cluster.m * cluster.n;
     return STATUS_OK;
 }
@@ -80,43 +81,44 @@ Status make_feeds(Arguments &arguments, const HopperKernel &kernel, const Launch
 int64_t units_per_cluster(const HopperKernel &kernel, const Launch &launch,
                           const Schedule &schedule) {
     const Cluster cluster = launch.cluster;
-    if (cluster.k > 1) return 1; // they add up their sums in the ring, so it cannot go on filling
+    if (cluster.k > 1)
+        return 1; // they add up their accumulators in the ring, so it cannot go on filling
     const int64_t room =
         launch.multiprocessors * kernel.blocks_per_multiprocessor / (cluster.m * cluster.n);
-    const int64_t waves = pieces(schedule.units, larger(room, 1));
+    const int64_t waves = ceil_div(schedule.units, max(room, 1));
     const int64_t read = int64_t{schedule.steps} * (kernel.tile_m + kernel.tile_n) * LINE_BYTES;
     const int64_t written =
         int64_t{kernel.tile_m} * kernel.tile_n * type_size(launch.epilogue.d.type);
     const int64_t shifts = written > 2 * read ? waves * written / WRITTEN_BYTES_PER_BLOCK : 1;
-    return pieces(waves, larger(shifts, 1));
+    return ceil_div(waves, max(shifts, 1));
 }
 
 Schedule make_schedule(const HopperKernel &kernel, const Launch &launch) {
     const Cluster cluster = launch.cluster;
-    const int64_t down = pieces(launch.shape.m, kernel.tile_m * cluster.m);
-    const int64_t across = pieces(launch.shape.n, kernel.tile_n * cluster.n);
-    const int64_t band = smaller(BAND_ROWS / (kernel.tile_m * cluster.m), down);
+    const int64_t down = ceil_div(launch.shape.m, kernel.tile_m * cluster.m);
+    const int64_t across = ceil_div(launch.shape.n, kernel.tile_n * cluster.n);
+    const int64_t band = min(BAND_ROWS / (kernel.tile_m * cluster.m), down);
     Schedule schedule;
     schedule.cluster = cluster;
-    schedule.units = down * across * matrix_count(launch.shape) * launch.shape.planes;
+    schedule.units = down * across * matrix_count(launch.shape) * launch.shape.slices;
     schedule.units_across = across;
-    schedule.last_row = larger(round_up(launch.shape.m, WARP_ROWS) - kernel.tile_m, 0);
-    schedule.last_column = larger(round_up(launch.shape.n, GPU_ALIGNMENT / 2) - kernel.tile_n, 0);
+    schedule.last_row = max(round_up(launch.shape.m, WARP_ROWS) - kernel.tile_m, 0);
+    schedule.last_column = max(round_up(launch.shape.n, GPU_ALIGNMENT / 2) - kernel.tile_n, 0);
     schedule.full_bands = down / band;
     schedule.per_matrix = Divisor(down * across);
     schedule.per_band = Divisor(band * across);
     schedule.band_height = Divisor(band);
-    schedule.last_band_height = Divisor(larger(down % band, 1));
+    schedule.last_band_height = Divisor(max(down % band, 1));
     schedule.middle_batch = Divisor(launch.shape.batch[1]);
-    schedule.last_batch = Divisor(launch.shape.batch[2] * launch.shape.planes);
-    schedule.planes = Divisor(launch.shape.planes);
+    schedule.last_batch = Divisor(launch.shape.batch[2] * launch.shape.slices);
+    schedule.slices = Divisor(launch.shape.slices);
     schedule.steps =
-        pieces(launch.plane_depth * type_size(launch.a.type), int64_t{LINE_BYTES} * cluster.k);
-    schedule.clusters = pieces(schedule.units, units_per_cluster(kernel, launch, schedule));
+        ceil_div(launch.slice_depth * type_size(launch.a.type), int64_t{LINE_BYTES} * cluster.k);
+    schedule.clusters = ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));
     return schedule;
 }
 
-// The copy engine's stores run on to the next 16 bytes, so even a row's length must be aligned.
+// TMA's stores run on to the next 16 bytes, so even a row's length must be aligned.
 bool can_store_boxes(const HopperKernel &kernel, const Launch &launch) {
     const Epilogue &epilogue = launch.epilogue;
     const Matrices &d = epilogue.d;
@@ -134,9 +136,9 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
     arguments.m = shape.m;
     arguments.n = shape.n;
     arguments.epilogue = launch.epilogue;
-    // A matrix's planes follow each other, so they lengthen the last batch axis.
+    // A matrix's slices follow each other, so they lengthen the last batch axis.
     Matrices &d = arguments.epilogue.d;
-    if (shape.planes > 1) d.batch_strides[2] = shape.plane_stride;
+    if (shape.slices > 1) d.batch_strides[2] = shape.slice_stride;
     arguments.alpha = static_cast<float>(launch.epilogue.alpha.real);
     arguments.result_is_large =
         shape.m * shape.n * matrix_count(shape) * type_size(d.type) > CACHED_BYTES;
@@ -147,7 +149,7 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
                      : d.type == TYPE_F32  ? Word::FLOAT
                                            : Word::INTEGER;
     return make_tensor_map(arguments.result_map, {d, shape.n, shape.m, d.row_stride},
-                           {shape.batch[0], shape.batch[1], shape.batch[2] * shape.planes},
+                           {shape.batch[0], shape.batch[1], shape.batch[2] * shape.slices},
                            WARPGROUP_ROWS);
 }
 
@@ -155,16 +157,16 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
 int size_ring(Arguments &arguments, const HopperKernel &kernel, const Launch &launch,
               int64_t blocks) {
     const Schedule &schedule = arguments.schedule;
-    const int a_bytes = arguments.feeds[0].bytes, b_bytes = arguments.feeds[1].bytes;
+    const int a_bytes = arguments.loads[0].bytes, b_bytes = arguments.loads[1].bytes;
     const int after_ring =
-        kernel.tile_m / WARPGROUP_ROWS * kernel.chunk_buffers * CHUNK_BYTES + BARRIER_BYTES;
+        kernel.tile_m / WARPGROUP_ROWS * kernel.subtile_buffers * SUBTILE_BYTES + BARRIER_BYTES;
     // Tensor cores read whole tiles, even past the lines that were loaded.
-    const int overrun = larger(kernel.tile_n * LINE_BYTES - b_bytes, 0);
-    const int64_t steps = pieces(schedule.units, schedule.clusters) * schedule.steps;
+    const int overrun = max(kernel.tile_n * LINE_BYTES - b_bytes, 0);
+    const int64_t steps = ceil_div(schedule.units, schedule.clusters) * schedule.steps;
     const auto stages_beside = [&](int neighbours) {
         const int room =
             MULTIPROCESSOR_SHARED_BYTES / (neighbours + 1) - RESERVED_BYTES - after_ring - overrun;
-        return smaller(room / arguments.stage_bytes, smaller(larger(steps, 2), MAX_STAGES));
+        return min(room / arguments.stage_bytes, min(max(steps, 2), MAX_STAGES));
     };
 
     arguments.stages = stages_beside(kernel.blocks_per_multiprocessor - 1);
@@ -172,12 +174,11 @@ int size_ring(Arguments &arguments, const HopperKernel &kernel, const Launch &la
         // Room for a neighbour then only lets the next kernel start sooner.
         if (arguments.stages < STAGES_TO_HIDE_MEMORY) arguments.stages = stages_beside(0);
     } else if (kernel.blocks_per_multiprocessor > 1) {
-        arguments.stages =
-            smaller(arguments.stages, larger(FAIR_SHARE_BYTES / larger(a_bytes, b_bytes), 4));
+        arguments.stages = min(arguments.stages, max(FAIR_SHARE_BYTES / max(a_bytes, b_bytes), 4));
     }
     const int partial_sums =
         schedule.cluster.k > 1 ? kernel.tile_m * kernel.tile_n * sizeof(float) : 0;
-    arguments.ring_bytes = larger(arguments.stages * arguments.stage_bytes + overrun, partial_sums);
+    arguments.ring_bytes = max(arguments.stages * arguments.stage_bytes + overrun, partial_sums);
     return arguments.ring_bytes + after_ring;
 }
 
@@ -185,39 +186,39 @@ int size_ring(Arguments &arguments, const HopperKernel &kernel, const Launch &la
 void pace_layer(Arguments &arguments, const HopperKernel &kernel) {
     constexpr int MOST_STEPS = 1024;
     arguments.pace =
-        smaller(arguments.schedule.steps, MOST_STEPS) * TICKS_PER_STEP / kernel.outbox_chunks;
+        min(arguments.schedule.steps, MOST_STEPS) * TICKS_PER_STEP / kernel.outbox_subtiles;
     arguments.first_due[0] = TICKS_PER_STEP;
     arguments.first_due[1] = TICKS_PER_STEP * 3 / 2 + arguments.pace / 2;
 }
 
 // To the producers, the terms of a step are just more steps.
-Launch with_k_of_terms(Launch launch) {
+Launch with_k_of_components(Launch launch) {
     constexpr int STEP = LINE_BYTES / 2;
-    launch.k = round_up(launch.k, STEP) * FLOAT_TERMS(launch.a.type);
-    launch.plane_depth *= FLOAT_TERMS(launch.a.type);
+    launch.k = round_up(launch.k, STEP) * FLOAT_COMPONENTS(launch.a.type);
+    launch.slice_depth *= FLOAT_COMPONENTS(launch.a.type);
     return launch;
 }
 
 } // namespace
 
 Status launch_on_hopper(const HopperKernel &kernel, const Launch &given, void *stream) {
-    const Launch &launch = kernel.takes_terms ? with_k_of_terms(given) : given;
+    const Launch &launch = kernel.takes_components ? with_k_of_components(given) : given;
     Arguments arguments;
-    arguments.gate = launch.gate;
+    arguments.predicate = launch.predicate;
     arguments.is_transposed = launch.is_transposed;
     arguments.largest[ROLE_A] = launch.largest[ROLE_A];
     arguments.largest[ROLE_B] = launch.largest[ROLE_B];
-    TRY(make_feeds(arguments, kernel, launch));
+    TRY(describe_loads(arguments, kernel, launch));
     TRY(describe_result(arguments, kernel, launch));
     arguments.schedule = make_schedule(kernel, launch);
     arguments.instruction =
         instruction_number(launch.a.type, launch.b.type, launch.a_major, launch.b_major);
     arguments.has_integer_sums = !type_is_float(launch.a.type);
     // All blocks end their tiles at about the same time, so their stores are spread over the next.
-    const int chunks =
-        pieces(int64_t{kernel.tile_n} * type_size(launch.epilogue.d.type), LINE_BYTES);
-    arguments.steps_per_chunk =
-        larger(arguments.schedule.steps / larger(smaller(chunks, kernel.outbox_chunks), 1), 1);
+    const int subtiles =
+        ceil_div(int64_t{kernel.tile_n} * type_size(launch.epilogue.d.type), LINE_BYTES);
+    arguments.steps_per_subtile =
+        max(arguments.schedule.steps / max(min(subtiles, kernel.outbox_subtiles), 1), 1);
 
     if (launch.epilogue.layer.exists) pace_layer(arguments, kernel);
 

@@ -1,25 +1,24 @@
-// The blocks of a cluster that split K add up their sums through each other's shared memory, in a
-// fixed order. That takes no workspace and no second launch.
+// The blocks of a cluster that split K add up their accumulators through each other's shared
+// memory, in a fixed order. That takes no workspace and no second launch.
 #pragma once
 
 #include "gpu/kernels/sm90/arguments.cuh"
 #include "gpu/ptx/cluster.cuh"
 #include "gpu/ptx/wgmma.cuh"
 
-template <int THREADS, int SUMS, class Add>
-__device__ __forceinline__ void add_other_blocks(uint32_t (&sums)[SUMS], uint32_t slots,
-                                                 uint32_t blocks, const Add &add) {
+template <int THREADS, int ACCUMULATORS, class Add>
+__device__ __forceinline__ void add_other_blocks(uint32_t (&accumulators)[ACCUMULATORS],
+                                                 uint32_t slots, uint32_t blocks, const Add &add) {
 #pragma unroll 1
     for (uint32_t other = 1; other < blocks; other++) {
-        const uint32_t theirs =
-            ptx::address_in_block(slots, other == 1 ? ptx::rank_in_cluster() ^ 1 : other);
+        const uint32_t theirs = ptx::mapa(slots, other == 1 ? ptx::rank_in_cluster() ^ 1 : other);
 #pragma unroll
-        for (int i = 0; i < SUMS / 4; i++) {
+        for (int i = 0; i < ACCUMULATORS / 4; i++) {
             const uint4 terms = ptx::load_from_cluster(theirs + i * THREADS * sizeof(uint4));
-            add(sums[4 * i], terms.x);
-            add(sums[4 * i + 1], terms.y);
-            add(sums[4 * i + 2], terms.z);
-            add(sums[4 * i + 3], terms.w);
+            add(accumulators[4 * i], terms.x);
+            add(accumulators[4 * i + 1], terms.y);
+            add(accumulators[4 * i + 2], terms.z);
+            add(accumulators[4 * i + 3], terms.w);
         }
     }
 }
@@ -29,27 +28,28 @@ __device__ __forceinline__ bool stores_rows_of(unsigned consumer, const Argument
     return arguments.schedule.cluster.k == 1 || consumer == ptx::rank_in_cluster();
 }
 
-// Leaves the totals with the warps that store them. The first two blocks' sums are added first, so
-// the order is the same for every row. All consumer threads call it once, when `ring` holds no more
-// stages.
-template <int THREADS, int SUMS>
-__device__ __forceinline__ void gather_sums(uint32_t (&sums)[SUMS], const Arguments &arguments,
-                                            uint32_t ring, bool stores, bool has_rows) {
+// Leaves the totals with the warps that store them. The first two blocks' accumulators are added
+// first, so the order is the same for every row. All consumer threads call it once, when `ring`
+// holds no more stages.
+template <int THREADS, int ACCUMULATORS>
+__device__ __forceinline__ void gather_sums(uint32_t (&accumulators)[ACCUMULATORS],
+                                            const Arguments &arguments, uint32_t ring, bool stores,
+                                            bool has_rows) {
     const uint32_t blocks = arguments.schedule.cluster.k,
                    slots = ring + threadIdx.x * sizeof(uint4);
     ptx::synchronize_first_threads<THREADS>();
     if (has_rows && !stores) {
 #pragma unroll
-        for (int i = 0; i < SUMS / 4; i++)
-            ptx::store_four_words(slots + i * THREADS * sizeof(uint4), &sums[4 * i]);
+        for (int i = 0; i < ACCUMULATORS / 4; i++)
+            ptx::store_four_words(slots + i * THREADS * sizeof(uint4), &accumulators[4 * i]);
     }
-    ptx::synchronize_cluster();
+    ptx::cluster_sync();
     if (!has_rows || !stores) return;
     if (arguments.has_integer_sums) {
-        add_other_blocks<THREADS>(sums, slots, blocks,
+        add_other_blocks<THREADS>(accumulators, slots, blocks,
                                   [](uint32_t &sum, uint32_t term) { sum += term; });
     } else {
-        add_other_blocks<THREADS>(sums, slots, blocks, [](uint32_t &sum, uint32_t term) {
+        add_other_blocks<THREADS>(accumulators, slots, blocks, [](uint32_t &sum, uint32_t term) {
             ptx::add_as_floats(sum, term);
         });
     }

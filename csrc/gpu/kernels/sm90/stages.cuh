@@ -6,11 +6,11 @@
 #include "gpu/ptx/mbarrier.cuh"
 
 struct Stage {
-    static constexpr int BARRIER_BYTES = 2 * ptx::Barrier::BYTES;
+    static constexpr int BARRIER_BYTES = 2 * ptx::Mbarrier::BYTES;
     uint32_t start, barriers;
 
-    __device__ ptx::Barrier full() const { return {barriers}; }
-    __device__ ptx::Barrier empty() const { return {barriers + ptx::Barrier::BYTES}; }
+    __device__ ptx::Mbarrier full() const { return {barriers}; }
+    __device__ ptx::Mbarrier empty() const { return {barriers + ptx::Mbarrier::BYTES}; }
 
     __device__ void initialize(int fillers, int emptiers) const {
         full().initialize(fillers);
@@ -19,10 +19,10 @@ struct Stage {
 };
 
 // One thread's position in a ring. Every thread goes round it at its own pace.
-class Ring {
+class StageCursor {
   public:
     // A stage's start and size may be in any unit: a consumer's are descriptors.
-    __device__ Ring(Stage first, int stage_size, int stages)
+    __device__ StageCursor(Stage first, int stage_size, int stages)
         : first(first), next(first), stage_size(stage_size),
           end_of_barriers(first.barriers + stages * Stage::BARRIER_BYTES) {}
 

@@ -1,4 +1,4 @@
-// Results pass through shared memory a chunk at a time: a consumer's 64 rows, 128 bytes of each.
+// Results pass through shared memory a subtile at a time: a consumer's 64 rows, 128 bytes of each.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -9,17 +9,17 @@
 #include "gpu/kernels/sm90/arguments.cuh"
 #include "gpu/ptx/cluster.cuh"
 
-// A row of a tile is this many chunks. Where it does not divide evenly, the last chunk overlaps the
-// one before it, since it must not reach into the next tile.
-template <int WIDTH, bool HALVES> struct Chunks {
+// A row of a tile is this many subtiles. Where it does not divide evenly, the last subtile overlaps
+// the one before it, since it must not reach into the next tile.
+template <int WIDTH, bool HALVES> struct Subtiles {
     static constexpr int COLUMNS = LINE_BYTES / (HALVES ? 2 : 4);
-    static constexpr int COUNT = WIDTH < COLUMNS ? 0 : pieces(WIDTH, COLUMNS);
+    static constexpr int COUNT = WIDTH < COLUMNS ? 0 : ceil_div(WIDTH, COLUMNS);
 
-    __device__ static constexpr int first_column(int chunk) {
-        return chunk == COUNT - 1 ? WIDTH - COLUMNS : chunk * COLUMNS;
+    __device__ static constexpr int first_column(int subtile) {
+        return subtile == COUNT - 1 ? WIDTH - COLUMNS : subtile * COLUMNS;
     }
-    __device__ static constexpr int first_word(int chunk) {
-        return first_column(chunk) * CHUNK_WORDS / COLUMNS;
+    __device__ static constexpr int first_word(int subtile) {
+        return first_column(subtile) * SUBTILE_WORDS / COLUMNS;
     }
 };
 
@@ -31,18 +31,18 @@ template <class Pair> __device__ __forceinline__ uint32_t rounded_pair(float fir
     return reinterpret_cast<const uint32_t &>(pair);
 }
 
-// One warp's 16 rows of a chunk.
-struct ChunkRows {
+// One warp's 16 rows of a subtile.
+struct SubtileRows {
     uint32_t start;
     unsigned lane = ptx::read_lane();
 
-    // In the copy engine's swizzle, so that a column of 16-byte runs covers all the banks.
+    // In TMA's swizzle, so that a column of 16-byte runs covers all the banks.
     __device__ uint32_t at(unsigned row, unsigned byte) const {
         return start + row * LINE_BYTES + (byte ^ row % 8 * 16);
     }
 
-    // Both take a lane's words in the order of the tensor cores' sums.
-    __device__ void write_words(const uint32_t *words, int count = CHUNK_WORDS) const {
+    // Both take a lane's words in the order of the tensor cores' accumulators.
+    __device__ void write_words(const uint32_t *words, int count = SUBTILE_WORDS) const {
 #pragma unroll
         for (int i = 0; i < count / 4; i++, words += 4) {
             const uint32_t upper = at(lane / 4, 32 * i + lane % 4 * 8);
@@ -51,11 +51,11 @@ struct ChunkRows {
         }
     }
 
-    __device__ void write_pairs_of_halves(const uint32_t *words, int count = CHUNK_WORDS,
+    __device__ void write_pairs_of_halves(const uint32_t *words, int count = SUBTILE_WORDS,
                                           unsigned first_byte = 0) const {
 #pragma unroll
         for (int i = 0; i < count / 4; i++, words += 4) {
-            ptx::store_matrices(at(lane % 16, first_byte + 32 * i + lane / 16 * 16), words);
+            ptx::stmatrix(at(lane % 16, first_byte + 32 * i + lane / 16 * 16), words);
         }
     }
 };

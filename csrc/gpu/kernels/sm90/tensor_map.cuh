@@ -1,4 +1,4 @@
-// Describes arrays to the copy engine.
+// Describes arrays to TMA.
 #pragma once
 
 #include <cuda.h>

@@ -33,15 +33,16 @@ template <class Shape> class LayerTerms {
     }
 
     // The values are float32.
-    __device__ void apply(const Arguments &arguments, const uint32_t (&sums)[Shape::SUMS],
-                          uint32_t (&values)[Shape::SUMS]) const {
+    __device__ void apply(const Arguments &arguments,
+                          const uint32_t (&accumulators)[Shape::ACCUMULATORS],
+                          uint32_t (&values)[Shape::ACCUMULATORS]) const {
         const Layer &layer = arguments.epilogue.layer;
         if (!layer.is_scaled) {
-            apply_to<float, false>(layer, sums, values);
+            apply_to<float, false>(layer, accumulators, values);
         } else if (arguments.has_integer_sums) {
-            apply_to<int32_t, true>(layer, sums, values);
+            apply_to<int32_t, true>(layer, accumulators, values);
         } else {
-            apply_to<float, true>(layer, sums, values);
+            apply_to<float, true>(layer, accumulators, values);
         }
     }
 
@@ -68,23 +69,24 @@ template <class Shape> class LayerTerms {
     }
 
     template <class Sum, bool SCALES>
-    __device__ void apply_to(const Layer &layer, const uint32_t (&sums)[Shape::SUMS],
-                             uint32_t (&values)[Shape::SUMS]) const {
+    __device__ void apply_to(const Layer &layer,
+                             const uint32_t (&accumulators)[Shape::ACCUMULATORS],
+                             uint32_t (&values)[Shape::ACCUMULATORS]) const {
         const int first_column = ptx::read_lane() % 4 * 2;
 #pragma unroll
         for (int piece = 0; piece < PIECES; piece++) {
             const float biases = decode_bias(layer.bias, bias_bits[piece]);
 #pragma unroll
-            for (int i = 0; i < CHUNK_WORDS / 2; i++) {
+            for (int i = 0; i < SUBTILE_WORDS / 2; i++) {
                 const int column = i / 2 * 8 + first_column + i % 2;
                 const float bias = __shfl_sync(ALL_LANES, biases, column);
                 const float scale =
                     SCALES ? __shfl_sync(ALL_LANES, __uint_as_float(scale_bits[piece]), column) : 1;
 #pragma unroll
                 for (int row = 0; row < 2; row++) {
-                    const int at = piece * CHUNK_WORDS + i / 2 * 4 + row * 2 + i % 2;
-                    const float sum = std::is_integral_v<Sum> ? float(int32_t(sums[at]))
-                                                              : __uint_as_float(sums[at]);
+                    const int at = piece * SUBTILE_WORDS + i / 2 * 4 + row * 2 + i % 2;
+                    const float sum = std::is_integral_v<Sum> ? float(int32_t(accumulators[at]))
+                                                              : __uint_as_float(accumulators[at]);
                     values[at] = __float_as_uint(
                         SCALES ? scaled_and_biased(sum, row_scales[row], scale, bias) : sum + bias);
                 }

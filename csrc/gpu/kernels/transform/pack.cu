@@ -93,12 +93,12 @@ __device__ void write_run(const DeviceCopy &copy, char *line, int64_t start, uin
 
 template <class Word>
 __global__ void __launch_bounds__(THREADS) copy_kernel(const DeviceCopy copy) {
-    ptx::let_next_kernel_start();
+    ptx::launch_dependents();
     int64_t number = block_number() * THREADS + threadIdx.x;
-    const int64_t start = take_digit(number, pieces(copy.shape[LAST], RUN<Word>)) * RUN<Word>;
+    const int64_t start = take_digit(number, ceil_div(copy.shape[LAST], RUN<Word>)) * RUN<Word>;
     const Origins line = take_origins<LAST>(copy, number);
-    ptx::wait_for_previous_kernel();
-    if (number == 0 && gate_is_open(&copy.gate))
+    ptx::griddepcontrol_wait();
+    if (number == 0 && predicate_holds(&copy.predicate))
         write_run<Word>(copy, line.to, start, read_run<Word>(copy, line.from, LAST, start));
 }
 
@@ -110,17 +110,17 @@ __global__ void __launch_bounds__(THREADS, 4) transpose_kernel(const DeviceCopy 
     // bank.
     __shared__ Run<Word> tile[SIDE][TILE_RUNS];
 
-    ptx::let_next_kernel_start();
+    ptx::launch_dependents();
     int64_t number = block_number();
-    const int64_t first_column = take_digit(number, pieces(copy.shape[LAST], SIDE)) * SIDE;
-    const int64_t first_row = take_digit(number, pieces(copy.shape[LAST - 1], SIDE)) * SIDE;
+    const int64_t first_column = take_digit(number, ceil_div(copy.shape[LAST], SIDE)) * SIDE;
+    const int64_t first_row = take_digit(number, ceil_div(copy.shape[LAST - 1], SIDE)) * SIDE;
     const Origins matrix = take_origins<LAST - 1>(copy, number);
     const int run = threadIdx.x % TILE_RUNS, line = threadIdx.x / TILE_RUNS;
-    ptx::wait_for_previous_kernel();
-    if (number > 0 || !gate_is_open(&copy.gate)) return;
+    ptx::griddepcontrol_wait();
+    if (number > 0 || !predicate_holds(&copy.predicate)) return;
 
     // All loads are on their way before the first is needed.
-    constexpr int PASSES = pieces(SIDE, LINES_AT_ONCE);
+    constexpr int PASSES = ceil_div(SIDE, LINES_AT_ONCE);
     uint4 loaded[PASSES] = {};
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
@@ -161,11 +161,11 @@ template <class Word> Status launch_with(const DeviceCopy &copy, void *stream) {
     const int64_t rows = copy.shape[LAST - 1];
     const int64_t columns = copy.shape[LAST];
     if (copy.transposes) {
-        const int64_t tiles = matrices * pieces(rows, TILE<Word>) * pieces(columns, TILE<Word>);
+        const int64_t tiles = matrices * ceil_div(rows, TILE<Word>) * ceil_div(columns, TILE<Word>);
         return launch_kernel<transpose_kernel<Word>>({tiles, THREADS, 0, 1, true}, stream, copy);
     }
-    const int64_t runs = matrices * rows * pieces(columns, RUN<Word>);
-    return launch_kernel<copy_kernel<Word>>({pieces(runs, THREADS), THREADS, 0, 1, true}, stream,
+    const int64_t runs = matrices * rows * ceil_div(columns, RUN<Word>);
+    return launch_kernel<copy_kernel<Word>>({ceil_div(runs, THREADS), THREADS, 0, 1, true}, stream,
                                             copy);
 }
 

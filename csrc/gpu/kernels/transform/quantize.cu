@@ -55,13 +55,13 @@ __device__ void write_run(char *to, Type type, const Run<Stored> &run, float inv
 // Each thread keeps its first runs, so only a very long row is read twice.
 template <class Stored>
 __global__ void __launch_bounds__(MOST_THREADS, 2) quantize_kernel(const Quantization job) {
-    ptx::let_next_kernel_start();
+    ptx::launch_dependents();
     const DeviceCopy &copy = job.copy;
     int64_t number = block_number();
     const Origins row = take_origins<LAST>(copy, number);
     const int first = threadIdx.x * RUN, step = blockDim.x * RUN, rest = first + KEPT_RUNS * step;
     const int64_t end = copy.shape[LAST];
-    ptx::wait_for_previous_kernel();
+    ptx::griddepcontrol_wait();
     if (number > 0) return;
 
     int largest = 0;
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(MOST_THREADS) shift_kernel(const Quantization 
     constexpr bool IS_DOUBLE = std::is_same_v<Stored, double>;
     using Scale = std::conditional_t<IS_DOUBLE, double, float>;
     constexpr int COUNT = FLOAT_RUN<Rounded>, BIAS = IS_DOUBLE ? 1023 : 127;
-    ptx::let_next_kernel_start();
+    ptx::launch_dependents();
     const DeviceCopy &copy = job.copy;
     int64_t number = block_number();
     const Origins row = take_origins<LAST>(copy, number);
@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(MOST_THREADS) shift_kernel(const Quantization 
         return PackedRun<Stored, COUNT>::read(row.from + start * stride, stride, end - start);
     };
     const int first = threadIdx.x * COUNT, step = blockDim.x * COUNT;
-    ptx::wait_for_previous_kernel();
+    ptx::griddepcontrol_wait();
     if (number > 0) return;
 
     int largest = 0;
@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(MOST_THREADS) shift_kernel(const Quantization 
 template <auto KERNEL>
 Status launch_on_rows(const Quantization &job, int64_t each_thread, void *stream) {
     const int64_t *shape = job.copy.shape;
-    const int threads = smaller(round_up(pieces(shape[LAST], each_thread), WARP), MOST_THREADS);
+    const int threads = min(round_up(ceil_div(shape[LAST], each_thread), WARP), MOST_THREADS);
     const int64_t rows = shape[0] * shape[1] * shape[2] * shape[3];
     return launch_kernel<KERNEL>({rows, threads, 0, 1, true}, stream, job);
 }

@@ -1,5 +1,5 @@
-// Splits an operand into a scheme's terms, and notes what it finds for the gates that follow. Each
-// thread takes the values that make 16 bytes of every term.
+// Splits an operand into a scheme's components, and notes what it finds for the predicates that
+// follow. Each thread takes the values that make 16 bytes of every component.
 #include "gpu/kernels/grid.cuh"
 #include "gpu/kernels/transform/packed_run.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
@@ -10,68 +10,69 @@ namespace {
 constexpr int LAST = COPY_AXES - 1;
 constexpr int LINES = 32, RUNS = 8, THREADS = LINES * RUNS; // of a block
 
-// Each of these three turns a value into its terms, which lie side by side in one word from the
-// least significant up, and returns what it finds.
+// Each of these three turns a value into its components, which lie side by side in one word from
+// the least significant up, and returns what it finds.
 struct ThreeBfloats {
     using Stored = float;
-    using Term = uint16_t;
-    static constexpr int MOST_TERMS = 3;
+    using Component = uint16_t;
+    static constexpr int MOST_COMPONENTS = 3;
 
-    __device__ static uint64_t split(const Split &, float x, int64_t, uint64_t &terms) {
-        terms = three_bfloat16(x);
+    __device__ static uint64_t split(const Split &, float x, int64_t, uint64_t &components) {
+        components = three_bfloat16(x);
         return !fits_three_bfloat16(x);
     }
 };
 
 struct TwoHalves {
     using Stored = float;
-    using Term = uint16_t;
-    static constexpr int MOST_TERMS = 2;
+    using Component = uint16_t;
+    static constexpr int MOST_COMPONENTS = 2;
 
-    __device__ static uint64_t split(const Split &job, float x, int64_t line, uint64_t &terms) {
+    __device__ static uint64_t split(const Split &job, float x, int64_t line,
+                                     uint64_t &components) {
         const float scaled = ldexpf(x, float16_shift(job.largest[line]));
         const half high = scaled, low = scaled - float(high);
-        terms = uint32_t{__half_as_ushort(high)} << 16 | __half_as_ushort(low);
+        components = uint32_t{__half_as_ushort(high)} << 16 | __half_as_ushort(low);
         return !isfinite(x);
     }
 };
 
-template <class Unsigned> struct Slices {
+template <class Unsigned> struct Digits {
     using Stored = Unsigned;
-    using Term = uint8_t;
-    static constexpr int MOST_TERMS = sizeof(Stored) < 8 ? sizeof(Stored) + 1 : 8;
+    using Component = uint8_t;
+    static constexpr int MOST_COMPONENTS = sizeof(Stored) < 8 ? sizeof(Stored) + 1 : 8;
 
-    __device__ static uint64_t split(const Split &job, Stored x, int64_t, uint64_t &terms) {
+    __device__ static uint64_t split(const Split &job, Stored x, int64_t, uint64_t &components) {
         const Type type = job.copy.from.type;
         const bool is_signed = type == TYPE_I8 || type == TYPE_I16 || type == TYPE_I32;
         const uint64_t value = sizeof(Stored) == 1 && type == TYPE_BOOL ? x != 0
                                : is_signed ? uint64_t(std::make_signed_t<Stored>(x))
                                            : x;
-        terms = slices_of_integer(value, job.terms);
-        return terms;
+        components = digits_of_integer(value, job.components);
+        return components;
     }
 };
 
 __host__ __device__ int64_t padded_length(const Split &job, bool of_last) {
     const int64_t length = job.copy.shape[of_last ? LAST : LAST - 1];
-    return of_last == job.k_is_last ? pieces(length, job.block) * job.block : length;
+    return of_last == job.k_is_last ? ceil_div(length, job.block) * job.block : length;
 }
 
 // Nearly every warp finds nothing new, and then leaves the word alone.
-__device__ void report(uint64_t *finding, uint64_t found) {
+__device__ void report(uint64_t *flags, uint64_t found) {
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2)
         found |= __shfl_xor_sync(ALL_LANES, found, distance);
-    if (threadIdx.x % WARP == 0 && found && (found & ~__ldcg(finding)))
-        atomicOr(reinterpret_cast<unsigned long long *>(finding), found);
+    if (threadIdx.x % WARP == 0 && found && (found & ~__ldcg(flags)))
+        atomicOr(reinterpret_cast<unsigned long long *>(flags), found);
 }
 
 template <class Cutter>
 __global__ void __launch_bounds__(THREADS)
     split_kernel(const Split job, const int64_t across, const int64_t down) {
-    using Term = typename Cutter::Term;
-    constexpr int RUN = GPU_ALIGNMENT / sizeof(Term);
-    ptx::let_next_kernel_start();
+    using Component = typename Cutter::Component;
+    constexpr int RUN = GPU_ALIGNMENT / sizeof(Component);
+    ptx::launch_dependents();
     const DeviceCopy &copy = job.copy;
     // Where `from` runs the other way, eight neighbouring lanes share its sectors.
     const int own_run = copy.transposes ? threadIdx.x / 8 % RUNS : threadIdx.x % RUNS;
@@ -82,7 +83,7 @@ __global__ void __launch_bounds__(THREADS)
     const int64_t line = take_digit(number, down) * LINES + own_line;
     const int64_t first_largest = number * copy.shape[job.k_is_last ? LAST - 1 : LAST];
     const Origins matrix = take_origins<LAST - 1>(copy, number);
-    ptx::wait_for_previous_kernel();
+    ptx::griddepcontrol_wait();
 
     uint64_t found = 0;
     if (number == 0 && start < padded_length(job, true) && line < padded_length(job, false)) {
@@ -90,29 +91,30 @@ __global__ void __launch_bounds__(THREADS)
         const auto values = PackedRun<typename Cutter::Stored, RUN>::read(
             matrix.from + line * copy.from.strides[LAST - 1] + start * copy.from.strides[LAST],
             copy.from.strides[LAST], left);
-        uint64_t terms[RUN];
+        uint64_t components[RUN];
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
             const int64_t own = job.k_is_last ? line : i < left ? start + i : 0;
-            found |= Cutter::split(job, values[i], first_largest + own, terms[i]);
+            found |= Cutter::split(job, values[i], first_largest + own, components[i]);
         }
 
         int64_t block = job.k_is_last ? start : line;
         const int64_t k_stride = copy.to.strides[job.k_is_last ? LAST : LAST - 1];
         take_digit(block, job.block);
-        char *to = matrix.to + line * copy.to.strides[LAST - 1] + start * sizeof(Term) +
-                   block * (job.terms - 1) * job.block * k_stride;
+        char *to = matrix.to + line * copy.to.strides[LAST - 1] + start * sizeof(Component) +
+                   block * (job.components - 1) * job.block * k_stride;
 #pragma unroll
-        for (int term = 0; term < Cutter::MOST_TERMS; term++) {
-            if (term == job.terms) break;
-            Vector<Term, RUN> run;
+        for (int component = 0; component < Cutter::MOST_COMPONENTS; component++) {
+            if (component == job.components) break;
+            Vector<Component, RUN> run;
 #pragma unroll
-            for (int i = 0; i < RUN; i++) run.values[i] = terms[i] >> term * 8 * sizeof(Term);
-            const int place = job.terms_fall ? job.terms - 1 - term : term;
+            for (int i = 0; i < RUN; i++)
+                run.values[i] = components[i] >> component * 8 * sizeof(Component);
+            const int place = job.components_fall ? job.components - 1 - component : component;
             write_global(to + place * job.block * k_stride, run);
         }
     }
-    report(job.finding, found);
+    report(job.flags, found);
 }
 
 // A thread looks at this many of a line's values. Where the line is contiguous, a warp shares it.
@@ -120,7 +122,7 @@ constexpr int SCANNED = 32;
 
 __global__ void __launch_bounds__(THREADS)
     scan_kernel(const Split job, const int64_t across, const int64_t down) {
-    ptx::let_next_kernel_start();
+    ptx::launch_dependents();
     const DeviceCopy &copy = job.copy;
     const int k_axis = job.k_is_last ? LAST : LAST - 1, line_axis = 2 * LAST - 1 - k_axis;
     int64_t number = block_number() * THREADS + threadIdx.x;
@@ -131,7 +133,7 @@ __global__ void __launch_bounds__(THREADS)
     float *to = job.largest + number * copy.shape[line_axis] + line;
     const char *from = take_origins<LAST - 1>(copy, number).from;
     from += line * copy.from.strides[line_axis];
-    ptx::wait_for_previous_kernel();
+    ptx::griddepcontrol_wait();
     if (number > 0) return;
 
     int largest = 0; // as integers, magnitudes keep their order
@@ -152,16 +154,16 @@ int64_t count_matrices(const Split &job) {
 
 Status find_largest(const Split &job, void *stream) {
     const int64_t inner = job.copy.shape[LAST], outer = job.copy.shape[LAST - 1];
-    const int64_t across = job.k_is_last ? pieces(inner, int64_t{WARP} * SCANNED) * WARP : inner;
-    const int64_t down = job.k_is_last ? outer : pieces(outer, SCANNED);
-    const int64_t blocks = pieces(count_matrices(job) * across * down, THREADS);
+    const int64_t across = job.k_is_last ? ceil_div(inner, int64_t{WARP} * SCANNED) * WARP : inner;
+    const int64_t down = job.k_is_last ? outer : ceil_div(outer, SCANNED);
+    const int64_t blocks = ceil_div(count_matrices(job) * across * down, THREADS);
     return launch_kernel<scan_kernel>({blocks, THREADS, 0, 1, true}, stream, job, across, down);
 }
 
 template <class Cutter> Status launch_with(const Split &job, void *stream) {
-    constexpr int64_t WIDTH = RUNS * GPU_ALIGNMENT / sizeof(typename Cutter::Term);
-    const int64_t across = pieces(padded_length(job, true), WIDTH),
-                  down = pieces(padded_length(job, false), LINES);
+    constexpr int64_t WIDTH = RUNS * GPU_ALIGNMENT / sizeof(typename Cutter::Component);
+    const int64_t across = ceil_div(padded_length(job, true), WIDTH),
+                  down = ceil_div(padded_length(job, false), LINES);
     return launch_kernel<split_kernel<Cutter>>(
         {count_matrices(job) * across * down, THREADS, 0, 1, true}, stream, job, across, down);
 }
@@ -175,9 +177,9 @@ Status launch_split(const Split *job, void *stream) {
         return launch_with<TwoHalves>(*job, stream);
     }
     switch (type_size(job->copy.from.type)) {
-    case 1: return launch_with<Slices<uint8_t>>(*job, stream);
-    case 2: return launch_with<Slices<uint16_t>>(*job, stream);
-    case 4: return launch_with<Slices<uint32_t>>(*job, stream);
-    default: return launch_with<Slices<uint64_t>>(*job, stream);
+    case 1: return launch_with<Digits<uint8_t>>(*job, stream);
+    case 2: return launch_with<Digits<uint16_t>>(*job, stream);
+    case 4: return launch_with<Digits<uint32_t>>(*job, stream);
+    default: return launch_with<Digits<uint64_t>>(*job, stream);
     }
 }

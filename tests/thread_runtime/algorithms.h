@@ -7,5 +7,6 @@ Status clear(void *address, int64_t bytes, void *stream);
 Status launch_split(const Split *split, void *stream);
 Status launch_combine(const Combine *combine, void *stream);
 
-// The float that was split, from a line of its terms. `largest` is null unless they are scaled.
-double joined_terms(Line line, int64_t k, int64_t block, const float *largest);
+// The float that was split, from a line of its components. `largest` is null unless they are
+// scaled.
+double joined_components(Line line, int64_t k, int64_t block, const float *largest);

@@ -1,5 +1,5 @@
 // Plain loops in place of the kernels that schemes add.
-#include "schemes.h"
+#include "algorithms.h"
 
 #include <math.h>
 
@@ -42,16 +42,16 @@ static float float_at(Line line, int64_t k) {
     return *(const float *)(line.data + k * line.stride);
 }
 
-static uint64_t terms_at(const Split *job, Line from, int64_t k, int64_t line) {
+static uint64_t components_at(const Split *job, Line from, int64_t k, int64_t line) {
     if (job->copy.to.type == TYPE_I8) {
         uint64_t value = 0;
         from.data += k * from.stride;
         convert_line(dense_line(&value, TYPE_U64), from, from.type, 1);
-        *job->finding |= slices_of_integer(value, job->terms);
-        return slices_of_integer(value, job->terms);
+        *job->flags |= digits_of_integer(value, job->components);
+        return digits_of_integer(value, job->components);
     }
     const float x = float_at(from, k);
-    *job->finding |= job->largest ? !isfinite(x) : !fits_three_bfloat16(x);
+    *job->flags |= job->largest ? !isfinite(x) : !fits_three_bfloat16(x);
     if (!job->largest) return three_bfloat16(x);
     const float scaled = ldexpf(x, float16_shift(job->largest[line]));
     const uint32_t high = minifloat_encode(FLOAT16, scaled);
@@ -69,11 +69,13 @@ static void split_all(const void *argument) {
         for (int64_t k = 0; k < depth && job->largest; k++)
             job->largest[line] = fmaxf(job->largest[line], fabsf(float_at(from, k)));
         for (int64_t k = 0; k < round_up(depth, job->block); k++) {
-            uint64_t terms = k < depth ? terms_at(job, from, k, line) : 0;
-            for (int term = 0; term < job->terms; term++, terms >>= 8 * size) {
-                const int64_t block = k / job->block * (job->terms - 1) +
-                                      (job->terms_fall ? job->terms - 1 - term : term);
-                memcpy(to.data + (k + block * job->block) * to.stride, &terms, size);
+            uint64_t components = k < depth ? components_at(job, from, k, line) : 0;
+            for (int component = 0; component < job->components;
+                 component++, components >>= 8 * size) {
+                const int64_t block =
+                    k / job->block * (job->components - 1) +
+                    (job->components_fall ? job->components - 1 - component : component);
+                memcpy(to.data + (k + block * job->block) * to.stride, &components, size);
             }
         }
     }
@@ -84,12 +86,12 @@ Status launch_split(const Split *split, void *stream) {
     return enqueue(stream, split_all, split, sizeof *split);
 }
 
-double joined_terms(Line line, int64_t k, int64_t block, const float *largest) {
-    const int terms = FLOAT_TERMS(line.type);
+double joined_components(Line line, int64_t k, int64_t block, const float *largest) {
+    const int components = FLOAT_COMPONENTS(line.type);
     double parts[3] = {0};
-    line.data += (k + k / block * (terms - 1) * block) * line.stride;
+    line.data += (k + k / block * (components - 1) * block) * line.stride;
     line.stride *= block;
-    convert_line(dense_line(parts, TYPE_F64), line, line.type, terms);
+    convert_line(dense_line(parts, TYPE_F64), line, line.type, components);
     return ldexp(parts[0] + parts[1] + parts[2], largest ? -float16_shift(*largest) : 0);
 }
 
