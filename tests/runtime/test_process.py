@@ -207,7 +207,7 @@ def test_exit_with_live_arrays_and_queued_work():
 
 
 def test_exit_while_a_daemon_thread_multiplies():
-    run_script("""
+    process = run_script("""
         import threading, time
         class SlowToGo:
             def __del__(self, sleep=time.sleep):
@@ -215,6 +215,9 @@ def test_exit_while_a_daemon_thread_multiplies():
         keeps_python_exiting = SlowToGo()
         a = np.broadcast_to(np.float32(1), (1024, 10**9))
         keywords = {"a": a, "b": a.T, "threads": 2, "backend": "cpu"}
-        threading.Thread(target=tcgemm.gemm, kwargs=keywords, daemon=True).start()
-        time.sleep(0.1)
+        thread = threading.Thread(target=tcgemm.gemm, kwargs=keywords, daemon=True)
+        thread.start()
+        thread.join(0.1)
+        assert thread.is_alive()
     """)
+    assert process.stderr == ""
