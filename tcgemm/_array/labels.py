@@ -1,7 +1,10 @@
 """A product pairs elements by position, so axes whose labels or names say otherwise are refused."""
 
 import reprlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+Place = str | int  # what an axis runs along: "M", "N", "K", or another axis, counted from the last
 
 
 class _Axis(NamedTuple):
@@ -24,26 +27,26 @@ def _axes_of(x: Any) -> list[_Axis]:
     return []
 
 
-def _places(name: str, a_rank: int, b_rank: int) -> list[str | int]:
-    """What each axis of an argument runs along, from its last: K, M, N or a batch axis."""
+def _places(name: str, a_rank: int, b_rank: int) -> list[Place]:
     matrix = {
         "a": ["K", "M"],
         "x": ["K", "M"],
         "b": ["N", "K"] if b_rank > 1 else ["K"],
         "weight": ["K", "N"],
-        "values": ["K", "N"],
-        "scale": ["K", "N"] if a_rank > 1 else ["N"],
     }.get(name, ["N"] * (b_rank > 1) + ["M"] * (a_rank > 1))
     return [*matrix, *range(max(a_rank, b_rank))]
 
 
 def check_labels(function: str, arrays: dict[str, Any], a_rank: int, b_rank: int) -> None:
-    """`arrays` has the arguments by name. Any that is no operand lies along the result."""
-    seen: dict[str | int, list[tuple[str, _Axis]]] = {}
-    for name, x in arrays.items():
-        if not (axes := _axes_of(x)):
-            continue
-        for place, axis in zip(_places(name, a_rank, b_rank), axes[::-1], strict=False):
+    """`arrays` has a product's arguments by name. Any that is no operand lies along the result."""
+    check_axes(function, {name: (x, _places(name, a_rank, b_rank)) for name, x in arrays.items()})
+
+
+def check_axes(function: str, arrays: dict[str, tuple[Any, Sequence[Place]]]) -> None:
+    """Each array has the places of its axes, from its last. Axes in one place must agree."""
+    seen: dict[Place, list[tuple[str, _Axis]]] = {}
+    for name, (x, places) in arrays.items():
+        for place, axis in zip(places, _axes_of(x)[::-1], strict=False):
             for other_name, other in seen.setdefault(place, []):
                 if conflict := _conflict(other, axis):
                     raise ValueError(

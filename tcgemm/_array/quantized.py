@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tcgemm import _core
-from tcgemm._array.labels import check_labels
+from tcgemm._array.labels import check_axes
 from tcgemm._float_mode import in_default_float_mode
 
 if TYPE_CHECKING:
@@ -39,8 +39,10 @@ class Quantized:
             raise TypeError(f"Quantized: scale is {scale.dtype}, but it must be a real type")
         fits_outputs, fits_inputs = _flat_scale_fits(scale, values)
         if not (fits_outputs and fits_inputs):
-            given = {"values": self.values, "scale": self.scale}
-            check_labels("Quantized", given, 1 if fits_outputs else 2, values.ndim)
+            axes = range(values.ndim)
+            of_scale = axes[1:] if fits_outputs else axes
+            given = {"values": (self.values, axes), "scale": (self.scale, of_scale)}
+            check_axes("Quantized", given)
         if fits_outputs and not fits_inputs:
             scale = scale[:, None]
         lengths = zip(scale.shape[::-1], values.shape[::-1], strict=False)
