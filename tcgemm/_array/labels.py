@@ -1,7 +1,7 @@
 """A product pairs elements by position, so axes whose labels or names say otherwise are refused."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Place = str | int  # what an axis runs along: "M", "N", "K", or another axis, counted from the last
@@ -42,7 +42,7 @@ def check_labels(function: str, arrays: dict[str, Any], a_rank: int, b_rank: int
     check_axes(function, {name: (x, _places(name, a_rank, b_rank)) for name, x in arrays.items()})
 
 
-def check_axes(function: str, arrays: dict[str, tuple[Any, Sequence[Place]]]) -> None:
+def check_axes(function: str, arrays: Mapping[str, tuple[Any, Sequence[Place]]]) -> None:
     """Each array has the places of its axes, from its last. Axes in one place must agree."""
     seen: dict[Place, list[tuple[str, _Axis]]] = {}
     for name, (x, places) in arrays.items():
