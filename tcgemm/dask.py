@@ -165,7 +165,7 @@ def _multiply_matrices(
 
 
 def _keep_in_step(graph: _Graph, steps: list[list[Any]], token: str) -> None:
-    """Make each step's tasks wait for all of the step before, so that Dask sweeps along K once.
+    """Make each step's tasks wait for all of the step before, so that Dask goes along K once.
 
     It would otherwise finish one block of the result first, and keep every block of the operands
     for the others. That is the better order only where the result is larger than an operand.
@@ -174,8 +174,8 @@ def _keep_in_step(graph: _Graph, steps: list[list[Any]], token: str) -> None:
         # Waiting for the sums themselves would send them all to one worker.
         signals = [(f"matmul-done-{token}", step, index) for index in range(len(earlier))]
         graph.update((signal, (_ignore, key)) for signal, key in zip(signals, earlier, strict=True))
-        graph[gate := (f"matmul-gate-{token}", step)] = (_ignore, signals)
-        graph.update((key, (_after, gate, graph[key])) for key in later)
+        graph[barrier := (f"matmul-barrier-{token}", step)] = (_ignore, signals)
+        graph.update((key, (_after, barrier, graph[key])) for key in later)
 
 
 def _ignore(_: object) -> None:

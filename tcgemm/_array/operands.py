@@ -215,9 +215,9 @@ def check_int8(function: str, name: str, x: Imported) -> None:
     if x.dtype.kind not in "biu":
         raise ValueError(f"{needs}, but {name} is {x.dtype}")
     x = x[..., *(slice(None if stride else 1) for stride in x.strides)]  # repeats are read once
-    # In pieces, so that Ctrl-C is heard between them.
-    for piece in np.nditer(x, ("external_loop", "buffered", "zerosize_ok"), buffersize=1 << 18):
-        low, high = int(np.min(piece)), int(np.max(piece))
+    # In chunks, so that Ctrl-C is heard between them.
+    for chunk in np.nditer(x, ("external_loop", "buffered", "zerosize_ok"), buffersize=1 << 18):
+        low, high = int(np.min(chunk)), int(np.max(chunk))
         if low < -128 or high > 127:
             raise ValueError(f"{needs}, but {name} holds {low if low < -128 else high}")
 

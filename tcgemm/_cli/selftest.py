@@ -53,7 +53,7 @@ class _Cases:
 
     def __iter__(self) -> Iterator[tuple[str, Callable[[], None]]]:
         m, n, k = self.kernel.tile
-        # More steps of K than a kernel has stages, so that its ring of buffers wraps.
+        # More steps of K than a kernel has stages, so that each is used again.
         sizes = [(m - 1, n - 1, k - 1), (m, n, k), (m + 1, n + 1, k + 1)]
         sizes.append((2 * m + 3, 2 * n + 5, 5 * k + 9))
         for size, layout in itertools.product(sizes, _LAYOUTS):

@@ -29,8 +29,8 @@ class Plan(Table):
     m: int
     n: int
     k: int
-    tiles: int  # parts that are multiplied one after the other
-    splits: int  # pieces of K
+    tiles: int  # chunks that are multiplied one after the other
+    splits: int  # split-K slices
     cluster: tuple[int, int, int]  # blocks that work together, along the kernel's M, N and K
     fused: bool  # whether the kernel itself applies alpha, beta and c
     copies: tuple[Copy, ...]

@@ -46,8 +46,8 @@ def race(
     if report:
         report(total, total)
     # One quick sample must not outrank the final's medians.
-    winner = min(finalists, key=seconds.__getitem__)
-    return dict(sorted(seconds.items(), key=lambda item: (item[0] != winner, item[1]))), rejected
+    fastest = min(finalists, key=seconds.__getitem__)
+    return dict(sorted(seconds.items(), key=lambda item: (item[0] != fastest, item[1]))), rejected
 
 
 def _name(choice: Choice) -> str:

@@ -1,4 +1,4 @@
-"""The file in which `tune` keeps its winners. Its format is in docs/tuning.md, and is permanent."""
+"""The file of tuned configurations. Its format is in docs/tuning.md, and is permanent."""
 
 import fcntl
 import json
@@ -41,7 +41,7 @@ def product_key(device: int, values: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def load() -> None:
-    """Give the C module the winners for this machine's GPUs, unless it has them."""
+    """Give the C module the entries for this machine's GPUs, unless it has them."""
     with _lock:
         if _in_use is not None:
             return

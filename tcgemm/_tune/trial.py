@@ -11,7 +11,7 @@ from tcgemm._options import option_defaults
 from tcgemm._timing import Timer, gpu_stream
 from tcgemm._tune.check import SampledCheck
 
-Choice = tuple[str, tuple[int, int, int], int]  # kernel, cluster, planes
+Choice = tuple[str, tuple[int, int, int], int]  # kernel, cluster, split-K slices
 
 _ROTATED_BYTES, _MOST_SETS = 128 << 20, 32  # more than L2 holds, for all but small products
 _LONG_CALL = 250e-6  # the host keeps ahead of these with no graph
@@ -25,7 +25,7 @@ class Trial:
         self.progress = given.get("progress")
         self._stream = gpu_stream(device)
         self._place: dict[str, Any] = {"device": device, "stream": given.get("stream")}
-        # The winner serves calls with any memory_limit, so it is timed on the whole product.
+        # A tuned configuration serves any memory_limit, so it is timed on the whole product.
         self._keywords: dict[str, Any] = {**given, **self._place}
         self._keywords.update(progress=False, memory_limit=None)
         out = self._keywords.pop("out", None)

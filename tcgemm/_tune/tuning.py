@@ -21,7 +21,7 @@ class Tuning(Table):
     class Candidate(NamedTuple):
         kernel: str
         cluster: tuple[int, int, int]  # blocks that work together, along the kernel's M, N and K
-        planes: int  # pieces of K that a finishing pass adds up
+        planes: int  # split-K slices that a finishing pass adds up
         seconds: float
 
     ranking: tuple[Candidate, ...]  # the winner first

@@ -121,7 +121,7 @@ def test_a_result_of_the_other_precision(general_backend):
 
 
 @pytest.mark.gpu
-def test_tiles(dtype):
+def test_chunks(dtype):
     a, b, c = (whole_numbers((2, 300, 300), dtype, seed) for seed in range(3))
     assert_same(tcgemm.gemm(a, b[0], c, alpha=1j, memory_limit=2 << 20), 1j * (a @ b[0]) + c)
 

@@ -112,7 +112,7 @@ def test_a_sum_that_fits_stays_exact_though_its_terms_do_not(backend, place):
 
 
 @pytest.mark.parametrize("where", [on_gpu("simt"), on_gpu("wmma")])
-def test_tiles_do_not_wrap_either(where):
+def test_chunks_do_not_wrap_either(where):
     a, b = sample((140, 60), np.int32, seed=1), sample((60, 150), np.int32, seed=2)
     keywords = {"out_dtype": np.float64, "backend": where, "memory_limit": 500_000}
     assert tcgemm.explain(a, b, **keywords).tiles > 1
@@ -121,7 +121,7 @@ def test_tiles_do_not_wrap_either(where):
 
 @pytest.mark.parametrize("types", [("i4", "i4"), ("i8", "u1"), ("u8", "u8")], ids="-".join)
 @pytest.mark.parametrize("where", [on_gpu("simt"), on_gpu("wmma")])
-def test_nor_do_tiles_of_k(where, place, types):
+def test_nor_do_chunks_of_k(where, place, types):
     a, b = sample((2, 5, 9001), types[0], seed=1), sample((9001, 19), types[1], seed=2)
     c = sample(19, np.float64) * 1e18
     keywords = {"out_dtype": np.float64, "backend": where, "memory_limit": 300_000}

@@ -245,7 +245,7 @@ def test_any_layer_under_any_limit(where, data):
 @pytest.mark.gpu
 @pytest.mark.parametrize("weight_type", ["float16", "int8"])
 @pytest.mark.parametrize(("m", "n"), [(1537, 600), (600, 1537)])
-def test_tiles_change_no_bit(m, n, weight_type):
+def test_chunks_change_no_bit(m, n, weight_type):
     *arrays, residual = layer(m, n, 35, weight_type, "float32")
     keywords = {"activation": "silu", "residual": residual, "backend": "gpu"}
     expected = check(*map(tcgemm.to_device, arrays), **keywords).numpy()

@@ -190,7 +190,7 @@ def test_a_product_can_be_captured_in_a_graph(torch, dtype):
         assert_product(out, a, b)
 
 
-def test_host_tiles_wait_for_a_device_operand_on_the_callers_stream(torch):
+def test_host_chunks_wait_for_a_device_operand_on_the_callers_stream(torch):
     a, b = np.ones((4096, SIZE), np.float16), torch.zeros(SIZE, SIZE, device="cuda").half()
     assert tcgemm.explain(a, b).tiles > 1
     assert not tcgemm.gemm(a, b).any()

@@ -105,19 +105,19 @@ def test_the_terms_that_lose_most_stay_within_the_error_bound(split, k):
 def test_what_cannot_be_split_goes_to_simt(split, value):
     if "fp16x3" in split and np.isfinite(value):
         pytest.skip("scaling takes care of small values")
-    for operand, layout, planes in zip((0, 1, 0, 1), LAYOUTS, (1, 1, 3, 3), strict=True):
+    for operand, layout, k_slices in zip((0, 1, 0, 1), LAYOUTS, (1, 1, 3, 3), strict=True):
         pair = list(map(in_layout, operands(70, 90, 384, "f4"), layout))
         pair[operand][-1, -1] = value
         results = [tcgemm.to_device(sample((70, 90), "f4")) for _ in range(2)]
         for backend, c in zip((split, "simt"), results, strict=True):
-            division = (1, 1, 1), planes
-            tcgemm.gemm(*pair, c, beta=2, out=c, backend=backend, _division=division)
+            partition = (1, 1, 1), k_slices
+            tcgemm.gemm(*pair, c, beta=2, out=c, backend=backend, _division=partition)
         assert_same(results[0], results[1].numpy())
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_nan_among_zeros(split, layout, place):
-    """Nothing that the fallback packs may be taken for a finding."""
+    """Nothing that the fallback packs may be taken for an operand flag."""
     for operand in (0, 1):
         pair = np.zeros((2, 41, 41), "f4")
         pair[:, -1, -1], pair[operand, 20, 20] = 3, np.nan
@@ -127,13 +127,13 @@ def test_a_nan_among_zeros(split, layout, place):
 
 
 @pytest.mark.hopper
-def test_split_floats_in_every_cluster_and_in_planes(split):
+def test_split_floats_in_every_cluster_and_with_split_k(split):
     a, b, c = sample((2, 1, 300, 1100), "f4", 1), sample((3, 1100, 410), "f4", 2), sample(410)
     a *= np.arange(1, 2 * 300 + 1, dtype="f4").reshape(2, 1, 300, 1)
     b *= np.arange(1, 3 * 410 + 1, dtype="f4").reshape(3, 1, 410)
-    for division in [*((cluster, 1) for cluster in CLUSTERS), ((1, 1, 1), 3), ((2, 1, 1), 2)]:
-        assert relative_error(tcgemm.gemm(a, b, _division=division), a, b) < 5e-7
-        assert_product(tcgemm.gemm(a, b, c, alpha=2, _division=division), a, b, c, alpha=2)
+    for partition in [*((cluster, 1) for cluster in CLUSTERS), ((1, 1, 1), 3), ((2, 1, 1), 2)]:
+        assert relative_error(tcgemm.gemm(a, b, _division=partition), a, b) < 5e-7
+        assert_product(tcgemm.gemm(a, b, c, alpha=2, _division=partition), a, b, c, alpha=2)
 
 
 def test_split_floats_from_any_strides_and_types(split):
@@ -150,7 +150,7 @@ def test_split_floats_from_any_strides_and_types(split):
 
 @pytest.mark.hopper
 @pytest.mark.parametrize("precision", [None, "fp16x3"])
-def test_host_tiles_of_split_floats_change_no_bit(precision):
+def test_host_chunks_of_split_floats_change_no_bit(precision):
     a, b = operands(2100, 1900, 1500, "f4")
     plan = tcgemm.explain(a, b, precision=precision, memory_limit=64 << 20)
     assert plan.kernel.startswith("wgmma_fp16x3" if precision else "wgmma_f32")
@@ -163,7 +163,7 @@ def test_host_tiles_of_split_floats_change_no_bit(precision):
 
 
 @pytest.mark.parametrize("shape", [(700, 150), (150, 700), (400, 400)])
-def test_tiles_that_share_terms_but_not_their_fate(split, shape):
+def test_chunks_that_share_components_but_not_their_fate(split, shape):
     (m, n), limit = shape, 600 << 10
     a, b = (np.round(4 * x) for x in operands(m, n, 70, "f4"))
     assert tcgemm.explain(a, b, memory_limit=limit).tiles > 2
@@ -172,7 +172,7 @@ def test_tiles_that_share_terms_but_not_their_fate(split, shape):
         assert_same(tcgemm.gemm(a, b, memory_limit=limit), a @ b)
 
 
-def test_tiles_of_integers_whose_ranges_differ(sliced):
+def test_chunks_of_integers_whose_ranges_differ(sliced):
     a, b = (x.astype("i8") for x in operands(400, 300, 70, bool))
     a[200, 3], b[5, -1] = 2**40, -(2**20)
     assert tcgemm.explain(a, b, memory_limit=2 << 20).tiles > 2
@@ -211,11 +211,11 @@ def test_long_sums_of_the_largest_slices_are_exact(sliced, k):
     assert_same(tcgemm.matmul(a, b), a @ b)
 
 
-def test_slices_in_batches_and_planes_with_any_epilogue(sliced):
+def test_slices_in_batches_with_split_k_and_any_epilogue(sliced):
     a, b = sample((2, 1, 2, 1, 20, 700), "i2", 1), sample((2, 1, 3, 700, 24), "i4", 2)
     c = sample((20, 24), "i8")
-    for planes in (1, 3):
-        result = tcgemm.gemm(a, b, c, alpha=-3, beta=5, _division=((1, 1, 1), planes))
+    for k_slices in (1, 3):
+        result = tcgemm.gemm(a, b, c, alpha=-3, beta=5, _division=((1, 1, 1), k_slices))
         assert_product(result, a, b, c, alpha=-3, beta=5)
     assert_same(tcgemm.gemm(a, b, out_dtype="f8"), (a.astype("i8") @ b).astype("f8"))
     top = np.full((1, 1), 2**32 - 1, np.uint32)

@@ -1,4 +1,4 @@
-"""What the wgmma back end adds: clusters, blocks that take many tiles, and the copy engine.
+"""What the wgmma back end adds: clusters, blocks that take many tiles, and TMA.
 
 Most operands are small integers, so that any type and order of summation gives the exact result.
 """
@@ -34,7 +34,7 @@ def integer_problem(m, n, k, batch=()):
     return a, b, a @ b
 
 
-def multiply(kernel, a, b, layout="CF", cluster=ALONE, planes=1, **keywords):
+def multiply(kernel, a, b, layout="CF", cluster=ALONE, k_slices=1, **keywords):
     name = kernel.operand_types[0]
     a, b = (x.astype(STORED_TYPES.get(name, name)) for x in (a, b))
     return tcgemm.gemm(
@@ -42,7 +42,7 @@ def multiply(kernel, a, b, layout="CF", cluster=ALONE, planes=1, **keywords):
         in_layout(b, layout[1]),
         backend=kernel.name,
         precision="tf32" if name == "tf32" else None,
-        _division=(cluster, planes),
+        _division=(cluster, k_slices),
         **keywords,
     )
 
@@ -55,7 +55,7 @@ def test_every_cluster_with_a_ragged_last_tile_and_step(kernel):
         for layout in LAYOUTS if "f16" in kernel.name else ["CF"]:
             result = multiply(kernel, a, b, layout, cluster)
             assert_same(result, expected.astype(kernel.sum_type))
-        result = multiply(kernel, a, b, cluster=cluster, planes=3)
+        result = multiply(kernel, a, b, cluster=cluster, k_slices=3)
         assert_same(result, expected.astype(kernel.sum_type))
 
 
@@ -70,7 +70,7 @@ def test_clusters_larger_than_the_product(kernel):
 @pytest.mark.parametrize("k", [40, 400])
 @kernels("f16", "i8", "fp8")
 def test_blocks_that_store_one_tile_while_they_sum_the_next(kernel, k):
-    """Each way of storing, with fewer steps than a tile has chunks, and with more."""
+    """Each way of storing, with fewer steps than a tile has subtiles, and with more."""
     m, n = 17 * kernel.tile[0] - 5, (9 if kernel.tile[0] == 128 else 18) * kernel.tile[1] - 8
     a, b, expected = integer_problem(m, n, k)
     c = tcgemm.to_device(np.arange(n, dtype=kernel.sum_type))
@@ -155,7 +155,7 @@ def test_no_layout_changes_a_bit(m, n, k):
         assert_same(tcgemm.gemm(x, y, out=np.empty((m, n), np.float32, order="F")), expected)
 
 
-def test_the_copy_engine_rounds_to_tf32_without_a_packing_step():
+def test_tma_rounds_to_tf32_without_a_packing_step():
     a = tcgemm.empty((512, 512), np.float32)
     assert tcgemm.explain(a, a.T, precision="tf32").copies == ()
 

@@ -1,7 +1,7 @@
 """Reaches each family of GPU kernels in few launches, for compute-sanitizer's slow tools.
 
 Operands are zeros and ones, so that every type gives the exact result. initcheck does not see
-the copy engine's stores, so results are filled beforehand, and planes of sums have odd rows.
+TMA's stores, so results are filled beforehand, and split-K slices have odd rows.
 """
 
 import numpy as np
@@ -32,12 +32,12 @@ def find(name):
 
 
 def shape_for(kernel, down=1, across=1, steps=9):
-    """Whole tiles and steps, and part of one more. Nine steps go round most kernels' rings."""
+    """Whole tiles and steps, and part of one more. Nine steps reuse most kernels' stages."""
     rows, columns, depth = kernel.tile
     return down * rows + 3, across * columns + 16, steps * depth + 16
 
 
-def check_product(kernel, m, n, k, c=None, division=(ALONE, 1)):
+def check_product(kernel, m, n, k, c=None, partition=(ALONE, 1)):
     a, b, name = zeros_and_ones(m, k), zeros_and_ones(k, n), kernel.operand_types[0]
     result = tcgemm.gemm(
         *(tcgemm.to_device(x, "f4" if name == "tf32" else name) for x in (a, b)),
@@ -46,12 +46,12 @@ def check_product(kernel, m, n, k, c=None, division=(ALONE, 1)):
         backend=kernel.name,
         precision="tf32" if name == "tf32" else None,
         accumulate="fp16" if kernel.sum_type == "float16" else None,
-        _division=division,
+        _division=partition,
     )
     assert_same(result, (a @ b + (0 if c is None else c)).astype(kernel.sum_type))
 
 
-def check_layer(kernel, m, n, k, has_residual=False, division=(ALONE, 1)):
+def check_layer(kernel, m, n, k, has_residual=False, partition=(ALONE, 1)):
     x, weight, bias, residual = (
         tcgemm.to_device(zeros_and_ones(*shape), "f2") for shape in ((m, k), (n, k), (n,), (m, n))
     )
@@ -65,9 +65,9 @@ def check_layer(kernel, m, n, k, has_residual=False, division=(ALONE, 1)):
     }
     out = tcgemm.to_device(np.full((m, n), np.nan, "f2"))
     steps = steps_of(
-        lambda: tcgemm.linear(x, weight, **terms, out=out, backend=kernel.name, _division=division)
+        lambda: tcgemm.linear(x, weight, **terms, out=out, backend=kernel.name, _division=partition)
     )
-    assert ("finishing pass" in steps) == (division[1] > 1)
+    assert ("finishing pass" in steps) == (partition[1] > 1)
     assert_layer(out, x, weight, **terms)
 
 
@@ -86,7 +86,7 @@ def test_odd_pitches_and_c(name):
 @pytest.mark.parametrize("check", [check_product, check_layer])
 @pytest.mark.parametrize("cluster", [(2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 1, 4)], ids=str)
 def test_a_cluster(check, cluster):
-    check(kernel := find("wgmma_f16_64x64"), *shape_for(kernel), division=(cluster, 1))
+    check(kernel := find("wgmma_f16_64x64"), *shape_for(kernel), partition=(cluster, 1))
 
 
 @pytest.mark.parametrize("check", [check_product, check_layer])
@@ -96,9 +96,9 @@ def test_blocks_that_take_a_second_tile(check):
 
 @pytest.mark.parametrize("check", [check_product, check_layer])
 @pytest.mark.parametrize("name", ["wgmma_f16_64x64", "wmma_i8_64x64"])
-def test_planes_of_k_and_the_finish_step(check, name):
+def test_split_k_and_the_finish_step(check, name):
     m, n, k = shape_for(kernel := find(name))
-    check(kernel, m, n + 1, k, division=(ALONE, 3))
+    check(kernel, m, n + 1, k, partition=(ALONE, 3))
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,8 @@ def kernels(is_wanted):
 
 def fuses_on_hopper(kernel):
     family, _, tile = kernel.name.removeprefix("wgmma_").rpartition("_")
-    is_scheme = family in ("f32", "fp16x3", "i32", "i64")
-    return kernel.backend == "wgmma" and tile in HOPPER_TILES and not is_scheme
+    splits_operands = family in ("f32", "fp16x3", "i32", "i64")
+    return kernel.backend == "wgmma" and tile in HOPPER_TILES and not splits_operands
 
 
 class ExactLayer:
@@ -126,7 +126,7 @@ def test_the_finish_step_gives_the_same_bits_as_a_kernel(kernel, activation):
     layer.bias_types = itertools.repeat("f4")
     for residual in (None, layer.residual / 7):
         fused, finished = (
-            layer(activation, residual=residual, _division=((1, 1, 1), planes)).numpy()
-            for planes in (1, 2)
+            layer(activation, residual=residual, _division=((1, 1, 1), k_slices)).numpy()
+            for k_slices in (1, 2)
         )
         assert_same(fused, finished)

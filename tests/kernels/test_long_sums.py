@@ -9,7 +9,7 @@ from support.reference import assert_same
 import tcgemm
 
 ALLOWED = 1.5e-4
-PIECE = 16384
+K_SLICE = 16384
 H100, T4 = (90, 132, 227 << 10), (75, 40, 64 << 10)
 
 
@@ -62,24 +62,24 @@ def test_equal_terms_whose_rounding_errors_all_point_one_way(where, reproducible
 
 
 @pytest.mark.gpu
-def test_nor_do_those_of_thousands_of_tiles_along_k():
+def test_nor_do_those_of_thousands_of_chunks_along_k():
     a = np.full(10**6, 0.37, np.float16)
     keywords = {"backend": "gpu", "memory_limit": 8 << 10}
     assert tcgemm.explain(a, a, **keywords).tiles > 2000
     assert tcgemm.gemm(a, a, **keywords) == pytest.approx(len(a) * float(a[0]) ** 2, rel=1e-5)
 
 
-def test_pieces_end_at_fixed_places_and_are_added_in_float64():
-    a = uniform((3, 3 * PIECE + 5), np.float16)
-    pieces = (a[:, start : start + PIECE] for start in range(0, a.shape[1], PIECE))
-    sums = [tcgemm.gemm(piece, piece.T, backend="emulated").astype("f8") for piece in pieces]
+def test_slices_end_at_fixed_places_and_are_added_in_float64():
+    a = uniform((3, 3 * K_SLICE + 5), np.float16)
+    slices = (a[:, start : start + K_SLICE] for start in range(0, a.shape[1], K_SLICE))
+    sums = [tcgemm.gemm(x, x.T, backend="emulated").astype("f8") for x in slices]
     assert_same(tcgemm.gemm(a, a.T, backend="emulated"), sum(sums).astype("f4"))
 
 
 @pytest.mark.hopper
 @pytest.mark.parametrize("out_dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float8_e4m3fn"])
-@pytest.mark.parametrize("k", [PIECE, PIECE + 1, 17 * PIECE + 5])
+@pytest.mark.parametrize("k", [K_SLICE, K_SLICE + 1, 17 * K_SLICE + 5])
 def test_hopper_ends_them_at_the_same_places(place, k, dtype, out_dtype):
     a, b, c = sample((5, k), dtype, 1), sample((k, 20), dtype, 2), sample(20, "f4")
     a[0, -1], a[1, 0] = np.nan, 0
@@ -90,7 +90,7 @@ def test_hopper_ends_them_at_the_same_places(place, k, dtype, out_dtype):
 
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 @pytest.mark.parametrize("shape", [(1, 40), (40, 3), (30, 70)])
-def test_the_cpus_pieces_with_an_epilogue_and_threads(shape, dtype):
+def test_the_cpus_slices_of_k_with_an_epilogue_and_threads(shape, dtype):
     k = 2**18 + 77
     a, b = sliding(shape[0], k, "f4"), sliding(shape[1], k, "f4")
     a, b, c = (9 * a).astype(dtype), (9 * b).astype(dtype).T, np.arange(shape[1]) * 10**6
@@ -102,9 +102,9 @@ def test_the_cpus_pieces_with_an_epilogue_and_threads(shape, dtype):
 @pytest.mark.skipif(not tcgemm.info().cuda_version, reason="needs the GPU's kernels")
 @pytest.mark.parametrize("reproducible", [False, True])
 @pytest.mark.parametrize("gpu", [H100, T4])
-@pytest.mark.parametrize("k", [PIECE, PIECE + 1, 10**6, 10**7])
+@pytest.mark.parametrize("k", [K_SLICE, K_SLICE + 1, 10**6, 10**7])
 def test_no_plan_leaves_a_longer_sum_in_the_tensor_cores(k, gpu, reproducible):
     a = np.broadcast_to(np.float16(1), (2048, k))
     plan = tcgemm.explain(a, a.T, reproducible=reproducible, _pretend_gpu=gpu)
-    assert plan.splits * PIECE >= k
-    assert (plan.splits == 1) == (k == PIECE)
+    assert plan.splits * K_SLICE >= k
+    assert (plan.splits == 1) == (k == K_SLICE)

@@ -1,4 +1,4 @@
-"""Tiling is a pure function too, so it is tested on products that nobody could allocate here."""
+"""Chunking is a pure function too, so it is tested on products that nobody could allocate here."""
 
 import numpy as np
 import pytest
@@ -51,7 +51,7 @@ def test_under_a_limit_one_operand_goes_up_as_seldom_as_it_can():
     assert plan.splits == 2  # which is the fewest for so long a sum
 
 
-def test_slower_kernels_get_smaller_tiles():
+def test_slower_kernels_get_smaller_chunks():
     plans = [
         plan_and_passes(*[phantom(8192, 8192, dtype=np.float64)] * 2, gpu)[0] for gpu in (H100, T4)
     ]
@@ -60,7 +60,7 @@ def test_slower_kernels_get_smaller_tiles():
 
 @pytest.mark.parametrize("gpu", [T4, H100])
 @pytest.mark.parametrize("k", [10**5, 10**6])
-def test_k_is_cut_where_small_tiles_would_leave_the_gpu_idle(k, gpu):
+def test_k_is_cut_where_small_chunks_would_leave_the_gpu_idle(k, gpu):
     x = phantom(k, 1024, dtype=np.float64)
     plan, passes = plan_and_passes(x.T, x, gpu, backend="simt")
     assert passes == (1, 1)
@@ -76,7 +76,7 @@ def test_no_layout_changes_how_k_is_cut(dtype, k):
     assert len({(plan.tiles, plan.splits) for plan in plans}) == 1
 
 
-def test_few_tiles_reserve_few_shares():
+def test_few_chunks_reserve_few_shares():
     a, b = phantom(128, 10**6), phantom(10**6, 128)
     assert plan_and_passes(a, b)[0].workspace < 1.1 * (a.nbytes + b.nbytes)
 
@@ -87,14 +87,14 @@ def test_the_workspace_counts_the_copy_of_an_out_that_overlaps():
     assert plans[1].workspace == plans[0].workspace + x.nbytes
 
 
-def test_tiles_split_k_as_the_whole_product_would():
+def test_chunks_split_k_as_the_whole_product_would():
     a, b = phantom(512, 65536), phantom(65536, 256)
     plans = [plan_and_passes(a, b, memory_limit=limit)[0] for limit in (None, 200 << 20)]
     assert plans[0].splits == plans[1].splits > 1
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32", "complex64"])
-def test_the_operand_that_tiles_share_is_split_once(dtype):
+def test_the_operand_that_chunks_share_is_split_once(dtype):
     x = phantom(8192, 8192, dtype=dtype)
     plan = tcgemm.explain(x, x, _pretend_gpu=H100)
     split = {copy.array: copy.nbytes for copy in plan.copies if copy.action == "split"}
@@ -103,7 +103,7 @@ def test_the_operand_that_tiles_share_is_split_once(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
-def test_a_scheme_gives_way_to_simt_where_memory_is_short(dtype):
+def test_a_split_algorithm_gives_way_to_simt_where_memory_is_short(dtype):
     x = phantom(4096, 4096, dtype=dtype)
     for limit, backend in ((GIB, "wgmma"), (1 << 20, "simt"), (40 << 10, "simt")):
         assert tcgemm.explain(x, x, memory_limit=limit, _pretend_gpu=H100).backend == backend

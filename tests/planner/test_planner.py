@@ -78,7 +78,7 @@ def test_bytes_are_packed_unless_k_major():
     assert "pack b" in actions(plan(A100, 256, 256, 256, np.int8, "CC"))
 
 
-def test_the_fewest_bytes_cross_the_link():
+def test_the_fewest_bytes_are_transferred():
     rounded = plan(A100, 256, 256, 256, np.float64, precision="fp16")
     widened = plan(A100, 256, 256, 256, backend="simt")
     assert rounded.copies[0].nbytes == widened.copies[0].nbytes == 256 * 256 * 2
@@ -176,7 +176,7 @@ def test_a_type_that_turing_lacks_names_the_architecture():
         plan(T4, 512, 512, 512, np.float32, backend="wmma", precision="tf32")
 
 
-def test_a_reproducible_product_keeps_its_pieces_of_k_and_its_back_end():
+def test_a_reproducible_product_keeps_its_split_k_slices_and_its_back_end():
     for m, n in ((1, 1), (16, 4096), (128, 128)):
         assert plan(H100, m, n, 65536).splits > 1
         assert plan(H100, m, n, 16384, reproducible=True).splits == 1
@@ -187,7 +187,7 @@ def test_a_reproducible_product_keeps_its_pieces_of_k_and_its_back_end():
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-def test_a_scheme_is_chosen_only_where_it_beats_simt(gpu):
+def test_a_split_algorithm_is_chosen_only_where_it_beats_simt(gpu):
     tensor_cores = "wgmma" if gpu == H100 else "wmma"
     for dtype in (np.int16, np.uint32, np.int64):
         assert plan(gpu, 2048, 2048, 2048, dtype).backend == tensor_cores

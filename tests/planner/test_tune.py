@@ -56,7 +56,7 @@ def store(tmp_path, monkeypatch):
 
 @pytest.fixture
 def rigged(monkeypatch):
-    """simt wins, with K in about two planes, which no search would choose."""
+    """simt wins, with K in about two slices, which no search would choose."""
 
     def timer(self, choice):
         return lambda: (1 if "simt" in choice[0] else 1000) * abs(choice[2] - 2.4) * 1e-6
@@ -87,7 +87,7 @@ def entries_of(store):
 
 @gpu
 @pytest.mark.parametrize("dtype", ["f2", "i1", "f4", "i4", "c8"])
-def test_ranks_every_back_end_and_later_calls_take_the_winner(dtype, store):
+def test_ranks_every_back_end_and_later_calls_take_the_fastest(dtype, store):
     a, b = map(tcgemm.to_device, operands(*SHAPE, dtype))
     before, calls = tcgemm.explain(a, b), []
     tuning = tcgemm.tune(a, b, progress=lambda *counts: calls.append(counts))
@@ -98,13 +98,13 @@ def test_ranks_every_back_end_and_later_calls_take_the_winner(dtype, store):
     assert calls == sorted(calls)
     assert calls[-1][0] == calls[-1][1]
 
-    plan, winner = tcgemm.explain(a, b), tuning.winner
-    assert (plan.reason, plan.kernel, plan.cluster) == (TUNED, winner.kernel, winner.cluster)
-    assert plan.splits == winner.planes * winner.cluster[2]
+    plan, tuned = tcgemm.explain(a, b), tuning.winner
+    assert (plan.reason, plan.kernel, plan.cluster) == (TUNED, tuned.kernel, tuned.cluster)
+    assert plan.splits == tuned.planes * tuned.cluster[2]
     tcgemm.testing.assert_gemm_close(tcgemm.gemm(a, b), a, b)
     assert tuning.path == store
     for shown in (repr(tuning), tuning._repr_html_()):
-        assert all(text in shown for text in (winner.kernel, "untuned", str(store)))
+        assert all(text in shown for text in (tuned.kernel, "untuned", str(store)))
 
 
 @gpu
@@ -143,13 +143,13 @@ def test_changes_no_array(rigged, place):
 
 
 @gpu
-def test_layouts_and_host_tiles_keep_the_winners_bits(rigged):
+def test_layouts_and_host_chunks_keep_the_tuned_bits(rigged):
     a, b = operands(32, 24, 2048)
     with tcgemm.options(backend="gpu"):
         untuned = tcgemm.gemm(a, b)
-        winner = tcgemm.tune(a, b).winner
-        assert winner.planes > 1
-        expected = tcgemm.gemm(a, b, backend=winner.kernel, _division=(ALONE, winner.planes))
+        tuned = tcgemm.tune(a, b).winner
+        assert tuned.planes > 1
+        expected = tcgemm.gemm(a, b, backend=tuned.kernel, _division=(ALONE, tuned.planes))
         assert (expected != untuned).any()
         for (first, second), order in zip(LAYOUTS * 2, "CCCCFFFF", strict=True):
             out = np.empty(expected.shape, "f4", order)
@@ -173,7 +173,7 @@ def test_reproducible_bits_stay(rigged, pair):
 
 
 @gpu
-def test_a_winner_serves_only_its_own_product_and_back_end(rigged, pair):
+def test_a_tuned_configuration_serves_only_its_own_product_and_back_end(rigged, pair):
     a, b = pair
     named = tcgemm.tune(a, b, backend="wmma")
     assert all(each.kernel.startswith("wmma") for each in named.ranking)
@@ -212,8 +212,8 @@ def test_a_wrong_candidate_cannot_win(fault, rigged, monkeypatch):
 
 @gpu
 def test_a_later_process_uses_it(rigged, pair):
-    planes = tcgemm.tune(*pair).winner.planes
-    assert run_script(EXPLAIN).stdout == f"{TUNED} simt {planes}\n"
+    k_slices = tcgemm.tune(*pair).winner.planes
+    assert run_script(EXPLAIN).stdout == f"{TUNED} simt {k_slices}\n"
 
 
 @gpu
@@ -261,7 +261,7 @@ def test_the_warning_comes_once_at_the_first_product(store):
     "change",
     [
         *({"kernel": name} for name in ("retired", "simt", "emulated", 7, None, "a\0")),
-        *({"planes": planes} for planes in (0, -1, 100000, 1 << 70, 1.5, "2")),
+        *({"planes": k_slices} for k_slices in (0, -1, 100000, 1 << 70, 1.5, "2")),
         *({"cluster": cluster} for cluster in ([0, 0, 0], [1, 1, 2], [1, 1], "abc")),
         *({"m": m} for m in (0, -5, 1 << 62, [1])),
         {"a": "float64"},
@@ -297,10 +297,10 @@ def test_keeps_what_it_does_not_understand(store, entry, rigged, pair):
     write(store, entry | {"note": "mine"}, *foreign, owner="me")
     restart()
     assert tcgemm.explain(*pair).splits == 2
-    planes = tcgemm.tune(*pair).winner.planes
+    k_slices = tcgemm.tune(*pair).winner.planes
     *kept, replaced = entries_of(store)
     assert kept == foreign
-    assert (replaced["note"], replaced["planes"]) == ("mine", planes)
+    assert (replaced["note"], replaced["planes"]) == ("mine", k_slices)
     assert json.loads(store.read_text())["owner"] == "me"
 
 

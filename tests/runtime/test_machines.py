@@ -6,7 +6,7 @@ from support.processes import run_with_test_modules
 pytestmark = pytest.mark.thread_runtime
 
 H100 = {"architecture": 90, "multiprocessors": 132, "megahertz": 1980}
-TURING = {"architecture": 75, "float64_slowdown": 32, "link_megabytes": 16_000}
+TURING = {"architecture": 75, "float64_slowdown": 32, "transfer_megabytes": 16_000}
 T4 = {"name": "Tesla T4", "multiprocessors": 40, "megahertz": 1590, **TURING}
 GTX = {"name": "NVIDIA GeForce GTX 1650", "multiprocessors": 14, "megahertz": 1665, **TURING}
 
@@ -76,7 +76,7 @@ def test_the_second_gpu_starts_no_context_on_the_first():
         (GTX, "float16", (8192, 8192, 8192), 256, "cpu"),
         (GTX, "float16", (8192, 8192, 8192), 1, "simt"),
         (H100, "float32", (100_000, 32, 1024), 4, "simt"),
-        (H100 | {"link_megabytes": 1000}, "float32", (100_000, 32, 1024), 4, "cpu"),
+        (H100 | {"transfer_megabytes": 1000}, "float32", (100_000, 32, 1024), 4, "cpu"),
     ],
 )
 def test_auto_goes_by_the_cards_own_rates(gpu, dtype, shape, threads, expected):

@@ -1,4 +1,4 @@
-"""Host products in tiles. These also run with no GPU, under sanitizers: scripts/check-pipeline."""
+"""Host products in chunks. These also run with no GPU, under sanitizers: scripts/check-pipeline."""
 
 import os
 import threading
@@ -26,7 +26,7 @@ def on_the_gpu():
         yield
 
 
-def tiled_gemm(*arrays, **keywords):
+def chunked_gemm(*arrays, **keywords):
     plan = tcgemm.explain(*arrays, **keywords)
     assert plan.tiles > 1
     assert plan.workspace <= keywords.get("memory_limit", plan.workspace)
@@ -42,12 +42,12 @@ def whole_gemm(*arrays, **keywords):
 )
 @pytest.mark.parametrize("dtype", ["float16", "int8", "float32"])
 @pytest.mark.parametrize(("m", "n"), [(1537, 600), (600, 1537)])
-def test_tiles_change_no_bit(m, n, dtype, layout):
+def test_chunks_change_no_bit(m, n, dtype, layout):
     a, b = (in_layout(x, order) for x, order in zip(operands(m, n, 35, dtype), layout, strict=True))
     expected = whole_gemm(a, b)
     assert_product(expected, a, b)
-    assert_same(tiled_gemm(a, b), expected)
-    assert_same(tiled_gemm(a, b, memory_limit=MIB), expected)
+    assert_same(chunked_gemm(a, b), expected)
+    assert_same(chunked_gemm(a, b, memory_limit=MIB), expected)
 
 
 @pytest.mark.parametrize("places", ["hdh", "dhh", "ddh"])
@@ -56,7 +56,7 @@ def test_an_operand_on_the_device_is_no_reason_to_cut_k(places):
     arrays = [tcgemm.to_device(x) if at == "d" else x for x, at in zip(arrays, places, strict=True)]
     out = np.empty((1600, 1600), np.float32)
     assert tcgemm.explain(*arrays, out=out).splits == 1
-    assert_same(tiled_gemm(*arrays, out=out), whole_gemm(*arrays))
+    assert_same(chunked_gemm(*arrays, out=out), whole_gemm(*arrays))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -67,7 +67,7 @@ def test_a_product_of_many_slabs(dtype, layout):
     a, b, c = in_layout(a, layout[0]), in_layout(b, layout[1]), sample(4099, dtype)
     expected = whole_gemm(a, b, c)
     for _ in range(3):  # into new memory, and into recycled
-        assert_same(tiled_gemm(a, b, c), expected)
+        assert_same(chunked_gemm(a, b, c), expected)
 
 
 @pytest.mark.sanitize
@@ -86,7 +86,7 @@ def test_a_product_of_many_slabs(dtype, layout):
 def test_a_long_k_is_cut(dtype, keywords):
     a, b = operands(70, 50, 9001, dtype)
     c = sample((70, 50), np.int8)
-    result = tiled_gemm(a, b, c, alpha=3, beta=2, memory_limit=400 * KIB, **keywords)
+    result = chunked_gemm(a, b, c, alpha=3, beta=2, memory_limit=400 * KIB, **keywords)
     assert_product(result, a, b, c, alpha=3, beta=2, summed_in=np.result_type(dtype, "f4"))
 
 
@@ -94,14 +94,14 @@ def test_a_long_k_is_cut(dtype, keywords):
 def test_a_tall_gram_matrix_is_cut_along_k_alone():
     x = sample((100_000, 1024), np.int8).astype(np.float64)
     assert tcgemm.explain(x.T, x, backend="simt").splits > 8
-    assert_same(tiled_gemm(x.T, x, backend="simt"), x.T @ x)
+    assert_same(chunked_gemm(x.T, x, backend="simt"), x.T @ x)
 
 
 def test_sums_of_a_cut_k_are_not_narrowed_on_the_way():
     a = np.float16([32] * 40000 + [-32] * 40000)
-    assert tiled_gemm(a, np.ones_like(a), out_dtype=np.float16, memory_limit=100 * KIB) == 0
+    assert chunked_gemm(a, np.ones_like(a), out_dtype=np.float16, memory_limit=100 * KIB) == 0
     a = np.full(131072, -128, np.int8)
-    assert tiled_gemm(a, a, out_dtype=np.int64, memory_limit=100 * KIB) == 2**31
+    assert chunked_gemm(a, a, out_dtype=np.int64, memory_limit=100 * KIB) == 2**31
     assert tcgemm.matmul(a != 0, a != 0, memory_limit=100 * KIB)
 
 
@@ -150,7 +150,7 @@ def test_any_product_under_any_limit(data):
 )
 def test_a_batch_streams_and_each_byte_goes_up_once(a_shape, b_shape):
     a, b, c = sample(a_shape, seed=1), sample(b_shape, seed=2), sample(b_shape[-1], "f4")
-    assert_same(tiled_gemm(a, b, c), whole_gemm(a, b, c))
+    assert_same(chunked_gemm(a, b, c), whole_gemm(a, b, c))
     uploads = [copy.nbytes for copy in tcgemm.explain(a, b, c).copies if copy.action == "upload"]
     assert sum(uploads) == a.nbytes + b.nbytes + c.nbytes
 
@@ -165,13 +165,13 @@ def test_out_may_be_an_operand_or_c(place, limit):
             limit = {}  # the copy of out would be on the device
         assert_same(tcgemm.gemm(*make(out), out=out, **limit), expected)
     out = place(x.copy())
-    tiled_gemm(x[:, :16], y[:16], out, out=out, memory_limit=150 * KIB)
+    chunked_gemm(x[:, :16], y[:16], out, out=out, memory_limit=150 * KIB)
     assert_same(out, x[:, :16] @ y[:16] + x)
 
 
 def test_only_some_matrices_of_a_device_batch_are_aligned():
     a, b = sample((4, 129, 1)), sample((4, 1, 129))
-    assert_product(tiled_gemm(a, tcgemm.to_device(b), memory_limit=64 * KIB), a, b)
+    assert_product(chunked_gemm(a, tcgemm.to_device(b), memory_limit=64 * KIB), a, b)
 
 
 def test_values_are_rounded_on_the_way_up():
@@ -179,22 +179,22 @@ def test_values_are_rounded_on_the_way_up():
     for precision in ("fp16", "bf16", "tf32"):
         for backend in ("gpu", "simt"):
             with tcgemm.options(precision=precision, backend=backend):
-                assert_same(tiled_gemm(a, b), whole_gemm(a, b))
+                assert_same(chunked_gemm(a, b), whole_gemm(a, b))
     b[-1, -1] = 1e5
     with pytest.warns(RuntimeWarning, match="overflow"):
-        tiled_gemm(a, b, precision="fp16")
+        chunked_gemm(a, b, precision="fp16")
 
 
 def test_inputs_that_are_not_read_do_not_go_up():
     a, b, c = np.full((1000, 8), np.nan), np.ones((8, 1000)), sample((1000, 1000), "f8")
-    assert_same(tiled_gemm(a, b, c, alpha=0, beta=2), 2 * c)
-    assert (tiled_gemm(b.T, b, np.nan * c, beta=0) == 8).all()
-    assert (tiled_gemm(a[:, :0], b[:0]) == 0).all()
+    assert_same(chunked_gemm(a, b, c, alpha=0, beta=2), 2 * c)
+    assert (chunked_gemm(b.T, b, np.nan * c, beta=0) == 8).all()
+    assert (chunked_gemm(a[:, :0], b[:0]) == 0).all()
 
 
-def test_debugging_runs_the_same_tiles_in_turn(monkeypatch, capfd):
+def test_debugging_runs_the_same_chunks_in_turn(monkeypatch, capfd):
     a, b = operands(1000, 900, 20)
-    expected = tiled_gemm(a, b)
+    expected = chunked_gemm(a, b)
     monkeypatch.setenv("TCGEMM_DEBUG", "1")
     assert_same(tcgemm.gemm(a, b), expected)
     assert "tiles" in capfd.readouterr().err

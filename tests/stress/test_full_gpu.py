@@ -33,7 +33,7 @@ def refusal(call):
 def check_when_full():
     assert refusal(lambda: tcgemm.empty(1 << 30, np.int8))
     assert refusal(lambda: tcgemm.to_device(np.broadcast_to(a, (64, *a.shape))))
-    # Tiles may fit in what the driver would not hand out.
+    # Chunks may fit in what the driver would not hand out.
     out = np.zeros(a.shape, np.float32)
     is_refused = refusal(lambda: tcgemm.gemm(a, a, out=out, backend="gpu"))
     assert (out == (0 if is_refused else 2048)).all()

@@ -115,7 +115,7 @@ def test_one_axis_as_k_and_as_m():
     x = filled("i1").reshape(-1)
     squares = (COLUMNS - 1) * (FILL.astype("i8") ** 2).sum() + ROWS * 127**2
     assert_same(gemm(x, x, out_dtype="i8"), squares)
-    # Packing pads each row to 16 bytes, so this goes in tiles.
+    # Packing pads each row to 16 bytes, so this goes in chunks.
     doubled = gemm(x[:, None], *on_device("i1", [[2]]), out_dtype="f2", memory_limit=x.size)
     assert_probed(doubled.reshape(ROWS, COLUMNS), 2 * FILLED_TIMES_PROBE)
 

@@ -81,7 +81,7 @@ def test_a_stride_that_is_never_taken_may_be_anything(stride):
 
 @pytest.mark.parametrize("where", ["cpu", on_gpu("gpu")])
 def test_a_workspace(where):
-    """A row is quantized whole, so no tile is small enough."""
+    """A row is quantized whole, so no chunk is small enough."""
     out, weight = np.zeros((1, 1), h), Quantized(ones(1, 2**50, dtype=np.int8), 1)
     with pytest.raises(MemoryError, match=r"\d{16} bytes"):
         linear(ones(1, 2**50), weight, out=out, precision="int8", backend=where)
@@ -95,7 +95,7 @@ def test_values_are_not_checked_once_for_each_repeat():
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(2**25, 2**25, 3), (2**40, 1, 0), (3, 3, 2**50)])
-def test_explain_does_not_visit_every_tile(m, n, k):
+def test_explain_does_not_visit_every_chunk(m, n, k):
     plan = explain(ones(m, k), ones(k, n))
     assert (plan.m, plan.n, plan.k) == (m, n, k)
     downloaded = sum(copy.nbytes for copy in plan.copies if copy.action == "download")

@@ -67,7 +67,7 @@ def small_host_products():
     check(tcgemm.gemm(A, B, out=result[:, 64:192], backend="gpu"), PRODUCT)
 
 
-def tiled_host_product():
+def chunked_host_product():
     for _ in range(2):
         check(tcgemm.gemm(A, WIDE, backend="gpu", memory_limit=64 << 10), WIDE_PRODUCT)
 
@@ -96,7 +96,7 @@ def layers():
     check(tcgemm.linear(x, tcgemm.to_device(QUANTIZED)), LAYER)
 
 
-def schemes():
+def algorithms():
     check(tcgemm.gemm(COMPLEX, COMPLEX, backend="wmma"), COMPLEX_SQUARED)
     check(tcgemm.gemm(ROWS[:9], ROWS[:9], backend="wmma"), np.int64(204))
 

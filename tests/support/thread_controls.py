@@ -72,13 +72,13 @@ def describe_gpus(
     multiprocessors=4,
     megahertz=1500,
     float64_slowdown=2,
-    link_megabytes=64_000,
+    transfer_megabytes=64_000,
     has_memory_pools=True,
     can_run_kernels=True,
     is_exclusive=False,
 ):
     """Before the first use of a GPU."""
-    rates = megahertz, float64_slowdown, 0, link_megabytes
+    rates = megahertz, float64_slowdown, 0, transfer_megabytes
     traits = _Traits(architecture, multiprocessors, 64 << 10, *rates)
     flags = map(c_bool, (has_memory_pools, can_run_kernels, is_exclusive))
     _module.describe_gpus(count, name.encode(), traits, *flags)
