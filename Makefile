@@ -21,6 +21,7 @@ lint: $(VENV)/linters
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(NATIVE_FILES)
+	$(BIN)/python -m buildsys.circles
 	$(BIN)/python -m buildsys.tidy
 
 format: $(VENV)/linters
