@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from buildsys import toolchain
+from buildsys import architectures, toolchain
+from buildsys.settings import is_set, one_of
 
 SOURCES = Path("csrc")
 THREAD_RUNTIME = sorted(Path("tests/thread_runtime").glob("*.c"))
@@ -24,20 +25,8 @@ _WRAPPED = [
     "pthread_create",
 ]
 
+_GPU_RUNTIME, _CPU_KERNELS = SOURCES / "gpu/runtime", SOURCES / "cpu/kernels"
 _CUDA_HOST_CODE = {"cuda.c", "cuda_devices.c", "pcie.c"}
-
-_TURING = "arch=compute_75,code=sm_75"
-_FIRST_CUDA_FOR_BLACKWELL = 12080
-_NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_tf32.cu"}
-# Starting early, and the faster float64 product, take instructions that compute_80 lacks.
-_OWN_CODE_FOR_HOPPER = {
-    "pack.cu",
-    "quantize.cu",
-    "split.cu",
-    "finish.cu",
-    "combine.cu",
-    "wmma_f64.cu",
-}
 
 # Only these files get more than the baseline's instructions; their kernels are chosen at run time.
 _X86_KERNELS = {
@@ -54,25 +43,39 @@ _X86_KERNELS = {
 }
 
 
-def _is_set(name: str) -> bool:
-    return os.environ.get(name, "0") not in ("", "0")
-
-
 def c_compiler() -> list[str]:
     return shlex.split(os.environ.get("CC", "cc"))
 
 
 def sources(cuda: Path | None) -> list[Path]:
-    """The slowest come first, so that no core is left waiting for one at the end."""
+    """So that no core is left waiting at the end, Hopper's come first, as each can use only one,
+    and the quick C files last."""
     unwanted = {"absent.c"} if cuda else set(_CUDA_HOST_CODE)
-    stand_in = THREAD_RUNTIME if _is_set("TCGEMM_THREAD_RUNTIME") else []
+    stand_in = THREAD_RUNTIME if is_set("TCGEMM_THREAD_RUNTIME") else []
     if stand_in:
         unwanted.add("absent.c")
     if platform.machine() != "x86_64":
         unwanted.update(_X86_KERNELS)
-    kernels = sorted(SOURCES.rglob("*.cu"), reverse=True) if cuda else []
+    kernels = [path for path in SOURCES.rglob("*.cu") if cuda and architectures.targets(path, cuda)]
+    kernels.sort(key=lambda path: (not architectures.is_hopper_only(path), path))
     host = [path for path in sorted(SOURCES.rglob("*.c")) if path.name not in unwanted]
     return kernels + host + stand_in
+
+
+def _sanitizer() -> str:
+    return one_of("TCGEMM_SANITIZE", ["address", "thread"])
+
+
+def _sanitizer_flags(source: Path) -> list[str]:
+    if not _sanitizer():
+        return []
+    is_micro_kernel = source.is_relative_to(_CPU_KERNELS)
+    flags = ["-O2" if is_micro_kernel else "-O1", "-g1", f"-fsanitize={_sanitizer()}"]
+    if _sanitizer() == "address":
+        flags += ["-fsanitize=undefined", "-fno-sanitize-recover=all"]
+        # A micro-kernel's variables would leave their registers, to be poisoned at each step of K.
+        flags += ["-fno-sanitize-address-use-after-scope"] if is_micro_kernel else []
+    return flags
 
 
 def c_flags(source: Path, cuda: Path | None) -> list[str]:
@@ -80,7 +83,7 @@ def c_flags(source: Path, cuda: Path | None) -> list[str]:
     # The first keeps the epilogue's bits the same on every CPU; the others let loops vectorize.
     flags += ["-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
     flags += ["-fno-strict-aliasing", "-Wall", "-Wextra", "-Wshadow"]
-    flags += ["-Werror" if _is_set("TCGEMM_WERROR") else "-Werror=implicit-function-declaration"]
+    flags += ["-Werror" if is_set("TCGEMM_WERROR") else "-Werror=implicit-function-declaration"]
     flags += _X86_KERNELS.get(source.name, [])
     if "python" in source.parts:
         flags += ["-isystem", sysconfig.get_path("include"), "-isystem", np.get_include()]
@@ -90,30 +93,19 @@ def c_flags(source: Path, cuda: Path | None) -> list[str]:
         flags += [f"-D{name}=__real_{name}" for name in _WRAPPED]
     if cuda and source.name in _CUDA_HOST_CODE:
         flags += ["-isystem", str(toolchain.headers(cuda))]
-        flags += ["-DTCGEMM_TURING_ONLY"] if _is_set("TCGEMM_TURING_ONLY") else []
-    return flags + shlex.split(os.environ.get("CFLAGS", ""))
+    # Nowhere else, so that builds for different architectures share the other objects.
+    if cuda and source.is_relative_to(_GPU_RUNTIME) and (only := architectures.only(cuda)):
+        flags += [f"-DTCGEMM_ARCH={only}"]
+    return flags + _sanitizer_flags(source) + shlex.split(os.environ.get("CFLAGS", ""))
 
 
 def link_flags() -> list[str]:
     flags = ["-shared", "-pthread", "-Wl,--exclude-libs,ALL", "-lm", "-ldl", "-lrt"]
-    if _is_set("TCGEMM_THREAD_RUNTIME"):
+    if is_set("TCGEMM_THREAD_RUNTIME"):
         flags += [f"-Wl,--wrap={name}" for name in _WRAPPED]
+    if _sanitizer() == "address":  # the other sanitizers' libraries must be preloaded
+        flags += ["-fsanitize=undefined"]
     return flags + shlex.split(os.environ.get("LDFLAGS", ""))
-
-
-def _architectures(source: Path, cuda: Path) -> list[str]:
-    """Machine code for each generation that the toolkit knows, and PTX for later ones. A driver
-    that is older than the toolkit cannot compile that."""
-    if "sm90" in source.parts:
-        return ["arch=compute_90a,code=sm_90a"]
-    turing = [] if source.name in _NOT_FOR_TURING else [_TURING]
-    if turing and _is_set("TCGEMM_TURING_ONLY"):
-        return ["arch=compute_75,code=compute_75"]
-    blackwell = ",sm_100,sm_120" if toolchain.version(cuda) >= _FIRST_CUDA_FOR_BLACKWELL else ""
-    if source.name in _OWN_CODE_FOR_HOPPER:
-        ampere = f"arch=compute_80,code=[sm_80{blackwell},compute_80]"
-        return [*turing, ampere, "arch=compute_90,code=sm_90"]
-    return [*turing, f"arch=compute_80,code=[sm_80,sm_90{blackwell},compute_80]"]
 
 
 def _cuda_flags(source: Path, cuda: Path) -> list[str]:
@@ -121,8 +113,8 @@ def _cuda_flags(source: Path, cuda: Path) -> list[str]:
     host = "-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics"
     flags = ["-std=c++17", f"-I{SOURCES}", "-O3", "--threads=0", f"-Xcompiler={host},-Wall,-Wextra"]
     flags += ["-Xptxas=--warn-on-spills", "-Xfatbin=-compress-all"]
-    flags += [f"-gencode={architecture}" for architecture in _architectures(source, cuda)]
-    return flags + (["--Werror=all-warnings"] if _is_set("TCGEMM_WERROR") else [])
+    flags += architectures.gencode_flags(source, cuda)
+    return flags + (["--Werror=all-warnings"] if is_set("TCGEMM_WERROR") else [])
 
 
 def compile_command(source: Path, cuda: Path | None) -> list[str]:

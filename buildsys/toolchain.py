@@ -10,19 +10,14 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from buildsys import settings
+
 COMPILER_WHEELS = [
     f"nvidia-{part}==13.0.*"
     for part in ("cuda-nvcc", "cuda-crt", "cuda-runtime", "cuda-cccl", "nvvm")
 ]
 WHEELS_CUDA = 13000  # those for CUDA 12 have no nvcc
 OLDEST_CUDA = 12040  # 12.4: nothing older has built kernels that were then checked on a GPU
-
-
-def _setting() -> str:
-    setting = os.environ.get("TCGEMM_CUDA", "")
-    if setting not in ("", "0", "1"):
-        raise SystemExit(f"TCGEMM_CUDA is {setting!r}, but it must be 0, 1 or unset")
-    return setting
 
 
 def _target(root: Path) -> Path:
@@ -76,8 +71,8 @@ def installed_toolkit() -> Path | None:
 
 
 def wants_cuda() -> bool:
-    if _setting():
-        return _setting() == "1"
+    if setting := settings.one_of("TCGEMM_CUDA", [0, 1]):
+        return setting == "1"
     return installed_toolkit() is not None or _driver_version() > 0
 
 
