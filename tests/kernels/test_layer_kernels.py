@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.cases import CLUSTERS
+from support.cases import CLUSTERS, overhanging_shapes
 from support.layers import QUANTIZING, steps_of
 from support.reference import assert_same
 
@@ -116,6 +116,18 @@ def test_every_cluster_with_aligned_results(kernel):
             assert_same(
                 layer(out_dtype=dtype, _division=(cluster, 1)), layer.activated.astype(dtype)
             )
+
+
+@pytest.mark.parametrize(("whole_tiles", "steps"), [(1, 1), (2, 11)], ids=["short", "long"])
+@kernels(fuses_on_hopper)
+def test_edge_tiles_add_an_aligned_residual_once_after_the_activation(kernel, whole_tiles, steps):
+    cases = itertools.cycle(itertools.product(CLUSTERS[:3], ("f2", "bfloat16", "f4")))
+    for m, n in overhanging_shapes(kernel, whole_tiles):
+        layer = ExactLayer(kernel, m, n, steps * kernel.tile[2])
+        for cluster, dtype in itertools.islice(cases, 3):
+            out = tcgemm.to_device(layer.residual.astype(dtype))
+            layer(residual=out, out=out, _division=(cluster, 1))
+            assert_same(out, (layer.activated + layer.residual).astype(dtype))
 
 
 @pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "silu", "tanh", "sigmoid"])

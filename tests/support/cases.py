@@ -47,3 +47,10 @@ LAYOUTS = ["CC", "CF", "FC", "FF"]
 
 ALONE, PAIRS = (1, 1, 1), [(2, 1, 1), (1, 2, 1)]
 CLUSTERS = [ALONE, *PAIRS, (1, 1, 2), (1, 1, 4), (1, 1, 8)]
+
+
+def overhanging_shapes(kernel, whole_tiles):
+    """M and N in multiples of 8, so that TMA can move a result, with edge tiles of each kind."""
+    rows, columns = ([0, 8, max(size // 16 * 8, 8), size - 8] for size in kernel.tile[:2])
+    m, n = (whole_tiles * size for size in kernel.tile[:2])
+    return [(m + rows[i], n + columns[j]) for i, j in [(1, 3), (2, 2), (3, 1), (0, 1), (1, 0)]]
