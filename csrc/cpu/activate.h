@@ -1,6 +1,6 @@
 #pragma once
 
-#include "problem/problem.h"
+#include "problem/epilogue.h"
 
 void activate_floats(Activation activation, float *values, int count);
 void activate_doubles(Activation activation, double *values, int count);

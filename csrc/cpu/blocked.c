@@ -30,10 +30,10 @@ typedef struct {
 static bool needs_no_epilogue(const Driver *driver) {
     const Problem *p = driver->problem;
     const Type sum = driver->kernel->sum_type;
-    return !driver_cuts_k(driver) && !problem_reads_c(p) && !problem_has_layer_terms(p) &&
-           p->alpha.real == 1 && sum == driver->sum_type && sum == p->arithmetic.result &&
-           sum == p->d.type && !p->d.swapped &&
-           p->d.strides[result_axis(driver, false)] == type_size(sum);
+    return !driver_cuts_k(driver) && !problem_reads_c(p) &&
+           epilogue_class(&p->epilogue) == EPILOGUE_LINEAR && p->epilogue.alpha.real == 1 &&
+           sum == driver->sum_type && sum == p->arithmetic.result && sum == p->d.type &&
+           !p->d.swapped && p->d.strides[result_axis(driver, false)] == type_size(sum);
 }
 
 static Layout lay_out(const Driver *driver) {

@@ -13,7 +13,7 @@ DEFINE_COMBINATION(combine_doubles, double, TIMES)
 
 typedef struct {
     const Combination *combination;
-    const View *to, *products;
+
     int64_t chunks_in_row, chunks, chunks_per_task;
     atomic_bool overflowed;
 } Chunks;
@@ -25,13 +25,14 @@ static Line line_from(const View *view, int64_t row, int64_t column) {
 
 static void combine_chunk(Chunks *job, int64_t row, int64_t column) {
     const Combination *how = job->combination;
-    const int count = (int)min(CHUNK, view_columns(job->to) - column);
-    const Line sums = line_from(job->products, row, column);
+    const Problem *p = &how->problem;
+    const int count = (int)min(CHUNK, view_columns(&p->d) - column);
+    const Line sums = line_from(&how->products, row, column);
     const Type type = type_complex(sums.type);
     const int64_t of_a = how->to_imaginary[ROLE_A], of_b = how->to_imaginary[ROLE_B];
     double results[2 * CHUNK], c[2 * CHUNK];
-    if (how->c.data &&
-        convert_line(dense_line(c, type), line_from(&how->c, row, column), type, count))
+    if (problem_reads_c(p) &&
+        convert_line(dense_line(c, type), line_from(&p->c, row, column), type, count))
         job->overflowed = true;
 #define COMBINE_ALL(Number, combine)                                                               \
     for (int64_t i = 0; i < count; i++) {                                                          \
@@ -39,13 +40,14 @@ static void combine_chunk(Chunks *job, int64_t row, int64_t column) {
         const Number products[] = {*(const Number *)at, of_b ? *(const Number *)(at + of_b) : 0,   \
                                    of_a ? *(const Number *)(at + of_a) : 0,                        \
                                    of_a && of_b ? *(const Number *)(at + of_a + of_b) : 0};        \
-        combine((Number *)results + 2 * i, products, how->alpha, how->beta,                        \
-                how->c.data ? (Number *)c + 2 * i : NULL);                                         \
+        combine((Number *)results + 2 * i, products, p->epilogue.alpha, p->epilogue.beta,          \
+                problem_reads_c(p) ? (Number *)c + 2 * i : NULL);                                  \
     }
     if (type == TYPE_C64) COMBINE_ALL(float, combine_floats)
     if (type == TYPE_C128) COMBINE_ALL(double, combine_doubles)
 #undef COMBINE_ALL
-    convert_line(line_from(job->to, row, column), dense_line(results, type), how->result, count);
+    convert_line(line_from(&p->d, row, column), dense_line(results, type), p->arithmetic.result,
+                 count);
 }
 
 static void combine_some(void *context, int64_t task, int seat) {
@@ -56,9 +58,9 @@ static void combine_some(void *context, int64_t task, int seat) {
         combine_chunk(job, chunk / job->chunks_in_row, chunk % job->chunks_in_row * CHUNK);
 }
 
-Status combine_on_host(const Combination *combination, const View *to, const View *products,
-                       Run *run) {
-    Chunks job = {combination, to, products, .chunks_in_row = ceil_div(view_columns(to), CHUNK)};
+Status combine_on_host(const Combination *combination, Run *run) {
+    const View *to = &combination->problem.d;
+    Chunks job = {combination, .chunks_in_row = ceil_div(view_columns(to), CHUNK)};
     job.chunks = view_count(to, column_axis(to)) * job.chunks_in_row;
     job.chunks_per_task = TASK_ELEMENTS / min(view_columns(to), CHUNK);
     const Status status =

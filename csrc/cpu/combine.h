@@ -1,7 +1,7 @@
 // The host's last step of a complex product.
 #pragma once
 
-#include "exec/runner.h"
+#include "host/run.h"
+#include "plan/step.h"
 
-Status combine_on_host(const Combination *combination, const View *to, const View *products,
-                       Run *run);
+Status combine_on_host(const Combination *combination, Run *run);

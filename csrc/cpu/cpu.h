@@ -1,7 +1,9 @@
 // The CPU back end.
 #pragma once
 
-#include "exec/runner.h"
+#include "host/run.h"
+#include "problem/problem.h"
+#include "select/kernel.h"
 
 void cpu_register_kernels(void);
 

@@ -72,7 +72,7 @@ void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, 
         if (driver->may_wrap)
             line = unwrap_sums(driver, block, line, row, first_column + done, length);
         char *at[ROLE_COUNT] = {0};
-        for (Role role = ROLE_C; role < problem_roles(p); role++) {
+        FOR_EACH_ROLE (role, problem_roles(p) & EPILOGUE_ROLES) {
             if (!block->at[role]) continue;
             at[role] = block->at[role] +
                        offset_in_result(driver, &p->views[role], row, first_column + done);
@@ -101,7 +101,7 @@ static void multiply_block(void *context, int64_t index, int seat) {
         .scratch = blocks->scratch + seat * blocks->scratch_bytes,
         .seat = seat,
     };
-    for (Role role = ROLE_C; role < problem_roles(p); role++) {
+    FOR_EACH_ROLE (role, problem_roles(p) & EPILOGUE_ROLES) {
         const View *view = &p->views[role];
         block.at[role] = in_matrix(view, matrix, offset_in_result(driver, view, row, column));
     }
@@ -225,6 +225,6 @@ static Status drive(const Kernel *kernel, const Problem *problem, Run *run) {
 }
 
 Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
-    if (!problem_scales_a(problem)) return drive(kernel, problem, run);
+    if (!problem_scales_x(problem)) return drive(kernel, problem, run);
     return drive_with_scaled_rows(drive, kernel, problem, run);
 }

@@ -13,8 +13,8 @@ typedef union {
 static void scale_and_add(const Problem *problem, Values *sums, const Values *c, int count) {
 #define APPLY(Number, member, part)                                                                \
     for (int i = 0; i < count; i++) {                                                              \
-        sums->member[i] *= (Number)problem->alpha.part;                                            \
-        if (c) sums->member[i] += (Number)problem->beta.part * c->member[i];                       \
+        sums->member[i] *= (Number)problem->epilogue.alpha.part;                                   \
+        if (c) sums->member[i] += (Number)problem->epilogue.beta.part * c->member[i];              \
     }
     switch (problem->arithmetic.epilogue) {
     case TYPE_F32: APPLY(float, f32, real) break;
@@ -32,28 +32,27 @@ static bool read_line(Values *values, const Problem *problem, Role role, char *c
                         type, count);
 }
 
-static bool apply_layer(const Problem *problem, Values *sums, char *const at[], int axis,
-                        int count) {
+static bool apply_vectors_and_activation(const Problem *problem, Values *sums, char *const at[],
+                                         int axis, int count) {
     const bool is_double = problem->arithmetic.epilogue == TYPE_F64;
 #define COMBINE(operator)                                                                          \
-    for (int i = 0; i < count && is_double; i++) sums->f64[i] operator terms.f64[i];               \
-    for (int i = 0; i < count && !is_double; i++) sums->f32[i] operator terms.f32[i]
-    Values terms;
+    for (int i = 0; i < count && is_double; i++) sums->f64[i] operator inputs.f64[i];              \
+    for (int i = 0; i < count && !is_double; i++) sums->f32[i] operator inputs.f32[i]
+    Values inputs;
     bool overflowed = false;
-    static const Role IN_ORDER[] = {ROLE_COLUMN_SCALE, ROLE_ROW_SCALE, ROLE_BIAS};
-    for (size_t term = 0; term < sizeof IN_ORDER / sizeof *IN_ORDER; term++) {
-        const Role role = IN_ORDER[term];
-        if (!at[role]) continue;
-        overflowed |= read_line(&terms, problem, role, at, axis, count);
-        if (role == ROLE_BIAS) {
+    for (int index = 0; index < EPILOGUE_VECTOR_COUNT; index++) {
+        const EpilogueVector *vector = &EPILOGUE_VECTORS[index];
+        if (!at[vector->role]) continue;
+        overflowed |= read_line(&inputs, problem, vector->role, at, axis, count);
+        if (vector->is_added) {
             COMBINE(+=);
         } else {
             COMBINE(*=);
         }
     }
 #undef COMBINE
-    if (is_double) activate_doubles(problem->activation, sums->f64, count);
-    if (!is_double) activate_floats(problem->activation, sums->f32, count);
+    if (is_double) activate_doubles(problem->epilogue.activation, sums->f64, count);
+    if (!is_double) activate_floats(problem->epilogue.activation, sums->f32, count);
     return overflowed;
 }
 
@@ -61,14 +60,15 @@ bool cpu_finish_line(const Problem *problem, Backend backend, Line sums, char *c
                      int axis, int count) {
     const Type type = problem->arithmetic.epilogue;
     const bool reads_c = problem_reads_c(problem);
+    const bool is_linear = epilogue_class(&problem->epilogue) == EPILOGUE_LINEAR;
     const Line result = view_line(&problem->d, at[ROLE_D], axis);
-    if (!reads_c && problem->alpha.real == 1 && sums.type == type && !problem->is_layer) {
+    if (!reads_c && problem->epilogue.alpha.real == 1 && sums.type == type && is_linear) {
         convert_line(result, sums, problem->arithmetic.result, count);
         return false;
     }
     Values values, addends;
     convert_line(dense_line(&values, type), sums, type, count);
-    bool overflowed = problem->is_layer && apply_layer(problem, &values, at, axis, count);
+    bool overflowed = !is_linear && apply_vectors_and_activation(problem, &values, at, axis, count);
     if (reads_c) overflowed |= read_line(&addends, problem, ROLE_C, at, axis, count);
     scale_and_add(problem, &values, reads_c ? &addends : 0, count);
     if (backend == BACKEND_EMULATED && type == TYPE_F32) {

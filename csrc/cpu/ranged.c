@@ -4,6 +4,7 @@
 #include "cpu/kernels/kernels.h"
 #include "host/convert.h"
 #include "host/tasks.h"
+#include "select/architecture.h"
 
 enum { CHUNK = 1024, LEAST_MULTIPLY_ADDS = 1 << 13 }; // that repay looking
 
@@ -59,7 +60,7 @@ static void consider(const Kernel **kernel, Problem *problem, Type a, Type b, Ty
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         if ((*row)->backend != BACKEND_CPU || (*row)->cpu.drive != cpu_drive ||
             (*kernel && (*row)->rate <= (*kernel)->rate) || !kernel_runs_on(*row, NULL) ||
-            arithmetic_deepest_slice(&arithmetic, *row) == 0) {
+            kernel_deepest_slice(*row, &arithmetic) == 0) {
             continue;
         }
         *kernel = *row;
@@ -94,6 +95,7 @@ static Status drive_by_range(const Kernel *own, const Problem *problem, Run *run
 #define RANGED_ROW(kernel_name, type, speed)                                                       \
     {.name = (kernel_name),                                                                        \
      .backend = BACKEND_CPU,                                                                       \
+     .algorithm = &DIRECT,                                                                         \
      .operand_types = TYPE_BIT(type),                                                              \
      .packed_type = TYPE_NONE,                                                                     \
      .sum_type = (type),                                                                           \

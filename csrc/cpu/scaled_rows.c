@@ -1,4 +1,4 @@
-// A layer's x is scaled and rounded a part at a time, so that the copy does not grow with it.
+// x is scaled and rounded a part at a time, so that the copy does not grow with it.
 #include "cpu/scaled_rows.h"
 
 #include <inttypes.h>
@@ -34,9 +34,9 @@ static void quantize_some(void *context, int64_t task, int seat) {
 
 // Replaces the part's a with a copy in `memory`, which also gets the scales.
 static Status scale_rows(Problem *part, char *memory, Run *run) {
-    View from = part->a, *to = &part->a, *scales = &part->views[ROLE_ROW_SCALE];
+    View from = part->a, *to = &part->a, *scales = &part->views[ROLE_X_SCALE];
     view_copy(scales, &from);
-    scales->type = problem_row_scale_type(part);
+    scales->type = problem_x_scale_type(part);
     scales->shape[column_axis(scales)] = 1;
     to->type = part->arithmetic.a;
     to->swapped = scales->swapped = false;
@@ -49,6 +49,8 @@ static Status scale_rows(Problem *part, char *memory, Run *run) {
     run->overflowed |= job.overflowed;
     scales->strides[column_axis(scales)] = 0;
     view_broadcast(scales, &part->d);
+    part->epilogue.vectors |= ROLE_BIT(ROLE_X_SCALE);
+    part->scales_x = false;
     return STATUS_OK;
 }
 
@@ -56,7 +58,7 @@ static Status scale_rows(Problem *part, char *memory, Run *run) {
 static void take_part(Problem *part, const Problem *whole, int axis, int64_t index, int64_t start,
                       int64_t length) {
     problem_copy(part, whole);
-    for (Role role = 0; role < ROLE_COUNT; role++) {
+    FOR_EACH_ROLE (role, problem_roles(part)) {
         View *view = &part->views[role];
         if (view->data) view->data = view_address(view, axis, index);
         for (int outer = 0; outer < axis; outer++) view->shape[outer] = 1;
@@ -66,8 +68,11 @@ static void take_part(Problem *part, const Problem *whole, int axis, int64_t ind
     }
 }
 
-Status drive_with_scaled_rows(Drive *drive, const Kernel *kernel, const Problem *problem,
-                              Run *run) {
+Status drive_with_scaled_rows(Drive *drive, const Kernel *kernel, const Problem *given, Run *run) {
+    // The driver can take the product either way round.
+    Problem whole, *problem = &whole;
+    problem_copy(problem, given);
+    if (problem->transposed) problem_transpose(problem);
     const View *d = &problem->d;
     int axis = row_axis(d);
     int64_t bytes_each =

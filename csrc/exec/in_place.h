@@ -2,7 +2,8 @@
 // copy, and can be stopped at any time, or an interruption waits for its end.
 #pragma once
 
-#include "select/choice.h"
+#include "problem/problem.h"
+#include "select/kernel.h"
 
 // `gpu` is the one that multiplies, or NULL.
 bool should_spare_c(const Problem *problem, const Choice *choice, const GpuTraits *gpu,

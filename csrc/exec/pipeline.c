@@ -3,9 +3,10 @@
 #include <stdlib.h>
 
 #include "gpu/steps.h"
+#include "plan/chunking/iterator.h"
 
 _Static_assert(MOST_QUEUED >= CHUNKS_IN_FLIGHT * (ROLE_COUNT - 2),
-               "the link must hold every tile's uploads");
+               "the queue must hold every chunk's uploads");
 
 typedef struct {
     Plan plan;
@@ -22,11 +23,13 @@ typedef struct {
     Chunk chunks[CHUNKS_IN_FLIGHT];
 } Pipeline;
 
-Status bind_chunk(Plan *plan, const ChunkIterator *iterator, const Workspace *workspace) {
+// Turns the offsets of the iterator's latest plan into addresses.
+static Status bind_chunk(Plan *plan, const ChunkIterator *iterator, const Workspace *workspace) {
+    TRY(plan_check(plan));
     // The workspace was sized from a sample of the chunks.
     if (plan->device_workspace_bytes >
         iterator_share_start(iterator) + iterator->chunking->chunk_bytes) {
-        return fail(STATUS_DEVICE_ERROR, "a tile outgrew its workspace, which is a bug in tcgemm");
+        return fail(STATUS_DEVICE_ERROR, "a chunk outgrew its workspace, which is a bug in tcgemm");
     }
     plan_bind(plan, plan->device, workspace->on_device);
     plan_bind(plan, HOST, workspace->on_host);
@@ -39,9 +42,9 @@ static Chunk *chunk_number(Pipeline *pipeline, int64_t number) {
 
 // An upload depends on no other step of its plan.
 static Status queue_uploads(TransferQueue *queue, Chunk *chunk) {
-    const Plan *plan = &chunk->plan;
-    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step_uploads(step)) TRY(transfers_upload(queue, &step->to, &step->from));
+    for (const Step *step = chunk->plan.first; step; step = step->next) {
+        if (step->kind == STEP_UPLOAD)
+            TRY(transfers_upload(queue, &step->move.to, &step->move.from));
     }
     chunk->tickets[UP] = transfers_ticket(queue, UP);
     return STATUS_OK;
@@ -49,14 +52,13 @@ static Status queue_uploads(TransferQueue *queue, Chunk *chunk) {
 
 // A plan has at most one download, as its last step.
 static Status launch(TransferQueue *queue, Chunk *chunk) {
-    const Plan *plan = &chunk->plan;
-    const Step *last = &plan->steps[plan->step_count - 1];
+    const Step *last = chunk->plan.last;
     TRY(transfers_await_uploads(queue));
-    for (const Step *step = plan->steps; step <= last; step++) {
-        if (!step_works_on_host(step)) TRY(gpu_launch_step(queue->scope, plan, step));
+    for (const Step *step = chunk->plan.first; step; step = step->next) {
+        if (!step_is_transfer(step)) TRY(gpu_launch_step(queue->scope, step));
     }
-    TRY(last->to.device == HOST ? transfers_download(queue, &last->to, &last->from)
-                                : transfers_mark(queue));
+    TRY(last->kind == STEP_DOWNLOAD ? transfers_download(queue, &last->move.to, &last->move.from)
+                                    : transfers_mark(queue));
     chunk->tickets[DOWN] = transfers_ticket(queue, DOWN);
     return STATUS_OK;
 }
@@ -88,13 +90,38 @@ static Status run_chunks(Pipeline *p, const Workspace *workspace) {
     return STATUS_OK;
 }
 
-Status pipeline_run(TransferQueue *queue, const Chunking *chunking, const Workspace *workspace) {
+Status run_chunks_overlapped(const Runner *runner, const Chunking *chunking,
+                             const Workspace *workspace) {
     Pipeline *pipeline = malloc(sizeof *pipeline);
     if (!pipeline) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
-    pipeline->queue = queue;
+    pipeline->queue = runner->queue;
     pipeline->planned = pipeline->launched = pipeline->retired = 0;
     iterator_begin(&pipeline->iterator, chunking, false);
+    for (int i = 0; i < CHUNKS_IN_FLIGHT; i++)
+        plan_begin(&pipeline->chunks[i].plan, chunking->whole->device);
     const Status status = run_chunks(pipeline, workspace);
+    for (int i = 0; i < CHUNKS_IN_FLIGHT; i++) plan_clear(&pipeline->chunks[i].plan);
     free(pipeline);
+    return status;
+}
+
+static Status run_chunk(const Runner *runner, Plan *plan, const ChunkIterator *iterator,
+                        const Workspace *workspace) {
+    TRY(bind_chunk(plan, iterator, workspace));
+    TRY(run_plan(runner, plan));
+    runner->run->multiply_adds = iterator->multiply_adds;
+    return run_check_in(runner->run);
+}
+
+Status run_chunks_in_turn(const Runner *runner, const Chunking *chunking,
+                          const Workspace *workspace) {
+    ChunkIterator iterator;
+    Plan plan;
+    iterator_begin(&iterator, chunking, false);
+    plan_begin(&plan, chunking->whole->device);
+    Status status = STATUS_OK;
+    while (status == STATUS_OK && iterator_next(&iterator, &plan))
+        status = run_chunk(runner, &plan, &iterator, workspace);
+    plan_clear(&plan);
     return status;
 }

@@ -1,16 +1,16 @@
-// The chunk loop, which keeps the host's threads, both directions of the link and the kernels busy
-// with different chunks.
+// The loop over chunks, which keeps the host's threads, transfers in both directions and the
+// kernels busy with different chunks.
 #pragma once
 
-#include "gpu/transfer/queue.h"
-#include "plan/chunking/iterator.h"
+#include "exec/runner.h"
+#include "plan/chunking/chunking.h"
 
 typedef struct {
     char *on_device, *on_host;
 } Workspace;
 
-// Turns the offsets of the walk's latest plan into addresses.
-Status bind_chunk(Plan *plan, const ChunkIterator *iterator, const Workspace *workspace);
-
-// Returns once the result is written. `link` must overlap.
-Status pipeline_run(TransferQueue *queue, const Chunking *chunking, const Workspace *workspace);
+// Both return once the result is written. The first needs a queue that overlaps.
+Status run_chunks_overlapped(const Runner *runner, const Chunking *chunking,
+                             const Workspace *workspace);
+Status run_chunks_in_turn(const Runner *runner, const Chunking *chunking,
+                          const Workspace *workspace);

@@ -4,23 +4,42 @@
 #include <stdlib.h>
 
 #include "cpu/combine.h"
+#include "gpu/steps.h"
 #include "host/copy.h"
 
-static Status run_step(Run *run, const Plan *plan, const Step *step) {
-    if (step->to.device != HOST || step->from.device != HOST) return run->gpu_step(run, plan, step);
+static Status run_on_host(Run *run, const Step *step) {
     if (step->kind == STEP_MULTIPLY) {
-        const Kernel *kernel = plan->choice.kernel;
-        return kernel->cpu.drive(kernel, &plan->problem, run);
+        const Kernel *kernel = step->multiply.choice.kernel;
+        return kernel->cpu.drive(kernel, &step->multiply.problem, run);
     }
-    if (step->kind == STEP_COMBINE)
-        return combine_on_host(&plan->combination, &step->to, &step->from, run);
-    if (host_copy(&step->to, &step->from, run->threads) && step->reads_input) {
-        run->overflowed = true;
-    }
+    if (step->kind == STEP_COMBINE) return combine_on_host(&step->combine, run);
+    const Move *move = &step->move;
+    run->overflowed |= host_copy(&move->to, &move->from, run->threads) && move->reads_input;
     return STATUS_OK;
 }
 
-Status run_plan(Run *run, Plan *plan) {
+static Status transfer(TransferQueue *queue, const Step *step) {
+    const Direction direction = step->kind == STEP_UPLOAD ? UP : DOWN;
+    TRY((direction == UP ? transfers_upload : transfers_download)(queue, &step->move.to,
+                                                                  &step->move.from));
+    // Uploads that follow each other are filled side by side.
+    if (direction == UP && step->next && step->next->kind == STEP_UPLOAD) return STATUS_OK;
+    const int64_t ticket = transfers_ticket(queue, direction);
+    while (!transfers_is_done(queue, direction, ticket)) TRY(transfers_advance(queue, true));
+    return STATUS_OK;
+}
+
+static Status run_step(const Runner *runner, const Step *step) {
+    if (step->runs_on_host) return run_on_host(runner->run, step);
+    TRY(step_is_transfer(step) ? transfer(runner->queue, step)
+                               : gpu_launch_step(runner->scope, step));
+    const Stream *stream = &runner->scope->stream;
+    if (!runner->run->waits_after_each_step || stream->capturing) return STATUS_OK;
+    return runtime.synchronize_stream(stream->handle);
+}
+
+Status run_plan(const Runner *runner, Plan *plan) {
+    TRY(plan_check(plan));
     char *workspace = NULL;
     if (plan->host_workspace_bytes > 0) {
         workspace = malloc(plan->host_workspace_bytes);
@@ -31,12 +50,10 @@ Status run_plan(Run *run, Plan *plan) {
         plan_bind(plan, HOST, workspace);
     }
     Status status = STATUS_OK;
-    for (int i = 0; i < plan->step_count && status == STATUS_OK; i++) {
-        const Step *step = &plan->steps[i];
-        if (plan->overwrites_input && step->kind == STEP_COPY && !step->reads_input) {
-            run->must_not_stop = true;
-        }
-        status = run_step(run, plan, step);
+    for (const Step *step = plan->first; step && status == STATUS_OK; step = step->next) {
+        if (plan->overwrites_input && step_is_move(step) && !step->move.reads_input)
+            runner->run->must_not_stop = true;
+        status = run_step(runner, step);
     }
     free(workspace);
     return status;

@@ -1,27 +1,14 @@
-// Follows a plan.
+// Follows a plan, step by step, and decides nothing.
 #pragma once
 
+#include "gpu/transfer/queue.h"
 #include "plan/plan.h"
 
-typedef struct Run {
-    int threads; // the most to use; 0 for one on each CPU
-
-    // Called often while the host works or waits, on the calling thread only, and with no lock
-    // held. A failure stops the run. While it must not stop, a failure has to wait for its end.
-    Status (*check_in)(struct Run *run);
-    double multiply_adds; // done so far
-    bool must_not_stop;   // an input is being overwritten
-
-    // Runs the steps that involve a GPU.
-    Status (*gpu_step)(struct Run *run, const Plan *plan, const Step *step);
-    void *gpu_context;
-
-    bool waits_after_each_step; // so that a fault on the GPU shows where it happened
-    bool has_downloaded;        // or has begun to
-    bool overflowed;            // set if converting a host input made a finite value infinite
-} Run;
-
-static inline Status run_check_in(Run *run) { return run->check_in(run); }
+typedef struct {
+    Run *run;
+    const GpuScope *scope; // NULL if no GPU takes part
+    TransferQueue *queue;  // NULL if nothing is transferred
+} Runner;
 
 // The plan's device workspace, if it has one, is already bound.
-Status run_plan(Run *run, Plan *plan);
+Status run_plan(const Runner *runner, Plan *plan);

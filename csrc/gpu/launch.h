@@ -1,7 +1,8 @@
 // What C hands to the kernels' launchers, which pass it on to the kernels by value.
 #pragma once
 
-#include "gpu/predicate.h"
+#include "plan/predicate.h"
+#include "select/kernel.h"
 
 enum { MAX_GPUS = 64 };
 enum { KERNEL_BATCH_AXES = 3, COPY_AXES = 5 }; // the host loops over any more
@@ -10,6 +11,7 @@ typedef struct {
     char *data;
     int64_t row_stride, column_stride, batch_strides[KERNEL_BATCH_AXES]; // in bytes
     Type type;
+    Extent extent; // only of an epilogue's input
 } Matrices;
 
 typedef struct {
@@ -18,22 +20,18 @@ typedef struct {
     int64_t slice_stride; // in bytes
 } ResultShape;
 
-// Each has no address if it is absent. The first two vary only by column. The scales are float32,
-// but the rows' may be float64 where the epilogue is.
-typedef struct {
-    bool exists, is_scaled;
-    Activation activation;
-    Matrices bias, column_scale, row_scale;
-} Layer;
-
-// d = alpha * sum + beta * c, evaluated in `type`. c has no address if it is not to be read.
-// A layer has activation(scales * sum + bias) in place of alpha * sum.
+// An Epilogue with its arrays, evaluated in `type`. An input that is absent has no address. The
+// scales are float32, but x's may be float64 where the epilogue is.
 typedef struct {
     Matrices c, d;
     Scalar alpha, beta;
     Type type;
-    Layer layer;
-} Epilogue;
+    Activation activation;
+    RoleSet vectors;
+    Matrices inputs[EPILOGUE_VECTOR_COUNT]; // see VECTOR_INPUT
+} DeviceEpilogue;
+
+#define VECTOR_INPUT(epilogue, role) ((epilogue).inputs[(role) - ROLE_BIAS])
 
 typedef struct Launch {
     ResultShape shape;
@@ -42,9 +40,9 @@ typedef struct Launch {
     Major a_major, b_major;
     Cluster cluster;
     int multiprocessors;
-    Epilogue epilogue;
+    DeviceEpilogue epilogue;
     Predicate predicate;
-    // The rest is for split floats, whose K counts each step once.
+    // The rest is for split floats.
     bool is_transposed;  // so a is the caller's b
     Matrices largest[2]; // without addresses, nothing is scaled
 } Launch;
@@ -52,7 +50,7 @@ typedef struct Launch {
 typedef struct {
     ResultShape shape;
     Matrices sums;
-    Epilogue epilogue;
+    DeviceEpilogue epilogue;
     bool is_unsigned;     // the total of integer sums
     bool adds_in_float64; // slices of float32, whose total is then rounded to that
     Predicate predicate; // PREDICATE_DIAGONAL if each diagonal has slices of its own, up to the one
@@ -97,7 +95,7 @@ typedef struct {
     float *largest; // dense; for float16 components only
 } Split;
 
-// As plan/plan.h's Combination. c has the products' precision.
+// As plan/step.h's Combination. c has the products' precision.
 typedef struct {
     ResultShape shape;
     Matrices products, c, d;

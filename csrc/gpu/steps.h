@@ -2,12 +2,15 @@
 #pragma once
 
 #include "gpu/runtime/device.h"
-#include "plan/plan.h"
+#include "plan/step.h"
 
-Status gpu_launch_step(const GpuScope *scope, const Plan *plan, const Step *step);
+typedef Status StepLauncher(const GpuScope *scope, const Step *step);
 
-// What that chooses among, and what they share.
-typedef Status StepLauncher(const GpuScope *scope, const Plan *plan, const Step *step);
+StepLauncher gpu_launch_step;
+
+// What that chooses among.
 StepLauncher copy_on_gpu, quantize_on_gpu, split_on_gpu, multiply_on_gpu, finish_on_gpu,
     combine_on_gpu;
-Predicate predicate_of(const Plan *plan, PredicateKind kind);
+
+// One of the step's predicates, with the addresses of the flags that it reads.
+Predicate bound_predicate(const Step *step, Predicate predicate);

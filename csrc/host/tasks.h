@@ -1,7 +1,7 @@
-// A step of a plan that the host's threads share.
+// Work that the host's threads share.
 #pragma once
 
-#include "exec/runner.h"
+#include "host/run.h"
 #include "host/thread_pool.h"
 
 // About as many as one task should take on.

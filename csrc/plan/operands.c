@@ -1,6 +1,7 @@
 #include "plan/operands.h"
 
 #include "base/integers.h"
+#include "select/architecture.h"
 
 bool is_fusable(Type type, Type epilogue) {
     if (epilogue == TYPE_F32) return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16;
@@ -11,22 +12,23 @@ Type value_type_of(const Problem *p, Role input) {
     const Arithmetic *types = &p->arithmetic;
     const Type own = p->views[input].type;
     if (problem_is_complex(p) && input == ROLE_C) return type_complex(types->epilogue);
-    if (type_is_complex(own)) return type_complex(input == ROLE_A ? types->a : types->b);
-    if (input == ROLE_A && problem_scales_a(p))
-        return own == TYPE_F64 ? problem_row_scale_type(p) : own;
-    if (input == ROLE_A) return types->a;
-    if (input == ROLE_B) return types->b;
-    if (input == ROLE_COLUMN_SCALE) return TYPE_F32;
+    if (type_is_complex(own)) return type_complex(arithmetic_operand(types, input));
+    if (problem_scales(p, input)) return own == TYPE_F64 ? problem_x_scale_type(p) : own;
+    if (input <= ROLE_B) return arithmetic_operand(types, input);
+    for (int i = 0; i < EPILOGUE_VECTOR_COUNT; i++) {
+        const EpilogueVector *vector = &EPILOGUE_VECTORS[i];
+        if (vector->role == input && vector->type != TYPE_NONE) return vector->type;
+    }
     return is_fusable(own, types->epilogue) ? own : types->epilogue;
 }
 
-// Rounding happens before the link and widening after it, so the fewest bytes cross.
+// Rounding happens before an upload and widening after it, so that it has the fewest bytes.
 bool must_round_first(const View *view, Type value_type, Type input_type) {
     const bool rounds_twice = view->type != value_type && input_type != value_type;
     return view->device == HOST || (rounds_twice && !view->is_staged);
 }
 
-// Kernels read lines that start on cache lines much faster. Padding crosses the link with the rest,
+// Kernels read lines that start on cache lines much faster. Padding is transferred with the rest,
 // so an upload gets it only where it adds an eighth at most.
 static int64_t padded_length(int64_t length, Type type, bool is_uploaded) {
     const int64_t cache_line = GPU_CACHE_LINE / type_size(type);
@@ -43,80 +45,85 @@ void plan_reserve_aligned(Plan *plan, View *view, int device, int inner, bool is
     view->shape[inner] = length;
 }
 
-// Replaces `view` with a copy on `device` whose lines along `inner` are aligned. Broadcast axes
+// Replaces an input with a copy on the GPU whose lines along `inner` are aligned. Broadcast axes
 // stay broadcast, but for `inner` if it must be contiguous.
-static Step *restage(Plan *plan, View *view, const char *name, Type type, int device, int inner,
+static Step *restage(Plan *plan, StepKind kind, Problem *p, Role input, Type type, int inner,
                      bool is_contiguous) {
+    View *view = &p->views[input];
     View from = *view;
     view_collapse(&from);
     if (is_contiguous) from.shape[inner] = view->shape[inner];
     View to = from;
     to.type = type;
-    plan_reserve_aligned(plan, &to, device, inner, from.device != device);
-    Step *step = plan_add(plan, STEP_COPY, name, &to, &from);
-    step->is_padded = true;
+    plan_reserve_aligned(plan, &to, plan->device, inner, from.device == HOST);
+    Step *step = plan_add_move(plan, kind, role_name(p, input), &to, &from);
+    step->move.is_padded = true;
     view_broadcast(&to, view);
     *view = to;
     return step;
 }
 
-static void plan_quantize_a(Plan *plan) {
-    Problem *p = &plan->problem;
-    const Type scale_type = problem_row_scale_type(p);
-    Step *step = restage(plan, &p->a, "x", p->arithmetic.a, p->a.device, column_axis(&p->a), true);
-    step->kind = STEP_QUANTIZE;
-    View *scales = &p->views[ROLE_ROW_SCALE];
-    view_copy(scales, &step->to);
-    scales->type = scale_type;
-    scales->shape[column_axis(scales)] = 1;
-    plan_reserve(plan, scales, p->a.device, view_lay_out(scales));
-    scales->strides[column_axis(scales)] = 0;
-    view_broadcast(scales, &p->d);
-}
-
-static void convert_on_gpu(Plan *plan, View *view, const char *name, Type type) {
-    restage(plan, view, name, type, plan->device, view_fastest_matrix_axis(view), false);
+static void convert_on_gpu(Plan *plan, Problem *p, Role input, Type type) {
+    restage(plan, STEP_COPY, p, input, type, view_fastest_matrix_axis(&p->views[input]), false);
 }
 
 static bool reads_in_place(const Kernel *kernel, const View *view, Type input_type, int inner) {
-    // TMA rounds float32 to tf32 as it reads, but cannot step backwards.
-    const bool uses_copy_engine = kernel->backend == BACKEND_WGMMA;
-    const bool rounds = uses_copy_engine && view->type == TYPE_F32 && input_type == TYPE_TF32;
+    const Architecture *architecture = kernel->gpu.architecture;
+    const bool rounds =
+        architecture->rounds_to_tf32 && view->type == TYPE_F32 && input_type == TYPE_TF32;
     if (view->type != input_type && !rounds) return false;
+    int64_t offsets = (intptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->shape[axis] == 1) continue;
         const int64_t stride = view->strides[axis];
-        if (axis == inner ? stride != type_size(view->type) : stride % GPU_ALIGNMENT != 0) {
-            return false;
-        }
-        if (stride < 0 && uses_copy_engine) return false;
+        if (axis == inner && stride != type_size(view->type)) return false;
+        if (stride < 0 && !architecture->reads_backwards) return false;
+        if (axis != inner) offsets |= stride;
     }
-    return (uintptr_t)view->data % GPU_ALIGNMENT == 0;
+    return (offsets & (architecture->alignment - 1)) == 0;
 }
 
 // Where all of a's rows, or all of b's columns, are the same memory, one is enough: the finish step
 // spreads its sums over the result.
-static void drop_repeats(Plan *plan, View *operand, int axis) {
-    if (operand->strides[axis] != 0 || operand->shape[axis] == 1) return;
-    operand->shape[axis] = 1;
-    plan->fused = false;
-}
-
-void plan_bring_input(Plan *plan, Role input) {
-    Problem *p = &plan->problem;
-    if (!problem_reads(p, input)) return;
-    View *view = &p->views[input];
-    const Type type = value_type_of(p, input);
-    if (view->device == HOST || view->type != type)
-        convert_on_gpu(plan, view, role_name(p, input), type);
-}
-
-void plan_bring_operand(Plan *plan, Role operand, Type type) {
-    Problem *p = &plan->problem;
+static void drop_repeats(Problem *p, Role operand) {
     View *view = &p->views[operand];
-    drop_repeats(plan, view, mn_axis_of(view, operand));
-    plan_bring_input(plan, operand);
-    if (view->type != type) convert_on_gpu(plan, view, role_name(p, operand), type);
+    const int axis = mn_axis_of(view, operand);
+    if (view->strides[axis] == 0) view->shape[axis] = 1;
+}
+
+void plan_bring_input(Plan *plan, Problem *p, Role input) {
+    if (!problem_reads(p, input)) return;
+    const Type type = value_type_of(p, input);
+    if (p->views[input].device == HOST || p->views[input].type != type)
+        convert_on_gpu(plan, p, input, type);
+}
+
+void plan_bring_operand(Plan *plan, Problem *p, Role operand, Type type) {
+    if (!problem_reads(p, operand)) return;
+    drop_repeats(p, operand);
+    if (p->views[operand].type != type || !p->views[operand].is_staged)
+        plan_bring_input(plan, p, operand);
+    if (p->views[operand].type != type) convert_on_gpu(plan, p, operand, type);
+}
+
+void plan_scale_x(Plan *plan, Problem *p) {
+    const bool was_transposed = p->transposed;
+    if (was_transposed) problem_transpose(p);
+    drop_repeats(p, ROLE_A);
+    plan_bring_input(plan, p, ROLE_A);
+    View *scales = &p->views[ROLE_X_SCALE];
+    const Type scale_type = problem_x_scale_type(p);
+    Step *step = restage(plan, STEP_QUANTIZE, p, ROLE_A, p->arithmetic.a, column_axis(&p->a), true);
+    view_copy(scales, &step->move.to);
+    scales->type = scale_type;
+    scales->shape[column_axis(scales)] = 1;
+    plan_reserve(plan, scales, plan->device, view_lay_out(scales));
+    step_set_view(step, &step->move.scales, scales);
+    scales->strides[column_axis(scales)] = 0;
+    view_broadcast(scales, &p->d);
+    p->epilogue.vectors |= ROLE_BIT(ROLE_X_SCALE);
+    p->scales_x = false;
+    if (was_transposed) problem_transpose(p);
 }
 
 Major best_major(const Kernel *kernel, const View *view, Role operand) {
@@ -129,52 +136,20 @@ static int contiguous_axis(const View *view, Role operand, Major major) {
     return major == K_MAJOR ? k_axis_of(view, operand) : mn_axis_of(view, operand);
 }
 
-Step *plan_pack_view(Plan *plan, View *view, Role operand, Type type, Major major) {
-    return restage(plan, view, role_name(&plan->problem, operand), type, plan->device,
-                   contiguous_axis(view, operand, major), true);
+Step *plan_repack_operand(Plan *plan, Problem *p, Role operand, Type type, Major major) {
+    return restage(plan, STEP_COPY, p, operand, type,
+                   contiguous_axis(&p->views[operand], operand, major), true);
 }
 
-Major plan_pack_operand(Plan *plan, Role operand) {
-    Problem *p = &plan->problem;
-    const Kernel *kernel = plan->kernel;
-    View *view = &p->views[operand];
-    if (!problem_reads(p, operand)) return best_major(kernel, view, operand);
-    drop_repeats(plan, view, mn_axis_of(view, operand));
-    if (operand == ROLE_A && problem_scales_a(p)) {
-        plan_bring_input(plan, ROLE_A);
-        plan_quantize_a(plan);
-    }
+void plan_pack_operand(Plan *plan, Problem *p, const Kernel *kernel, Role operand) {
+    if (!problem_reads(p, operand)) return;
+    drop_repeats(p, operand);
+    const View *view = &p->views[operand];
     const Major major = best_major(kernel, view, operand);
-    const Type value_type = operand == ROLE_A ? p->arithmetic.a : p->arithmetic.b;
+    const Type value_type = arithmetic_operand(&p->arithmetic, operand);
     const Type input_type = kernel_input_type(kernel, value_type);
-    if (must_round_first(view, value_type, input_type)) {
-        convert_on_gpu(plan, view, role_name(p, operand), value_type);
-    }
+    if (must_round_first(view, value_type, input_type))
+        convert_on_gpu(plan, p, operand, value_type);
     if (!reads_in_place(kernel, view, input_type, contiguous_axis(view, operand, major)))
-        plan_pack_view(plan, view, operand, input_type, major);
-    return major;
-}
-
-void plan_pack_operands(Plan *plan) {
-    plan->a_major = plan_pack_operand(plan, ROLE_A);
-    plan->b_major = plan_pack_operand(plan, ROLE_B);
-}
-
-// A matrix's slices are dense, and follow each other.
-void plan_reserve_sums(Plan *plan, View *sums, Type type, int64_t slices) {
-    const Problem *p = &plan->problem;
-    view_copy(sums, &p->d);
-    if (plan->fused) return;
-    sums->shape[row_axis(sums)] = view_rows(&p->a);
-    sums->shape[column_axis(sums)] = view_columns(&p->b);
-    sums->type = type;
-    plan_reserve(plan, sums, plan->device, saturating_product(view_lay_out(sums), slices));
-    for (int axis = 0; axis < row_axis(sums); axis++)
-        sums->strides[axis] = saturating_product(sums->strides[axis], slices);
-}
-
-void plan_finish_sums(Plan *plan, View *sums) {
-    if (plan->fused) return;
-    view_broadcast(sums, &plan->problem.d);
-    plan_add(plan, STEP_FINISH, "out", &plan->problem.d, sums);
+        plan_repack_operand(plan, p, operand, input_type, major);
 }

@@ -1,8 +1,8 @@
-// The parts of a GPU product's plan, for the planners of products and of schemes. Each replaces
-// views of the plan's problem with the copies that it adds.
+// Brings a product's inputs to the GPU, and into the form that a kernel reads. Each function
+// replaces a view of the problem with the copy that it adds.
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/moves.h"
 
 static inline int k_axis_of(const View *view, Role operand) {
     return operand == ROLE_A ? column_axis(view) : row_axis(view);
@@ -28,18 +28,14 @@ Major best_major(const Kernel *kernel, const View *view, Role operand);
 void plan_reserve_aligned(Plan *plan, View *view, int device, int inner, bool is_uploaded);
 
 // These leave an input on the GPU, in any strides: in its value type, or widened from that.
-void plan_bring_input(Plan *plan, Role input);
-void plan_bring_operand(Plan *plan, Role operand, Type type);
+void plan_bring_input(Plan *plan, Problem *problem, Role input);
+void plan_bring_operand(Plan *plan, Problem *problem, Role operand, Type type);
 
-// Replaces a view of an operand with an aligned copy, and returns the step that makes it.
-Step *plan_pack_view(Plan *plan, View *view, Role operand, Type type, Major major);
+// Rounds the caller's a, and adds its scales to the epilogue.
+void plan_scale_x(Plan *plan, Problem *problem);
 
-// These leave operands in the form that the plan's kernel reads.
-Major plan_pack_operand(Plan *plan, Role operand);
-void plan_pack_operands(Plan *plan);
+// Always makes an aligned copy, and returns the step that does.
+Step *plan_repack_operand(Plan *plan, Problem *problem, Role operand, Type type, Major major);
 
-// Where the kernel is to write: d itself if the plan is fused, or else `slices` for each matrix.
-void plan_reserve_sums(Plan *plan, View *sums, Type type, int64_t slices);
-
-// Does nothing if the plan is fused.
-void plan_finish_sums(Plan *plan, View *sums);
+// Leaves it in the form that the kernel reads.
+void plan_pack_operand(Plan *plan, Problem *problem, const Kernel *kernel, Role operand);

@@ -2,10 +2,6 @@
 
 #include <math.h>
 
-#include "base/integers.h"
-
-enum { MAX_SLICE_DEPTH = 1 << 27 }; // GPU kernels count the bytes of their K in 32 bits
-
 static bool is_byte_integer(Type type) { return type == TYPE_I8 || type == TYPE_U8; }
 
 static Type natural_sum(Type a, Type b) {
@@ -221,32 +217,8 @@ bool arithmetic_may_wrap(const Arithmetic *arithmetic, int64_t k) {
            !fits(times(products_of(arithmetic), (double)k), sum);
 }
 
-// The longest K whose int32 sum cannot wrap; 0 unless both operands are 8-bit integers.
-static int64_t exact_int32_depth(const Arithmetic *arithmetic) {
+int64_t arithmetic_exact_int32_depth(const Arithmetic *arithmetic) {
     if (arithmetic->a > TYPE_U8 || arithmetic->b > TYPE_U8) return 0;
     const Interval products = products_of(arithmetic);
     return INT32_MAX / (int64_t)fmax(-products.low, products.high);
-}
-
-// A diagonal's int32 sum may wrap if it is shifted into the top 32 bits of the total. The others
-// have up to four pairs of digits.
-static int64_t deepest_digit(Type sum) {
-    return sum == TYPE_I64 ? INT32_MAX / (4 * INT8_MIN * INT8_MIN) : MAX_SLICE_DEPTH / 4;
-}
-
-int64_t arithmetic_deepest_slice(const Arithmetic *arithmetic, const Kernel *kernel) {
-    if (kernel_input_type(kernel, arithmetic->a) == TYPE_NONE ||
-        kernel_input_type(kernel, arithmetic->b) == TYPE_NONE) {
-        return 0;
-    }
-    const int64_t limit = kernel_is_on_host(kernel) ? INT64_MAX : MAX_SLICE_DEPTH;
-    const Type sum = arithmetic->sum == TYPE_U64 ? TYPE_I64 : arithmetic->sum;
-    if (kernel->scheme == SCHEME_DIGITS) return kernel->sum_type == sum ? deepest_digit(sum) : 0;
-    if (kernel->sum_type == sum) return limit;
-    if (kernel->sum_type == TYPE_I32 && sum == TYPE_I64) {
-        const int64_t exact = exact_int32_depth(arithmetic);
-        // The CPU's driver cuts K by itself.
-        return kernel_is_on_host(kernel) && exact > 0 ? limit : min(limit, exact);
-    }
-    return 0;
 }

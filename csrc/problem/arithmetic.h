@@ -1,6 +1,7 @@
 // The types that a product's values pass through, from the operands to the result.
 #pragma once
 
+#include "problem/epilogue.h"
 #include "problem/options.h"
 
 typedef struct {
@@ -10,6 +11,10 @@ typedef struct {
     Type epilogue; // in which alpha, beta and c apply: float32, float64, int32 or int64
     Type result;   // what the outcome is rounded to, once
 } Arithmetic;
+
+static inline Type arithmetic_operand(const Arithmetic *arithmetic, Role operand) {
+    return operand == ROLE_A ? arithmetic->a : arithmetic->b;
+}
 
 // `result` is TYPE_NONE for the type of the sum.
 Status arithmetic_for_gemm(Arithmetic *arithmetic, Type a, Type b, Type result,
@@ -37,5 +42,5 @@ Arithmetic arithmetic_for_sums(Arithmetic arithmetic, Type result);
 // Whether a sum of K terms may pass the 64 bits of its integer type, on its way to a float result.
 bool arithmetic_may_wrap(const Arithmetic *arithmetic, int64_t k);
 
-// The longest piece of K that `kernel` sums as demanded; 0 if it cannot at all.
-int64_t arithmetic_deepest_slice(const Arithmetic *arithmetic, const Kernel *kernel);
+// The longest K whose int32 sum cannot wrap; 0 unless both operands are 8-bit integers.
+int64_t arithmetic_exact_int32_depth(const Arithmetic *arithmetic);

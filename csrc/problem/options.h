@@ -1,7 +1,22 @@
 // What the caller asked for, beside the operands.
 #pragma once
 
-#include "select/kernel.h"
+#include <stdint.h>
+
+#include "base/status.h"
+#include "base/types.h"
+
+// In order of preference.
+typedef enum {
+    BACKEND_WGMMA,
+    BACKEND_WMMA,
+    BACKEND_SIMT,
+    BACKEND_CPU,
+    BACKEND_EMULATED,
+    BACKEND_COUNT,
+} Backend;
+
+extern const char *const BACKEND_NAMES[BACKEND_COUNT];
 
 typedef unsigned BackendSet;
 #define BACKEND_BIT(backend) (1U << (backend))
@@ -23,9 +38,9 @@ enum { MAX_PEER_STREAMS = 8 }; // one for each array, and PyTorch's and CuPy's
 typedef struct {
     const char *backend_name; // as the caller spelled it
     BackendSet backends;
-    const Kernel *kernel;       // the one kernel allowed, or NULL
-    const Partition *partition; // the one partition allowed, or NULL
-    Type precision;             // what operands are rounded to, or TYPE_NONE
+    const struct Kernel *kernel;       // the one kernel allowed, or NULL
+    const struct Partition *partition; // the one partition allowed, or NULL
+    Type precision;                    // what operands are rounded to, or TYPE_NONE
     bool sums_in_fp16, is_reproducible;
     int device;
     void *stream; // NULL is the legacy default stream
@@ -38,9 +53,3 @@ typedef struct {
     int64_t memory_limit; // in bytes; 0 for none
     void *progress;       // the embedding language's own value; NULL for the default
 } Options;
-
-// Takes "auto", "gpu", a back end's name or a kernel's. False if it is none of them.
-bool options_set_backend(Options *options, const char *name);
-
-// Whether `kernel` may run on `gpu`, or on the CPU if that is NULL.
-bool options_allow(const Options *options, const Kernel *kernel, const GpuTraits *gpu);

@@ -2,39 +2,40 @@
 
 #include "base/integers.h"
 
-void problem_copy(Problem *to, const Problem *from) {
-    for (Role role = 0; role < problem_roles(from); role++)
-        view_copy(&to->views[role], &from->views[role]);
-    to->arithmetic = from->arithmetic;
-    to->alpha = from->alpha;
-    to->beta = from->beta;
-    to->transposed = from->transposed;
-    to->is_reproducible = from->is_reproducible;
-    to->spares_c = from->spares_c;
-    to->is_layer = from->is_layer;
-    to->scales_rows = from->scales_rows;
-    to->activation = from->activation;
+void problem_begin(Problem *p, const char *const names[ROLE_COUNT]) {
+    p->epilogue = PLAIN_EPILOGUE;
+    p->names = names;
+    p->transposed = p->is_reproducible = p->spares_c = p->scales_x = false;
 }
 
-const char *role_name(const Problem *p, Role role) {
-    static const char *const OF_PRODUCT[ROLE_COUNT] = {"a", "b", "c", "out"};
-    static const char *const OF_LAYER[ROLE_COUNT] = {"x",   "weight", "residual",
-                                                     "out", "bias",   "scale"};
-    if (p->is_layer) return OF_LAYER[role];
-    return OF_PRODUCT[p->transposed && role <= ROLE_B ? ROLE_B - role : role];
+void problem_copy(Problem *to, const Problem *from) {
+    FOR_EACH_ROLE (role, problem_roles(from)) view_copy(&to->views[role], &from->views[role]);
+    memcpy(&to->arithmetic, &from->arithmetic, sizeof *to - offsetof(Problem, arithmetic));
 }
 
 bool problem_reads(const Problem *p, Role role) {
     if (role <= ROLE_B) return problem_k(p) > 0;
-    if (role == ROLE_C) return problem_reads_c(p);
-    if (!p->is_layer || (role != ROLE_BIAS && role != ROLE_COLUMN_SCALE)) return false;
-    return p->views[role].data || p->views[role].in_workspace;
+    return role == ROLE_C ? problem_reads_c(p) : p->epilogue.vectors & ROLE_BIT(role);
 }
 
-bool problem_has_layer_terms(const Problem *p) {
-    return p->is_layer &&
-           (p->activation != ACTIVATION_NONE || problem_reads_c(p) || problem_scales_a(p) ||
-            problem_reads(p, ROLE_BIAS) || problem_reads(p, ROLE_COLUMN_SCALE));
+Type problem_x_scale_type(const Problem *p) {
+    const Role x = problem_role(p, ROLE_A);
+    const Type rounded = arithmetic_operand(&p->arithmetic, x);
+    return p->views[x].type == TYPE_F64 && type_size(rounded) > 1 ? TYPE_F64 : TYPE_F32;
+}
+
+RoleSet problem_roles_on_host(const Problem *p) {
+    RoleSet roles = 0;
+    FOR_EACH_ROLE (role, problem_roles(p))
+        roles |= p->views[role].device == HOST ? ROLE_BIT(role) : 0;
+    return roles;
+}
+
+void problem_redirect_sums(Problem *p, const View *sums) {
+    view_copy(&p->d, sums);
+    view_copy(&p->c, sums);
+    view_mark_unread(&p->c);
+    p->epilogue = PLAIN_EPILOGUE;
 }
 
 static int64_t length_from_end(const View *view, int position) {
@@ -79,16 +80,13 @@ Status product_shape(View *d, const View *a, const View *b) {
 
 // A vector is a matrix of one row on the left, and of one column on the right.
 static void make_vectors_matrices(Problem *p) {
-    if (p->b.rank == 1) {
-        view_insert_axis(&p->b, 1);
-        view_insert_axis(&p->c, p->c.rank);
-        view_insert_axis(&p->d, p->d.rank);
-    }
-    if (p->a.rank == 1) {
-        view_insert_axis(&p->a, 0);
-        for (Role role = ROLE_C; role < problem_roles(p); role++) {
-            view_insert_axis(&p->views[role], p->views[role].rank - 1);
-        }
+    const bool a_is_vector = p->a.rank == 1, b_is_vector = p->b.rank == 1;
+    if (a_is_vector) view_insert_axis(&p->a, 0);
+    if (b_is_vector) view_insert_axis(&p->b, 1);
+    FOR_EACH_ROLE (role, problem_roles(p) & EPILOGUE_ROLES) {
+        View *view = &p->views[role];
+        if (b_is_vector) view_insert_axis(view, view->rank);
+        if (a_is_vector) view_insert_axis(view, view->rank - 1);
     }
 }
 
@@ -100,14 +98,15 @@ static void broadcast_batch(View *operand, const View *d) {
     }
 }
 
-static void transpose(Problem *p) {
-    const View a = p->a;
-    p->a = p->b;
-    p->b = a;
+void problem_transpose(Problem *p) {
+    View a;
+    view_copy(&a, &p->a);
+    view_copy(&p->a, &p->b);
+    view_copy(&p->b, &a);
     const Type a_type = p->arithmetic.a;
     p->arithmetic.a = p->arithmetic.b;
     p->arithmetic.b = a_type;
-    for (Role role = ROLE_A; role <= ROLE_D; role++) {
+    FOR_EACH_ROLE (role, problem_roles(p)) {
         view_swap_axes(&p->views[role], row_axis(&p->d), column_axis(&p->d));
     }
     p->transposed = !p->transposed;
@@ -118,13 +117,15 @@ static void fold_batch_into_rows(Problem *p) {
     for (int axis = problem_batch_axes(p) - 1; axis >= 0; axis--) {
         const int64_t m = problem_m(p);
         const int rows = row_axis(&p->d);
-        View *const end = p->views + problem_roles(p);
         bool folds = p->b.strides[axis] == 0;
-        for (const View *view = p->views; view < end && m > 1; view++) {
-            folds = folds && (view == &p->b || view->strides[axis] == m * view->strides[rows]);
+        FOR_EACH_ROLE (role, problem_roles(p) & ~ROLE_BIT(ROLE_B)) {
+            const View *view = &p->views[role];
+            folds = folds && (m <= 1 || view->strides[axis] == m * view->strides[rows]);
         }
-        for (View *view = p->views; view < end && folds; view++) {
-            if (view != &p->b) {
+        if (!folds) continue;
+        FOR_EACH_ROLE (role, problem_roles(p)) {
+            View *view = &p->views[role];
+            if (role != ROLE_B) {
                 if (m == 1) view->strides[rows] = view->strides[axis];
                 view->shape[rows] *= view->shape[axis];
             }
@@ -140,36 +141,35 @@ static bool is_column_major(const View *d) {
 
 void problem_merge_batch_axes(Problem *p) {
     View *views[ROLE_COUNT];
-    for (Role role = 0; role < ROLE_COUNT; role++) views[role] = &p->views[role];
-    views_merge_axes(views, (int)problem_roles(p), problem_batch_axes(p));
+    int count = 0;
+    FOR_EACH_ROLE (role, problem_roles(p)) views[count++] = &p->views[role];
+    views_merge_axes(views, count, problem_batch_axes(p));
 }
 
 void problem_normalize(Problem *p) {
-    p->transposed = false;
-    for (Role role = ROLE_C; role < problem_roles(p); role++) {
-        if (role == ROLE_D || (role == ROLE_C ? problem_reads_c(p) : p->views[role].data != NULL))
-            continue;
-        view_copy(&p->views[role], &p->d);
-        view_mark_unread(&p->views[role]);
+    if (!problem_reads_c(p)) {
+        view_copy(&p->c, &p->d);
+        view_mark_unread(&p->c);
     }
     make_vectors_matrices(p);
     broadcast_batch(&p->a, &p->d);
     broadcast_batch(&p->b, &p->d);
-    if (scalar_is_zero(p->alpha) || problem_k(p) == 0) {
-        if (!p->is_layer) p->alpha = SCALAR_ZERO;
+    if (scalar_is_zero(p->epilogue.alpha) || problem_k(p) == 0) {
+        // Not even an infinite alpha makes anything of no products.
+        if (epilogue_class(&p->epilogue) == EPILOGUE_LINEAR) p->epilogue.alpha = SCALAR_ZERO;
         p->a.shape[column_axis(&p->a)] = p->b.shape[row_axis(&p->b)] = 0;
         view_mark_unread(&p->a);
         view_mark_unread(&p->b);
     }
     problem_merge_batch_axes(p);
     fold_batch_into_rows(p);
-    if (p->is_layer) return;
+
     if (problem_batch_axes(p) > 0) {
-        transpose(p);
+        problem_transpose(p);
         fold_batch_into_rows(p);
-        transpose(p);
+        problem_transpose(p);
     }
-    if (is_column_major(&p->d)) transpose(p);
+    if (is_column_major(&p->d)) problem_transpose(p);
 }
 
 bool problem_updates_c(const Problem *p) {
@@ -177,7 +177,7 @@ bool problem_updates_c(const Problem *p) {
 }
 
 bool problem_overwrites_input(const Problem *p) {
-    for (Role role = 0; role < problem_roles(p); role++) {
+    FOR_EACH_ROLE (role, problem_roles(p)) {
         if (role == ROLE_D || !views_overlap(&p->d, &p->views[role])) continue;
         if (role != ROLE_C || p->spares_c || !views_coincide(&p->d, &p->c)) return true;
     }

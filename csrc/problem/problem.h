@@ -1,70 +1,44 @@
-// A product, d = alpha * a @ b + beta * c, as plain data.
+// A product, d = epilogue(a @ b), as plain data.
 #pragma once
 
 #include "base/view.h"
 #include "problem/arithmetic.h"
-
-// The epilogue reads whichever member suits its type.
-typedef struct {
-    double real;
-    uint64_t integer; // modulo 2^64
-    double imaginary;
-} Scalar;
-
-static const Scalar SCALAR_ZERO = {0, 0, 0}, SCALAR_ONE = {1, 1, 0};
-
-static inline bool scalar_is_zero(Scalar x) { return x.real == 0 && x.imaginary == 0; }
-
-typedef enum {
-    ROLE_A,
-    ROLE_B,
-    ROLE_C,
-    ROLE_D,
-    // Only a layer has the rest. They are broadcast to d, and have no address if they are absent.
-    ROLE_BIAS,
-    ROLE_COLUMN_SCALE, // of a quantized b
-    ROLE_ROW_SCALE,    // which is made as a is rounded
-    ROLE_COUNT,
-} Role;
-
-typedef enum {
-    ACTIVATION_NONE,
-    ACTIVATION_RELU,
-    ACTIVATION_GELU,
-    ACTIVATION_GELU_TANH,
-    ACTIVATION_SILU,
-    ACTIVATION_TANH,
-    ACTIVATION_SIGMOID,
-} Activation;
+#include "problem/epilogue.h"
 
 typedef struct Problem {
     union {
         struct {
             View a, b, c, d;
         };
-        View views[ROLE_COUNT];
+        View views[ROLE_COUNT]; // only those of problem_roles are filled in
     };
     Arithmetic arithmetic;
-    Scalar alpha, beta;
-    bool transposed;      // normalizing turned it into d.T = b.T @ a.T
-    bool is_reproducible; // so the order of a sum may depend on K and the types alone
-    bool spares_c;        // d is built in a copy even if it is c itself
-    // A layer is d = activation(row scale * column scale * a @ b + bias) + beta * c, where b is one
-    // matrix. It is never transposed.
-    bool is_layer;
-    bool scales_rows; // of a layer's x, before it is rounded
-    Activation activation;
+    Epilogue epilogue;
+    const char *const *names; // of the roles, as the caller knows them
+    bool transposed;          // normalizing turned it into d.T = b.T @ a.T
+    bool is_reproducible;     // so the order of a sum may depend on K and the types alone
+    bool spares_c;            // d is built in a copy even if it is c itself
+    bool scales_x;            // the caller's a is yet to get a scale for each row, and be rounded
 } Problem;
 
-static inline Role problem_roles(const Problem *problem) {
-    return problem->is_layer ? ROLE_COUNT : ROLE_BIAS;
+// Leaves the views and the arithmetic to be filled in.
+void problem_begin(Problem *problem, const char *const names[ROLE_COUNT]);
+
+static inline RoleSet problem_roles(const Problem *problem) {
+    return GEMM_ROLES | problem->epilogue.vectors;
 }
 
-// As the caller knows it.
-const char *role_name(const Problem *problem, Role role);
+// From the caller's role of an array to the problem's, or back.
+static inline Role problem_role(const Problem *problem, Role role) {
+    return problem->transposed && role <= ROLE_B ? (Role)(ROLE_B - role) : role;
+}
+
+static inline const char *role_name(const Problem *problem, Role role) {
+    return problem->names[problem_role(problem, role)];
+}
 
 static inline bool problem_reads_c(const Problem *problem) {
-    return !scalar_is_zero(problem->beta);
+    return !scalar_is_zero(problem->epilogue.beta);
 }
 
 void problem_copy(Problem *to, const Problem *from);
@@ -110,28 +84,35 @@ static inline bool problem_may_wrap(const Problem *problem) {
 // Whether it is one of the caller's arrays, and is read.
 bool problem_reads(const Problem *problem, Role role);
 
-// Whether each row of a gets a scale: see problem/formulas/row_scale.h.
-static inline bool problem_scales_a(const Problem *problem) {
-    return problem->is_layer && problem->scales_rows && problem_k(problem) > 0;
+// See problem/formulas/row_scale.h.
+static inline bool problem_scales_x(const Problem *problem) {
+    return problem->scales_x && problem_k(problem) > 0;
 }
 
-// Which a is also read in. On its way to 8 bits, a float64 passes through float32.
-static inline Type problem_row_scale_type(const Problem *problem) {
-    const bool is_double = problem->a.type == TYPE_F64 && type_size(problem->arithmetic.a) > 1;
-    return is_double ? TYPE_F64 : TYPE_F32;
+static inline bool problem_scales(const Problem *problem, Role role) {
+    return problem_scales_x(problem) && role == problem_role(problem, ROLE_A);
 }
 
-// Whether it is a layer that is more than a @ b.
-bool problem_has_layer_terms(const Problem *problem);
+// Which x is also read in. On its way to 8 bits, a float64 passes through float32.
+Type problem_x_scale_type(const Problem *problem);
 
-static inline int problem_views_on_host(const Problem *problem) {
-    int count = 0;
-    for (int role = 0; role < (int)problem_roles(problem); role++)
-        count += problem->views[role].device == HOST;
-    return count;
+// Of the epilogue that its kernel will be given.
+static inline EpilogueClass problem_epilogue_class(const Problem *problem) {
+    return problem_scales_x(problem) ? EPILOGUE_FULL : epilogue_class(&problem->epilogue);
+}
+
+// Those whose arrays are in host memory.
+RoleSet problem_roles_on_host(const Problem *problem);
+
+static inline bool problem_is_on_host(const Problem *problem) {
+    return problem_roles_on_host(problem) == problem_roles(problem);
 }
 
 void problem_merge_batch_axes(Problem *problem);
+void problem_transpose(Problem *problem);
+
+// Drops the epilogue, so that the plain sums go to `sums`. The arithmetic is left as it is.
+void problem_redirect_sums(Problem *problem, const View *sums);
 
 // Whether c and d are the same elements.
 bool problem_updates_c(const Problem *problem);

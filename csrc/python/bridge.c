@@ -10,7 +10,7 @@ PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {
                           TAKE(option_defaults) && TAKE(as_operand) && TAKE(as_output) &&
                           TAKE(check_int8) && TAKE(matmul_loop) && TAKE(numpy_matmul) &&
                           TAKE(in_numpys_type) && TAKE(log_plan) && TAKE(make_reporter) &&
-                          TAKE(Quantized) && TAKE(load_winners) && TAKE(current_streams) &&
+                          TAKE(Quantized) && TAKE(load_tuned) && TAKE(current_streams) &&
                           TAKE(note_write) && TAKE(check_labels) && TAKE(check_labels_for_numpy);
 #undef TAKE
     return complete ? Py_NewRef(Py_None) : NULL;

@@ -1,7 +1,7 @@
 #include "python/options.h"
 
 #include "base/integers.h"
-#include "gpu/runtime/device.h"
+#include "exec/placement.h"
 #include "host/thread_pool.h"
 
 static Status parse_backend(Options *options, PyObject *value) {
@@ -125,25 +125,6 @@ Status options_parse(Options *options, Arguments arguments) {
     const Status status = parse_all(options, arguments, defaults);
     Py_DECREF(defaults);
     return status;
-}
-
-Status options_settle_threads(Options *options) {
-    if (options->threads > 0) return STATUS_OK;
-    const char *ours = getenv("TCGEMM_NUM_THREADS");
-    const char *openmp = getenv("OMP_NUM_THREADS");
-    long count = 0;
-    if (ours && *ours) {
-        char *end = NULL;
-        count = strtol(ours, &end, 10);
-        if (count < 1 || *end) {
-            return fail(STATUS_VALUE_ERROR,
-                        "TCGEMM_NUM_THREADS is '%s', but it must be a positive integer", ours);
-        }
-    } else if (openmp) {
-        count = strtol(openmp, NULL, 10); // it may be a list, whose first entry is the outer level
-    }
-    options->threads = (int)min(max(count, 0), MAX_THREADS);
-    return STATUS_OK;
 }
 
 // Returns the thread count that the options stand for.

@@ -2,16 +2,20 @@
 
 #include <string.h>
 
+#include "select/algorithm.h"
+#include "select/architecture.h"
 #include "select/host_cost.h"
 #include "select/search.h"
 
-static const Kernel *fastest_cpu_kernel(const Problem *problem, const Options *options) {
-    const Kernel *fastest = NULL;
+static Choice fastest_on_cpu(const Problem *problem, const Options *options) {
+    const Workload work = {.arithmetic = problem->arithmetic};
+    Choice fastest = {.partition = {{1, 1, 1}, 1}};
     for (const Kernel *const *row = kernel_table(); *row; row++) {
-        if (options_allow(options, *row, NULL) && (!fastest || (*row)->rate > fastest->rate) &&
-            arithmetic_deepest_slice(&problem->arithmetic, *row) > 0) {
-            fastest = *row;
-        }
+        if (!options_allow(options, *row, NULL)) continue;
+        const Algorithm *algorithm = algorithm_for(*row, &work);
+        if (!algorithm || (fastest.kernel && (*row)->rate <= fastest.kernel->rate)) continue;
+        fastest.kernel = *row;
+        fastest.algorithm = algorithm;
     }
     return fastest;
 }
@@ -21,17 +25,18 @@ static Choice choose_for_cpu(const Problem *problem, const Options *options) {
     static _Thread_local struct {
         Arithmetic arithmetic;
         BackendSet backends;
-        const Kernel *named, *kernel;
+        const Kernel *named;
+        Choice choice;
     } last;
     if (memcmp(&last.arithmetic, &problem->arithmetic, sizeof last.arithmetic) != 0 ||
         last.backends != options->backends || last.named != options->kernel) {
         last.arithmetic = problem->arithmetic;
         last.backends = options->backends;
         last.named = options->kernel;
-        last.kernel = fastest_cpu_kernel(problem, options);
+        last.choice = fastest_on_cpu(problem, options);
     }
-    return (Choice){
-        .kernel = last.kernel, .partition = {{1, 1, 1}, 1}, .slice_depth = problem_k(problem)};
+    last.choice.slice_depth = problem_k(problem);
+    return last.choice;
 }
 
 static bool is_faster_on_cpu(const Problem *problem, const Options *options, const GpuTraits *gpu) {
@@ -45,8 +50,7 @@ static bool is_faster_on_cpu(const Problem *problem, const Options *options, con
 bool wants_gpu(const Problem *problem, const Options *options, const GpuTraits *gpu) {
     if (options->backends != ANY_BACKEND) return options->backends & GPU_BACKENDS;
     if (options->device == HOST) return false;
-    return problem->is_reproducible ||
-           problem_views_on_host(problem) < (int)problem_roles(problem) ||
+    return problem->is_reproducible || !problem_is_on_host(problem) ||
            !is_faster_on_cpu(problem, options, gpu);
 }
 
@@ -66,21 +70,42 @@ const char *choice_reason(const Choice *choice, const Problem *problem, const Op
 }
 
 static bool has_kernel(const Problem *problem, const Options *options, const GpuTraits *gpu) {
+    if (!gpu) return false; // the CPU's kernels take any size
+    const Workload work = workload_of(problem, options, gpu);
     for (const Kernel *const *row = kernel_table(); *row; row++) {
-        if (problem->is_reproducible && (*row)->scheme == SCHEME_SPLIT) continue;
-        if (problem->is_layer && (*row)->scheme == SCHEME_DIGITS) continue;
-        if (options_allow(options, *row, gpu) &&
-            arithmetic_deepest_slice(&problem->arithmetic, *row))
-            return true;
+        if (options_allow(options, *row, gpu) && algorithm_for(*row, &work)) return true;
     }
     return false;
 }
 
+// One that the back ends need, if the GPU has none of theirs.
+static const Architecture *missing_architecture(BackendSet backends, const GpuTraits *gpu) {
+    const Architecture *missing = NULL;
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        if (kernel_is_on_host(*row) || !(backends & BACKEND_BIT((*row)->backend))) continue;
+        missing = (*row)->gpu.architecture;
+        if (architecture_suits(missing, gpu)) return NULL;
+    }
+    return missing;
+}
+
+static bool kernel_table_has(BackendSet backends) {
+    const Kernel *const *row = kernel_table();
+    while (*row && !(backends & BACKEND_BIT((*row)->backend))) row++;
+    return *row;
+}
+
 static Status fail_without_kernel(const Problem *problem, const Options *options,
                                   const GpuTraits *gpu) {
-    if (gpu && options->backends == BACKEND_BIT(BACKEND_WGMMA) && gpu->architecture != 90) {
-        return fail(STATUS_UNAVAILABLE, "backend='%s' needs sm_90 (Hopper), but this GPU is sm_%d",
-                    options->backend_name, gpu->architecture);
+    const Architecture *missing = gpu ? missing_architecture(options->backends, gpu) : NULL;
+    if (missing) {
+        return fail(STATUS_UNAVAILABLE, "backend='%s' needs %s, but this GPU is sm_%d",
+                    options->backend_name, missing->requirement, gpu->architecture);
+    }
+    if (gpu && !kernel_table_has(options->backends)) {
+        return fail(STATUS_UNAVAILABLE,
+                    "this build has no kernels for backend='%s'; build it without TCGEMM_ARCH",
+                    options->backend_name);
     }
     const Kernel *named = options->kernel;
     if (named && !gpu && !kernel_runs_on(named, NULL)) {
@@ -90,11 +115,11 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
     if (named && gpu && !kernel_runs_on(named, gpu)) {
         return fail(STATUS_UNAVAILABLE,
                     "%s needs sm_%d and %d KiB of shared memory, but this GPU is sm_%d with %d KiB",
-                    named->name, named->gpu.min_architecture, named->gpu.shared_bytes >> 10,
+                    named->name, named->gpu.min_capability, named->gpu.shared_bytes >> 10,
                     gpu->architecture, gpu->shared_bytes >> 10);
     }
     if (has_kernel(problem, options, gpu)) {
-        if (options->partition) return fail(STATUS_VALUE_ERROR, "no kernel has that _division");
+        if (options->partition) return fail(STATUS_VALUE_ERROR, "no kernel has that _partition");
         return fail(STATUS_VALUE_ERROR,
                     "backend='%s' takes no %sM, N, K or batch this large; use backend='%s'",
                     options->backend_name, problem->is_reproducible ? "reproducible " : "",

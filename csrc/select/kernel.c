@@ -1,15 +1,11 @@
 #include "select/kernel.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/integers.h"
 
 enum { MAX_KERNELS = 256 };
-
-const char *const BACKEND_NAMES[BACKEND_COUNT] = {
-    [BACKEND_WGMMA] = "wgmma", [BACKEND_WMMA] = "wmma",         [BACKEND_SIMT] = "simt",
-    [BACKEND_CPU] = "cpu",     [BACKEND_EMULATED] = "emulated",
-};
 
 static const Kernel *table[MAX_KERNELS + 1];
 static int table_size;
@@ -23,21 +19,43 @@ void kernels_register(const Kernel rows[]) {
 
 const Kernel *const *kernel_table(void) { return table; }
 
-const Kernel *fastest_simt_kernel(Type sum) {
+Choice choose_simt_beside(const Choice *beside, Type sum) {
     const Kernel *fastest = NULL;
     for (const Kernel *const *row = table; *row; row++) {
         const bool fits = (*row)->backend == BACKEND_SIMT && (*row)->sum_type == sum;
         if (fits && (!fastest || (*row)->rate > fastest->rate)) fastest = *row;
     }
-    return fastest;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): simt has a kernel for every sum
+    return (Choice){fastest,
+                    fastest->algorithm,
+                    {{1, 1, 1}, beside->partition.slices},
+                    beside->slice_depth,
+                    NULL};
 }
 
-bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu) {
-    if (kernel_is_on_host(kernel)) return !kernel->cpu.is_supported || kernel->cpu.is_supported();
-    // Later architectures dropped the instruction.
-    if (kernel->backend == BACKEND_WGMMA) return gpu && gpu->architecture == 90;
-    return gpu && gpu->architecture >= kernel->gpu.min_architecture &&
-           gpu->shared_bytes >= kernel->gpu.shared_bytes;
+static bool allow_if_named(Options *options, const char *given, const char *name,
+                           BackendSet backends, const Kernel *kernel) {
+    if (strcmp(given, name) != 0) return false;
+    options->backend_name = name;
+    options->backends = backends;
+    options->kernel = kernel;
+    return true;
+}
+
+bool options_set_backend(Options *options, const char *name) {
+    if (allow_if_named(options, name, "auto", ANY_BACKEND, NULL)) return true;
+    if (allow_if_named(options, name, "gpu", GPU_BACKENDS, NULL)) return true;
+    for (Backend backend = 0; backend < BACKEND_COUNT; backend++) {
+        if (allow_if_named(options, name, BACKEND_NAMES[backend], BACKEND_BIT(backend), NULL)) {
+            return true;
+        }
+    }
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        if (allow_if_named(options, name, (*row)->name, BACKEND_BIT((*row)->backend), *row)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 // Tensor cores chop, so a sum of terms of one sign falls short by 1e-4 after 2^14 of them. The
@@ -45,10 +63,7 @@ bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu) {
 // worst.
 int64_t kernel_longest_float_sum(const Kernel *kernel) {
     if (kernel->sum_type != TYPE_F32) return IMPOSSIBLE_SIZE;
-    const bool adds_runs = kernel->backend == BACKEND_SIMT || kernel->backend == BACKEND_CPU ||
-                           kernel->scheme == SCHEME_SPLIT ||
-                           (kernel->operand_types & TYPE_BIT(TYPE_E4M3));
-    return adds_runs ? 1 << 18 : 1 << 14;
+    return kernel->promotes ? 1 << 18 : 1 << 14;
 }
 
 // Sums wrap, so integers as wide as the sum give the same bits whether signed or not.
@@ -65,4 +80,20 @@ Type kernel_input_type(const Kernel *kernel, Type type) {
         }
     }
     return TYPE_NONE;
+}
+
+int64_t kernel_deepest_slice(const Kernel *kernel, const Arithmetic *arithmetic) {
+    if (kernel_input_type(kernel, arithmetic->a) == TYPE_NONE ||
+        kernel_input_type(kernel, arithmetic->b) == TYPE_NONE) {
+        return 0;
+    }
+    const int64_t limit = kernel_is_on_host(kernel) ? INT64_MAX : MAX_SLICE_DEPTH;
+    const Type sum = arithmetic->sum == TYPE_U64 ? TYPE_I64 : arithmetic->sum;
+    if (kernel->sum_type == sum) return limit;
+    if (kernel->sum_type == TYPE_I32 && sum == TYPE_I64) {
+        const int64_t exact = arithmetic_exact_int32_depth(arithmetic);
+        // The CPU's driver cuts K by itself.
+        return kernel_is_on_host(kernel) && exact > 0 ? limit : min(limit, exact);
+    }
+    return 0;
 }

@@ -1,57 +1,36 @@
 // The kernel table. Back ends register their rows; the planner, tests and benchmarks walk them.
 #pragma once
 
-#include <stdint.h>
-
-#include "base/status.h"
-#include "base/types.h"
-
-// In order of preference.
-typedef enum {
-    BACKEND_WGMMA,
-    BACKEND_WMMA,
-    BACKEND_SIMT,
-    BACKEND_CPU,
-    BACKEND_EMULATED,
-    BACKEND_COUNT,
-} Backend;
-
-extern const char *const BACKEND_NAMES[BACKEND_COUNT];
+#include "problem/arithmetic.h"
 
 // Which axis of an operand is contiguous: K, or the other one (M for A, N for B).
 typedef enum { K_MAJOR = 1, MN_MAJOR = 2 } Major;
 
-// GPU kernels read 16 bytes at a time, so an operand's address and pitches are multiples of this.
+// GPU kernels move 16 bytes at a time, so arrays that tcgemm lays out have their lines aligned so.
 enum { GPU_ALIGNMENT = 16 };
 enum { GPU_CACHE_LINE = 128 };
 
-// The blocks of a wgmma kernel that work together; at most one of these is above 1. A pair along M
-// or N loads its common operand once. Blocks along K each sum a piece, and add them up themselves.
+// The blocks that work together; at most one of these is above 1. A pair along M or N loads its
+// common operand once. Blocks along K each sum a piece, and add them up themselves.
 typedef struct {
     int m, n, k;
 } Cluster;
 
 // How a product is shared out among blocks, beyond their tile.
-typedef struct {
+typedef struct Partition {
     Cluster cluster;
-    // Pieces of K, whose sums go to the workspace for the finish step to add in order.
+    // Split-K slices, whose sums go to the workspace for the finish step to add in order.
     int64_t slices;
 } Partition;
 
 // To keep the GPU busy. A sum that is too long for its kernel may take more.
 enum { MAX_VOLUNTARY_SLICES = 256 };
 
+// GPU kernels count the bytes of their K in 32 bits.
+enum { MAX_SLICE_DEPTH = 1 << 27 };
+
 // The CPU has another method, and order of summation, for up to this many rows or columns.
 enum { MOST_THIN_ROWS = 8 };
-
-// How a kernel makes a wide type's product out of narrow ones: see schemes/schemes.h.
-typedef enum { SCHEME_NONE, SCHEME_SPLIT, SCHEME_DIGITS } Scheme;
-
-// How many of these a float32 is split into.
-#define FLOAT_COMPONENTS(type) ((type) == TYPE_BF16 ? 3 : 2)
-
-// How many pairs of digits count towards such a sum, over its whole range.
-#define DIGIT_PAIRS(sum) ((sum) == TYPE_I32 ? 10 : 36)
 
 // What planning needs to know about a GPU.
 typedef struct {
@@ -71,22 +50,26 @@ struct Run;
 struct MicroTile;
 struct ThinStep;
 
+typedef Status Launcher(const struct Launch *launch, void *stream);
+
 typedef struct Kernel {
     const char *name;
     Backend backend;
+    const struct Algorithm *algorithm; // that it makes a product of its operand types by
     TypeSet operand_types;
     Type packed_type; // what operands are widened to or split into for it, or TYPE_NONE
     Type sum_type;
+    bool promotes; // it sums short runs of K from zero, and adds each to its total, to nearest
     int tile_m, tile_n, tile_k;
     float rate; // multiply-adds a cycle on one busy multiprocessor or core, for the cost model
     struct {
-        int min_architecture;
+        const struct Architecture *architecture;
+        int min_capability;
         int shared_bytes;
         int blocks_per_multiprocessor;
+        int stages_per_step; // that it loads for each tile_k of the product's K
         unsigned majors;
-        Status (*launch)(const struct Launch *launch, void *stream);
-        // NULL if it cannot finish a layer.
-        Status (*launch_layer)(const struct Launch *launch, void *stream);
+        Launcher *launch[EPILOGUE_CLASSES]; // NULL for a class that it leaves to the finish step
     } gpu;
     struct {
         Status (*drive)(const struct Kernel *kernel, const struct Problem *problem,
@@ -97,12 +80,18 @@ typedef struct Kernel {
         int thin_lanes;
         TypeSet thin_types; // of the large operand, which multiply_thin reads in place
     } cpu;
-    Scheme scheme;
 } Kernel;
 
-static inline bool kernel_is_on_host(const Kernel *kernel) {
-    return kernel->backend >= BACKEND_CPU;
-}
+// How a product is to be made.
+typedef struct {
+    const Kernel *kernel;
+    const struct Algorithm *algorithm; // the kernel's, or one that reduces the product to that
+    Partition partition;               // with no slices at all if a GPU is given a K of 0
+    int64_t slice_depth;               // K of each slice but the last
+    const char *reason; // NULL unless it is one that the kernel and the options do not show
+} Choice;
+
+static inline bool kernel_is_on_host(const Kernel *kernel) { return !kernel->gpu.architecture; }
 
 // `rows` ends with a row that has no name.
 void kernels_register(const Kernel rows[]);
@@ -110,11 +99,11 @@ void kernels_register(const Kernel rows[]);
 // Ends with NULL.
 const Kernel *const *kernel_table(void);
 
-// For a scheme to fall back on.
-const Kernel *fastest_simt_kernel(Type sum);
+// For a product that an algorithm adds beside that of `beside`, with the same slices of K.
+Choice choose_simt_beside(const Choice *beside, Type sum);
 
-// `gpu` is NULL where there is none.
-bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu);
+// Takes "auto", "gpu", a back end's name or a kernel's. False if it is none of them.
+bool options_set_backend(Options *options, const char *name);
 
 // The most terms that it may add into one float32 sum, or IMPOSSIBLE_SIZE if its sums are of
 // another type. A longer K is cut into pieces, whose sums are added outside the kernel.
@@ -122,3 +111,6 @@ int64_t kernel_longest_float_sum(const Kernel *kernel);
 
 // The type in which `kernel` reads values of `type` without loss, or TYPE_NONE if it cannot.
 Type kernel_input_type(const Kernel *kernel, Type type);
+
+// The longest piece of K that one launch of it sums as demanded; 0 if it cannot at all.
+int64_t kernel_deepest_slice(const Kernel *kernel, const Arithmetic *arithmetic);

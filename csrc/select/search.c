@@ -4,19 +4,15 @@
 #include <string.h>
 
 #include "base/integers.h"
+#include "select/algorithm.h"
+#include "select/architecture.h"
 
-enum {
-    MAX_WGMMA_COUNT = 1 << 30, // its coordinates and tiles are counted in 32 bits
-    REMEMBERED_SEARCHES = 64,
-};
-
-static const Cluster CLUSTERS[] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1},
-                                   {1, 1, 2}, {1, 1, 4}, {1, 1, 8}};
+enum { CACHED_SEARCHES = 64 };
 
 typedef struct {
     Workload work;
     const Options *options;
-    const Choice *model; // if there is one, K must be split as it is there
+    const Choice *model; // if there is one, the sums must round as they do there
     Choice best;
     double best_cycles;
     const Visitor *visitor; // if there is one, it gets every choice, and none is judged
@@ -27,157 +23,153 @@ static void consider(Search *search, const Choice *choice) {
         search->visitor->visit(choice, search->visitor->context);
         return;
     }
-    const double cycles = predict_cycles(choice, &search->work);
+    const Workload *work = &search->work;
+    const bool is_empty = work->k == 0 || workload_results(work) == 0;
+    const double cycles = is_empty ? 0 : choice->algorithm->cost(choice, work);
     if (cycles >= search->best_cycles) return;
     search->best = *choice;
     search->best_cycles = cycles;
 }
 
 // Each block along K has a float sum of its own.
-static int64_t deepest_slice(const Workload *work, const Kernel *kernel, int blocks_along_k) {
-    return min(arithmetic_deepest_slice(&work->arithmetic, kernel),
-               kernel_longest_float_sum(kernel) * blocks_along_k);
+static int64_t deepest_slice(const Workload *work, const Choice *choice) {
+    return min(choice->algorithm->supports(choice->kernel, work),
+               kernel_longest_float_sum(choice->kernel) * choice->partition.cluster.k);
 }
 
-Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t slices) {
-    const int64_t unit = (int64_t)kernel->tile_k * cluster.k;
-    const int64_t deepest = deepest_slice(work, kernel, cluster.k) / unit * unit;
+static Choice with_slices(const Workload *work, Choice choice, int64_t slices) {
+    const int64_t unit = (int64_t)choice.kernel->tile_k * choice.partition.cluster.k;
+    const int64_t deepest = deepest_slice(work, &choice) / unit * unit;
     // Even slices take the least time, but the emulator's end at fixed places.
-    const bool has_fixed_ends = (work->layout & IS_REPRODUCIBLE) && kernel->sum_type == TYPE_F32;
+    const bool has_fixed_ends =
+        (work->traits & IS_REPRODUCIBLE) && choice.kernel->sum_type == TYPE_F32;
     slices = has_fixed_ends ? 1 : max(slices, ceil_div(work->k, deepest));
-    const int64_t depth = min(round_up(max(ceil_div(work->k, slices), 1), unit), deepest);
-    return (Choice){
-        .kernel = kernel, .partition = {cluster, ceil_div(work->k, depth)}, .slice_depth = depth};
+    choice.slice_depth = min(round_up(max(ceil_div(work->k, slices), 1), unit), deepest);
+    choice.partition.slices = ceil_div(work->k, choice.slice_depth);
+    return choice;
 }
 
-static void consider_slices(Search *search, const Kernel *kernel, Cluster cluster, int64_t slices) {
-    const Choice choice = search_divide(&search->work, kernel, cluster, slices);
-    consider(search, &choice);
+static Choice unsliced(const Workload *work, const Kernel *kernel, Cluster cluster) {
+    return (Choice){kernel, algorithm_for(kernel, work), .partition = {cluster, 1}};
 }
 
-static void consider_cluster(Search *search, const Kernel *kernel, Cluster cluster) {
+Choice search_partition(const Workload *work, const Kernel *kernel, Cluster cluster,
+                        int64_t slices) {
+    return with_slices(work, unsliced(work, kernel, cluster), slices);
+}
+
+static void consider_slices(Search *search, const Choice *choice, int64_t slices) {
+    const Choice sliced = with_slices(&search->work, *choice, slices);
+    consider(search, &sliced);
+}
+
+// The choice has only its kernel, algorithm and cluster so far.
+static void consider_cluster(Search *search, Choice choice) {
     const Workload *work = &search->work;
-    const Choice *model = search->model;
+    const Kernel *kernel = choice.kernel;
+    const Cluster cluster = choice.partition.cluster;
     const Partition *forced = search->options->partition;
     // Partial sums are added in float32, which is not the float16 sum that was asked for.
-    const bool keeps_k = work->arithmetic.sum == TYPE_F16 || (work->layout & IS_REPRODUCIBLE);
-    const int64_t most_pieces = keeps_k ? 1 : MAX_VOLUNTARY_SLICES;
-    if (cluster.k > most_pieces || (cluster.k > 1 && kernel->scheme == SCHEME_DIGITS)) return;
+    const bool keeps_k = work->arithmetic.sum == TYPE_F16 || (work->traits & IS_REPRODUCIBLE);
+    const int64_t most_slices = keeps_k ? 1 : MAX_VOLUNTARY_SLICES;
+    if (cluster.k > 1 && (keeps_k || kernel->algorithm->keeps_k_in_one_block)) return;
     if (forced) {
         const bool matches = memcmp(&cluster, &forced->cluster, sizeof cluster) == 0;
-        if (matches && forced->slices > 0 && forced->slices <= most_pieces)
-            consider_slices(search, kernel, cluster, forced->slices);
-    } else if (model) {
-        if (cluster.k != model->partition.cluster.k || kernel->backend != model->kernel->backend)
-            return;
-        consider(search, &(Choice){.kernel = kernel,
-                                   .partition = {cluster, model->partition.slices},
-                                   .slice_depth = model->slice_depth});
+        if (matches && forced->slices > 0 && forced->slices <= most_slices)
+            consider_slices(search, &choice, forced->slices);
+    } else if (search->model) {
+        choice.partition.slices = search->model->partition.slices;
+        choice.slice_depth = search->model->slice_depth;
+        if (cluster.k == search->model->partition.cluster.k) consider(search, &choice);
     } else {
-        consider_slices(search, kernel, cluster, 1);
+        consider_slices(search, &choice, 1);
         if (cluster.k > 1) return;
         // As many as fill the GPU, then half of that, and so on.
-        const int64_t tiles = round_up(ceil_div(work->m, kernel->tile_m), cluster.m) *
-                              round_up(ceil_div(work->n, kernel->tile_n), cluster.n) * work->batch;
-        const int64_t room =
-            (int64_t)work->gpu.multiprocessors * kernel->gpu.blocks_per_multiprocessor;
-        for (int64_t slices = min(room / max(tiles, 1), most_pieces); slices > 1; slices /= 2) {
-            consider_slices(search, kernel, cluster, slices);
-        }
+        const double room = work->gpu.multiprocessors * kernel->gpu.blocks_per_multiprocessor;
+        const int64_t filling = (int64_t)(room / fmax(workload_blocks(work, &choice), 1));
+        for (int64_t slices = min(filling, most_slices); slices > 1; slices /= 2)
+            consider_slices(search, &choice, slices);
     }
 }
 
-static void consider_kernel(Search *search, const Kernel *kernel) {
-    const size_t clusters =
-        kernel->backend == BACKEND_WGMMA ? sizeof CLUSTERS / sizeof *CLUSTERS : 1;
-    for (size_t i = 0; i < clusters; i++) consider_cluster(search, kernel, CLUSTERS[i]);
+// Tiles of one back end and type all add in the same order.
+static bool round_alike(const Kernel *x, const Kernel *y) {
+    return x->backend == y->backend && x->operand_types == y->operand_types &&
+           x->packed_type == y->packed_type;
 }
 
-static bool is_fp16x3(const Kernel *kernel) {
-    return kernel->scheme == SCHEME_SPLIT && kernel->packed_type == TYPE_F16;
-}
-
-// One value that cannot be split changes how all others are summed, and a layer's weight would be
-// split again in every call.
-static bool may_split(const Kernel *kernel, const Search *search) {
-    const int64_t flags = search->work.layout;
-    if (is_fp16x3(kernel) && !(flags & ALLOWS_FP16X3) && !search->options->kernel) return false;
-    if (flags & IS_REPRODUCIBLE) return false;
-    return !(flags & IS_LAYER) || !(search->options->backends & BACKEND_BIT(BACKEND_SIMT));
-}
-
-static bool can_run(const Kernel *kernel, const Search *search) {
+static bool is_admitted(const Search *search, const Kernel *kernel) {
     const Workload *work = &search->work;
-    if (!options_allow(search->options, kernel, &work->gpu)) return false;
     const bool allows_simt = search->options->backends & BACKEND_BIT(BACKEND_SIMT);
     if (work->gpu.lacks_tensor_cores && allows_simt && kernel->backend != BACKEND_SIMT)
         return false;
-    if (kernel->scheme == SCHEME_DIGITS && (work->layout & IS_LAYER)) return false;
-    if (kernel->scheme == SCHEME_SPLIT)
-        return may_split(kernel, search) && arithmetic_deepest_slice(&work->arithmetic, kernel) > 0;
-    // Each type has wgmma tiles that finish a layer themselves. The others must be named.
-    const bool leaves_layer = (work->layout & HAS_LAYER_TERMS) && !kernel->gpu.launch_layer;
-    if (leaves_layer && kernel->backend == BACKEND_WGMMA && !search->options->kernel) return false;
-    return arithmetic_deepest_slice(&work->arithmetic, kernel) > 0;
+    return options_allow(search->options, kernel, &work->gpu) &&
+           (!search->model || round_alike(kernel, search->model->kernel)) &&
+           algorithm_for(kernel, work);
 }
 
-static bool can_count_that_far(const Kernel *kernel, const Workload *work) {
-    if (kernel->backend != BACKEND_WGMMA) return true;
-    const int64_t depth = deepest_slice(work, kernel, 1);
-    const int64_t most_tiles = saturating_product(
-        ceil_div(work->m, 16) * ceil_div(work->n, 16) * work->batch, ceil_div(work->k, depth));
-    const int64_t k = saturating_product(work->k, kernel->scheme == SCHEME_SPLIT ? 3 : 1);
-    return max(max(work->m, work->n), max(k, most_tiles)) <= MAX_WGMMA_COUNT;
+static bool can_count_that_far(const Workload *work, const Choice *choice) {
+    const int64_t most_tiles =
+        saturating_product(ceil_div(work->m, 16) * ceil_div(work->n, 16) * work->batch,
+                           ceil_div(work->k, deepest_slice(work, choice)));
+    const int64_t k = saturating_product(work->k, choice->kernel->algorithm->k_stretch);
+    return max(max(work->m, work->n), max(k, most_tiles)) <=
+           choice->kernel->gpu.architecture->largest_count;
 }
 
-// Back ends and operand types round differently, so only the types choose among them, never the
-// sizes: the first back end that can, with its narrowest operands. But a scheme that loses nothing
-// has to beat simt.
-static int rank(const Kernel *kernel) {
-    const bool competes = kernel->scheme != SCHEME_NONE && !is_fp16x3(kernel);
-    return (int)(competes ? BACKEND_SIMT : kernel->backend) * TYPE_COUNT +
-           __builtin_ctz(kernel->operand_types);
+// Returns whether it could count that far.
+static bool consider_kernel(Search *search, const Kernel *kernel) {
+    Choice choice = unsliced(&search->work, kernel, (Cluster){1, 1, 1});
+    if (!can_count_that_far(&search->work, &choice)) return false;
+    for (const Cluster *cluster = kernel->gpu.architecture->clusters; cluster->m; cluster++) {
+        choice.partition.cluster = *cluster;
+        consider_cluster(search, choice);
+    }
+    return true;
+}
+
+static int narrowest_operand(const Kernel *kernel) { return __builtin_ctz(kernel->operand_types); }
+
+// Within a back end, wider operands only take more conversion and slower instructions. So each
+// offers its kernels for the narrowest types that are accurate enough, and those compete by cost.
+static void consider_backends(Search *search) {
+    int narrowest[BACKEND_COUNT];
+    for (Backend backend = 0; backend < BACKEND_COUNT; backend++) narrowest[backend] = TYPE_COUNT;
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        int *type = &narrowest[(*row)->backend];
+        if (narrowest_operand(*row) < *type && is_admitted(search, *row))
+            *type = narrowest_operand(*row);
+    }
+    // Back ends round floats differently, and the emulator's bits are those of the first.
+    const bool takes_first =
+        (search->work.traits & IS_REPRODUCIBLE) && type_is_float(search->work.arithmetic.sum);
+    BackendSet superseded = 0;
+    for (Backend backend = 0; backend < BACKEND_COUNT; backend++) {
+        if (narrowest[backend] == TYPE_COUNT || (superseded & BACKEND_BIT(backend))) continue;
+        for (const Kernel *const *row = kernel_table(); *row; row++) {
+            const bool is_offered = (*row)->backend == backend &&
+                                    narrowest_operand(*row) == narrowest[backend] &&
+                                    is_admitted(search, *row);
+            // A visitor times them all, so it need not take the model's word.
+            if (is_offered && consider_kernel(search, *row) && !search->visitor)
+                superseded |= (*row)->gpu.architecture->supersedes;
+        }
+        if (takes_first) return;
+    }
 }
 
 static Choice find_cheapest(const Workload *work, const Options *options, const Choice *model) {
     Search search = {*work, options, model, .best_cycles = INFINITY};
-    for (const Kernel *const *row = kernel_table(); *row; row++) {
-        const Kernel *kernel = *row;
-        const int lead = search.best.kernel ? rank(search.best.kernel) - rank(kernel) : 1;
-        if (lead < 0 || !can_run(kernel, &search)) continue;
-        if (!can_count_that_far(kernel, work)) {
-            if ((work->layout & IS_REPRODUCIBLE) && kernel->scheme == SCHEME_NONE)
-                return (Choice){0};
-            continue;
-        }
-        if (lead > 0) search.best_cycles = INFINITY;
-        consider_kernel(&search, kernel);
-    }
+    consider_backends(&search);
     return search.best;
 }
 
-// Back ends round differently, so a reproducible product has them all compete as one.
-static int league(const Kernel *kernel, const Workload *work) {
-    return work->layout & IS_REPRODUCIBLE ? 0 : (int)kernel->backend;
-}
-
 void search_candidates(const Workload *work, const Options *options, Visitor visitor) {
-    Search search = {*work, options, .visitor = &visitor};
-    const Kernel *leaders[BACKEND_COUNT] = {0};
-    for (const Kernel *const *row = kernel_table(); *row; row++) {
-        const Kernel **leader = &leaders[league(*row, work)];
-        if (can_run(*row, &search) && (!*leader || rank(*row) < rank(*leader))) *leader = *row;
-    }
-    for (const Kernel *const *row = kernel_table(); *row; row++) {
-        const Kernel *leader = leaders[league(*row, work)];
-        if (leader && rank(*row) == rank(leader) && can_run(*row, &search) &&
-            can_count_that_far(*row, work))
-            consider_kernel(&search, *row);
-    }
+    consider_backends(&(Search){*work, options, .visitor = &visitor});
 }
 
-// How K is split decides the result's bits, so it is settled for the plainest layout. The real one
-// then chooses among the tiles, which all give the same bits.
+// The back end and the split of K decide the result's bits, so they are settled for the plainest
+// layout. The real one then chooses among the tiles, which all give the same bits.
 static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
                                    const Options *options) {
     Workload plain = *work;
@@ -185,37 +177,10 @@ static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
     plain.n = is_transposed ? work->m : work->n;
     const int element_bytes =
         (int)max(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
-    plain.layout = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
-    plain.layout |= work->layout & ~(A_STRADDLES | B_STRADDLES | B_IS_MN_MAJOR);
+    plain.traits = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
+    plain.traits |= work->traits & ~LAYOUT_TRAITS;
     const Choice first = find_cheapest(&plain, options, NULL);
     return first.kernel ? find_cheapest(work, options, &first) : first;
-}
-
-// An operand that has to be copied first gets a good pitch then.
-static bool straddles(const View *operand) {
-    const int slow_axis =
-        row_axis(operand) + column_axis(operand) - view_fastest_matrix_axis(operand);
-    const int64_t pitch = operand->strides[slow_axis];
-    return operand->device != HOST && pitch % GPU_ALIGNMENT == 0 && pitch % GPU_CACHE_LINE != 0;
-}
-
-static bool allows_fp16x3(const Problem *p, const Options *options) {
-    const Type wider = p->a.type > p->b.type ? p->a.type : p->b.type;
-    return options->precision == PRECISION_FP16X3 && (wider == TYPE_F32 || wider == TYPE_F64);
-}
-
-Workload search_workload(const Problem *p, const Options *options, const GpuTraits *gpu) {
-    const bool b_is_mn_major =
-        type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
-    const int layout = (straddles(&p->a) ? A_STRADDLES : 0) | (straddles(&p->b) ? B_STRADDLES : 0) |
-                       (b_is_mn_major ? B_IS_MN_MAJOR : 0) |
-                       (problem_has_layer_terms(p) ? HAS_LAYER_TERMS : 0) |
-                       (p->is_reproducible ? IS_REPRODUCIBLE : 0) | (p->is_layer ? IS_LAYER : 0) |
-                       (allows_fp16x3(p, options) ? ALLOWS_FP16X3 : 0);
-    Arithmetic real = p->arithmetic;
-    real.result = type_part(real.result);
-    return (Workload){problem_m(p), problem_n(p), problem_k(p), problem_real_products(p),
-                      layout,       real,         *gpu};
 }
 
 // All that a search depends on. It has no padding, so that it can be compared as bytes.
@@ -224,58 +189,61 @@ typedef struct {
     const Kernel *named;
     BackendSet backends;
     int is_transposed;
-    int64_t pieces, slices, slice_depth; // of K, if it must be split as for a larger product
-} Question;
+    // If the sums must round as those of a larger product:
+    const Kernel *model;
+    int64_t blocks_along_k, slices, slice_depth;
+} CacheKey;
 
-// A search takes longer than a launch, so each thread remembers its recent ones.
+// A search takes longer than a launch, so each thread keeps its recent ones.
 typedef struct {
-    Question question;
+    CacheKey key;
     Choice choice;
-} Memory;
+} CacheEntry;
 
-static Memory *memory_for(const Workload *work) {
-    static _Thread_local Memory memories[REMEMBERED_SEARCHES];
+static CacheEntry *cache_entry_for(const Workload *work) {
+    static _Thread_local CacheEntry entries[CACHED_SEARCHES];
     const int64_t parts[] = {work->m,
                              work->n,
                              work->k,
                              work->batch,
-                             work->layout,
+                             work->traits,
                              work->arithmetic.a,
                              work->arithmetic.result};
     uint64_t hash = 0;
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         hash = (hash + parts[i]) * 0x9E3779B97F4A7C15;
-    return &memories[hash / (UINT64_MAX / REMEMBERED_SEARCHES + 1)];
+    return &entries[hash / (UINT64_MAX / CACHED_SEARCHES + 1)];
 }
 
 static Choice search(const Problem *problem, const Options *options, const GpuTraits *gpu,
                      const Choice *model) {
-    Question question = {search_workload(problem, options, gpu), options->kernel, options->backends,
-                         .is_transposed = problem->transposed};
-    const Workload *work = &question.work;
+    CacheKey key = {workload_of(problem, options, gpu), options->kernel, options->backends,
+                    .is_transposed = problem->transposed};
+    const Workload *work = &key.work;
     if (options->partition) return model ? *model : find_cheapest(work, options, NULL);
     if (model) {
-        question.pieces = model->partition.cluster.k;
-        question.slices = model->partition.slices;
-        question.slice_depth = model->slice_depth;
+        key.model = model->kernel;
+        key.blocks_along_k = model->partition.cluster.k;
+        key.slices = model->partition.slices;
+        key.slice_depth = model->slice_depth;
     }
-    Memory *memory = memory_for(work);
-    if (memcmp(&memory->question, &question, sizeof question) != 0) {
-        *memory =
-            (Memory){question, model ? find_cheapest(work, options, model)
-                                     : search_in_two_rounds(work, problem->transposed, options)};
+    CacheEntry *entry = cache_entry_for(work);
+    if (memcmp(&entry->key, &key, sizeof key) != 0) {
+        *entry =
+            (CacheEntry){key, model ? find_cheapest(work, options, model)
+                                    : search_in_two_rounds(work, problem->transposed, options)};
     }
-    return memory->choice;
+    return entry->choice;
 }
 
 Choice search_gpu_kernels(const Problem *problem, const Options *options, const GpuTraits *gpu) {
     return search(problem, options, gpu, NULL);
 }
 
-Choice search_for_chunk(const Problem *tile, const Options *options, const GpuTraits *gpu,
+Choice search_for_chunk(const Problem *chunk, const Options *options, const GpuTraits *gpu,
                         const Choice *whole, bool cuts_k) {
     Options same_backend = *options;
     same_backend.backends = BACKEND_BIT(whole->kernel->backend);
     // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): a Choice does not point to options
-    return search(tile, &same_backend, gpu, cuts_k ? NULL : whole);
+    return search(chunk, &same_backend, gpu, cuts_k ? NULL : whole);
 }

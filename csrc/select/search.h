@@ -1,20 +1,19 @@
-// Finds the cheapest GPU kernel and partition for a product.
+// Finds the cheapest GPU kernel and partition for a product, among those that are accurate enough.
 #pragma once
 
-#include "select/cost.h"
+#include "select/workload.h"
 
 // The choice has no kernel if none that the options allow can do it.
 Choice search_gpu_kernels(const Problem *problem, const Options *options, const GpuTraits *gpu);
 
-// The same for a tile of a product whose choice is `whole`. A tile with all of K gives the same
+// The same for a chunk of a product whose choice is `whole`. A chunk with all of K gives the same
 // bits.
-Choice search_for_chunk(const Problem *tile, const Options *options, const GpuTraits *gpu,
+Choice search_for_chunk(const Problem *chunk, const Options *options, const GpuTraits *gpu,
                         const Choice *whole, bool cuts_k);
 
-Workload search_workload(const Problem *problem, const Options *options, const GpuTraits *gpu);
-
-// With about `slices` slices: no empty one, and none too deep. The kernel must take the types.
-Choice search_divide(const Workload *work, const Kernel *kernel, Cluster cluster, int64_t slices);
+// With about `slices` slices: no empty one, and none too deep. The kernel must take the workload.
+Choice search_partition(const Workload *work, const Kernel *kernel, Cluster cluster,
+                        int64_t slices);
 
 typedef struct {
     void (*visit)(const Choice *choice, void *context);

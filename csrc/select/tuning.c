@@ -3,30 +3,30 @@
 #include <string.h>
 
 #include "base/integers.h"
+#include "select/algorithm.h"
 
-_Static_assert(sizeof(TuningKey) == 5 * sizeof(int64_t) + 8 * sizeof(int), "it has padding");
+_Static_assert(sizeof(TuningKey) == 6 * sizeof(int64_t) + 6 * sizeof(int), "it has padding");
 
 TunedConfig tuning_describe(const Problem *problem, const Options *options, const GpuTraits *gpu,
                             int device) {
-    const Workload work = search_workload(problem, options, gpu);
+    const Workload work = workload_of(problem, options, gpu);
     const Arithmetic *types = &work.arithmetic;
     const bool swaps = problem->transposed;
+    const int64_t outweighed = work.traits & ACTIVATES ? HAS_VECTORS : 0;
     return (TunedConfig){
-        .subject = {.m = swaps ? work.n : work.m,
-                    .n = swaps ? work.m : work.n,
-                    .k = work.k,
-                    .batch = work.batch,
-                    .named = options->kernel,
-                    .backends = options->backends & GPU_BACKENDS,
-                    .device = device,
-                    .a = swaps ? types->b : types->a,
-                    .b = swaps ? types->a : types->b,
-                    .sum = types->sum,
-                    .result = types->result,
-                    .is_reproducible = (work.layout & IS_REPRODUCIBLE) != 0,
-                    .allows_fp16x3 = (work.layout & ALLOWS_FP16X3) != 0},
-        .layout = (int)(work.layout & (A_STRADDLES | B_STRADDLES | B_IS_MN_MAJOR)) |
-                  (swaps ? IS_TRANSPOSED : 0),
+        .key = {.m = swaps ? work.n : work.m,
+                .n = swaps ? work.m : work.n,
+                .k = work.k,
+                .batch = work.batch,
+                .named = options->kernel,
+                .backends = options->backends & GPU_BACKENDS,
+                .device = device,
+                .a = swaps ? types->b : types->a,
+                .b = swaps ? types->a : types->b,
+                .sum = types->sum,
+                .result = type_part(types->result),
+                .traits = work.traits & TUNED_TRAITS & ~outweighed},
+        .layout = (int)(work.traits & LAYOUT_TRAITS) | (swaps ? IS_TRANSPOSED : 0),
     };
 }
 
@@ -52,35 +52,37 @@ static bool has_countable_sizes(const TuningKey *s) {
            (double)s->m * (double)s->n * (double)s->k * (double)s->batch <= MOST_MULTIPLY_ADDS;
 }
 
-bool tuning_admit(TunedConfig *winner, const GpuTraits *gpu) {
-    const TuningKey *s = &winner->subject;
+bool tuning_admit(TunedConfig *tuned, const GpuTraits *gpu) {
+    const TuningKey *s = &tuned->key;
     if (!has_countable_sizes(s)) return false;
     const Options options = {.backends = s->backends, .kernel = s->named};
-    const int flags =
-        (s->is_reproducible ? IS_REPRODUCIBLE : 0) | (s->allows_fp16x3 ? ALLOWS_FP16X3 : 0);
+    const int64_t traits = s->traits | (s->named ? NAMES_KERNEL : 0);
     const Arithmetic types = {.a = s->a, .b = s->b, .sum = s->sum, .result = s->result};
-    const Workload work = {s->m, s->n, s->k, s->batch, flags, types, *gpu};
-    const Workload transposed = {s->n, s->m, s->k, s->batch, flags, types, *gpu};
-    Admission admission = {.wanted = &winner->choice};
+    const Workload work = {s->m, s->n, s->k, s->batch, traits, types, *gpu};
+    const Workload transposed = {s->n, s->m, s->k, s->batch, traits, types, *gpu};
+    Admission admission = {.wanted = &tuned->choice};
     search_candidates(&work, &options, (Visitor){compare_with_wanted, &admission});
     search_candidates(&transposed, &options, (Visitor){compare_with_wanted, &admission});
 
-    const Partition partition = winner->choice.partition;
+    const Partition partition = tuned->choice.partition;
     if (!admission.has_kernel_and_cluster || partition.slices < 1 ||
         partition.slices > admission.most_slices)
         return false;
-    winner->choice =
-        search_divide(&work, winner->choice.kernel, partition.cluster, partition.slices);
+    tuned->choice =
+        search_partition(&work, tuned->choice.kernel, partition.cluster, partition.slices);
     return true;
 }
 
 // The back end and the split of K decide the bits, so they hold for every layout. A tile that won
-// in one layout may be slow in another, where the cost model picks it as it does for a host tile.
-Choice tuning_apply(const TunedConfig *winner, int layout, const Problem *problem,
+// in one layout may be slow in another, where the cost model picks it as it does for a chunk.
+Choice tuning_apply(const TunedConfig *tuned, int layout, const Problem *problem,
                     const Options *options, const GpuTraits *gpu) {
-    Choice choice = layout == winner->layout
-                        ? winner->choice
-                        : search_for_chunk(problem, options, gpu, &winner->choice, false);
+    Choice choice = layout == tuned->layout
+                        ? tuned->choice
+                        : search_for_chunk(problem, options, gpu, &tuned->choice, false);
+    // A complex product shares its key with the real ones that it is made of.
+    const Workload work = workload_of(problem, options, gpu);
+    choice.algorithm = algorithm_for(choice.kernel, &work);
     choice.reason = "tuned for this GPU";
     return choice;
 }

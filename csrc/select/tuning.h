@@ -3,6 +3,9 @@
 
 #include "select/search.h"
 
+// An activation counts alone, as it outweighs the vectors.
+enum { TUNED_TRAITS = HAS_VECTORS | ACTIVATES | IS_REPRODUCIBLE | ALLOWS_FP16X3 };
+
 // A product as its caller sees it, in any layout. It has no padding, so that it can be compared as
 // bytes.
 typedef struct {
@@ -11,14 +14,14 @@ typedef struct {
     BackendSet backends;
     int device;
     Type a, b, sum, result;
-    int is_reproducible, allows_fp16x3;
+    int64_t traits; // of TUNED_TRAITS
 } TuningKey;
 
-// Beside the LayoutFlags that tell how the operands lie.
+// Beside the LAYOUT_TRAITS.
 enum { IS_TRANSPOSED = 1 << 16 };
 
 typedef struct {
-    TuningKey subject;
+    TuningKey key;
     int layout; // in which it was timed
     Choice choice;
 } TunedConfig;
@@ -28,9 +31,9 @@ TunedConfig tuning_describe(const Problem *problem, const Options *options, cons
                             int device);
 
 // Completes a choice that has only a kernel and a partition. False unless a search could have come
-// to it. Nothing about the winner is trusted.
-bool tuning_admit(TunedConfig *winner, const GpuTraits *gpu);
+// to it. Nothing about it is trusted.
+bool tuning_admit(TunedConfig *tuned, const GpuTraits *gpu);
 
-// The winner's choice for a problem of its subject, whose layout is `layout`.
-Choice tuning_apply(const TunedConfig *winner, int layout, const Problem *problem,
+// The tuned choice for a problem of its key, whose layout is `layout`.
+Choice tuning_apply(const TunedConfig *tuned, int layout, const Problem *problem,
                     const Options *options, const GpuTraits *gpu);

@@ -1,4 +1,4 @@
-// Plain loops in place of the kernels that schemes add.
+// Plain loops in place of the kernels that algorithms add.
 #include "algorithms.h"
 
 #include <math.h>
@@ -9,6 +9,7 @@
 #include "host/convert.h"
 #include "kernels.h"
 #include "problem/formulas/complex.h"
+#include "problem/formulas/components.h"
 #include "streams.h"
 
 typedef struct {

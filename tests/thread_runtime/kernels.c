@@ -8,7 +8,10 @@
 #include "cpu/quantize.h"
 #include "faults.h"
 #include "host/convert.h"
+#include "plan/algorithms/algorithms.h"
+#include "problem/formulas/components.h"
 #include "problem/formulas/unwrap.h"
+#include "select/architecture.h"
 #include "streams.h"
 
 enum { TILE_K = 16 };
@@ -50,29 +53,25 @@ char *element(const Matrices *x, const ResultShape *shape, int64_t matrix, int64
 }
 
 // Finishes sums that start at one position of a matrix, and writes them `offset` bytes past it.
-static void finish_line(const Epilogue *epilogue, const ResultShape *shape, int64_t matrix,
+static void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape, int64_t matrix,
                         int64_t row, int64_t column, int64_t offset, Line sums, int count) {
-    const Layer *layer = &epilogue->layer;
-    const Matrices *const roles[ROLE_COUNT] = {[ROLE_C] = &epilogue->c,
-                                               &epilogue->d,
-                                               &layer->bias,
-                                               &layer->column_scale,
-                                               &layer->row_scale};
     Problem p;
     char *at[ROLE_COUNT] = {0};
     for (Role role = ROLE_C; role < ROLE_COUNT; role++) {
-        p.views[role].type = roles[role]->type;
+        const Matrices *array = role == ROLE_C   ? &epilogue->c
+                                : role == ROLE_D ? &epilogue->d
+                                                 : &VECTOR_INPUT(*epilogue, role);
+        p.views[role].type = array->type;
         p.views[role].swapped = false;
-        p.views[role].strides[0] = roles[role]->column_stride;
-        at[role] = element(roles[role], shape, matrix, row, column);
+        p.views[role].strides[0] = array->column_stride;
+        at[role] = element(array, shape, matrix, row, column);
     }
     at[ROLE_D] += offset;
-    p.alpha = epilogue->alpha;
-    p.beta = at[ROLE_C] ? epilogue->beta : SCALAR_ZERO;
+    p.epilogue = (Epilogue){epilogue->vectors, epilogue->activation, epilogue->alpha,
+                            at[ROLE_C] ? epilogue->beta : SCALAR_ZERO};
     p.arithmetic.epilogue = epilogue->type;
     p.arithmetic.result = p.d.type;
-    p.is_layer = layer->exists;
-    p.activation = layer->activation;
+
     cpu_finish_line(&p, BACKEND_CPU, sums, at, 0, count);
 }
 
@@ -116,7 +115,10 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t slice, i
     const Launch *at = &job->launch;
     const ResultShape *shape = &at->shape;
     int64_t first = slice * at->slice_depth, depth = min(at->slice_depth, at->k - first);
-    if (at->predicate.kind == PREDICATE_DIAGONAL) {
+    if (at->predicate.kind == PREDICATE_IF_SPLIT) { // the components are joined as they are read
+        first /= FLOAT_COMPONENTS(at->a.type);
+        depth /= FLOAT_COMPONENTS(at->a.type);
+    } else if (at->predicate.kind == PREDICATE_DIAGONAL) {
         const DigitRange digits = predicate_digits(&at->predicate);
         first = (int64_t)digits.first * at->predicate.digit_depth;
         depth = (int64_t)digits.count * at->predicate.digit_depth;
@@ -159,12 +161,24 @@ static bool is_readable(const Matrices *x, int64_t rows, int64_t columns, bool r
            (pitch % GPU_ALIGNMENT == 0 || (runs_along_rows ? rows : columns) == 1);
 }
 
+static bool has_true_extents(const DeviceEpilogue *epilogue, const ResultShape *shape) {
+    FOR_EACH_ROLE (role, epilogue->vectors) {
+        const Matrices *vector = &VECTOR_INPUT(*epilogue, role);
+        const bool is_row = vector->extent == EXTENT_ROW;
+        if ((is_row ? shape->m : shape->n) > 1 &&
+            (is_row ? vector->row_stride : vector->column_stride))
+            return false;
+    }
+    return true;
+}
+
 static Status launch_summing_in(Type sum, const Launch *launch, void *stream) {
     TRY(attempt("launch_multiply"));
     const int64_t k = launch->k;
     if (!is_readable(&launch->a, launch->shape.m, k, launch->a_major == K_MAJOR) ||
         !is_readable(&launch->b, k, launch->shape.n, launch->b_major == MN_MAJOR) ||
-        launch->shape.slices != ceil_div(k, launch->slice_depth)) {
+        launch->shape.slices != ceil_div(k, launch->slice_depth) ||
+        !has_true_extents(&launch->epilogue, &launch->shape)) {
         return fail(STATUS_DEVICE_ERROR, "a kernel was given a launch that no GPU kernel takes");
     }
     return enqueue(stream, multiply, &(Multiply){*launch, sum}, sizeof(Multiply));
@@ -181,26 +195,42 @@ DEFINE_LAUNCHER(F64)
 DEFINE_LAUNCHER(I32)
 DEFINE_LAUNCHER(I64)
 
-// The rate is low, so that small products are cut into tiles too.
+// The rate is low, so that small products are cut into chunks too.
 #define ROW(kernel_name, kind, operands, packed, sum, layouts)                                     \
-    {                                                                                              \
-        .name = (kernel_name), .backend = BACKEND_##kind, .operand_types = (operands),             \
-        .packed_type = TYPE_##packed, .sum_type = TYPE_##sum, .tile_m = 32, .tile_n = 32,          \
-        .tile_k = TILE_K, .rate = 4,                                                               \
-        .gpu = {.blocks_per_multiprocessor = 1,                                                    \
-                .majors = (layouts),                                                               \
-                .launch = launch_##sum,                                                            \
-                .launch_layer = launch_##sum}                                                      \
-    }
+    {.name = (kernel_name),                                                                        \
+     .backend = BACKEND_##kind,                                                                    \
+     .algorithm = &DIRECT,                                                                         \
+     .operand_types = (operands),                                                                  \
+     .packed_type = TYPE_##packed,                                                                 \
+     .sum_type = TYPE_##sum,                                                                       \
+     .promotes = BACKEND_##kind == BACKEND_SIMT,                                                   \
+     .tile_m = 32,                                                                                 \
+     .tile_n = 32,                                                                                 \
+     .tile_k = TILE_K,                                                                             \
+     .rate = 4,                                                                                    \
+     GPU_SIDE(layouts, launch_##sum, launch_##sum)}
 
 // These are slower than simt, so that only a named back end runs them.
-#define SCHEME_ROW(kernel_name, type, term, launcher, layouts, kind)                               \
-    {                                                                                              \
-        .name = (kernel_name), .backend = BACKEND_WMMA, .operand_types = TYPE_BIT(TYPE_##type),    \
-        .packed_type = TYPE_##term, .sum_type = TYPE_##type, .tile_m = 32, .tile_n = 32,           \
-        .tile_k = TILE_K, .rate = 2, .scheme = (kind),                                             \
-        .gpu = {.blocks_per_multiprocessor = 1, .majors = (layouts), .launch = launch_##launcher}  \
-    }
+#define SPLIT_ROW(kernel_name, type, component, launcher, layouts, kind)                           \
+    {.name = (kernel_name),                                                                        \
+     .backend = BACKEND_WMMA,                                                                      \
+     .algorithm = &(kind),                                                                         \
+     .operand_types = TYPE_BIT(TYPE_##type),                                                       \
+     .packed_type = TYPE_##component,                                                              \
+     .sum_type = TYPE_##type,                                                                      \
+     .promotes = true,                                                                             \
+     .tile_m = 32,                                                                                 \
+     .tile_n = 32,                                                                                 \
+     .tile_k = TILE_K,                                                                             \
+     .rate = 2,                                                                                    \
+     GPU_SIDE(layouts, launch_##launcher, NULL)}
+
+#define GPU_SIDE(layouts, ...)                                                                     \
+    .gpu = {.architecture = &PORTABLE_ARCHITECTURE,                                                \
+            .blocks_per_multiprocessor = 1,                                                        \
+            .stages_per_step = 1,                                                                  \
+            .majors = (layouts),                                                                   \
+            .launch = {__VA_ARGS__}}
 
 void register_kernels(void) {
     static const Kernel ROWS[] = {
@@ -214,10 +244,10 @@ void register_kernels(void) {
         ROW("simt_f64_32x32", SIMT, TYPE_BIT(TYPE_F64), NONE, F64, MN_MAJOR),
         ROW("simt_i32_32x32", SIMT, TYPE_BIT(TYPE_I32), NONE, I32, MN_MAJOR),
         ROW("simt_i64_32x32", SIMT, TYPE_BIT(TYPE_I64), NONE, I64, MN_MAJOR),
-        SCHEME_ROW("wmma_f32_32x32", F32, BF16, F32, K_MAJOR | MN_MAJOR, SCHEME_SPLIT),
-        SCHEME_ROW("wmma_fp16x3_32x32", F32, F16, F32, K_MAJOR | MN_MAJOR, SCHEME_SPLIT),
-        SCHEME_ROW("wmma_i32_32x32", I32, I8, I32, K_MAJOR, SCHEME_DIGITS),
-        SCHEME_ROW("wmma_i64_32x32", I64, I8, I32, K_MAJOR, SCHEME_DIGITS),
+        SPLIT_ROW("wmma_f32_32x32", F32, BF16, F32, K_MAJOR | MN_MAJOR, SPLIT_FLOATS),
+        SPLIT_ROW("wmma_fp16x3_32x32", F32, F16, F32, K_MAJOR | MN_MAJOR, SPLIT_FLOATS),
+        SPLIT_ROW("wmma_i32_32x32", I32, I8, I32, K_MAJOR, SPLIT_INTEGERS),
+        SPLIT_ROW("wmma_i64_32x32", I64, I8, I32, K_MAJOR, SPLIT_INTEGERS),
         {0},
     };
     kernels_register(ROWS);

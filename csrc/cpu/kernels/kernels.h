@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cpu/cpu.h"
+#include "plan/algorithms/algorithms.h"
 
 enum { STEP_WORDS = 256, TILE_ROWS = 6, THIN_LINES = 4, CACHE_LINE = 64 };
 
@@ -66,7 +67,9 @@ enum {
 #define CPU_ROW(...) HOST_ROW(BACKEND_CPU, TILE_ROWS, __VA_ARGS__)
 #define HOST_ROW(back_end, rows, kernel_name, operands, packed, group, sum, columns, speed, ...)   \
     {                                                                                              \
-        .name = (kernel_name), .backend = (back_end), .operand_types = (operands),                 \
-        .packed_type = (packed), .sum_type = (sum), .tile_m = (rows), .tile_n = (columns),         \
-        .tile_k = STEP_WORDS * (group), .rate = (speed), .cpu = {cpu_drive, __VA_ARGS__}           \
+        .name = (kernel_name), .backend = (back_end), .algorithm = &DIRECT,                        \
+        .operand_types = (operands), .packed_type = (packed), .sum_type = (sum),                   \
+        .promotes = (back_end) == BACKEND_CPU || ((operands) & TYPE_BIT(TYPE_E4M3)),               \
+        .tile_m = (rows), .tile_n = (columns), .tile_k = STEP_WORDS * (group), .rate = (speed),    \
+        .cpu = {cpu_drive, __VA_ARGS__}                                                            \
     }

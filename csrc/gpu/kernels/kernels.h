@@ -8,13 +8,17 @@ extern "C" {
 #endif
 
 #include "base/integers.h"
+#include "base/view.h"
 #include "gpu/launch.h"
+#include "plan/algorithms/algorithms.h"
+#include "problem/formulas/components.h"
+#include "select/architecture.h"
 
 extern const Kernel WGMMA_WIDE_KERNELS[];
 extern const Kernel WGMMA_MEDIUM_KERNELS[];
 extern const Kernel WGMMA_NARROW_KERNELS[];
-extern const Kernel WGMMA_OTHER_SUMS_KERNELS[];
-extern const Kernel WGMMA_SCHEME_KERNELS[];
+extern const Kernel WGMMA_OTHER_MAINLOOP_KERNELS[];
+extern const Kernel WGMMA_SPLIT_KERNELS[];
 extern const Kernel WMMA_F64_KERNELS[];
 extern const Kernel WMMA_BF16_KERNELS[];
 extern const Kernel WMMA_TF32_KERNELS[];
@@ -41,7 +45,8 @@ constexpr Kernel on_digits(Kernel row, Type type) {
     row.packed_type = TYPE_I8;
     row.sum_type = type;
     row.rate /= DIGIT_PAIRS(type);
-    row.scheme = SCHEME_DIGITS;
+    row.algorithm = &SPLIT_INTEGERS;
+    row.gpu.stages_per_step = DIGIT_PAIRS(type);
     return row;
 }
 #endif

@@ -33,6 +33,14 @@ template <int THREADS> __device__ __forceinline__ void synchronize_first_threads
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
+// Waits for the threads of warpgroup 0 or 1. A barrier that is named at run time would reserve
+// all 16.
+__device__ __forceinline__ void synchronize_warpgroup(int warpgroup) {
+    asm volatile("{.reg .pred first; setp.eq.b32 first, %0, 0; @first bar.sync 2, 128; @!first "
+                 "bar.sync 3, 128;}" ::"r"(warpgroup)
+                 : "memory");
+}
+
 // The place in block `rank` that `local` has in this one.
 __device__ __forceinline__ uint32_t mapa(uint32_t local, uint32_t rank) {
     uint32_t address;

@@ -11,17 +11,17 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
 
 // These move four matrices of 8 rows x 16 bytes. Lane i gives the address of row i % 8 of matrix
 // i / 8, and holds word i % 4 of row i / 4 of each.
-__device__ __forceinline__ void ldmatrix(uint32_t (&to)[4], const void *row) {
+__device__ __forceinline__ void ldmatrix(uint32_t (&to)[4], uint32_t row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
 }
 
-__device__ __forceinline__ void ldmatrix_trans(uint32_t (&to)[4], const void *row) {
+__device__ __forceinline__ void ldmatrix_trans(uint32_t (&to)[4], uint32_t row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
 }
 
@@ -39,6 +39,13 @@ __device__ __forceinline__ void store_two_words(uint32_t address, const uint32_t
 __device__ __forceinline__ void store_four_words(uint32_t address, const uint32_t *from) {
     asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(from[0]),
                  "r"(from[1]), "r"(from[2]), "r"(from[3])
+                 : "memory");
+}
+
+__device__ __forceinline__ void load_two_words(uint32_t *to, uint32_t address) {
+    asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(to[0]), "=r"(to[1])
+                 : "r"(address)
                  : "memory");
 }
 

@@ -2,6 +2,10 @@
 // time, from shared memory, in the background.
 #pragma once
 
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
 #include "gpu/kernels/kernels.h"
 #include "gpu/ptx/shared.cuh"
 
@@ -42,6 +46,10 @@ __device__ __forceinline__ void add_as_floats(uint32_t &sum, uint32_t term) {
     asm volatile("add.rn.f32 %0, %0, %1;" : "+r"(sum) : "r"(term));
 }
 
+__device__ __forceinline__ void convert_to_float(uint32_t &sum) {
+    asm volatile("cvt.rn.f32.s32 %0, %0;" : "+r"(sum));
+}
+
 // In three parts, none of which leaves float32's range unless the result does.
 __device__ __forceinline__ void scale_by_power_of_two(uint32_t &sum, int exponent) {
     const int third = exponent / 3;
@@ -50,11 +58,17 @@ __device__ __forceinline__ void scale_by_power_of_two(uint32_t &sum, int exponen
                  : "r"((127 + third) << 23), "r"((127 + exponent - 2 * third) << 23));
 }
 
-// Volatile, or the compiler would scale every sum before it knew which way they are to be stored.
-__device__ __forceinline__ float times(uint32_t sum, float factor) {
-    float product;
-    asm volatile("mul.rn.f32 %0, %1, %2;" : "=f"(product) : "r"(sum), "f"(factor));
-    return product;
+// `Pair` is half2 or nv_bfloat162. Volatile, or the compiler would round every sum, in both ways,
+// before the loop that stores them.
+template <class Pair>
+__device__ __forceinline__ uint32_t cvt_pair(uint32_t first, uint32_t second) {
+    uint32_t pair;
+    if constexpr (std::is_same_v<Pair, half2>) {
+        asm volatile("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "r"(first), "r"(second));
+    } else {
+        asm volatile("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "r"(first), "r"(second));
+    }
+    return pair;
 }
 
 // Volatile, or the compiler would select among several accumulators where a branch takes one of

@@ -38,16 +38,21 @@ Status cuda_status(cudaError_t error, const char *doing) {
 }
 
 static void register_kernels(void) {
+
+#if !defined(TCGEMM_ARCH) || TCGEMM_ARCH == 90
     kernels_register(WGMMA_WIDE_KERNELS);
     kernels_register(WGMMA_MEDIUM_KERNELS);
     kernels_register(WGMMA_NARROW_KERNELS);
-    kernels_register(WGMMA_OTHER_SUMS_KERNELS);
+    kernels_register(WGMMA_OTHER_MAINLOOP_KERNELS);
+    kernels_register(WGMMA_SPLIT_KERNELS);
+#endif
     kernels_register(WMMA_F16_KERNELS);
+#if !defined(TCGEMM_ARCH) || TCGEMM_ARCH >= 80
     kernels_register(WMMA_BF16_KERNELS);
     kernels_register(WMMA_TF32_KERNELS);
+#endif
     kernels_register(WMMA_F16_SUM16_KERNELS);
     kernels_register(WMMA_I8_KERNELS);
-    kernels_register(WGMMA_SCHEME_KERNELS);
     kernels_register(WMMA_F64_KERNELS);
     kernels_register(SIMT_KERNELS);
 }

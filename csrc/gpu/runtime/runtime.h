@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "base/view.h"
 #include "gpu/launch.h"
 
 typedef struct {

@@ -7,9 +7,9 @@
 #pragma once
 
 #include "base/slabs.h"
-#include "exec/runner.h"
 #include "gpu/transfer/staging.h"
 #include "host/copy.h"
+#include "host/run.h"
 
 typedef struct {
     Slabs slabs; // the device's view leads; a mark has none

@@ -4,6 +4,30 @@
 #include "plan/algorithms/algorithms.h"
 #include "plan/operands.h"
 
+static Workload real_workload(const Workload *work) {
+    Workload real = *work;
+    real.arithmetic.result = type_part(real.arithmetic.result);
+    return real;
+}
+
+static int64_t supports(const Kernel *kernel, const Workload *work) {
+    if (!type_is_complex(work->arithmetic.result)) return 0;
+    const Workload real = real_workload(work);
+    return kernel->algorithm->supports(kernel, &real);
+}
+
+static double cost(const Choice *choice, const Workload *work) {
+    const double LAUNCH = 3500, BYTES_PER_CYCLE = 1400; // of the last step
+    const Workload real = real_workload(work);
+    const double bytes = workload_results(work) * type_size(real.arithmetic.result);
+    return choice->kernel->algorithm->cost(choice, &real) + LAUNCH + bytes / BYTES_PER_CYCLE;
+}
+
+static void prepare(Plan *plan, Problem *p, const Choice *choice, Role operand) {
+    (void)choice;
+    plan_bring_input(plan, p, operand);
+}
+
 // Where parts and lines alternate evenly, they are simply twice as many lines. Thin operands stay
 // as they are, or their layout would decide the CPU's order of summation.
 static bool folds_parts_into_lines(const View *view, Role operand) {
@@ -12,14 +36,9 @@ static bool folds_parts_into_lines(const View *view, Role operand) {
            view->shape[axis] > MOST_THIN_ROWS;
 }
 
-void plan_take_parts(Plan *plan, View *products) {
-    Problem *p = &plan->problem;
-    Combination *combination = &plan->combination;
-    plan->combines = true;
-    view_copy(&combination->c, &p->c);
-    combination->alpha = p->alpha;
-    combination->beta = p->beta;
-    combination->result = p->arithmetic.result;
+// Turns the problem into the real one. `products` gets the shape of the result, and points to the
+// products of both real parts.
+static void take_parts(Plan *plan, Problem *p, View *products, int64_t to_imaginary[2]) {
 
     // a's parts, and then b's, become the last two batch axes.
     const int first_axis = row_axis(&p->d);
@@ -43,16 +62,11 @@ void plan_take_parts(Plan *plan, View *products) {
 
     p->d.type = p->arithmetic.result = p->arithmetic.epilogue;
     plan_reserve(plan, &p->d, p->d.device, view_lay_out(&p->d));
-    view_copy(&p->c, &p->d);
-    view_mark_unread(&p->c);
-    p->alpha = SCALAR_ONE;
-    p->beta = SCALAR_ZERO;
-
     view_copy(products, &p->d);
+    problem_redirect_sums(p, products);
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {
         const int axis = axes[operand];
-        combination->to_imaginary[operand] =
-            products->shape[axis] > 1 ? products->strides[axis] : 0;
+        to_imaginary[operand] = products->shape[axis] > 1 ? products->strides[axis] : 0;
         products->shape[axis] = (products->shape[axis] + 1) / 2;
         products->strides[axis] *= 2;
     }
@@ -60,3 +74,23 @@ void plan_take_parts(Plan *plan, View *products) {
     view_remove_axis(products, first_axis);
     problem_merge_batch_axes(p);
 }
+
+static void emit(Plan *plan, Problem *p, const Choice *choice) {
+    Problem real;
+    View products;
+    int64_t to_imaginary[2];
+    problem_copy(&real, p);
+    take_parts(plan, &real, &products, to_imaginary);
+
+    const Algorithm *inner = choice->kernel->algorithm;
+    for (Role operand = ROLE_A; operand <= ROLE_B && !kernel_is_on_host(choice->kernel); operand++)
+        inner->prepare(plan, &real, choice, operand);
+    inner->emit(plan, &real, choice);
+
+    Step *step = plan_add(plan, STEP_COMBINE, p->d.device);
+    step_set_problem(step, &step->combine.problem, p);
+    step_set_view(step, &step->combine.products, &products);
+    memcpy(step->combine.to_imaginary, to_imaginary, sizeof to_imaginary);
+}
+
+const Algorithm COMPLEX_PARTS = {supports, cost, prepare, .emit = emit};

@@ -1,52 +1,99 @@
-#include "base/integers.h"
-#include "plan/algorithms/algorithms.h"
-#include "plan/operands.h"
+#include "plan/algorithms/components.h"
 
-// The flags, each line's largest magnitude, and the components follow each other.
-static void reserve_components(Plan *plan, Role operand, const View *from) {
-    Components *components = &plan->components;
+#include <math.h>
+
+#include "base/integers.h"
+#include "plan/operands.h"
+#include "plan/sums.h"
+#include "select/architecture.h"
+
+static bool is_scaled(Type component) { return component == TYPE_F16; }
+
+// The flags, each line's largest magnitude, and the components follow each other. A split zeroes
+// all that comes before the components.
+static void reserve(Plan *plan, Components *components, Role operand, const View *from, Type type) {
     const int k_axis = k_axis_of(from, operand);
-    const int64_t start = plan->device_workspace_bytes;
-    View *largest = &components->largest[operand], *to = &components->views[operand];
-    plan->device_workspace_bytes += WORKSPACE_ALIGNMENT;
+    View *flags = &components->flags[operand], *largest = &components->largest[operand],
+         *to = &components->views[operand];
+    flags->type = TYPE_U64;
+    flags->rank = 0;
+    plan_reserve(plan, flags, plan->device, sizeof(uint64_t));
+
     view_copy(largest, from);
     largest->shape[k_axis] = 1;
-    plan_reserve(plan, largest, plan->device,
-                 plan_scales_components(plan) ? view_lay_out(largest) : 0);
-    view_broadcast(largest, &plan->problem.views[operand]);
+    plan_reserve(plan, largest, plan->device, is_scaled(type) ? view_lay_out(largest) : 0);
 
     view_copy(to, from);
-    to->type = plan->choice.kernel->packed_type;
+    to->type = type;
     to->shape[k_axis] =
         round_up(from->shape[k_axis], components->block) * components->counts[operand];
     const int inner = components->majors[operand] == K_MAJOR ? k_axis : mn_axis_of(from, operand);
     plan_reserve_aligned(plan, to, plan->device, inner, false);
-    components->bytes[operand] = plan->device_workspace_bytes - start;
 }
 
-void plan_components(Plan *plan, Role operand) {
-    Components *components = &plan->components;
-    const View *view = &plan->problem.views[operand];
-    plan->has_components = true;
-    components->majors[operand] = best_major(plan->choice.kernel, view, operand);
+// Returns whether an earlier plan has left the components there.
+static bool place(Plan *plan, Components *components, Role operand, const View *from, Type type) {
+    const int64_t start = plan->device_workspace_bytes;
+    reserve(plan, components, operand, from, type);
+    plan->derived_bytes[operand] = plan->device_workspace_bytes - start;
+    const Retained *retained = &plan->retained;
+    if (retained->operand != operand || plan->derived_bytes[operand] > retained->bytes)
+        return false;
+    plan->device_workspace_bytes = retained->offset;
+    reserve(plan, components, operand, from, type);
+    plan->device_workspace_bytes = start;
+    return retained->is_filled;
+}
+
+static void split(Plan *plan, const Problem *p, const Kernel *kernel, Components *components,
+                  Role operand) {
+    const View *view = &p->views[operand];
     View from = *view, *to = &components->views[operand];
     view_collapse(&from);
     from.shape[k_axis_of(view, operand)] = view->shape[k_axis_of(view, operand)];
-
-    const int64_t start = plan->device_workspace_bytes;
-    reserve_components(plan, operand, &from);
-    const KeptComponents *kept = &plan->kept_components;
-    const bool is_kept = kept->operand == operand && components->bytes[operand] <= kept->bytes;
-    if (is_kept) {
-        plan->device_workspace_bytes = kept->offset;
-        reserve_components(plan, operand, &from);
-        plan->device_workspace_bytes = start;
+    components->majors[operand] = best_major(kernel, view, operand);
+    if (!place(plan, components, operand, &from, kernel->packed_type)) {
+        Step *step = plan_add_move(plan, STEP_SPLIT, role_name(p, operand), to, &from);
+        Move *move = &step->move;
+        move->operand = operand;
+        move->major = components->majors[operand];
+        move->components = components->counts[operand];
+        move->components_fall = operand == ROLE_B && to->type == TYPE_I8;
+        move->block = components->block;
+        move->scales.data = NULL;
+        if (is_scaled(to->type)) step_set_view(step, &move->scales, &components->largest[operand]);
+        step_set_view(step, &step->operand_flags[operand], &components->flags[operand]);
     }
-    if (!is_kept || !kept->are_made)
-        plan_add(plan, STEP_SPLIT, role_name(&plan->problem, operand), to, &from)->operand =
-            operand;
+    view_broadcast(&components->largest[operand], view);
     for (int axis = 0; axis < row_axis(to); axis++) {
         if (to->shape[axis] == 1) to->strides[axis] = 0;
         to->shape[axis] = view->shape[axis];
     }
+}
+
+void plan_split_operands(Plan *plan, const Problem *p, const Kernel *kernel,
+                         Components *components) {
+    split(plan, p, kernel, components, ROLE_A);
+    split(plan, p, kernel, components, ROLE_B);
+}
+
+void step_reads_components(Step *step, const Components *components, Predicate predicate) {
+    Multiplication *multiply = &step->multiply;
+    step->predicate = predicate;
+    step_set_flags(step, components->flags);
+    multiply->undoes_scales = is_scaled(components->views[ROLE_A].type);
+    for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {
+        multiply->majors[operand] = components->majors[operand];
+        if (multiply->undoes_scales)
+            step_set_view(step, &multiply->largest[operand], &components->largest[operand]);
+    }
+}
+
+double split_cost(const Choice *choice, const Workload *work, int diagonals) {
+    const double LAUNCH = 3500, BYTES_PER_CYCLE = 1400;
+    const double size = type_size(choice->kernel->sum_type);
+    const double bytes =
+        workload_operands(work) * (size + fmax(size, 6)) + workload_results(work) * 8 * diagonals;
+    return (5 + diagonals) * LAUNCH + bytes / BYTES_PER_CYCLE +
+           choice->kernel->gpu.architecture->cycles(choice, work) + finish_cost(choice, work);
 }

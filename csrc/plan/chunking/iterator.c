@@ -1,11 +1,13 @@
 #include "plan/chunking/iterator.h"
 
+#include "plan/product.h"
+
 void iterator_begin(ChunkIterator *iterator, const Chunking *chunking, bool samples) {
     iterator->chunking = chunking;
     iterator->samples = samples;
     iterator->has_ended = iterator->is_estimating = false;
-    iterator->next_input = 0;
-    iterator->next_slab = iterator->load.count = iterator->plan_count = 0;
+    iterator->unloaded = problem_roles(&iterator->chunking->nest.problem);
+    iterator->next_slab = iterator->load.count = iterator->plan_count = iterator->chunk_count = 0;
     iterator->multiply_adds = 0;
     memset(iterator->box.start, 0, sizeof iterator->box.start);
     box_measure(&iterator->box, &chunking->nest);
@@ -23,7 +25,7 @@ static int64_t next_start(const ChunkIterator *iterator, const LoopNest *nest, i
 }
 
 static void move_on(ChunkIterator *iterator, const LoopNest *nest) {
-    iterator->next_input = 0;
+    iterator->unloaded = problem_roles(&iterator->chunking->nest.problem);
     for (int loop = k_loop(nest); loop >= 0; loop--) {
         iterator->box.start[loop] = next_start(iterator, nest, loop);
         if (iterator->box.start[loop] == 0) continue;
@@ -58,7 +60,7 @@ static void begin_load(ChunkIterator *iterator, const LoopNest *nest, Role input
 static void plan_next_slab(ChunkIterator *iterator, const LoopNest *nest, Plan *plan) {
     View to, from;
     slabs_get(&iterator->load, iterator->next_slab, &from, &to);
-    plan_load(plan, &nest->problem, iterator->next_input - 1, &to, &from);
+    plan_load(plan, &nest->problem, iterator->loading, &to, &from);
     iterator->next_slab = iterator->samples ? iterator->load.count : iterator->next_slab + 1;
 }
 
@@ -68,34 +70,38 @@ static void sums_part(const ChunkIterator *iterator, const LoopNest *nest, const
     box_narrow_view(&iterator->box, nest, ROLE_D, k_loop(nest), part);
 }
 
+static void finish_chunk(const ChunkIterator *iterator, const LoopNest *nest, const Problem *chunk,
+                         Plan *plan) {
+    PartialSums sums = {.slices = 1}, estimates = {.slices = 1};
+    sums_part(iterator, nest, &nest->sums, &sums.view);
+    if (nest_has_estimates(nest)) sums_part(iterator, nest, &nest->estimates, &estimates.view);
+    plan_finish(plan, chunk, &sums, nest_has_estimates(nest) ? &estimates : NULL);
+}
+
 static void plan_chunk(ChunkIterator *iterator, const LoopNest *nest, Plan *plan) {
     Problem chunk;
     box_problem(&iterator->box, nest, &chunk);
     const bool estimates = iterator->is_estimating;
     iterator->is_estimating = !estimates && nest_has_estimates(nest) && problem_k(&chunk) > 0;
     if (!estimates) iterator->multiply_adds += problem_multiply_adds(&chunk);
-    for (Role input = 0; input < problem_roles(&nest->problem); input++) {
+    FOR_EACH_ROLE (input, problem_roles(&nest->problem)) {
         if (nest->kept[input].is_kept) kept_part(iterator, nest, input, &chunk.views[input]);
     }
     Choice choice = estimates ? nest->estimates_choice : nest->choice;
     if (loop_is_cut(nest, k_loop(nest))) {
-        View sums;
-        sums_part(iterator, nest, estimates ? &nest->estimates : &nest->sums, &sums);
         if (problem_k(&chunk) == 0) {
-            plan_finish(plan, &chunk, &choice, &sums);
-            if (!nest_has_estimates(nest)) return;
-            plan->estimate.kernel = nest->estimates_choice.kernel;
-            plan->estimate.predicate = PREDICATE_NONE;
-            sums_part(iterator, nest, &nest->estimates, &plan->estimate.sums);
+            finish_chunk(iterator, nest, &chunk, plan);
             return;
         }
+        View sums;
+        sums_part(iterator, nest, estimates ? &nest->estimates : &nest->sums, &sums);
         const bool is_first = iterator->box.start[k_loop(nest)] == 0;
         (estimates ? estimate_into : accumulate_into)(&chunk, &sums, is_first);
         choice.partition.slices = ceil_div(problem_k(&chunk), choice.slice_depth);
     }
     problem_merge_batch_axes(&chunk);
-    plan->kept_components = nest->kept_components;
-    plan->kept_components.are_made = iterator->box.start[inner_loop(nest)] > 0;
+    plan->retained = nest->retained;
+    plan->retained.is_filled = iterator->box.start[inner_loop(nest)] > 0;
     plan_product(plan, &chunk, &choice);
 }
 
@@ -103,17 +109,19 @@ bool iterator_next(ChunkIterator *iterator, Plan *plan) {
     const Chunking *chunking = iterator->chunking;
     if (iterator->has_ended) return false;
     const LoopNest *nest = &chunking->nest;
-    plan_begin(plan, chunking->whole->device);
+    plan_clear(plan);
     iterator->plan_count++;
     plan->device_workspace_bytes = iterator_share_start(iterator);
-    while (iterator->next_slab == iterator->load.count &&
-           iterator->next_input < problem_roles(&nest->problem)) {
-        begin_load(iterator, nest, iterator->next_input++);
+    while (iterator->next_slab == iterator->load.count && iterator->unloaded) {
+        iterator->loading = role_from(iterator->unloaded, 0);
+        iterator->unloaded &= ~ROLE_BIT(iterator->loading);
+        begin_load(iterator, nest, iterator->loading);
     }
     if (iterator->next_slab < iterator->load.count) {
         plan_next_slab(iterator, nest, plan);
     } else {
         plan_chunk(iterator, nest, plan);
+        iterator->chunk_count++;
         if (!iterator->is_estimating) move_on(iterator, nest);
     }
     return true;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/slabs.h"
-#include "plan/chunking/loop_nest.h"
+#include "plan/chunking/chunking.h"
 
 typedef struct {
     const Chunking *chunking;
@@ -10,16 +10,18 @@ typedef struct {
     bool has_ended;
     Box box;
     bool is_estimating; // the box's sums are planned, and their estimates come next
-    Role next_input;
-    Slabs load; // of the input before that one
+    RoleSet unloaded;   // the inputs that the box may yet need a part of
+    Role loading;
+    Slabs load;
     int64_t next_slab;
-    int64_t plan_count;
-    double multiply_adds; // in the plans so far
+    int64_t plan_count, chunk_count; // the other plans load kept inputs
+    double multiply_adds;            // in the plans so far
 } ChunkIterator;
 
 void iterator_begin(ChunkIterator *iterator, const Chunking *chunking, bool samples);
 
-// False if it has ended. A plan's offsets are into the chunking's workspace.
+// Replaces what is in the plan, which is begun. False if it has ended. A plan's offsets are into
+// the chunking's workspace.
 bool iterator_next(ChunkIterator *iterator, Plan *plan);
 
 // Where the latest plan's own share of that begins. The plan `depth` before it had the same.

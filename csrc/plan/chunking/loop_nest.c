@@ -50,19 +50,17 @@ void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_
 
 void box_problem(const Box *box, const LoopNest *nest, Problem *problem) {
     problem_copy(problem, &nest->problem);
-    for (Role role = 0; role < problem_roles(problem); role++) {
+    FOR_EACH_ROLE (role, problem_roles(problem)) {
         box_narrow_view(box, nest, role, 0, &problem->views[role]);
     }
 }
 
 void accumulate_into(Problem *chunk, const View *sums, bool is_first) {
-    view_copy(&chunk->d, sums);
-    view_copy(&chunk->c, sums);
-    if (is_first) view_mark_unread(&chunk->c);
-    chunk->is_layer = false;
-    chunk->activation = ACTIVATION_NONE;
-    chunk->alpha = SCALAR_ONE;
-    chunk->beta = is_first ? SCALAR_ZERO : SCALAR_ONE;
+    problem_redirect_sums(chunk, sums);
+    if (!is_first) {
+        view_copy(&chunk->c, sums);
+        chunk->epilogue.beta = SCALAR_ONE;
+    }
     chunk->arithmetic = arithmetic_for_sums(chunk->arithmetic, sums->type);
 }
 

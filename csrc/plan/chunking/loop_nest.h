@@ -1,8 +1,32 @@
-// The geometry of a nest: which loop walks which axis, and what a chunk holds.
+// The geometry of a loop nest: which loop walks which axis, and what a chunk holds.
 #pragma once
 
 #include "base/integers.h"
-#include "plan/chunking/chunking.h"
+#include "plan/plan.h"
+
+enum { MAX_LOOPS = MAX_RANK + 1 };
+
+// What several chunks read is brought to the GPU once, and kept there in the kernel's form.
+typedef struct {
+    bool is_kept;
+    int first_loop; // it holds all that this loop and those inside it walk over
+    View view;
+} Kept;
+
+// A nest of loops over chunks: the batch axes, then M and N in either order, then K.
+typedef struct {
+    Problem problem;
+    Choice choice;
+    Role inner; // a if the loop over M is inside that over N, else b
+    int64_t chunk[MAX_LOOPS];
+    Kept kept[ROLE_COUNT];
+    Retained retained;
+    View sums; // if K is cut, where a chunk's sums grow until they are finished
+    // If those may wrap, each chunk is then multiplied again in float64: see
+    // problem/formulas/unwrap.h.
+    View estimates;
+    Choice estimates_choice;
+} LoopNest;
 
 static inline int outer_loop(const LoopNest *nest) { return row_axis(&nest->problem.d); }
 static inline int inner_loop(const LoopNest *nest) { return outer_loop(nest) + 1; }

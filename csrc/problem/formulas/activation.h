@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-#include "problem/problem.h"
+#include "problem/epilogue.h"
 
 static const float LOG2_E = 1.44269504F;
 

@@ -1,8 +1,8 @@
 // The last step of a complex product, for the host and the GPU alike.
 #pragma once
 
-#include "problem/formulas/components.h"
-#include "problem/problem.h"
+#include "base/float_bits.h"
+#include "problem/epilogue.h"
 
 // Defines a function that makes one element of the result from the products ar * br, ar * bi, ai *
 // br and ai * bi, and from c, which may be null. `times` multiplies without fusing. A real scalar

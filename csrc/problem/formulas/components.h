@@ -1,21 +1,18 @@
-// How a value becomes a scheme's components. They come side by side in one word, from the least
-// significant up.
+// How a value becomes the components that it is split into. They come side by side in one word,
+// from the least significant up.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/float_bits.h"
+#include "base/types.h"
 
-// What the operand_flags must be for a step to do anything: see gpu/predicate.h. Those of integers
-// come last.
-typedef enum {
-    PREDICATE_NONE,
-    PREDICATE_IF_SPLIT,
-    PREDICATE_UNLESS_SPLIT,
-    PREDICATE_DIAGONAL,
-    PREDICATE_IF_WIDE
-} PredicateKind;
+// How many of these a float32 is split into.
+#define FLOAT_COMPONENTS(type) ((type) == TYPE_BF16 ? 3 : 2)
+
+// How many pairs of digits count towards such a sum, over its whole range.
+#define DIGIT_PAIRS(sum) ((sum) == TYPE_I32 ? 10 : 36)
 
 PORTABLE float without_leading_bfloat16(float x) {
     return x - float_from_bits(float_bits(x) & 0xFFFF0000);

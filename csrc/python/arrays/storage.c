@@ -1,17 +1,23 @@
 #include "python/arrays/storage.h"
 
 #include "base/float_mode.h"
+#include "exec/placement.h"
+#include "plan/moves.h"
 #include "python/arrays/host_array.h"
 #include "python/arrays/operand.h"
 #include "python/arrays/packed_copies.h"
 #include "python/arrays/streams.h"
 #include "python/options.h"
-#include "python/products/execute.h"
+#include "python/supervise.h"
 
-typedef Status Action(const char *function, Arguments arguments, const Options *options,
-                      PyObject **result);
+// No product is made here.
+static const Embedder EMBEDDER = {count_gpus_without_gil,
+                                  .warn_of_unusable_gpu = warn_once_of_unusable_gpu};
 
-static PyObject *perform(Action *action, const Signature *signature, PyObject *const *values,
+typedef Status Operation(const char *function, Arguments arguments, const Options *options,
+                         PyObject **result);
+
+static PyObject *perform(Operation *operation, const Signature *signature, PyObject *const *values,
                          Py_ssize_t count, PyObject *names) {
     const char *function = count > 0 ? PyUnicode_AsUTF8AndSize(values[0], NULL) : NULL;
     if (!function) return PyErr_Format(PyExc_TypeError, "the first argument must name a function");
@@ -22,7 +28,7 @@ static PyObject *perform(Action *action, const Signature *signature, PyObject *c
     float_mode_enter(&callers_mode);
     Status status = arguments_parse(arguments, signature, values + 1, count - 1, names);
     if (status == STATUS_OK) status = options_parse(&options, arguments);
-    if (status == STATUS_OK) status = action(function, arguments, &options, &result);
+    if (status == STATUS_OK) status = operation(function, arguments, &options, &result);
     float_mode_leave(&callers_mode);
     return status == STATUS_OK ? result : raise_status(function, status);
 }
@@ -40,7 +46,7 @@ PyObject *py_operand(FASTCALL_PARAMETERS) {
 static Status find_device(const char *Py_UNUSED(function), Arguments Py_UNUSED(arguments),
                           const Options *options, PyObject **result) {
     int device = HOST;
-    TRY(device_for_arrays(options, &device));
+    TRY(device_for_arrays(&EMBEDDER, options, &device));
     *result = device_as_object(device);
     return raised_unless(*result);
 }
@@ -58,7 +64,7 @@ static Status allocate(const char *Py_UNUSED(function), Arguments arguments, con
     TRY(parse_geometry(&view, arguments[KEY_SHAPE], NULL));
     if (arguments[KEY_A]) TRY(describe_array(arguments[KEY_A], "x", &model));
     const int64_t bytes = arguments[KEY_A] ? view_lay_out_like(&view, &model) : view_lay_out(&view);
-    TRY(device_for_arrays(options, &view.device));
+    TRY(device_for_arrays(&EMBEDDER, options, &view.device));
     return array_allocate(&view, bytes, options->stream, result);
 }
 
@@ -91,13 +97,16 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
         return fail(STATUS_VALUE_ERROR, "the value is %s, which does not broadcast to %s",
                     given.text, view_shape_text(&to).text);
     }
-    Plan plan;
-    plan_copy(&plan, &to, &from);
     Options settled = *options;
-    if (plan_works_on_host(&plan)) TRY(options_settle_threads(&settled));
+    if (to.device == HOST || from.device == HOST) TRY(options_settle_threads(&settled));
     TRY(streams_follow(&settled, arrays, 2));
     TRY(note_write(array_lender(arrays[0])));
-    const Status status = execute(&(Execution){function, &plan, NULL, &settled, arrays, 2, false});
+    Buffer *const buffers[ROLE_COUNT] = {buffer_of(arrays[0]), buffer_of(arrays[1])};
+    Plan plan;
+    plan_begin_copy(&plan, &to, &from);
+    const Status status =
+        supervise(function, &(Submission){&plan, NULL, &settled, .buffers = buffers});
+    plan_clear(&plan);
     packed_copies_drop(buffer_of(arrays[0]));
     TRY(status);
     *result = Py_NewRef(Py_None);

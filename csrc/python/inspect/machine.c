@@ -9,6 +9,7 @@
 #include "python/arrays/array.h"
 #include "python/arrays/owners.h"
 #include "python/arrays/packed_copies.h"
+#include "select/architecture.h"
 
 static Status on_device(int device, Status (*act)(const GpuScope *)) {
     GpuScope scope;

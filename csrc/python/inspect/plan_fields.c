@@ -2,6 +2,7 @@
 
 #include "base/integers.h"
 #include "plan/chunking/iterator.h"
+#include "select/choice.h"
 
 typedef struct {
     const char *verb, *subject;
@@ -9,19 +10,23 @@ typedef struct {
     int64_t bytes;
 } Copies;
 
+// An array is moved a few times at most, whether it is kept or brought for each chunk.
+enum { MOST_KINDS = 8 * ROLE_COUNT };
+
 // Of all the plans of a product. Each kind of copy is listed once.
 typedef struct {
     int64_t chunks;
     int kinds;
-    Copies copies[2 * MAX_STEPS];
+    Copies copies[MOST_KINDS];
 } Summary;
 
 static const char *copy_verb(const Step *step) {
-    if (step->kind == STEP_QUANTIZE) return "quantize";
-    if (step->kind == STEP_SPLIT) return "split";
-    if (step->to.device != step->from.device)
-        return step->to.device == HOST ? "download" : "upload";
-    return step->reads_input ? "pack" : "copy";
+    static const char *const VERBS[] = {[STEP_UPLOAD] = "upload",
+                                        [STEP_DOWNLOAD] = "download",
+                                        [STEP_COPY] = "copy",
+                                        [STEP_QUANTIZE] = "quantize",
+                                        [STEP_SPLIT] = "split"};
+    return step->kind == STEP_COPY && step->move.reads_input ? "pack" : VERBS[step->kind];
 }
 
 static bool is_same_kind(const Copies *x, const Copies *y) {
@@ -29,17 +34,22 @@ static bool is_same_kind(const Copies *x, const Copies *y) {
            x->from == y->from && x->to == y->to;
 }
 
+static bool is_fused(const Plan *plan) {
+    for (const Step *step = plan->first; step; step = step->next) {
+        if (step->kind == STEP_FINISH || step->kind == STEP_COMBINE) return false;
+    }
+    return true;
+}
+
 static void add_plan(Summary *summary, const Plan *plan) {
-    summary->chunks += plan->choice.kernel != NULL;
-    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        const bool is_copy =
-            step->kind == STEP_COPY || step->kind == STEP_QUANTIZE || step->kind == STEP_SPLIT;
-        if (!is_copy || step->predicate != PREDICATE_NONE) continue;
-        const Copies kind = {copy_verb(step), step->subject, step->from.type, step->to.type, 0};
+    for (const Step *step = plan->first; step; step = step->next) {
+        if (!step_is_move(step) || step->predicate.kind != PREDICATE_NONE) continue;
+        const Move *move = &step->move;
+        const Copies kind = {copy_verb(step), move->subject, move->from.type, move->to.type, 0};
         Copies *copies = summary->copies;
         while (copies < summary->copies + summary->kinds && !is_same_kind(copies, &kind)) copies++;
         if (copies == summary->copies + summary->kinds) summary->copies[summary->kinds++] = kind;
-        copies->bytes += view_size(&step->to) * type_size(step->to.type);
+        copies->bytes += view_size(&move->to) * type_size(move->to.type);
     }
 }
 
@@ -58,13 +68,14 @@ static void extrapolate(Summary *summary, const Summary *earlier, const LoopNest
     }
 }
 
-static Status add_chunks(Summary *summary, const Chunking *chunking) {
+static Status add_chunks(Summary *summary, const Chunking *chunking, Plan *plan) {
     enum { MOST_VISITED = 1 << 16 }; // of what may be billions
     Summary halfway = {0};
     ChunkIterator iterator;
-    Plan plan;
-    for (iterator_begin(&iterator, chunking, false); iterator_next(&iterator, &plan);) {
-        add_plan(summary, &plan);
+    for (iterator_begin(&iterator, chunking, false); iterator_next(&iterator, plan);) {
+        if (plan_check(plan) != STATUS_OK) return raised_unless(PyErr_NoMemory());
+        add_plan(summary, plan);
+        summary->chunks = iterator.chunk_count;
         TRY(raised_unless(PyErr_CheckSignals() == 0));
         if (summary->chunks == MOST_VISITED / 2) halfway = *summary;
         if (summary->chunks < MOST_VISITED) continue;
@@ -87,14 +98,18 @@ static PyObject *copies_as_list(const Summary *summary) {
 PyObject *plan_fields(const Chunking *chunking) {
     const Plan *whole = chunking->whole;
     const Problem *p = chunking->problem;
-    const Choice *choice = &whole->choice;
+    const Choice *choice = chunking->choice;
     int64_t workspace = whole->host_workspace_bytes + whole->device_workspace_bytes;
     int64_t k_chunks = 1;
-    Summary summary = {0};
+    Summary summary = {.chunks = 1};
     if (!chunking->is_cut) {
         add_plan(&summary, whole);
     } else {
-        if (add_chunks(&summary, chunking) != STATUS_OK) return NULL;
+        Plan plan;
+        plan_begin(&plan, whole->device);
+        const Status status = add_chunks(&summary, chunking, &plan);
+        plan_clear(&plan);
+        if (status != STATUS_OK) return NULL;
         const LoopNest *nest = &chunking->nest;
         choice = &nest->choice;
         workspace = chunking_workspace_bytes(chunking);
@@ -108,7 +123,7 @@ PyObject *plan_fields(const Chunking *chunking) {
         "{ss ss ss sL sL sL sL sL sL s(iii) sO sN sL}",
         "backend", BACKEND_NAMES[choice->kernel->backend],
         "kernel", choice->kernel->name,
-        "reason", choice_reason(&whole->choice, p, chunking->options),
+        "reason", choice_reason(chunking->choice, p, chunking->options),
         "batch", (long long)problem_batch(p),
         "m", (long long)(p->transposed ? problem_n(p) : problem_m(p)),
         "n", (long long)(p->transposed ? problem_m(p) : problem_n(p)),
@@ -116,7 +131,7 @@ PyObject *plan_fields(const Chunking *chunking) {
         "tiles", (long long)summary.chunks,
         "splits", (long long)k_chunks * choice->partition.slices * cluster->k,
         "cluster", cluster->m, cluster->n, cluster->k,
-        "fused", whole->fused && !whole->combines && k_chunks == 1 ? Py_True : Py_False,
+        "fused", is_fused(whole) && k_chunks == 1 ? Py_True : Py_False,
         "copies", copies_as_list(&summary),
         "workspace", (long long)workspace);
     // clang-format on

@@ -1,10 +1,11 @@
 #include "python/inspect/tuned.h"
 
 #include "gpu/runtime/device.h"
+#include "python/arguments.h"
 #include "select/tuning.h"
 
-static TunedConfig *winners; // sorted by subject; NULL until the store has been read
-static size_t winner_count;
+static TunedConfig *configs; // sorted by key; NULL until the store has been read
+static size_t config_count;
 
 // The store has these names, so they never change.
 static const struct {
@@ -14,49 +15,46 @@ static const struct {
                {A_STRADDLES, "a_straddles"},
                {B_STRADDLES, "b_straddles"},
                {B_IS_MN_MAJOR, "b_mn_major"}};
+static const char AFFINE[] = "affine", ACTIVATION[] = "activation"; // its epilogues
 
 enum { LAYOUT_COUNT = sizeof LAYOUTS / sizeof *LAYOUTS };
 
-static int compare_subjects(const void *x, const void *y) {
-    return memcmp(x, y, sizeof(TuningKey));
-}
+static int compare_keys(const void *x, const void *y) { return memcmp(x, y, sizeof(TuningKey)); }
 
-static const TunedConfig *find_winner(TuningKey subject) {
-    const TunedConfig *own =
-        bsearch(&subject, winners, winner_count, sizeof *winners, compare_subjects);
+static const TunedConfig *find_config(TuningKey key) {
+    const TunedConfig *own = bsearch(&key, configs, config_count, sizeof *configs, compare_keys);
     if (own) return own;
     // So that tuning gemm also serves matmul, whose result is narrower.
-    subject.result = subject.sum;
-    return bsearch(&subject, winners, winner_count, sizeof *winners, compare_subjects);
+    key.result = key.sum;
+    return bsearch(&key, configs, config_count, sizeof *configs, compare_keys);
 }
 
 // May leave an exception.
-static bool admit_candidate(TunedConfig *winner, PyObject *candidate) {
+static bool admit_candidate(TunedConfig *config, PyObject *candidate) {
     const char *name = NULL;
-    Partition *partition = &winner->choice.partition;
+    Partition *partition = &config->choice.partition;
     Cluster *cluster = &partition->cluster;
     Options named;
     if (!PyArg_Parse(candidate, "(s(iii)l)", &name, &cluster->m, &cluster->n, &cluster->k,
                      &partition->slices) ||
         !options_set_backend(&named, name))
         return false;
-    winner->choice.kernel = named.kernel;
-    return tuning_admit(winner, &gpu_description(winner->subject.device)->traits);
+    config->choice.kernel = named.kernel;
+    return tuning_admit(config, &gpu_description(config->key.device)->traits);
 }
 
-Status choose_winner(Choice *choice, const Call *call, int device) {
+Status choose_tuned(Choice *choice, const Problem *problem, const Options *options, int device,
+                    PyObject *candidate) {
     choice->kernel = NULL;
-    PyObject *candidate = call->arguments[KEY_CANDIDATE];
-    if (call->problem.is_layer) return STATUS_OK;
-    if (!winners) TRY(discard_result(PyObject_CallNoArgs(hooks.load_winners)));
-    if (winner_count == 0 && !candidate) return STATUS_OK;
+    if (!configs) TRY(discard_result(PyObject_CallNoArgs(hooks.load_tuned)));
+    if (config_count == 0 && !candidate) return STATUS_OK;
 
     const GpuTraits *gpu = &gpu_description(device)->traits;
-    TunedConfig own = tuning_describe(&call->problem, &call->options, gpu, device);
+    TunedConfig own = tuning_describe(problem, options, gpu, device);
     if (candidate && !admit_candidate(&own, candidate))
         return fail_on_value(STATUS_VALUE_ERROR, "_candidate", candidate, "one for this product");
-    const TunedConfig *winner = candidate ? &own : find_winner(own.subject);
-    if (winner) *choice = tuning_apply(winner, own.layout, &call->problem, &call->options, gpu);
+    const TunedConfig *config = candidate ? &own : find_config(own.key);
+    if (config) *choice = tuning_apply(config, own.layout, problem, options, gpu);
     return STATUS_OK;
 }
 
@@ -71,27 +69,31 @@ static void append_candidate(const Choice *choice, void *context) {
     if (*list) list_append(list, candidate_as_tuple(choice));
 }
 
-PyObject *survey_candidates(const Call *call, int device, const Choice *untuned) {
+PyObject *survey_candidates(const Problem *problem, const Options *options, int device,
+                            const Choice *untuned) {
     const GpuTraits *gpu = &gpu_description(device)->traits;
-    const TunedConfig own = tuning_describe(&call->problem, &call->options, gpu, device);
-    const Workload work = search_workload(&call->problem, &call->options, gpu);
+    const TunedConfig own = tuning_describe(problem, options, gpu, device);
+    const Workload work = workload_of(problem, options, gpu);
     PyObject *candidates = PyList_New(0);
-    search_candidates(&work, &call->options, (Visitor){append_candidate, (void *)&candidates});
+    search_candidates(&work, options, (Visitor){append_candidate, (void *)&candidates});
     PyObject *layout = candidates ? PyList_New(0) : NULL;
     for (int i = 0; layout && i < LAYOUT_COUNT; i++) {
         if (own.layout & LAYOUTS[i].flag)
             list_append(&layout, PyUnicode_FromString(LAYOUTS[i].name));
     }
-    const TuningKey *s = &own.subject;
-    return Py_BuildValue("i(sllllssssNN)NNN", device,
-                         s->backends == GPU_BACKENDS ? "auto" : call->options.backend_name, s->m,
-                         s->n, s->k, s->batch, type_name(s->a), type_name(s->b), type_name(s->sum),
-                         type_name(s->result), PyBool_FromLong(s->is_reproducible),
-                         PyBool_FromLong(s->allows_fp16x3), layout, candidate_as_tuple(untuned),
-                         candidates);
+    const TuningKey *s = &own.key;
+    return Py_BuildValue("i(sllllssssNNz)NNN", device,
+                         s->backends == GPU_BACKENDS ? "auto" : options->backend_name, s->m, s->n,
+                         s->k, s->batch, type_name(s->a), type_name(s->b), type_name(s->sum),
+                         type_name(s->result), PyBool_FromLong(s->traits & IS_REPRODUCIBLE),
+                         PyBool_FromLong(s->traits & ALLOWS_FP16X3),
+                         s->traits & ACTIVATES     ? ACTIVATION
+                         : s->traits & HAS_VECTORS ? AFFINE
+                                                   : NULL,
+                         layout, candidate_as_tuple(untuned), candidates);
 }
 
-// These three are converters for "O&".
+// These four are converters for "O&".
 static int to_type(PyObject *name, Type *type) {
     for (*type = 0; *type < TYPE_COUNT; (*type)++) {
         if (is_text(name, type_name(*type))) return true;
@@ -102,6 +104,11 @@ static int to_type(PyObject *name, Type *type) {
 static int to_flag(PyObject *value, int *flag) {
     *flag = value == Py_True;
     return PyBool_Check(value);
+}
+
+static int to_epilogue(PyObject *name, int64_t *traits) {
+    *traits = is_text(name, ACTIVATION) ? ACTIVATES : is_text(name, AFFINE) ? HAS_VECTORS : 0;
+    return *traits || name == Py_None;
 }
 
 // A name that is unknown here makes it a layout that no call has.
@@ -117,23 +124,25 @@ static int to_layout(PyObject *names, int *layout) {
 }
 
 // May leave an exception.
-static bool admit_entry(TunedConfig *winner, PyObject *entry) {
-    TuningKey *s = &winner->subject;
+static bool admit_entry(TunedConfig *config, PyObject *entry) {
+    TuningKey *s = &config->key;
     const char *backend = NULL;
     PyObject *candidate = NULL;
     Options options;
-    if (!PyArg_ParseTuple(entry, "i(sllllO&O&O&O&O&O&)O&O", &s->device, &backend, &s->m, &s->n,
+    int is_reproducible = 0, allows_fp16x3 = 0;
+    if (!PyArg_ParseTuple(entry, "i(sllllO&O&O&O&O&O&O&)O&O", &s->device, &backend, &s->m, &s->n,
                           &s->k, &s->batch, to_type, &s->a, to_type, &s->b, to_type, &s->sum,
-                          to_type, &s->result, to_flag, &s->is_reproducible, to_flag,
-                          &s->allows_fp16x3, to_layout, &winner->layout, &candidate) ||
+                          to_type, &s->result, to_flag, &is_reproducible, to_flag, &allows_fp16x3,
+                          to_epilogue, &s->traits, to_layout, &config->layout, &candidate) ||
         s->device < 0 || s->device >= MAX_GPUS || !options_set_backend(&options, backend))
         return false;
+    s->traits |= (is_reproducible ? IS_REPRODUCIBLE : 0) | (allows_fp16x3 ? ALLOWS_FP16X3 : 0);
     s->named = options.kernel;
     s->backends = options.backends & GPU_BACKENDS;
-    return admit_candidate(winner, candidate);
+    return admit_candidate(config, candidate);
 }
 
-PyObject *py_set_winners(PyObject *Py_UNUSED(module), PyObject *entries) {
+PyObject *py_set_tuned(PyObject *Py_UNUSED(module), PyObject *entries) {
     const Py_ssize_t count = PyList_Size(entries);
     if (count < 0) return NULL;
     TunedConfig *admitted = PyMem_Calloc(count, sizeof *admitted); // not NULL for a count of 0
@@ -148,9 +157,9 @@ PyObject *py_set_winners(PyObject *Py_UNUSED(module), PyObject *entries) {
             list_append(&refused, PyLong_FromSsize_t(i));
         }
     }
-    qsort(admitted, admitted_count, sizeof *admitted, compare_subjects);
-    PyMem_Free(winners);
-    winners = admitted;
-    winner_count = admitted_count;
+    qsort(admitted, admitted_count, sizeof *admitted, compare_keys);
+    PyMem_Free(configs);
+    configs = admitted;
+    config_count = admitted_count;
     return refused;
 }

@@ -2,25 +2,34 @@
 
 #include "python/options.h"
 
-Status call_parse(Call *call, const char *function, const Signature *signature,
-                  SpecialArrays special, PyObject *const *values, Py_ssize_t count,
-                  PyObject *names) {
-    float_mode_enter(&call->callers_mode);
-    call->function = function;
-    call->special = special;
-    for (Role role = 0; role < ROLE_COUNT; role++) call->arrays[role] = call->foreign[role] = NULL;
-    call->problem.transposed = call->problem.is_layer = call->problem.scales_rows = false;
-    call->problem.spares_c = false;
-    call->problem.activation = ACTIVATION_NONE;
-    TRY(arguments_parse(call->arguments, signature, values, count, names));
-    TRY(options_parse(&call->options, call->arguments));
-    call->problem.is_reproducible = call->options.is_reproducible;
-    return STATUS_OK;
+PyObject *call_product(const Product *product, Action action, PyObject *const *values,
+                       Py_ssize_t count, PyObject *names) {
+    FloatMode callers_mode;
+    float_mode_enter(&callers_mode);
+    Call call;
+    call.product = product;
+    call.function = action.function;
+    call.is_left_to_numpy = false;
+    for (Role role = 0; role < ROLE_COUNT; role++) call.arrays[role] = call.foreign[role] = NULL;
+    problem_begin(&call.problem, product->names);
+    Signature signature = product->signature;
+    signature.keywords |= action.keywords;
+
+    PyObject *result = NULL;
+    Status status = arguments_parse(call.arguments, &signature, values, count, names);
+    if (status == STATUS_OK) status = options_parse(&call.context.options, call.arguments);
+    if (status == STATUS_OK) status = product->describe(&call);
+    if (status == STATUS_OK) status = action.act(&call, &result);
+    // Raising comes first, because freeing an array may replace the status's message.
+    if (status != STATUS_OK) result = raise_status(call.function, status);
+    for (Role role = 0; role < ROLE_COUNT; role++) Py_XDECREF(call.arrays[role]);
+    float_mode_leave(&callers_mode);
+    return result;
 }
 
 Status call_import(Call *call, Role input, PyObject *value) {
-    TRY(import_operand(call->function, role_name(&call->problem, input), value, &call->options,
-                       call->special, &call->arrays[input]));
+    TRY(import_operand(call->function, role_name(&call->problem, input), value,
+                       &call->context.options, call->product->special, &call->arrays[input]));
     if (call->arrays[input] != value) call->foreign[input] = value;
     return STATUS_OK;
 }
@@ -30,7 +39,8 @@ Status call_import_out(Call *call) {
     // NumPy's functions also take their outputs as a tuple.
     if (*out && PyTuple_Check(*out) && PyTuple_Size(*out) == 1) *out = PyTuple_GetItem(*out, 0);
     if (!is_given(*out)) return STATUS_OK;
-    TRY(import_output(call->function, *out, &call->options, call->special, &call->out));
+    TRY(import_output(call->function, *out, &call->context.options, call->product->special,
+                      &call->out));
     if (call->out != *out) call->foreign[ROLE_D] = *out;
     return STATUS_OK;
 }
@@ -43,17 +53,9 @@ Status call_import_product(Call *call) {
     return call_import_out(call);
 }
 
-PyObject *call_end(Call *call, Status status, PyObject *result) {
-    // Raising comes first, because freeing an array may replace the status's message.
-    if (status != STATUS_OK) result = raise_status(call->function, status);
-    for (Role role = 0; role < ROLE_COUNT; role++) Py_XDECREF(call->arrays[role]);
-    float_mode_leave(&call->callers_mode);
-    return result;
-}
-
 static Status describe_operand(const Call *call, PyObject *array, const char *name, View *view) {
     TRY(describe_array(array, name, view));
-    if (call->options.precision != TYPE_I8 || view->type == TYPE_I8) return STATUS_OK;
+    if (call->context.options.precision != TYPE_I8 || view->type == TYPE_I8) return STATUS_OK;
     return discard_result(
         PyObject_CallFunction(hooks.check_int8, "ssO", call->function, name, array));
 }
@@ -69,7 +71,7 @@ static bool fits_result(const View *out, const View *result, int matrix_axes, bo
 }
 
 Status call_describe_operands(Call *call) {
-    if (call->options.precision == TYPE_E4M3) {
+    if (call->context.options.precision == TYPE_E4M3) {
         return fail(STATUS_VALUE_ERROR, "precision='fp8' is for linear with a float8 weight; here, "
                                         "convert the operands to float8_e4m3fn yourself");
     }

@@ -2,15 +2,33 @@
 #pragma once
 
 #include "base/float_mode.h"
+#include "exec/context.h"
 #include "python/arguments.h"
 #include "python/arrays/operand.h"
-#include "select/choice.h"
 
+typedef struct Call Call;
+
+// A public function that multiplies. Each has a file of its own.
 typedef struct {
-    const char *function;
-    Arguments arguments;
-    Options options;
+    const char *name;
+    Signature signature;
     SpecialArrays special;
+    const char *names[ROLE_COUNT]; // of its arrays
+    bool has_weight;               // a b that is the same in call after call
+    // From the parsed arguments to the problem, which then lacks only d's memory.
+    Status (*describe)(Call *call);
+    Status (*run)(Call *call, PyObject **result);
+} Product;
+
+// The keywords that every product takes.
+#define PRODUCT_KEYS                                                                               \
+    (OPTION_KEYS | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_PARTITION) | KEY_BIT(KEY_CANDIDATE))
+
+struct Call {
+    Context context; // first, so that it leads back to the rest
+    const Product *product;
+    const char *function; // for messages
+    Arguments arguments;
     union { // imported, or NULL
         struct {
             PyObject *a, *b, *c, *out;
@@ -19,13 +37,20 @@ typedef struct {
     };
     PyObject *foreign[ROLE_COUNT]; // what was given, where importing made another object; borrowed
     Problem problem;
-    FloatMode callers_mode;
-} Call;
+    Partition forced;
+    bool is_left_to_numpy; // so the problem may be incomplete
+};
 
-// call_end must follow, whatever this returns.
-Status call_parse(Call *call, const char *function, const Signature *signature,
-                  SpecialArrays special, PyObject *const *values, Py_ssize_t count,
-                  PyObject *names);
+// What a caller does with a product, beside the keywords that that adds.
+typedef struct {
+    const char *function;
+    KeySet keywords;
+    Status (*act)(Call *call, PyObject **result);
+} Action;
+
+// Parses and describes a call, and acts on it. Returns the result, or raises.
+PyObject *call_product(const Product *product, Action action, PyObject *const *values,
+                       Py_ssize_t count, PyObject *names);
 
 Status call_import(Call *call, Role input, PyObject *value);
 Status call_import_out(Call *call); // if it was given
@@ -42,6 +67,3 @@ Status call_describe_result(Call *call, bool out_may_add_batch);
 
 // From `out_dtype` or `out`, else TYPE_NONE.
 Status call_parse_result_type(const Call *call, Type *type);
-
-// Returns `result`, or raises.
-PyObject *call_end(Call *call, Status status, PyObject *result);

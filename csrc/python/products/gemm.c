@@ -1,12 +1,6 @@
-// gemm, and the functions that take the same arguments.
+// gemm: alpha * a @ b + beta * c.
 #include "python/products/products.h"
 #include "python/products/run.h"
-
-enum {
-    GEMM_KEYS = OPTION_KEYS | KEY_BIT(KEY_A) | KEY_BIT(KEY_B) | KEY_BIT(KEY_C) |
-        KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT) | KEY_BIT(KEY_OUT_DTYPE) |
-        KEY_BIT(KEY_PARTITION) | KEY_BIT(KEY_CANDIDATE),
-};
 
 static bool is_complex(PyObject *value) {
     if (PyArray_Check(value)) return PyArray_ISCOMPLEX((PyArrayObject *)value);
@@ -71,11 +65,11 @@ static Status describe_c(Call *call) {
 
 static Status widen_default_result(Call *call) {
     Problem *p = &call->problem;
-    const Type wide =
-        arithmetic_widened_result(&p->arithmetic, p->a.shape[p->a.rank - 1], p->alpha.real,
-                                  problem_reads_c(p) ? p->c.type : TYPE_NONE, p->beta.real);
+    const Type wide = arithmetic_widened_result(
+        &p->arithmetic, p->a.shape[p->a.rank - 1], p->epilogue.alpha.real,
+        problem_reads_c(p) ? p->c.type : TYPE_NONE, p->epilogue.beta.real);
     if (wide == TYPE_I32) return STATUS_OK;
-    return arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, wide, &call->options);
+    return arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, wide, &call->context.options);
 }
 
 static Status describe_gemm(Call *call) {
@@ -85,40 +79,26 @@ static Status describe_gemm(Call *call) {
     TRY(call_describe_result(call, false));
     Type result = TYPE_NONE;
     TRY(call_parse_result_type(call, &result));
-    TRY(arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, result, &call->options));
+    TRY(arithmetic_for_gemm(&p->arithmetic, p->a.type, p->b.type, result, &call->context.options));
 
     PyObject *alpha = call->arguments[KEY_ALPHA];
     PyObject *beta = call->arguments[KEY_BETA];
-    p->alpha = SCALAR_ONE;
-    p->beta = call->c ? SCALAR_ONE : SCALAR_ZERO;
-    if (alpha) TRY(parse_scalar(alpha, "alpha", p->arithmetic.result, &p->alpha));
-    if (is_given(beta)) TRY(parse_scalar(beta, "beta", p->arithmetic.result, &p->beta));
+    if (call->c) p->epilogue.beta = SCALAR_ONE;
+    if (alpha) TRY(parse_scalar(alpha, "alpha", p->arithmetic.result, &p->epilogue.alpha));
+    if (is_given(beta)) TRY(parse_scalar(beta, "beta", p->arithmetic.result, &p->epilogue.beta));
     TRY(describe_c(call));
     const bool may_widen = result == TYPE_NONE && p->arithmetic.result == TYPE_I32;
     return may_widen ? widen_default_result(call) : STATUS_OK;
 }
 
-static PyObject *with_gemm_arguments(const char *function, KeySet keywords,
-                                     Status (*act)(Call *, PyObject **), PyObject *const *values,
-                                     Py_ssize_t count, PyObject *names) {
-    const Signature signature = {{KEY_A, KEY_B, KEY_C}, 3, 2, keywords};
-    Call call;
-    PyObject *result = NULL;
-    Status status = call_parse(&call, function, &signature, REFUSE_SPECIAL, values, count, names);
-    if (status == STATUS_OK) status = describe_gemm(&call);
-    if (status == STATUS_OK) status = act(&call, &result);
-    return call_end(&call, status, result);
-}
-
-PyObject *py_gemm(FASTCALL_PARAMETERS) {
-    return with_gemm_arguments("gemm", GEMM_KEYS, call_run, values, count, names);
-}
-
-PyObject *py_explain(FASTCALL_PARAMETERS) {
-    return with_gemm_arguments("explain", GEMM_KEYS | KEY_BIT(KEY_PRETEND_GPU), call_explain,
-                               values, count, names);
-}
-
-PyObject *py_survey(FASTCALL_PARAMETERS) {
-    return with_gemm_arguments("tune", GEMM_KEYS, call_survey, values, count, names);
-}
+const Product GEMM = {
+    .name = "gemm",
+    .signature = {{KEY_A, KEY_B, KEY_C},
+                  3,
+                  2,
+                  PRODUCT_KEYS | KEY_BIT(KEY_A) | KEY_BIT(KEY_B) | KEY_BIT(KEY_C) |
+                      KEY_BIT(KEY_ALPHA) | KEY_BIT(KEY_BETA) | KEY_BIT(KEY_OUT_DTYPE)},
+    .names = {"a", "b", "c", "out"},
+    .describe = describe_gemm,
+    .run = call_run,
+};

@@ -30,7 +30,7 @@ static Status import_arrays(Call *call) {
     TRY(call_import(call, ROLE_A, given[KEY_X]));
     if (PyObject_TypeCheck(weight, (PyTypeObject *)hooks.Quantized)) {
         TRY(import_attribute(call, ROLE_B, weight, "values"));
-        TRY(import_attribute(call, ROLE_COLUMN_SCALE, weight, "scale"));
+        TRY(import_attribute(call, ROLE_WEIGHT_SCALE, weight, "scale"));
     } else {
         TRY(call_import(call, ROLE_B, weight));
     }
@@ -60,10 +60,10 @@ static Status describe_operands(Call *call) {
     TRY(call_describe_result(call, false));
     Type result = TYPE_NONE;
     TRY(call_parse_result_type(call, &result));
-    const bool is_quantized = call->arrays[ROLE_COLUMN_SCALE] != NULL;
+    const bool is_quantized = call->arrays[ROLE_WEIGHT_SCALE] != NULL;
     TRY(arithmetic_for_linear(&p->arithmetic, p->a.type, p->b.type, is_quantized, result,
-                              &call->options));
-    p->scales_rows = arithmetic_scales_rows(&p->arithmetic, p->a.type, &call->options);
+                              &call->context.options));
+    p->scales_x = arithmetic_scales_rows(&p->arithmetic, p->a.type, &call->context.options);
     return STATUS_OK;
 }
 
@@ -98,8 +98,8 @@ static Status describe_addend(Call *call, Role role) {
 
 static Status describe_scale(Call *call) {
     Problem *p = &call->problem;
-    View *scale = &p->views[ROLE_COLUMN_SCALE];
-    TRY(describe_array(call->arrays[ROLE_COLUMN_SCALE], "scale", scale));
+    View *scale = &p->views[ROLE_WEIGHT_SCALE];
+    TRY(describe_array(call->arrays[ROLE_WEIGHT_SCALE], "scale", scale));
     if (scale->rank == 2 && scale->shape[1] == 1) {
         view_remove_axis(scale, 1);
         if (spread_over_features(scale, &p->d)) return STATUS_OK;
@@ -118,32 +118,29 @@ static Status describe_scale(Call *call) {
                 "all; quantize it with axis=0 or axis=None");
 }
 
-static Status describe_layer(Call *call) {
-    Problem *p = &call->problem;
-    TRY(parse_activation(call->arguments[KEY_ACTIVATION], &p->activation));
+static Status describe_linear(Call *call) {
+    Epilogue *epilogue = &call->problem.epilogue;
+    TRY(import_arrays(call));
+    TRY(parse_activation(call->arguments[KEY_ACTIVATION], &epilogue->activation));
     TRY(describe_operands(call));
-    p->alpha = SCALAR_ONE;
-    p->beta = call->c ? SCALAR_ONE : SCALAR_ZERO;
-    for (Role role = ROLE_BIAS; role < ROLE_COUNT; role++) p->views[role].data = NULL;
+    if (call->c) epilogue->beta = SCALAR_ONE;
     if (call->c) TRY(describe_addend(call, ROLE_C));
     if (call->arrays[ROLE_BIAS]) TRY(describe_addend(call, ROLE_BIAS));
-    return call->arrays[ROLE_COLUMN_SCALE] ? describe_scale(call) : STATUS_OK;
+    if (call->arrays[ROLE_WEIGHT_SCALE]) TRY(describe_scale(call));
+    for (Role role = ROLE_BIAS; role < ROLE_COUNT; role++)
+        epilogue->vectors |= call->arrays[role] ? ROLE_BIT(role) : 0;
+    return STATUS_OK;
 }
 
-PyObject *py_linear(FASTCALL_PARAMETERS) {
-    static const Signature SIGNATURE = {{KEY_X, KEY_WEIGHT, KEY_BIAS},
-                                        3,
-                                        2,
-                                        OPTION_KEYS | KEY_BIT(KEY_X) | KEY_BIT(KEY_WEIGHT) |
-                                            KEY_BIT(KEY_BIAS) | KEY_BIT(KEY_ACTIVATION) |
-                                            KEY_BIT(KEY_RESIDUAL) | KEY_BIT(KEY_OUT) |
-                                            KEY_BIT(KEY_OUT_DTYPE) | KEY_BIT(KEY_PARTITION)};
-    Call call;
-    PyObject *result = NULL;
-    Status status = call_parse(&call, "linear", &SIGNATURE, REFUSE_SPECIAL, values, count, names);
-    call.problem.is_layer = true;
-    if (status == STATUS_OK) status = import_arrays(&call);
-    if (status == STATUS_OK) status = describe_layer(&call);
-    if (status == STATUS_OK) status = call_run(&call, &result);
-    return call_end(&call, status, result);
-}
+const Product LINEAR = {
+    .name = "linear",
+    .signature = {{KEY_X, KEY_WEIGHT, KEY_BIAS},
+                  3,
+                  2,
+                  PRODUCT_KEYS | KEY_BIT(KEY_X) | KEY_BIT(KEY_WEIGHT) | KEY_BIT(KEY_BIAS) |
+                      KEY_BIT(KEY_ACTIVATION) | KEY_BIT(KEY_RESIDUAL) | KEY_BIT(KEY_OUT_DTYPE)},
+    .names = {"x", "weight", "residual", "out", "bias", "scale"},
+    .has_weight = true,
+    .describe = describe_linear,
+    .run = call_run,
+};

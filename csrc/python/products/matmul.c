@@ -28,7 +28,9 @@ static Status pass_to_numpy(const Call *call, PyObject *a, PyObject *b, PyObject
     PyObject *keywords = PyDict_New();
     for (Key key = KEY_OUT; keywords && key < KEY_COUNT; key++) {
         PyObject *value = call->arguments[key];
-        if (value && PyDict_SetItem(keywords, key_names[key], value) < 0) Py_CLEAR(keywords);
+        const bool is_ours = key >= FIRST_PRIVATE_KEY && key < FIRST_NUMPY_KEY;
+        if (value && !is_ours && PyDict_SetItem(keywords, key_names[key], value) < 0)
+            Py_CLEAR(keywords);
     }
     PyObject *operands = keywords ? PyTuple_Pack(2, a, b) : NULL;
     if (operands) *result = PyObject_Call(hooks.numpy_matmul, operands, keywords);
@@ -86,7 +88,7 @@ static int64_t shortest_side(PyObject *operand) {
 // Taking a thin complex product apart costs more than multiplying it.
 static bool is_faster_in_numpy(const Call *call, Type loop) {
     enum { THIN = 64 };
-    const Options *options = &call->options;
+    const Options *options = &call->context.options;
     const bool may_choose = options->backends == ANY_BACKEND && !options->is_reproducible &&
                             options->precision == TYPE_NONE;
     const bool has_foreign_out = call->out && call->out != call->arguments[KEY_OUT];
@@ -105,36 +107,36 @@ static Status multiply_in_numpy(Call *call, PyObject **result) {
     return status;
 }
 
-static Status multiply(Call *call, PyObject **result) {
-    TRY(call_import_product(call));
-    Type loop = TYPE_NONE;
-    if (!needs_numpy(call)) TRY(find_loop(call, &loop));
-    if (loop == TYPE_NONE) {
-        PyObject *a = call->arguments[KEY_A], *b = call->arguments[KEY_B];
-        if (call->foreign[ROLE_A] && call->foreign[ROLE_B] && !call->arguments[KEY_AXES])
-            TRY(discard_result(PyObject_CallFunction(hooks.check_labels_for_numpy, "OO", a, b)));
-        return pass_to_numpy(call, a, b, result);
-    }
-
+// A type that no kernel has leaves the result's as TYPE_NONE.
+static Status describe_matmul(Call *call) {
     Problem *p = &call->problem;
+    TRY(call_import_product(call));
+    Type loop = p->arithmetic.result = TYPE_NONE;
+    if (!needs_numpy(call)) TRY(find_loop(call, &loop));
+    call->is_left_to_numpy = loop == TYPE_NONE || is_faster_in_numpy(call, loop);
+    if (loop == TYPE_NONE) return STATUS_OK;
     TRY(call_describe_operands(call));
     TRY(call_describe_result(call, true));
-    TRY(arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop, &call->options));
-    p->alpha = SCALAR_ONE;
-    p->beta = SCALAR_ZERO;
-    TRY(is_faster_in_numpy(call, loop) ? multiply_in_numpy(call, result) : call_run(call, result));
-    return spell_as_numpy(call, result);
+    return arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop,
+                                 &call->context.options);
 }
 
-PyObject *py_matmul(FASTCALL_PARAMETERS) {
-    static const Signature SIGNATURE = {{KEY_A, KEY_B, KEY_OUT},
-                                        3,
-                                        2,
-                                        OPTION_KEYS | NUMPY_KEYS | KEY_BIT(KEY_OUT) |
-                                            KEY_BIT(KEY_DTYPE)};
-    Call call;
-    PyObject *result = NULL;
-    Status status = call_parse(&call, "matmul", &SIGNATURE, DEFER_SPECIAL, values, count, names);
-    if (status == STATUS_OK) status = multiply(&call, &result);
-    return call_end(&call, status, result);
+static Status run_matmul(Call *call, PyObject **result) {
+    if (call->problem.arithmetic.result != TYPE_NONE) {
+        TRY((call->is_left_to_numpy ? multiply_in_numpy : call_run)(call, result));
+        return spell_as_numpy(call, result);
+    }
+    PyObject *a = call->arguments[KEY_A], *b = call->arguments[KEY_B];
+    if (call->foreign[ROLE_A] && call->foreign[ROLE_B] && !call->arguments[KEY_AXES])
+        TRY(discard_result(PyObject_CallFunction(hooks.check_labels_for_numpy, "OO", a, b)));
+    return pass_to_numpy(call, a, b, result);
 }
+
+const Product MATMUL = {
+    .name = "matmul",
+    .signature = {{KEY_A, KEY_B, KEY_OUT}, 3, 2, PRODUCT_KEYS | NUMPY_KEYS | KEY_BIT(KEY_DTYPE)},
+    .special = DEFER_SPECIAL,
+    .names = {"a", "b", "c", "out"},
+    .describe = describe_matmul,
+    .run = run_matmul,
+};

@@ -1,10 +1,9 @@
-// From a described call to its result or its plan: where it runs, with which kernel, in what
-// memory.
+// Hands a described call to the core, and plays the embedder's part there.
 #pragma once
 
 #include "python/products/call.h"
 
-// These take a call whose problem is complete but for d's memory.
+// Completes the call's context. Its problem is complete but for d's memory.
+Status call_fill_context(Call *call);
+
 Status call_run(Call *call, PyObject **result);
-Status call_explain(Call *call, PyObject **fields);
-Status call_survey(Call *call, PyObject **survey); // what tune may try

@@ -1,5 +1,5 @@
 // The last step of a complex product: each thread makes one element from its four real products.
-#include "gpu/kernels/epilogue/epilogue.cuh"
+#include "gpu/kernels/element.cuh"
 #include "gpu/kernels/grid.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "problem/formulas/complex.h"

@@ -1,6 +1,6 @@
 // The epilogue as a pass of its own: for result types that the kernels do not write, and for split
 // K, whose slices of partial sums it adds in a fixed order.
-#include "gpu/kernels/epilogue/layer.cuh"
+#include "gpu/kernels/epilogue/strided.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "problem/formulas/unwrap.h"
 
@@ -88,36 +88,17 @@ __device__ Number total_as(const Finish &finish, const char *sum, const BatchInd
     return unwrapped<Number>(finish, total, matrix, row, column);
 }
 
-template <class Number>
-__device__ Number through_layer(const Layer &layer, Number sum, const BatchIndex &matrix,
-                                int64_t row, int64_t column) {
-    const bool has_double_scale =
-        std::is_same_v<Number, double> && layer.row_scale.data && layer.row_scale.type == TYPE_F64;
-    const Number row_scale = has_double_scale
-                                 ? Number(read<double>(matrix.element(layer.row_scale, row, 0)))
-                                 : read_row_scale(layer, matrix, row);
-    Vector<Number, 1> number = {scaled_and_biased(sum, row_scale, read_column_scale(layer, column),
-                                                  read_bias<Number>(layer, column))};
-    activate(layer.activation, number);
-    return number.values[0];
-}
-
-template <bool MAY_BE_LAYER, class Number>
-__device__ void finish_element(const Epilogue &epilogue, Number total, const BatchIndex &matrix,
-                               int64_t row, int64_t column, int size) {
-    Number value = scaled(epilogue.alpha, total);
-    if constexpr (MAY_BE_LAYER && std::is_floating_point_v<Number>) {
-        if (epilogue.layer.exists)
-            value = through_layer(epilogue.layer, total, matrix, row, column);
-    }
-    if (epilogue.c.data) {
-        const char *c = matrix.element(epilogue.c, row, column);
-        with_stored_type<Number>(epilogue.c.type, [&](auto stored) {
-            value += scaled(epilogue.beta, Number(read<decltype(stored)>(c)));
-        });
-    }
-    const uint64_t bits = encode_as(value, epilogue.d.type);
+template <EpilogueClass CLASS, class Number>
+__device__ void finish_element(const DeviceEpilogue &epilogue, Number total,
+                               const BatchIndex &matrix, int64_t row, int64_t column, int size) {
     char *d = matrix.element(epilogue.d, row, column);
+    const ResultRun run = {matrix.element(epilogue.c, row, column), d, 0, 0, 1};
+    const FullInputs<1> inputs = {{epilogue, run}, matrix, row, column};
+    Number value[] = {total};
+    apply_epilogue(
+        epilogue, value,
+        std::conditional_t<CLASS == EPILOGUE_FULL, FullInputs<1>, LinearInputs<1>>(inputs));
+    const uint64_t bits = encode_as(value[0], epilogue.d.type);
     if (size == 1) write(d, static_cast<uint8_t>(bits));
     if (size == 2) write(d, static_cast<uint16_t>(bits));
     if (size == 4) write(d, static_cast<uint32_t>(bits));
@@ -148,11 +129,11 @@ __global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, co
             if (i == count) break;
             const int64_t at = column + i * across;
             const auto total = unwrapped<Number>(finish, totals.values[i], matrix, row, at);
-            finish_element<false>(finish.epilogue, total, matrix, row, at, size);
+            finish_element<EPILOGUE_LINEAR>(finish.epilogue, total, matrix, row, at, size);
         }
     } else {
         const auto total = total_as<Number>(finish, sum, matrix, row, column);
-        finish_element<true>(finish.epilogue, total, matrix, row, column, size);
+        finish_element<EPILOGUE_FULL>(finish.epilogue, total, matrix, row, column, size);
     }
 }
 

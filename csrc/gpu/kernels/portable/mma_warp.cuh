@@ -26,9 +26,9 @@ struct MmaWarp {
     __device__ static void load_matrices(uint32_t (&to)[4], const Tile &tile, int index, int k) {
         const int line = threadIdx.x % 8;
         if constexpr (Tile::IS_K_MAJOR) {
-            ptx::ldmatrix(to, tile.at(index + line, k));
+            ptx::ldmatrix(to, ptx::shared_address(tile.at(index + line, k)));
         } else {
-            ptx::ldmatrix_trans(to, tile.at(index, k + line));
+            ptx::ldmatrix_trans(to, ptx::shared_address(tile.at(index, k + line)));
         }
     }
 

@@ -9,8 +9,9 @@
 //   a Strip
 #pragma once
 
-#include "gpu/kernels/epilogue/layer.cuh"
+#include "gpu/kernels/epilogue/strided.cuh"
 #include "gpu/kernels/portable/stage.cuh"
+#include "gpu/kernels/scheduler/one_tile.cuh"
 
 template <int M_, int N_, int STEP_BYTES_, int WARP_M_, int WARP_N_, int STAGES_, int BLOCKS_,
           int MIN_ARCHITECTURE_ = 75>
@@ -56,42 +57,23 @@ template <class Warp> union SharedMemory {
     Strip<typename Warp::Sum, Warp::Shape::WARP_N> strips[Warp::Shape::WARPS];
 };
 
-// The part of the product that one block computes.
-struct BlockTask {
-    BatchIndex matrix;
-    int64_t row, column, slice;
-    bool exists;
-
-    // Blocks that run together walk down bands of tiles, so that they share operands in L2.
-    template <class Shape> __device__ static BlockTask find(const ResultShape &shape) {
-        constexpr int BAND = 8;
-        const int64_t tiles_m = ceil_div(shape.m, Shape::M);
-        const int64_t tiles_n = ceil_div(shape.n, Shape::N);
-        int64_t number = block_number();
-        int64_t tile = take_digit(number, tiles_m * tiles_n);
-        int64_t within_band = take_digit(tile, BAND * tiles_n);
-        const int64_t band_top = tile * BAND;
-        const int64_t down = take_digit(within_band, min(int64_t{BAND}, tiles_m - band_top));
-        const BatchIndex matrix = BatchIndex::take(number, shape);
-        return {matrix, (band_top + down) * Shape::M, within_band * Shape::N, number,
-                number < shape.slices};
-    }
-};
+template <class Warp> using Scheduler = OneTileScheduler<Warp::Shape::M, Warp::Shape::N>;
+template <class Warp> using Tile = typename Scheduler<Warp>::Tile;
 
 // The stages in shared memory, and the copies that fill them.
-template <class Warp> class StageRing {
+template <class Warp> class Stages {
     using Shape = typename Warp::Shape;
     using Stage = typename SharedMemory<Warp>::Stage;
 
   public:
-    __device__ StageRing(Stage *stages, const Launch &launch, const BlockTask &task, int64_t k,
-                         int depth)
-        : stages(stages), a(task.matrix.element(launch.a, task.row, k),
+    __device__ Stages(Stage *stages, const Launch &launch, const Tile<Warp> &tile, int64_t k,
+                      int depth)
+        : stages(stages), a(tile.group.element(launch.a, tile.row, k),
                             Warp::TileA::IS_K_MAJOR ? launch.a.row_stride : launch.a.column_stride,
-                            min(launch.shape.m - task.row, int64_t{Shape::M}), depth),
-          b(task.matrix.element(launch.b, k, task.column),
+                            min(launch.shape.m - tile.row, int64_t{Shape::M}), depth),
+          b(tile.group.element(launch.b, k, tile.column),
             Warp::TileB::IS_K_MAJOR ? launch.b.column_stride : launch.b.row_stride,
-            min(launch.shape.n - task.column, int64_t{Shape::N}), depth) {}
+            min(launch.shape.n - tile.column, int64_t{Shape::N}), depth) {}
 
     __device__ void fill() {
 #pragma unroll 1
@@ -155,80 +137,53 @@ template <class Shape> __device__ __forceinline__ int warp_column() {
 }
 
 template <class Warp>
-__device__ __forceinline__ void sum_products(Warp &warp, SharedMemory<Warp> &shared,
-                                             const Launch &launch, const BlockTask &task) {
+__device__ __forceinline__ void mainloop(Warp &warp, SharedMemory<Warp> &shared,
+                                         const Launch &launch, const Tile<Warp> &tile) {
     constexpr int STEP = Warp::Shape::STEP_BYTES / Warp::TileA::ELEMENT_BYTES;
     constexpr int K_BLOCKS = STEP / Warp::K_BLOCK;
     static_assert(K_BLOCKS % 2 == 0, "every step must start on the same set of fragments");
     // Spreading the copies keeps the load unit free for fragments. Turing's must start early.
     constexpr int FETCH_PARTS = HAS_CP_ASYNC ? K_BLOCKS - 1 : 1;
 
-    int64_t first_k = task.slice * launch.slice_depth;
-    int depth = min(launch.k - first_k, launch.slice_depth);
-    if (Warp::TileA::ELEMENT_BYTES == 1 && launch.predicate.kind == PREDICATE_DIAGONAL) {
-        const DigitRange digits = predicate_digits(&launch.predicate);
-        first_k = int64_t{digits.first} * launch.predicate.digit_depth;
-        depth = digits.count * launch.predicate.digit_depth;
-    }
-    StageRing<Warp> ring(shared.stages, launch, task, first_k, depth);
+    const auto [first_k, depth] =
+        Scheduler<Warp>::template k_range<Warp::TileA::ELEMENT_BYTES == 1>(launch, tile);
+    Stages<Warp> stages(shared.stages, launch, tile, first_k, depth);
     typename Warp::Fragments fragments[2];
 
-    ring.fill();
-    warp.load(fragments[0], ring.current().a, ring.current().b, 0);
+    stages.fill();
+    warp.load(fragments[0], stages.current().a, stages.current().b, 0);
 #pragma unroll 1
     for (int k = 0; k < depth; k += STEP) {
 #pragma unroll
         for (int k_block = 0; k_block < K_BLOCKS; k_block++) {
             const int next = (k_block + 1) % K_BLOCKS;
-            if (next == 0) ring.advance();
-            warp.load(fragments[next % 2], ring.current().a, ring.current().b,
+            if (next == 0) stages.advance();
+            warp.load(fragments[next % 2], stages.current().a, stages.current().b,
                       next * Warp::K_BLOCK);
-            if (k_block < FETCH_PARTS) ring.start_fetch(k_block, FETCH_PARTS);
+            if (k_block < FETCH_PARTS) stages.start_fetch(k_block, FETCH_PARTS);
             warp.multiply(fragments[k_block % 2], k_block);
         }
     }
-    ring.drain();
-}
-
-// Sums of 64-bit integers are left to the finish step.
-template <class Sum> constexpr bool CAN_FINISH_LAYER = !std::is_same_v<Sum, uint64_t>;
-
-template <class Sum>
-__device__ __forceinline__ void
-finish_layer_run(const Epilogue &epilogue, const Quad<Sum> &accumulators, const ResultRun &run,
-                 float row_scale, int64_t column) {
-    using Number = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
-    using Signed = std::conditional_t<std::is_integral_v<Sum>, int32_t, Sum>;
-    const Layer &layer = epilogue.layer;
-    Quad<Number> numbers;
-#pragma unroll
-    for (int i = 0; i < QUAD; i++) {
-        const int64_t inside = i < run.count ? column + i : 0;
-        numbers.values[i] =
-            scaled_and_biased(Number(Signed(accumulators.values[i])), Number(row_scale),
-                              read_column_scale(layer, inside), read_bias<Number>(layer, inside));
-    }
-    activate(layer.activation, numbers);
-    finish_run(epilogue, numbers, run);
+    stages.drain();
 }
 
 template <class Warp>
-__device__ __forceinline__ void store_sums(const Warp &warp, SharedMemory<Warp> &shared,
-                                           const Launch &launch, const BlockTask &task) {
+__device__ __forceinline__ void store(const Warp &warp, SharedMemory<Warp> &shared,
+                                      const Launch &launch, const Tile<Warp> &tile) {
     using Shape = typename Warp::Shape;
     using Sum = typename Warp::Sum;
     constexpr int LANES_PER_ROW = Shape::WARP_N / QUAD;
     constexpr int ROWS_AT_ONCE = WARP / LANES_PER_ROW;
-    const Epilogue &epilogue = launch.epilogue;
+    const DeviceEpilogue &epilogue = launch.epilogue;
     auto &strip = shared.strips[threadIdx.x / WARP];
 
     const int lane_row = threadIdx.x % WARP / LANES_PER_ROW;
     const int lane_column = threadIdx.x % LANES_PER_ROW * QUAD;
-    int64_t row = task.row + warp_row<Shape>() + lane_row;
-    const int64_t column = task.column + warp_column<Shape>() + lane_column;
+    int64_t row = tile.row + warp_row<Shape>() + lane_row;
+    const int64_t column = tile.column + warp_column<Shape>() + lane_column;
     const int count = max(int64_t{0}, min(launch.shape.n - column, int64_t{QUAD}));
-    const char *c = task.matrix.element(epilogue.c, row, column);
-    char *d = task.matrix.element(epilogue.d, row, column) + task.slice * launch.shape.slice_stride;
+    const char *c = tile.group.element(epilogue.c, row, column);
+    char *d = tile.group.element(epilogue.d, row, column) + tile.slice * launch.shape.slice_stride;
 
 #pragma unroll 1
     for (int index = 0; index < Shape::WARP_M / STRIP_ROWS; index++) {
@@ -243,14 +198,7 @@ __device__ __forceinline__ void store_sums(const Warp &warp, SharedMemory<Warp> 
             const auto accumulators =
                 *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
             const ResultRun run = {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count};
-            if (!CAN_FINISH_LAYER<Sum> || !epilogue.layer.exists) {
-                finish_run(epilogue, accumulators, run);
-            } else {
-                // Quantized rows have no wide accumulators, whose kernel has no register to spare.
-                const float scale =
-                    sizeof(Sum) == 8 ? 1 : read_row_scale(epilogue.layer, task.matrix, row);
-                finish_layer_run(epilogue, accumulators, run, scale, column);
-            }
+            finish_run(accumulators, FullInputs<QUAD>{{epilogue, run}, tile.group, row, column});
             row += ROWS_AT_ONCE;
             c += ROWS_AT_ONCE * epilogue.c.row_stride;
             d += ROWS_AT_ONCE * epilogue.d.row_stride;
@@ -272,19 +220,17 @@ __global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_CP_ASYNC ? Warp::Sha
     if constexpr (COMPILED_ARCHITECTURE >= Warp::Shape::MIN_ARCHITECTURE) {
         extern __shared__ __align__(128) char shared_bytes[];
         auto &shared = *reinterpret_cast<SharedMemory<Warp> *>(shared_bytes);
-        const BlockTask task = BlockTask::find<typename Warp::Shape>(launch.shape);
-        if (!task.exists || !predicate_holds(&launch.predicate)) return;
+        const Tile<Warp> tile = Scheduler<Warp>::own_tile(launch.shape);
+        if (!tile.exists || !predicate_holds(&launch.predicate)) return;
         Warp warp;
-        sum_products(warp, shared, launch, task);
-        store_sums(warp, shared, launch, task);
+        mainloop(warp, shared, launch, tile);
+        store(warp, shared, launch, tile);
     }
 }
 
 template <class Warp> Status launch_pipelined(const Launch *launch, void *stream) {
     using Shape = typename Warp::Shape;
-    const ResultShape &result = launch->shape;
-    const int64_t blocks = ceil_div(result.m, Shape::M) * ceil_div(result.n, Shape::N) *
-                           matrix_count(result) * result.slices;
+    const int64_t blocks = Scheduler<Warp>::count_blocks(launch->shape);
     return launch_kernel<pipelined_gemm<Warp>>({blocks, Shape::THREADS, sizeof(SharedMemory<Warp>)},
                                                stream, *launch);
 }
@@ -300,22 +246,29 @@ struct KernelFamily {
 // Warp is the variant that needs the most shared memory, of those that `launch` chooses among.
 template <class Warp>
 constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate,
-                               Status (*launch)(const Launch *, void *) = launch_pipelined<Warp>) {
+                               Launcher *launch = launch_pipelined<Warp>) {
     using Shape = typename Warp::Shape;
     const bool turing_lacks_type =
         family.operand_types & (TYPE_BIT(TYPE_BF16) | TYPE_BIT(TYPE_TF32));
+    // Sums of 64-bit integers leave a float epilogue to the finish step.
+    Launcher *full = std::is_same_v<typename Warp::Sum, uint64_t> ? nullptr : launch;
     return {name,
             family.backend,
+            &DIRECT,
             family.operand_types,
             family.packed_type,
             family.sum_type,
+            family.backend == BACKEND_SIMT,
             Shape::M,
             Shape::N,
             Shape::STEP_BYTES / Warp::TileA::ELEMENT_BYTES,
             rate,
-            {turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE, sizeof(SharedMemory<Warp>),
-             Shape::BLOCKS, family.majors, launch,
-             CAN_FINISH_LAYER<typename Warp::Sum> ? launch : nullptr},
-            {},
-            SCHEME_NONE};
+            {&PORTABLE_ARCHITECTURE,
+             turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE,
+             sizeof(SharedMemory<Warp>),
+             Shape::BLOCKS,
+             1,
+             family.majors,
+             {launch, full}},
+            {}};
 }

@@ -76,7 +76,7 @@ using TwoByteWarp = std::conditional_t<std::is_same_v<Element, half>,
 
 template <class Shape, class Element, class Sum>
 Status launch_in_any_layout(const Launch *launch, void *stream) {
-    constexpr Status (*BY_LAYOUT[2][2])(const Launch *, void *) = {
+    constexpr Launcher *BY_LAYOUT[2][2] = {
         {launch_pipelined<TwoByteWarp<Shape, Element, Sum, K_MAJOR, K_MAJOR>>,
          launch_pipelined<TwoByteWarp<Shape, Element, Sum, K_MAJOR, MN_MAJOR>>},
         {launch_pipelined<TwoByteWarp<Shape, Element, Sum, MN_MAJOR, K_MAJOR>>,

@@ -42,7 +42,7 @@ template <class Shape_, Major A_MAJOR, Major B_MAJOR> struct DoubleWarp {
 namespace {
 
 template <class Shape> Status launch_in_any_layout(const Launch *launch, void *stream) {
-    constexpr Status (*BY_MAJORS[2][2])(const Launch *, void *) = {
+    constexpr Launcher *BY_MAJORS[2][2] = {
         {launch_pipelined<DoubleWarp<Shape, K_MAJOR, K_MAJOR>>,
          launch_pipelined<DoubleWarp<Shape, K_MAJOR, MN_MAJOR>>},
         {launch_pipelined<DoubleWarp<Shape, MN_MAJOR, K_MAJOR>>,

@@ -2,7 +2,7 @@
 #include "gpu/kernels/portable/wmma.cuh"
 
 template <class Shape> Status launch_with_any_signs(const Launch *launch, void *stream) {
-    constexpr Status (*BY_SIGNS[2][2])(const Launch *, void *) = {
+    constexpr Launcher *BY_SIGNS[2][2] = {
         {launch_pipelined<MmaWarp<Shape, int8_t, int8_t>>,
          launch_pipelined<MmaWarp<Shape, int8_t, uint8_t>>},
         {launch_pipelined<MmaWarp<Shape, uint8_t, int8_t>>,

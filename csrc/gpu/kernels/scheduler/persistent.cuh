@@ -1,23 +1,62 @@
-// Which tiles a block computes, and in what order.
+// The scheduler of a block that stays on its multiprocessor. Each of the block's roles goes through
+// the same tiles with one of these:
+//   for (const auto tile : scheduler) ...
 #pragma once
 
-#include "gpu/kernels/sm90/arguments.cuh"
+#include "gpu/kernels/scheduler/schedule.cuh"
 #include "gpu/ptx/cluster.cuh"
 
-// TMA takes four times as long over a line of zeros as over a real one. So a tile that
-// would reach far past the result's edge moves back, and repeats some of its neighbour's
-// accumulators.
-struct Tile {
-    int row, column;
-    int repeated_rows, repeated_columns; // at its start; the rows are whole warps'
-    int batch[KERNEL_BATCH_AXES];        // in the result, where slices lengthen the last axis
+// In steps, counted from the start of a block's share of K.
+struct StepRange {
+    int begin, count;
+};
 
-    __device__ BatchIndex matrix() const { return {{batch[0], batch[1], batch[2]}}; }
+struct TilePlace {
+    int row, column;
+    int repeated_rows, repeated_columns; // at its start: see TileSide
+    int group[KERNEL_BATCH_AXES];        // its matrix of the operands
+    int in_result;                       // the last of those, where slices lengthen that axis
+    int k_begin;                         // in steps
+
+    __device__ BatchIndex matrix() const { return {{group[0], group[1], group[2]}}; }
 
     // The address of one of its elements in c or d.
     __device__ char *element(const Matrices &matrices, int down, int across) const {
-        return matrix().element(matrices, row + down, column + across);
+        return BatchIndex{{group[0], group[1], in_result}}.element(matrices, row + down,
+                                                                   column + across);
     }
+};
+
+template <int M, int N> class PersistentScheduler {
+  public:
+    // It is its own iterator. Its place is worked out on demand, and so takes no registers
+    // meanwhile.
+    struct Tile {
+        const Schedule &schedule;
+        StepRange steps;
+        uint32_t unit;
+
+        __device__ bool is_first() const { return unit < schedule.clusters; }
+        __device__ TilePlace place() const;
+
+        __device__ Tile operator*() const { return *this; }
+        __device__ void operator++() { unit += schedule.clusters; }
+        __device__ bool operator!=(uint32_t end) const { return unit < end; }
+    };
+
+    __device__ PersistentScheduler(const Schedule &schedule, StepRange steps)
+        : schedule(schedule), steps(steps) {}
+
+    __device__ Tile begin() const {
+        const uint32_t first = ptx::cluster_number();
+        __builtin_assume(first < schedule.units);
+        return {schedule, steps, first};
+    }
+    __device__ uint32_t end() const { return schedule.units; }
+
+  private:
+    const Schedule &schedule;
+    StepRange steps;
 };
 
 // A block's place in its cluster, which lies along only one axis.
@@ -27,26 +66,29 @@ __device__ __forceinline__ Cluster place_in(const Cluster &cluster) {
 }
 
 // Units go down each column of a band, and bands run to and fro, so that the turn finds B in L2.
-template <class Shape>
-__device__ __forceinline__ Tile find_tile(const Schedule &schedule, uint32_t unit) {
+template <int M, int N>
+__device__ __forceinline__ TilePlace PersistentScheduler<M, N>::Tile::place() const {
     const Cluster &cluster = schedule.cluster;
-    const Cluster place = place_in(cluster);
-    uint32_t band = schedule.per_matrix.take(unit);
+    const Cluster own = place_in(cluster);
+    uint32_t matrix = unit;
+    uint32_t band = schedule.per_matrix.take(matrix);
     uint32_t across = schedule.per_band.take(band);
     const Divisor height =
         band < schedule.full_bands ? schedule.band_height : schedule.last_band_height;
     const uint32_t down = band * schedule.band_height.value + height.take(across);
     if (band % 2) across = schedule.units_across - 1 - across;
 
-    Tile tile;
-    const int row = (down * cluster.m + place.m) * Shape::M,
-              column = (across * cluster.n + place.n) * Shape::N;
-    tile.row = min(row, schedule.last_row);
-    tile.column = min(column, schedule.last_column);
-    tile.repeated_rows = row - tile.row;
-    tile.repeated_columns = column - tile.column;
-    tile.batch[2] = schedule.last_batch.take(unit);
-    tile.batch[1] = schedule.middle_batch.take(unit);
-    tile.batch[0] = unit;
-    return tile;
+    TilePlace place;
+    const int row = (down * cluster.m + own.m) * M, column = (across * cluster.n + own.n) * N;
+    place.row = min(row, schedule.last_row);
+    place.column = min(column, schedule.last_column);
+    place.repeated_rows = row - place.row;
+    place.repeated_columns = column - place.column;
+    uint32_t last = place.in_result = schedule.last_batch.take(matrix);
+    const uint32_t slice = schedule.slices.take(last);
+    place.group[2] = last;
+    place.group[1] = schedule.middle_batch.take(matrix);
+    place.group[0] = matrix;
+    place.k_begin = (slice * cluster.k + own.k) * schedule.steps + steps.begin;
+    return place;
 }

@@ -1,57 +1,76 @@
 // A block's shape, and the plan of its shared memory.
 #pragma once
 
+#include "gpu/kernels/scheduler/persistent.cuh"
 #include "gpu/kernels/sm90/arguments.cuh"
 #include "gpu/kernels/sm90/stages.cuh"
 
 enum class Mainloop {
-    PLAIN,         // in the tensor cores, as float32 or int32
+    PLAIN,         // sums in the tensor cores, as float32 or int32
     PROMOTED,      // float8: each step in the tensor cores, and the steps in float32
     IN_HALF,       // in the tensor cores, as float16
-    OF_COMPONENTS, // split floats: each step's pairs of terms in the tensor cores, and the steps in
-                   // float32
-    OF_DIGITS,     // as PLAIN, over as much of K as the predicate says
+    OF_COMPONENTS, // split floats: as PROMOTED, with several pairs of components in a step
+    OF_DIGITS,     // split integers: as PLAIN, over as much of K as the predicate says
 };
 
 // Its compiler needs more help to keep the accumulators in place, or it serializes the products.
 constexpr bool IS_CUDA_12 = CUDART_VERSION < 13000;
 
-template <int M_, int N_, Mainloop MAINLOOP_ = Mainloop::PLAIN, bool IS_LAYER_ = false>
+template <int M_, int N_, Mainloop MAINLOOP_ = Mainloop::PLAIN,
+          EpilogueClass EPILOGUE_ = EPILOGUE_LINEAR>
 struct HopperShape {
     static constexpr int M = M_, N = N_;
     static constexpr Mainloop MAINLOOP = MAINLOOP_;
-    // A few tiles are compiled a second time, with a layer's epilogue.
-    static constexpr bool IS_LAYER = IS_LAYER_;
+    static constexpr EpilogueClass EPILOGUE = EPILOGUE_;
     static constexpr bool IS_PREDICATED =
         MAINLOOP == Mainloop::OF_COMPONENTS || MAINLOOP == Mainloop::OF_DIGITS;
-    static constexpr bool HAS_LAYER_TWIN =
-        !IS_PREDICATED && (N == 192 || N == 128 || (M == 64 && (N == 64 || N == 32)));
-    using LayerTwin = HopperShape<M, N, MAINLOOP, true>;
 
     static constexpr int CONSUMERS = M / WARPGROUP_ROWS;
     static constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
     // A block with one consumer can share its multiprocessor with a second, or with the next
     // kernel's.
     static constexpr int BLOCKS = CONSUMERS == 2 ? 1 : 2;
-    static constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 240 : 232, OTHER_REGISTERS = 24;
+    // A step's components all take stages at once, so they need every one that they can get.
+    static constexpr int SUBTILE_BUFFERS =
+        MAINLOOP == Mainloop::OF_COMPONENTS ? 1 : MOST_SUBTILE_BUFFERS;
 
-    static constexpr int ACCUMULATORS = N / 2; // of each consumer thread
-    // Those of one step, or part of one, that are then added to the accumulators.
+    // The budget of each thread's registers.
+    static constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 240 : 232, OTHER_REGISTERS = 24;
+    static constexpr int ACCUMULATORS = N / 2;
+    // The sums of one step, or part of one, that are then added to the accumulators.
     static constexpr int PARTIAL_SUMS = MAINLOOP == Mainloop::OF_COMPONENTS ? ACCUMULATORS
                                         : MAINLOOP != Mainloop::PROMOTED    ? 0
                                         : ACCUMULATORS < 64                 ? ACCUMULATORS
                                                                             : 64;
-    static constexpr int LOOP_REGISTERS =
-        ACCUMULATORS + (PARTIAL_SUMS > 0 ? PARTIAL_SUMS + 40 : 32);
-    // A step's terms are all in the ring at once, so it needs every stage that it can get.
-    static constexpr int SUBTILE_BUFFERS =
-        MAINLOOP == Mainloop::OF_COMPONENTS ? 1 : MOST_SUBTILE_BUFFERS;
-    static constexpr int OUTBOX_SUBTILES = (CONSUMER_REGISTERS - LOOP_REGISTERS) / SUBTILE_WORDS;
-    // A layer needs one subtile's registers to work in.
-    static constexpr int HELD_PIECES = N / WARP < OUTBOX_SUBTILES ? N / WARP : OUTBOX_SUBTILES - 1;
+    static constexpr int WORKING_REGISTERS =
+        (PARTIAL_SUMS > 0 ? 40 : 32) + (EPILOGUE == EPILOGUE_FULL ? SUBTILE_WORDS : 0);
+    static constexpr int SPARE_REGISTERS =
+        CONSUMER_REGISTERS - ACCUMULATORS - PARTIAL_SUMS - WORKING_REGISTERS;
+    static constexpr int HELD = SPARE_REGISTERS < ACCUMULATORS
+                                    ? SPARE_REGISTERS / SUBTILE_WORDS * SUBTILE_WORDS
+                                    : ACCUMULATORS;
+
+    // An activation is slow, so such a kernel stores half a subtile of 16-bit elements at a time.
+    static constexpr __host__ __device__ StoreParts store_parts(bool halves) {
+        return {ACCUMULATORS, HELD,
+                halves && EPILOGUE == EPILOGUE_LINEAR ? 2 * SUBTILE_WORDS : SUBTILE_WORDS};
+    }
+
+    using Scheduler = PersistentScheduler<M, N>;
+
+    // Digits that are all zeros are left out.
+    __device__ static Scheduler scheduler(const Arguments &arguments) {
+        if constexpr (MAINLOOP == Mainloop::OF_DIGITS) {
+            const DigitRange digits = predicate_digits(&arguments.predicate);
+            const int each = arguments.predicate.digit_depth / LINE_BYTES;
+            return {arguments.schedule, {digits.first * each, digits.count * each}};
+        } else {
+            return {arguments.schedule, {0, arguments.schedule.steps}};
+        }
+    }
 };
 
-// The operands' stages, then each consumer's subtiles, then the subtiles' barriers, then the
+// The stages, then each consumer's subtiles, then the subtiles' barriers, then the
 // stages'.
 template <class Shape> class SharedPlan {
     static constexpr int SUBTILE_BUFFERS = Shape::SUBTILE_BUFFERS;
@@ -67,7 +86,7 @@ template <class Shape> class SharedPlan {
 
     __device__ Stage subtile(int consumer, int index = 0) const {
         const int number = consumer * SUBTILE_BUFFERS + index;
-        return {start + arguments.ring_bytes + number * SUBTILE_BYTES, barriers(number)};
+        return {start + arguments.all_stages_bytes + number * SUBTILE_BYTES, barriers(number)};
     }
 
     __device__ StageCursor subtiles(int consumer) const {
@@ -98,7 +117,7 @@ template <class Shape> class SharedPlan {
     uint32_t start;
 
     __device__ uint32_t barriers(int number) const {
-        return start + arguments.ring_bytes + Shape::CONSUMERS * SUBTILE_BUFFERS * SUBTILE_BYTES +
-               number * Stage::BARRIER_BYTES;
+        return start + arguments.all_stages_bytes +
+               Shape::CONSUMERS * SUBTILE_BUFFERS * SUBTILE_BYTES + number * Stage::BARRIER_BYTES;
     }
 };

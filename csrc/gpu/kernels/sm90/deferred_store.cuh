@@ -1,111 +1,129 @@
-// The quick way out for a tile. A consumer's finished accumulators wait here, in spare registers,
-// and go to its storer a subtile at a time, while the tensor cores work on the next tile.
+// The overlapped way out. A consumer's finished tile waits here, in spare registers, and is rounded
+// and handed to its storer a part at a time, while the tensor cores work on the next tile. An
+// activation takes a third as long as the sums of a short K, so it too runs here where it can.
 #pragma once
 
+#include "gpu/kernels/epilogue/apply.cuh"
 #include "gpu/kernels/sm90/block.cuh"
 #include "gpu/kernels/sm90/subtile.cuh"
 #include "gpu/ptx/wgmma.cuh"
 
-template <class Shape> class Outbox {
-    static constexpr int CAPACITY = Shape::OUTBOX_SUBTILES;
+// Registers cannot be indexed at run time, so each value from LOW to HIGH has its own few
+// instructions. They are found by halving, as the compiler would run all of a flat list under
+// predicates.
+template <int LOW, int HIGH, class Action>
+__device__ __forceinline__ void with_constant(int value, const Action &act) {
+    constexpr int MIDDLE = (LOW + HIGH) / 2;
+    if constexpr (LOW == HIGH) {
+        act(std::integral_constant<int, LOW>());
+    } else if constexpr (LOW < HIGH) {
+        if (value <= MIDDLE) return with_constant<LOW, MIDDLE>(value, act);
+        with_constant<MIDDLE + 1, HIGH>(value, act);
+    }
+}
 
-    template <bool HALVES> struct Layout : Subtiles<Shape::N, HALVES> {
-        static constexpr int WORDS = Shape::ACCUMULATORS / (HALVES ? 2 : 1);
-        static constexpr int AT_ONCE = Layout::COUNT > CAPACITY ? Layout::COUNT - CAPACITY : 0;
-    };
+template <class Shape> class DeferredStore {
+    static constexpr int FIRST_HELD = Shape::ACCUMULATORS - Shape::HELD;
 
   public:
-    // `first` is this warp's rows of the first subtile.
-    __device__ Outbox(const Arguments &arguments, Stage first)
-        : arguments(arguments), subtiles(first, SUBTILE_BYTES, Shape::SUBTILE_BUFFERS) {}
+    // `first` is this warp's rows of the first buffer.
+    __device__ DeferredStore(const Arguments &arguments, Stage first)
+        : arguments(arguments), buffers(first, SUBTILE_BYTES, Shape::SUBTILE_BUFFERS) {}
 
-    // Takes over the accumulators, and sends at once what does not fit. It must be empty.
-    __device__ void post(const uint32_t (&accumulators)[Shape::ACCUMULATORS]) {
-        forget();
-        if (arguments.word == Word::TWO_F16) {
-            take<half2>(accumulators);
-        } else if (arguments.word == Word::FLOAT) {
-            take<float>(accumulators);
-        } else if (arguments.word == Word::INTEGER) {
-            take<uint32_t>(accumulators);
-        } else {
-            take<nv_bfloat162>(accumulators);
+    // Takes over a tile, and sends at once what does not fit. It must be empty. It takes even one
+    // that it is not to send, so that the compiler sees an empty store's registers as free.
+    __device__ void defer(const uint32_t (&values)[Shape::ACCUMULATORS], bool sends) {
+        constexpr StoreParts WHOLE = Shape::store_parts(false), HALVES = Shape::store_parts(true);
+        constexpr int COUNTS[] = {WHOLE.count(), HALVES.count()},
+                      HELD[] = {WHOLE.count_held(), HALVES.count_held()};
+        const bool halves = holds_two(arguments.word);
+        waiting = !sends ? 0 : halves ? COUNTS[1] : COUNTS[0];
+        if constexpr (FIRST_HELD > 0) {
+#pragma unroll 1
+            while (waiting > (halves ? HELD[1] : HELD[0])) send_next<false>(values);
         }
-    }
-
-    // Tells the compiler that the registers of an empty outbox are free.
-    __device__ void forget() {
 #pragma unroll
-        for (uint32_t &word : words) word = 0;
+        for (int i = 0; i < Shape::HELD; i++) held[i] = values[FIRST_HELD + i];
     }
 
-    __device__ bool is_empty() const { return CAPACITY == 0 || waiting == 0; }
+    __device__ bool is_empty() const { return Shape::HELD == 0 || waiting == 0; }
 
-    __device__ void send_next() {
-        if (holds_two(arguments.word)) {
-            send_waiting<true>();
-        } else {
-            send_waiting<false>();
-        }
-        waiting--;
-    }
+    __device__ void send_next() { send_next<true>(held); }
 
   private:
     const Arguments &arguments;
-    StageCursor subtiles;
-    uint32_t words[CAPACITY > 0 ? CAPACITY * SUBTILE_WORDS : 1];
-    int waiting = 0;
+    StageCursor buffers;
+    uint32_t held[Shape::HELD > 0 ? Shape::HELD : 1] = {};
+    int waiting = 0; // parts
 
-    // Word number `i` of the result.
-    template <class Packed> __device__ uint32_t pack(const uint32_t *accumulators, int i) const {
-        const auto value = [&](int at) { return ptx::times(accumulators[at], arguments.alpha); };
-        if constexpr (std::is_same_v<Packed, uint32_t>) {
-            return accumulators[i];
-        } else if constexpr (std::is_same_v<Packed, float>) {
-            return __float_as_uint(value(i));
-        } else {
-            return rounded_pair<Packed>(value(2 * i), value(2 * i + 1));
-        }
+    // Calls `act` with an element of the result's word: a pair of halves, or a whole.
+    template <class Action> __device__ void with_word(const Action &act) const {
+        if (arguments.word == Word::TWO_F16) return act(half2());
+        if (arguments.word == Word::TWO_BF16) return act(nv_bfloat162());
+        act(uint32_t());
+    }
+
+    // Calls `act` with the first value of the next part.
+    template <bool HALVES, bool IS_HELD, class Action>
+    __device__ void with_next_part(const uint32_t *values, const Action &act) const {
+        constexpr int COUNT = Shape::store_parts(HALVES).count(),
+                      HELD = Shape::store_parts(HALVES).count_held();
+        with_constant<IS_HELD ? 1 : HELD + 1, IS_HELD ? HELD : COUNT>(waiting, [&](auto left) {
+            constexpr int START = Shape::store_parts(HALVES).start(COUNT - decltype(left)::value);
+            act(values + (IS_HELD ? START - FIRST_HELD : START));
+        });
     }
 
     template <class Packed>
-    __device__ void take(const uint32_t (&accumulators)[Shape::ACCUMULATORS]) {
+    __device__ static void write(const SubtileRows &rows, const uint32_t *values,
+                                 unsigned first_group) {
         constexpr bool HALVES = std::is_class_v<Packed>;
-        using Row = Layout<HALVES>;
+        constexpr int IN_GROUP = HALVES ? 8 : 4,
+                      GROUPS = Shape::store_parts(HALVES).length / IN_GROUP;
 #pragma unroll
-        for (int subtile = 0; subtile < Row::AT_ONCE; subtile++) {
-            uint32_t now[SUBTILE_WORDS];
+        for (int group = 0; group < GROUPS; group++, values += IN_GROUP) {
+            if constexpr (HALVES) {
+                uint32_t pairs[4];
 #pragma unroll
-            for (int i = 0; i < SUBTILE_WORDS; i++)
-                now[i] = pack<Packed>(accumulators, Row::first_word(subtile) + i);
-            send<HALVES>(now, subtiles.wait_until_empty());
-        }
-        constexpr int FIRST = CAPACITY > 0 ? Row::first_word(Row::AT_ONCE) : Row::WORDS;
-#pragma unroll
-        for (int i = FIRST; i < Row::WORDS; i++) words[i - FIRST] = pack<Packed>(accumulators, i);
-        waiting = Row::COUNT - Row::AT_ONCE;
-    }
-
-    // Registers cannot be indexed at run time, so each subtile has its own few instructions.
-    template <bool HALVES> __device__ void send_waiting() {
-        using Row = Layout<HALVES>;
-        const Stage buffer = subtiles.wait_until_empty();
-#pragma unroll
-        for (int subtile = Row::AT_ONCE; subtile < Row::COUNT; subtile++) {
-            if (waiting != Row::COUNT - subtile) continue;
-            send<HALVES>(&words[Row::first_word(subtile) - Row::first_word(Row::AT_ONCE)], buffer);
+                for (int i = 0; i < 4; i++)
+                    pairs[i] = ptx::cvt_pair<Packed>(values[2 * i], values[2 * i + 1]);
+                rows.write_halves(first_group + group, pairs);
+            } else {
+                rows.write_words(group, values);
+            }
         }
     }
 
-    template <bool HALVES>
-    __device__ static void send(const uint32_t *subtile_words, const Stage &buffer) {
-        const SubtileRows rows = {buffer.start};
-        if constexpr (HALVES) {
-            rows.write_pairs_of_halves(subtile_words);
+    template <bool IS_HELD> __device__ void send_next(const uint32_t *values) {
+        StageCursor following = buffers;
+        Stage buffer;
+        bool fills_buffer = true;
+        if constexpr (Shape::EPILOGUE == EPILOGUE_FULL) {
+            float part[SUBTILE_WORDS];
+            with_next_part<false, IS_HELD>(values, [&](const uint32_t *from) {
+#pragma unroll
+                for (int i = 0; i < SUBTILE_WORDS; i++) part[i] = ptx::copied(from[i]);
+            });
+            if (arguments.defers_activation) activate(arguments.epilogue.activation, part);
+            buffer = following.wait_until_empty();
+            const unsigned half = unsigned(waiting) % 2;
+            with_word([&](auto word) {
+                write<decltype(word)>({buffer.start}, reinterpret_cast<const uint32_t *>(part),
+                                      2 * half);
+            });
+            fills_buffer = half == 1 || !holds_two(arguments.word);
         } else {
-            rows.write_words(subtile_words);
+            buffer = following.wait_until_empty();
+            with_word([&](auto word) {
+                using Packed = decltype(word);
+                with_next_part<std::is_class_v<Packed>, IS_HELD>(
+                    values, [&](const uint32_t *from) { write<Packed>({buffer.start}, from, 0); });
+            });
         }
+        waiting--;
+        if (!fills_buffer) return;
         __syncwarp();
-        buffer.full().arrive_if(rows.lane == 0);
+        buffer.full().arrive_if(ptx::read_lane() == 0);
+        buffers = following;
     }
 };

@@ -1,45 +1,41 @@
-// The way out for a tile that needs c, or whose result has any strides and alignment.
+// The way out for a result or a c whose strides or alignment TMA does not take. The tensor cores
+// wait for it.
 #pragma once
 
-#include "gpu/kernels/epilogue/layer.cuh"
+#include "gpu/kernels/epilogue/strided.cuh"
 #include "gpu/kernels/scheduler/persistent.cuh"
 #include "gpu/kernels/sm90/subtile.cuh"
 
-// Finishes accumulators that are float32 or int32, whichever this launch has. A layer's are float32
-// by now.
-template <bool IS_LAYER>
-__device__ __forceinline__ void finish_words(const Arguments &arguments,
-                                             const Vector<uint32_t, WARP_ROWS> &words,
-                                             const ResultRun &run) {
-    if (!IS_LAYER && arguments.has_integer_sums) {
-        finish_run(arguments.epilogue, words, run);
-    } else {
-        Vector<float, WARP_ROWS> accumulators;
-#pragma unroll
-        for (int i = 0; i < WARP_ROWS; i++)
-            accumulators.values[i] = __uint_as_float(words.values[i]);
-        if constexpr (IS_LAYER) activate(arguments.epilogue.layer.activation, accumulators);
-        finish_run(arguments.epilogue, accumulators, run);
-    }
-}
+// All that is left of the epilogue is a c that was not loaded by TMA.
+struct UnstagedInputs : LinearInputs<WARP_ROWS> {
+    bool has_c;
 
-// Each lane takes one column of a subtile, so that the warp's accesses coalesce at any alignment.
-template <bool IS_LAYER, int ACCUMULATORS>
-__device__ __forceinline__ void finish_warp_tile(const uint32_t (&accumulators)[ACCUMULATORS],
-                                                 const Tile &tile, const Arguments &arguments,
-                                                 SubtileRows buffer) {
+    __device__ static constexpr bool has_alpha() { return false; }
+
+    template <class Number, class Action> __device__ void for_each_c(const Action &act) const {
+        if (has_c) LinearInputs::for_each_c<Number>(act);
+    }
+};
+
+// `place` is that of one warp's rows. Each lane takes one column of a subtile, so that the warp's
+// accesses coalesce at any alignment.
+template <bool MAY_BE_INTEGERS, int COUNT>
+__device__ __forceinline__ void store_directly(const uint32_t (&values)[COUNT],
+                                               const TilePlace &place, const Arguments &arguments,
+                                               SubtileRows buffer) {
     const Matrices &c = arguments.epilogue.c, &d = arguments.epilogue.d;
     const int lane = buffer.lane;
-    const int columns = min(arguments.n - tile.column, 2 * ACCUMULATORS);
-    ResultRun run = {tile.element(c, 0, lane), tile.element(d, 0, lane), c.row_stride, d.row_stride,
-                     arguments.m - tile.row};
+    const int columns = min(arguments.n - place.column, 2 * COUNT);
+    ResultRun run = {place.element(c, 0, lane), place.element(d, 0, lane), c.row_stride,
+                     d.row_stride, arguments.m - place.row};
+    const UnstagedInputs inputs = {{arguments.epilogue, run}, arguments.c.boxes == 0};
 #pragma unroll 1
     for (int first = 0; first < columns; first += WARP) {
         // Registers cannot be indexed at run time, so each subtile has its own few instructions.
 #pragma unroll
-        for (int word = 0; word < ACCUMULATORS; word += SUBTILE_WORDS) {
-            if (2 * word == first)
-                buffer.write_words(&accumulators[word], min(ACCUMULATORS - word, SUBTILE_WORDS));
+        for (int word = 0; word < COUNT; word += 4) {
+            if (word / SUBTILE_WORDS * WARP == first)
+                buffer.write_words(word % SUBTILE_WORDS / 4, &values[word]);
         }
         __syncwarp();
         Vector<uint32_t, WARP_ROWS> column;
@@ -48,8 +44,14 @@ __device__ __forceinline__ void finish_warp_tile(const uint32_t (&accumulators)[
             column.values[row] = ptx::load_word(buffer.at(row, 4 * lane));
         __syncwarp();
         // Where c is also the result, to finish an element twice would be wrong.
-        if (first + lane >= tile.repeated_columns && first + lane < columns)
-            finish_words<IS_LAYER>(arguments, column, run);
+        if (first + lane >= place.repeated_columns && first + lane < columns) {
+            if (MAY_BE_INTEGERS && arguments.epilogue.type == TYPE_I32) {
+                finish_run_in<uint32_t>(column, inputs);
+            } else {
+                finish_run_in<float>(reinterpret_cast<const Vector<float, WARP_ROWS> &>(column),
+                                     inputs);
+            }
+        }
         run.c += WARP * c.column_stride;
         run.d += WARP * d.column_stride;
     }

@@ -31,10 +31,10 @@ struct Instruction {
     CASE(T, T, K_MAJOR, MN_MAJOR, IN_HALF);                                                        \
     CASE(T, T, MN_MAJOR, K_MAJOR, IN_HALF);                                                        \
     CASE(T, T, MN_MAJOR, MN_MAJOR, IN_HALF)
-// A layer's bytes are all of the first type.
+// Bytes that have scales are all of the first type.
 #define OTHER_CASE(...)                                                                            \
     case Instruction<__VA_ARGS__>::NUMBER:                                                         \
-        if constexpr (!IS_LAYER) return act(Instruction<__VA_ARGS__>());                           \
+        if constexpr (EPILOGUE == EPILOGUE_LINEAR) return act(Instruction<__VA_ARGS__>());         \
         __builtin_unreachable()
 #define EVERY_PAIRING(T, U)                                                                        \
     CASE(T, T);                                                                                    \
@@ -43,7 +43,7 @@ struct Instruction {
     OTHER_CASE(U, U)
 
 // Calls `act` with the Instruction that has this number.
-template <Mainloop MAINLOOP, bool IS_LAYER, class Action>
+template <Mainloop MAINLOOP, EpilogueClass EPILOGUE, class Action>
 __device__ __forceinline__ void with_instruction(int number, const Action &act) {
     if constexpr (MAINLOOP == Mainloop::PROMOTED) {
         switch (number) {

@@ -1,6 +1,6 @@
 // The wgmma back end. A block stays on its multiprocessor and walks through many tiles. Its warps
 // have three jobs:
-//   producers    one for each operand, keep a ring of stages full through TMA
+//   producers    one for each operand, keep the stages full through TMA
 //   consumers    one or two warpgroups, multiply them, and pass on a tile while they sum the next
 //   storers      one for each consumer, send the results off through TMA
 #pragma once
@@ -45,9 +45,9 @@ template <class Shape> Status launch_hopper_gemm(const Launch *launch, void *str
                                      Shape::N,
                                      Shape::THREADS,
                                      Shape::BLOCKS,
-                                     Shape::IS_LAYER ? Shape::HELD_PIECES : Shape::OUTBOX_SUBTILES,
                                      Shape::SUBTILE_BUFFERS,
-                                     Shape::MAINLOOP == Mainloop::OF_COMPONENTS,
+                                     Shape::EPILOGUE,
+                                     {Shape::store_parts(false), Shape::store_parts(true)},
                                      launch_kernel<hopper_gemm<Shape>, Arguments>};
     return launch_on_hopper(KERNEL, *launch, stream);
 }
@@ -58,24 +58,43 @@ struct HopperTypes {
     int element_bytes;
 };
 
+// Each instantiation adds seconds to the build, so only a few tiles have the full epilogue. The
+// widest have no registers to activate one tile during the next, and to do it in between is slower.
+template <class Shape> constexpr Launcher *launcher_of_full_epilogue() {
+    constexpr bool HAS_FULL = Shape::MAINLOOP == Mainloop::OF_COMPONENTS
+                                  ? Shape::N == 128
+                                  : Shape::MAINLOOP != Mainloop::OF_DIGITS &&
+                                        (Shape::N == 192 || Shape::N == 128 ||
+                                         (Shape::M == 64 && (Shape::N == 64 || Shape::N == 32)));
+    if constexpr (HAS_FULL) {
+        return launch_hopper_gemm<HopperShape<Shape::M, Shape::N, Shape::MAINLOOP, EPILOGUE_FULL>>;
+    } else {
+        return nullptr;
+    }
+}
+
 template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes types) {
     constexpr int SHARED_BYTES = 227 << 10;
     const unsigned majors = types.element_bytes == 2 ? K_MAJOR | MN_MAJOR : K_MAJOR;
-    Status (*launch_layer)(const Launch *, void *) = nullptr;
-    if constexpr (Shape::HAS_LAYER_TWIN)
-        launch_layer = launch_hopper_gemm<typename Shape::LayerTwin>;
     return {name,
             BACKEND_WGMMA,
+            &DIRECT,
             types.operands,
             TYPE_NONE,
             types.sum,
+            Shape::PARTIAL_SUMS > 0,
             Shape::M,
             Shape::N,
             LINE_BYTES / types.element_bytes,
             4096.0F / types.element_bytes,
-            {90, SHARED_BYTES, Shape::BLOCKS, majors, launch_hopper_gemm<Shape>, launch_layer},
-            {},
-            SCHEME_NONE};
+            {&SM90_ARCHITECTURE,
+             90,
+             SHARED_BYTES,
+             Shape::BLOCKS,
+             1,
+             majors,
+             {launch_hopper_gemm<Shape>, launcher_of_full_epilogue<Shape>()}},
+            {}};
 }
 
 // One kernel is a row of the table for each family of types.

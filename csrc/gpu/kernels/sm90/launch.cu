@@ -1,4 +1,4 @@
-// Works out the Hopper kernel's arguments: tensor maps, the order of tiles, and the ring's depth.
+// Works out the Hopper kernel's arguments: tensor maps, the schedule, the stages, and the way out.
 #include "gpu/kernels/sm90/arguments.cuh"
 #include "gpu/kernels/sm90/tensor_map.cuh"
 
@@ -8,9 +8,6 @@ namespace {
 constexpr int MULTIPROCESSOR_SHARED_BYTES = 228 << 10, RESERVED_BYTES = 1 << 10;
 constexpr int BARRIER_BYTES = 2 * (MAX_STAGES + 2 * MOST_SUBTILE_BUFFERS) * sizeof(uint64_t);
 constexpr int MN_BOX = 64; // an MN-major box is 64 x 64 two-byte elements
-
-// Blocks that run together cover a band this high, so that they share operands in L2.
-constexpr int BAND_ROWS = 2048;
 
 // About what L2 holds of one array. A larger result is marked to leave it first.
 constexpr int64_t CACHED_BYTES = 32 << 20;
@@ -33,11 +30,17 @@ struct Operand {
     int sharers; // the blocks that need the same tile
 };
 
+void find_last_batch(int (&last)[KERNEL_BATCH_AXES], const Matrices &matrices,
+                     const ResultShape &shape) {
+    for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++)
+        last[axis] = matrices.batch_strides[axis] ? shape.batch[axis] - 1 : 0;
+}
+
 Status describe_load(TmaLoad &load, CUtensorMap &map, const Operand &operand,
                      const Launch &launch) {
     const Matrices &matrices = operand.matrices;
     const bool is_k_major = operand.major == K_MAJOR;
-    // A tile that is mostly outside the operand gets only the lines it needs, and a deeper ring.
+    // A tile that is mostly outside the operand gets only the lines it needs, and more stages.
     // The rest of it is then other data, whose accumulators are never stored.
     const int extent =
         min(operand.tile_extent, round_up(operand.extent, int64_t{8} * operand.sharers));
@@ -48,9 +51,8 @@ Status describe_load(TmaLoad &load, CUtensorMap &map, const Operand &operand,
     load.inner_step = is_k_major ? depth : 0;
     load.outer_step = is_k_major ? 0 : depth;
     load.shared_lines = operand.sharers > 1 ? lines / 2 : 0;
-    for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++) {
-        load.last_batch[axis] = matrices.batch_strides[axis] ? launch.shape.batch[axis] - 1 : 0;
-    }
+    load.steps_per_prefetch = INT32_MAX;
+    find_last_batch(load.last_batch, matrices, launch.shape);
     const Lines along_k = {matrices, launch.k, operand.extent, operand.extent_stride};
     const Lines across_k = {matrices, operand.extent, launch.k, operand.k_stride};
     const bool rounds = type_size(matrices.type) == 4; // tensor cores would chop float32 instead
@@ -62,17 +64,17 @@ Status describe_loads(Arguments &arguments, const HopperKernel &kernel, const La
     const Matrices &a = launch.a, &b = launch.b;
     const Cluster cluster = launch.cluster;
     TmaLoad *loads = arguments.loads;
-    TRY(describe_load(loads[0], arguments.operand_maps[0],
+    TRY(describe_load(loads[ROLE_A], arguments.operand_maps[0],
                       {a, launch.a_major, launch.shape.m, a.row_stride, a.column_stride,
                        kernel.tile_m, cluster.n},
                       launch));
-    TRY(describe_load(loads[1], arguments.operand_maps[1],
+    TRY(describe_load(loads[ROLE_B], arguments.operand_maps[1],
                       {b, launch.b_major, launch.shape.n, b.column_stride, b.row_stride,
                        kernel.tile_n, cluster.m},
                       launch));
-    loads[0].offset = 0;
-    loads[1].offset = loads[0].bytes;
-    arguments.stage_bytes = loads[0].bytes + loads[1].bytes;
+    loads[ROLE_A].offset = 0;
+    loads[ROLE_B].offset = loads[ROLE_A].bytes;
+    arguments.stage_bytes = loads[ROLE_A].bytes + loads[ROLE_B].bytes;
     arguments.sharing_blocks = cluster.m * cluster.n;
     return STATUS_OK;
 }
@@ -81,8 +83,7 @@ Status describe_loads(Arguments &arguments, const HopperKernel &kernel, const La
 int64_t units_per_cluster(const HopperKernel &kernel, const Launch &launch,
                           const Schedule &schedule) {
     const Cluster cluster = launch.cluster;
-    if (cluster.k > 1)
-        return 1; // they add up their accumulators in the ring, so it cannot go on filling
+    if (cluster.k > 1) return 1; // they add up their sums in the stages, which cannot go on filling
     const int64_t room =
         launch.multiprocessors * kernel.blocks_per_multiprocessor / (cluster.m * cluster.n);
     const int64_t waves = ceil_div(schedule.units, max(room, 1));
@@ -93,80 +94,125 @@ int64_t units_per_cluster(const HopperKernel &kernel, const Launch &launch,
     return ceil_div(waves, max(shifts, 1));
 }
 
-Schedule make_schedule(const HopperKernel &kernel, const Launch &launch) {
-    const Cluster cluster = launch.cluster;
-    const int64_t down = ceil_div(launch.shape.m, kernel.tile_m * cluster.m);
-    const int64_t across = ceil_div(launch.shape.n, kernel.tile_n * cluster.n);
-    const int64_t band = min(BAND_ROWS / (kernel.tile_m * cluster.m), down);
-    Schedule schedule;
-    schedule.cluster = cluster;
-    schedule.units = down * across * matrix_count(launch.shape) * launch.shape.slices;
-    schedule.units_across = across;
-    schedule.last_row = max(round_up(launch.shape.m, WARP_ROWS) - kernel.tile_m, 0);
-    schedule.last_column = max(round_up(launch.shape.n, GPU_ALIGNMENT / 2) - kernel.tile_n, 0);
-    schedule.full_bands = down / band;
-    schedule.per_matrix = Divisor(down * across);
-    schedule.per_band = Divisor(band * across);
-    schedule.band_height = Divisor(band);
-    schedule.last_band_height = Divisor(max(down % band, 1));
-    schedule.middle_batch = Divisor(launch.shape.batch[1]);
-    schedule.last_batch = Divisor(launch.shape.batch[2] * launch.shape.slices);
-    schedule.slices = Divisor(launch.shape.slices);
-    schedule.steps =
-        ceil_div(launch.slice_depth * type_size(launch.a.type), int64_t{LINE_BYTES} * cluster.k);
-    schedule.clusters = ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));
-    return schedule;
+bool suits_tma(const Matrices &matrices) {
+    int64_t offsets = reinterpret_cast<intptr_t>(matrices.data) | matrices.row_stride;
+    for (const int64_t stride : matrices.batch_strides) offsets |= stride;
+    return matrices.column_stride == type_size(matrices.type) && offsets > 0 &&
+           offsets % GPU_ALIGNMENT == 0;
+}
+
+Status describe_c(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
+    const Matrices &c = launch.epilogue.c;
+    const ResultShape &shape = launch.shape;
+    const bool is_row = c.extent == EXTENT_ROW;
+    const int lines = is_row ? 1 : min(kernel.tile_m, round_up(shape.m, 8));
+    TmaLoadOfC &load = arguments.c;
+    load.box_columns = LINE_BYTES / type_size(c.type);
+    load.boxes = ceil_div(kernel.tile_n, load.box_columns);
+    load.box_bytes = lines * LINE_BYTES;
+    load.box_pitch = round_up(lines, 8) * LINE_BYTES;              // where the swizzle repeats
+    load.boxes_per_stage = arguments.stage_bytes / load.box_pitch; // a takes as much as one
+    load.last_row = is_row ? 0 : INT32_MAX;
+    load.last_line = lines - 1;
+    find_last_batch(load.last_batch, c, shape);
+    return make_tensor_map(arguments.c_map, {c, shape.n, is_row ? 1 : shape.m, c.row_stride},
+                           shape.batch, lines);
+}
+
+int count_stages_of_c(const TmaLoadOfC &c) {
+    return c.boxes > 0 ? ceil_div(c.boxes, c.boxes_per_stage) : 0;
 }
 
 // TMA's stores run on to the next 16 bytes, so even a row's length must be aligned.
-bool can_store_boxes(const HopperKernel &kernel, const Launch &launch) {
-    const Epilogue &epilogue = launch.epilogue;
-    const Matrices &d = epilogue.d;
-    const int size = type_size(d.type);
-    const bool is_plain = epilogue.layer.exists || type_is_float(launch.a.type) ||
-                          (!type_is_float(d.type) && epilogue.alpha.integer == 1);
-    int64_t offsets = reinterpret_cast<intptr_t>(d.data) | d.row_stride | launch.shape.n * size;
-    for (const int64_t stride : d.batch_strides) offsets |= stride;
-    return is_plain && !epilogue.c.data && d.column_stride == size && offsets > 0 &&
-           offsets % GPU_ALIGNMENT == 0 && kernel.tile_n * size >= LINE_BYTES;
-}
-
 Status describe_result(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
     const ResultShape &shape = launch.shape;
-    arguments.m = shape.m;
-    arguments.n = shape.n;
-    arguments.epilogue = launch.epilogue;
-    // A matrix's slices follow each other, so they lengthen the last batch axis.
     Matrices &d = arguments.epilogue.d;
-    if (shape.slices > 1) d.batch_strides[2] = shape.slice_stride;
-    arguments.alpha = static_cast<float>(launch.epilogue.alpha.real);
-    arguments.result_is_large =
-        shape.m * shape.n * matrix_count(shape) * type_size(d.type) > CACHED_BYTES;
-    arguments.word = Word::NONE;
-    if (!can_store_boxes(kernel, launch)) return STATUS_OK;
-    arguments.word = d.type == TYPE_F16    ? Word::TWO_F16
+    const int size = type_size(d.type);
+    const bool has_unstaged_c = launch.epilogue.c.data && arguments.c.boxes == 0;
+    const bool is_stored_by_tma = suits_tma(d) && shape.n * size % GPU_ALIGNMENT == 0 &&
+                                  kernel.tile_n * size >= LINE_BYTES && !has_unstaged_c;
+    arguments.result_is_large = shape.m * shape.n * matrix_count(shape) * size > CACHED_BYTES;
+    arguments.word = !is_stored_by_tma     ? Word::NONE
+                     : d.type == TYPE_F16  ? Word::TWO_F16
                      : d.type == TYPE_BF16 ? Word::TWO_BF16
-                     : d.type == TYPE_F32  ? Word::FLOAT
-                                           : Word::INTEGER;
+                                           : Word::WHOLE;
+    if (!is_stored_by_tma) return STATUS_OK;
     return make_tensor_map(arguments.result_map, {d, shape.n, shape.m, d.row_stride},
                            {shape.batch[0], shape.batch[1], shape.batch[2] * shape.slices},
                            WARPGROUP_ROWS);
 }
 
-// Returns the block's shared memory, as SharedPlan lays it out.
-int size_ring(Arguments &arguments, const HopperKernel &kernel, const Launch &launch,
-              int64_t blocks) {
+void describe_epilogue(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
+    const DeviceEpilogue &epilogue = launch.epilogue;
+    const bool is_float = type_is_float(epilogue.type);
+    arguments.has_alpha = is_float ? epilogue.alpha.real != 1 : epilogue.alpha.integer != 1;
+    arguments.changes_sums = kernel.epilogue == EPILOGUE_FULL || arguments.has_alpha ||
+                             arguments.c.boxes > 0 || (is_float && arguments.has_integer_sums);
+    arguments.defers_activation =
+        arguments.word != Word::NONE && !arguments.has_alpha && !epilogue.c.data;
+}
+
+void describe_schedule(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
+    TileSide rows = {kernel.tile_m, WARP_ROWS}, columns = {kernel.tile_n, GPU_ALIGNMENT / 2};
+    // A tile may find its neighbour's results in the part of c that they share, so it must not
+    // store any of that. The storer leaves out only whole subtiles.
+    const DeviceEpilogue &epilogue = launch.epilogue;
+    if (arguments.word != Word::NONE && epilogue.c.data == epilogue.d.data) {
+        rows.shift_unit = WARPGROUP_ROWS;
+        columns.shift_unit = LINE_BYTES / type_size(epilogue.d.type);
+    }
+    Schedule &schedule = arguments.schedule;
+    schedule = make_schedule(launch, rows, columns, LINE_BYTES / type_size(launch.a.type));
+    schedule.clusters = ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));
+}
+
+// All blocks end their tiles at about the same time, so their stores are spread over the next.
+void pace_transfers(Arguments &arguments, const HopperKernel &kernel) {
+    constexpr int MOST_STEPS = 1024;
+    const int steps = arguments.schedule.steps, ticks = min(steps, MOST_STEPS) * TICKS_PER_STEP;
+    const StoreParts &parts = kernel.parts[holds_two(arguments.word)];
+    if (kernel.epilogue == EPILOGUE_FULL) {
+        // The consumers take turns, so that one keeps the tensor cores busy while the other
+        // activates.
+        arguments.pace = ticks / max(parts.count_held(), 1);
+        arguments.first_due[0] = TICKS_PER_STEP;
+        arguments.first_due[1] = TICKS_PER_STEP * 3 / 2 + arguments.pace / 2;
+    } else {
+        // Parts that cannot be held need the buffers to be free when a tile ends.
+        const int pauses = parts.count_held() + (parts.count_held() < parts.count());
+        arguments.pace = max(ticks / max(pauses, 1), TICKS_PER_STEP);
+        arguments.first_due[0] = arguments.first_due[1] = arguments.pace;
+    }
+    // With few steps, the load of c is soon enough.
+    if (arguments.c.boxes > 0 && steps > arguments.stages)
+        arguments.loads[ROLE_B].steps_per_prefetch = max(steps / (arguments.c.boxes + 1), 1);
+}
+
+// Where a cluster splits K, its sums go where the stages do not hold c by then.
+int place_partial_sums(const Arguments &arguments, int bytes) {
+    const int of_c = count_stages_of_c(arguments.c);
+    if (of_c == 0) return 0;
+    const int first = arguments.schedule.steps % arguments.stages,
+              wrapped = max(first + of_c - arguments.stages, 0);
+    const bool fits_before = (first - wrapped) * arguments.stage_bytes >= bytes;
+    return (fits_before ? wrapped : first + of_c - wrapped) * arguments.stage_bytes;
+}
+
+// Returns the block's shared memory, as SharedPlan lays it out, or 0 if c does not fit.
+int size_stages(Arguments &arguments, const HopperKernel &kernel, const Launch &launch,
+                int64_t blocks) {
     const Schedule &schedule = arguments.schedule;
-    const int a_bytes = arguments.loads[0].bytes, b_bytes = arguments.loads[1].bytes;
-    const int after_ring =
+    const int a_bytes = arguments.loads[ROLE_A].bytes, b_bytes = arguments.loads[ROLE_B].bytes;
+    const int after_stages =
         kernel.tile_m / WARPGROUP_ROWS * kernel.subtile_buffers * SUBTILE_BYTES + BARRIER_BYTES;
     // Tensor cores read whole tiles, even past the lines that were loaded.
     const int overrun = max(kernel.tile_n * LINE_BYTES - b_bytes, 0);
-    const int64_t steps = ceil_div(schedule.units, schedule.clusters) * schedule.steps;
+    const int of_c = count_stages_of_c(arguments.c);
+    const int64_t uses = ceil_div(schedule.units, schedule.clusters) * (schedule.steps + of_c);
+    int room = 0;
     const auto stages_beside = [&](int neighbours) {
-        const int room =
-            MULTIPROCESSOR_SHARED_BYTES / (neighbours + 1) - RESERVED_BYTES - after_ring - overrun;
-        return min(room / arguments.stage_bytes, min(max(steps, 2), MAX_STAGES));
+        room = MULTIPROCESSOR_SHARED_BYTES / (neighbours + 1) - RESERVED_BYTES - after_stages;
+        return min((room - overrun) / arguments.stage_bytes, min(max(uses, 2), MAX_STAGES));
     };
 
     arguments.stages = stages_beside(kernel.blocks_per_multiprocessor - 1);
@@ -176,55 +222,56 @@ int size_ring(Arguments &arguments, const HopperKernel &kernel, const Launch &la
     } else if (kernel.blocks_per_multiprocessor > 1) {
         arguments.stages = min(arguments.stages, max(FAIR_SHARE_BYTES / max(a_bytes, b_bytes), 4));
     }
-    const int partial_sums =
-        schedule.cluster.k > 1 ? kernel.tile_m * kernel.tile_n * sizeof(float) : 0;
-    arguments.ring_bytes = max(arguments.stages * arguments.stage_bytes + overrun, partial_sums);
-    return arguments.ring_bytes + after_ring;
+    arguments.all_stages_bytes = arguments.stages * arguments.stage_bytes + overrun;
+    arguments.partial_sums_offset = 0;
+    if (schedule.cluster.k > 1) {
+        const int bytes = kernel.tile_m * kernel.tile_n * sizeof(float);
+        arguments.partial_sums_offset = place_partial_sums(arguments, bytes);
+        arguments.all_stages_bytes =
+            max(arguments.all_stages_bytes, arguments.partial_sums_offset + bytes);
+        if (of_c > 0 && (of_c > arguments.stages || arguments.all_stages_bytes > room)) return 0;
+    }
+    return arguments.all_stages_bytes + after_stages;
 }
 
-// The two consumers take turns, so that one keeps the tensor cores busy while the other activates.
-void pace_layer(Arguments &arguments, const HopperKernel &kernel) {
-    constexpr int MOST_STEPS = 1024;
-    arguments.pace =
-        min(arguments.schedule.steps, MOST_STEPS) * TICKS_PER_STEP / kernel.outbox_subtiles;
-    arguments.first_due[0] = TICKS_PER_STEP;
-    arguments.first_due[1] = TICKS_PER_STEP * 3 / 2 + arguments.pace / 2;
-}
-
-// To the producers, the terms of a step are just more steps.
-Launch with_k_of_components(Launch launch) {
-    constexpr int STEP = LINE_BYTES / 2;
-    launch.k = round_up(launch.k, STEP) * FLOAT_COMPONENTS(launch.a.type);
-    launch.slice_depth *= FLOAT_COMPONENTS(launch.a.type);
-    return launch;
+// Leaves the geometry without shared memory if there is no room to load c by TMA.
+Status describe_output(Arguments &arguments, Geometry &geometry, const HopperKernel &kernel,
+                       const Launch &launch, bool loads_c) {
+    arguments.c.boxes = 0;
+    if (loads_c) TRY(describe_c(arguments, kernel, launch));
+    TRY(describe_result(arguments, kernel, launch));
+    describe_epilogue(arguments, kernel, launch);
+    describe_schedule(arguments, kernel, launch);
+    const int cluster_size = launch.cluster.m * launch.cluster.n * launch.cluster.k;
+    const int64_t blocks = int64_t{arguments.schedule.clusters} * cluster_size;
+    geometry = {blocks, kernel.threads, size_stages(arguments, kernel, launch, blocks),
+                cluster_size, true};
+    return STATUS_OK;
 }
 
 } // namespace
 
-Status launch_on_hopper(const HopperKernel &kernel, const Launch &given, void *stream) {
-    const Launch &launch = kernel.takes_components ? with_k_of_components(given) : given;
+Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *stream) {
     Arguments arguments;
+    arguments.m = launch.shape.m;
+    arguments.n = launch.shape.n;
+    arguments.instruction =
+        instruction_number(launch.a.type, launch.b.type, launch.a_major, launch.b_major);
+    arguments.has_integer_sums = !type_is_float(launch.a.type);
     arguments.predicate = launch.predicate;
     arguments.is_transposed = launch.is_transposed;
     arguments.largest[ROLE_A] = launch.largest[ROLE_A];
     arguments.largest[ROLE_B] = launch.largest[ROLE_B];
+    arguments.epilogue = launch.epilogue;
+    // A matrix's slices follow each other, so they lengthen the last batch axis.
+    if (launch.shape.slices > 1) arguments.epilogue.d.batch_strides[2] = launch.shape.slice_stride;
     TRY(describe_loads(arguments, kernel, launch));
-    TRY(describe_result(arguments, kernel, launch));
-    arguments.schedule = make_schedule(kernel, launch);
-    arguments.instruction =
-        instruction_number(launch.a.type, launch.b.type, launch.a_major, launch.b_major);
-    arguments.has_integer_sums = !type_is_float(launch.a.type);
-    // All blocks end their tiles at about the same time, so their stores are spread over the next.
-    const int subtiles =
-        ceil_div(int64_t{kernel.tile_n} * type_size(launch.epilogue.d.type), LINE_BYTES);
-    arguments.steps_per_subtile =
-        max(arguments.schedule.steps / max(min(subtiles, kernel.outbox_subtiles), 1), 1);
 
-    if (launch.epilogue.layer.exists) pace_layer(arguments, kernel);
-
-    const int cluster_size = launch.cluster.m * launch.cluster.n * launch.cluster.k;
-    const int64_t blocks = int64_t{arguments.schedule.clusters} * cluster_size;
-    const int shared_bytes = size_ring(arguments, kernel, launch, blocks);
-    return kernel.start({blocks, kernel.threads, shared_bytes, cluster_size, true}, stream,
-                        arguments);
+    Geometry geometry = {};
+    const Matrices &c = launch.epilogue.c;
+    if (c.data && suits_tma(c)) TRY(describe_output(arguments, geometry, kernel, launch, true));
+    if (geometry.shared_bytes == 0)
+        TRY(describe_output(arguments, geometry, kernel, launch, false));
+    pace_transfers(arguments, kernel);
+    return kernel.start(geometry, stream, arguments);
 }

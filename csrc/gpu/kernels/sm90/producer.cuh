@@ -1,41 +1,38 @@
-// One thread that keeps the ring supplied with one operand. A lone thread runs an instruction every
-// several cycles, so the loop over steps does as little as it can.
+// One thread that keeps the stages supplied with one operand, through TMA. That for a also loads c,
+// which that for b has fetched to L2 by then. A lone thread runs an instruction every several
+// cycles, so the loop over steps does as little as it can.
 #pragma once
 
-#include "gpu/kernels/sm90/components.cuh"
+#include "gpu/kernels/sm90/block.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "gpu/ptx/tma.cuh"
 
 template <class Shape> class Producer {
+    using Tile = typename Shape::Scheduler::Tile;
+
   public:
     __device__ Producer(const Arguments &arguments, const SharedPlan<Shape> &shared, int operand)
         : arguments(arguments), shared(shared), load(arguments.loads[operand]),
-          map(arguments.operand_maps[operand]), is_a(operand == 0),
+          map(arguments.operand_maps[operand]), is_a(operand == ROLE_A),
           first_line(ptx::rank_in_cluster() * load.shared_lines),
-          ring({shared.stage().start + load.offset + first_line * LINE_BYTES,
-                shared.stage().barriers},
-               arguments.stage_bytes, arguments.stages) {}
+          stages({shared.stage().start + load.offset + first_line * LINE_BYTES,
+                  shared.stage().barriers},
+                 arguments.stage_bytes, arguments.stages) {}
 
     // The whole warp calls this.
     __device__ void run() {
-        const Schedule &schedule = arguments.schedule;
-        uint32_t unit = ptx::cluster_number();
+        const auto scheduler = Shape::scheduler(arguments);
         // CUDA 12.4 prefetches from the wrong address if the map is chosen at run time.
         if (!IS_CUDA_12 && ptx::elect_sync()) ptx::prefetch_tensormap(map);
-        ptx::BoxCorner corner = first_corner(unit);
+        ptx::BoxCorner corner = first_corner(*scheduler.begin());
         if (ptx::elect_sync()) prefetch(corner);
         shared.wait_until_initialized();
         if (!ptx::elect_sync()) return;
         ptx::griddepcontrol_wait();
-        while (true) {
-            if (load.shared_lines) {
-                load_tile<true>(corner);
-            } else {
-                load_tile<false>(corner);
-            }
-            unit += schedule.clusters;
-            if (unit >= schedule.units) break;
-            corner = first_corner(unit);
+        for (const Tile tile : scheduler) {
+            if (!tile.is_first()) corner = first_corner(tile);
+            load_operand(tile, corner);
+            if (has_c()) load_c(tile);
         }
         ptx::launch_dependents();
     }
@@ -47,26 +44,35 @@ template <class Shape> class Producer {
     const CUtensorMap &map;
     bool is_a;
     int first_line;
-    StageCursor ring;
+    StageCursor stages;
 
-    __device__ ptx::BoxCorner first_corner(uint32_t unit) const {
-        const Schedule &schedule = arguments.schedule;
-        Tile tile = find_tile<Shape>(schedule, unit);
-        uint32_t matrix = tile.batch[2];
-        const uint32_t slice = schedule.slices.take(matrix);
-        tile.batch[2] = matrix;
-        const int step =
-            (slice * schedule.cluster.k + place_in(schedule.cluster).k) * schedule.steps +
-            steps_to_take<Shape>(arguments).first;
-        const int start = is_a ? tile.row : tile.column;
-        ptx::BoxCorner corner = {load.inner_step ? step * load.inner_step : start,
-                                 (load.outer_step ? step * load.outer_step : start) + first_line,
-                                 {}};
-#pragma unroll
-        for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++) {
-            corner.batch[axis] = min(tile.batch[axis], load.last_batch[axis]);
-        }
-        return corner;
+    __device__ static ptx::BoxCorner corner_at(int inner, int outer, const TilePlace &place,
+                                               const int (&last_batch)[KERNEL_BATCH_AXES]) {
+        return {inner,
+                outer,
+                {min(place.group[0], last_batch[0]), min(place.group[1], last_batch[1]),
+                 min(place.group[2], last_batch[2])}};
+    }
+
+    __device__ ptx::BoxCorner first_corner(const Tile &tile) const {
+        const TilePlace place = tile.place();
+        const int start = is_a ? place.row : place.column;
+        return corner_at(load.inner_step ? place.k_begin * load.inner_step : start,
+                         (load.outer_step ? place.k_begin * load.outer_step : start) + first_line,
+                         place, load.last_batch);
+    }
+
+    __device__ ptx::BoxCorner corner_in_c(const Tile &tile, int box) const {
+        const TmaLoadOfC &c = arguments.c;
+        const TilePlace place = tile.place();
+        return corner_at(place.column + box * c.box_columns, min(place.row, c.last_row), place,
+                         c.last_batch);
+    }
+
+    // Where K is split, only the blocks that store rows need it.
+    __device__ bool has_c() const {
+        return Shape::MAINLOOP != Mainloop::OF_DIGITS && arguments.c.boxes > 0 &&
+               place_in(arguments.schedule.cluster).k < Shape::CONSUMERS;
     }
 
     // Calls `act` with the corner and offset of each box of one step, and moves on to the next
@@ -90,11 +96,10 @@ template <class Shape> class Producer {
         take_step(corner, [&](const ptx::BoxCorner &box, int) { ptx::tma_prefetch(map, box); });
     }
 
-    template <bool IS_SHARED> __device__ void load_tile(ptx::BoxCorner corner) {
-        int steps_left = steps_to_take<Shape>(arguments).count;
+    template <bool IS_SHARED> __device__ void load_steps(ptx::BoxCorner &corner, int count) {
 #pragma unroll 1
         do {
-            const Stage stage = ring.wait_until_empty();
+            const Stage stage = stages.wait_until_empty();
             const ptx::Mbarrier full = stage.full();
             take_step(corner, [&](const ptx::BoxCorner &box, int offset) {
                 const uint32_t to = stage.start + offset;
@@ -105,6 +110,38 @@ template <class Shape> class Producer {
                 }
             });
             full.arrive_expecting(load.bytes);
-        } while (--steps_left > 0);
+        } while (--count > 0);
+    }
+
+    // All blocks need their c at about the same time, so its way to L2 is spread over the steps.
+    __device__ void load_operand(const Tile &tile, ptx::BoxCorner &corner) {
+#pragma unroll 1
+        for (int left = tile.steps.count, box = 0;; box++) {
+            const int count = min(left, load.steps_per_prefetch);
+            if (load.shared_lines) {
+                load_steps<true>(corner, count);
+            } else {
+                load_steps<false>(corner, count);
+            }
+            left -= count;
+            if (left == 0) return;
+            if (box < arguments.c.boxes && has_c())
+                ptx::tma_prefetch(arguments.c_map, corner_in_c(tile, box));
+        }
+    }
+
+    __device__ void load_c(const Tile &tile) {
+        const TmaLoadOfC &c = arguments.c;
+        ptx::BoxCorner corner = corner_in_c(tile, 0);
+#pragma unroll 1
+        for (int left = c.boxes; left > 0; left -= c.boxes_per_stage) {
+            const Stage stage = stages.wait_until_empty();
+            const int boxes = is_a ? min(left, c.boxes_per_stage) : 0;
+#pragma unroll 1
+            for (int box = 0; box < boxes; box++, corner.inner += c.box_columns)
+                ptx::tma_load(stage.start - first_line * LINE_BYTES + box * c.box_pitch,
+                              arguments.c_map, corner, stage.full());
+            stage.full().arrive_expecting(boxes * c.box_bytes);
+        }
     }
 };

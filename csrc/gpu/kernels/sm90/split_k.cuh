@@ -14,11 +14,11 @@ __device__ __forceinline__ void add_other_blocks(uint32_t (&accumulators)[ACCUMU
         const uint32_t theirs = ptx::mapa(slots, other == 1 ? ptx::rank_in_cluster() ^ 1 : other);
 #pragma unroll
         for (int i = 0; i < ACCUMULATORS / 4; i++) {
-            const uint4 terms = ptx::load_from_cluster(theirs + i * THREADS * sizeof(uint4));
-            add(accumulators[4 * i], terms.x);
-            add(accumulators[4 * i + 1], terms.y);
-            add(accumulators[4 * i + 2], terms.z);
-            add(accumulators[4 * i + 3], terms.w);
+            const uint4 sums = ptx::load_from_cluster(theirs + i * THREADS * sizeof(uint4));
+            add(accumulators[4 * i], sums.x);
+            add(accumulators[4 * i + 1], sums.y);
+            add(accumulators[4 * i + 2], sums.z);
+            add(accumulators[4 * i + 3], sums.w);
         }
     }
 }
@@ -29,14 +29,14 @@ __device__ __forceinline__ bool stores_rows_of(unsigned consumer, const Argument
 }
 
 // Leaves the totals with the warps that store them. The first two blocks' accumulators are added
-// first, so the order is the same for every row. All consumer threads call it once, when `ring`
-// holds no more stages.
+// first, so the order is the same for every row. All consumer threads call it once, after their
+// last step. `scratch` has room for all their accumulators.
 template <int THREADS, int ACCUMULATORS>
 __device__ __forceinline__ void gather_sums(uint32_t (&accumulators)[ACCUMULATORS],
-                                            const Arguments &arguments, uint32_t ring, bool stores,
-                                            bool has_rows) {
+                                            const Arguments &arguments, uint32_t scratch,
+                                            bool stores, bool has_rows) {
     const uint32_t blocks = arguments.schedule.cluster.k,
-                   slots = ring + threadIdx.x * sizeof(uint4);
+                   slots = scratch + threadIdx.x * sizeof(uint4);
     ptx::synchronize_first_threads<THREADS>();
     if (has_rows && !stores) {
 #pragma unroll
@@ -47,10 +47,10 @@ __device__ __forceinline__ void gather_sums(uint32_t (&accumulators)[ACCUMULATOR
     if (!has_rows || !stores) return;
     if (arguments.has_integer_sums) {
         add_other_blocks<THREADS>(accumulators, slots, blocks,
-                                  [](uint32_t &sum, uint32_t term) { sum += term; });
+                                  [](uint32_t &sum, uint32_t other) { sum += other; });
     } else {
-        add_other_blocks<THREADS>(accumulators, slots, blocks, [](uint32_t &sum, uint32_t term) {
-            ptx::add_as_floats(sum, term);
+        add_other_blocks<THREADS>(accumulators, slots, blocks, [](uint32_t &sum, uint32_t other) {
+            ptx::add_as_floats(sum, other);
         });
     }
 }

@@ -1,5 +1,5 @@
-// Buffers in shared memory that some threads fill and others empty, in turn. Operands come in
-// through one such ring, and each consumer's results leave through another.
+// Buffers in shared memory that some threads fill and others empty, in turn. Operands and c come in
+// through the block's stages, and each consumer's results leave through its own.
 #pragma once
 
 #include "gpu/ptx/cluster.cuh"
@@ -18,7 +18,7 @@ struct Stage {
     }
 };
 
-// One thread's position in a ring. Every thread goes round it at its own pace.
+// One thread's position among the stages. Every thread goes round them at its own pace.
 class StageCursor {
   public:
     // A stage's start and size may be in any unit: a consumer's are descriptors.
@@ -35,6 +35,8 @@ class StageCursor {
         next.full().wait(parity);
         return take();
     }
+
+    __device__ uint32_t offset_of(const Stage &stage) const { return stage.start - first.start; }
 
   private:
     Stage first, next;

@@ -2,34 +2,30 @@
 // so the consumer could not do it and keep the tensor cores busy.
 #pragma once
 
-#include "gpu/kernels/scheduler/persistent.cuh"
 #include "gpu/kernels/sm90/block.cuh"
-#include "gpu/kernels/sm90/split_k.cuh"
-#include "gpu/kernels/sm90/subtile.cuh"
+
 #include "gpu/ptx/tma.cuh"
 
 template <class Shape>
 __device__ __forceinline__ void store_subtiles(const Arguments &arguments,
                                                const SharedPlan<Shape> &shared, unsigned consumer) {
-    const Schedule &schedule = arguments.schedule;
-    const int columns = holds_two(arguments.word) ? Subtiles<Shape::N, true>::COLUMNS
-                                                  : Subtiles<Shape::N, false>::COLUMNS;
+    const int columns = LINE_BYTES / (holds_two(arguments.word) ? 2 : 4);
     StageCursor subtiles = shared.subtiles(consumer);
     const uint64_t policy = ptx::cache_policy(arguments.result_is_large);
     ptx::prefetch_tensormap(arguments.result_map);
-    for (uint32_t unit = ptx::cluster_number(); unit < schedule.units; unit += schedule.clusters) {
-        const Tile tile = find_tile<Shape>(schedule, unit);
-        const int row = tile.row + consumer * WARPGROUP_ROWS;
-        const bool has_new_rows = int(consumer + 1) * WARPGROUP_ROWS > tile.repeated_rows;
+    for (const auto tile : Shape::scheduler(arguments)) {
+        const TilePlace place = tile.place();
+        const int row = place.row + consumer * WARPGROUP_ROWS;
+        const bool has_new_rows = int(consumer + 1) * WARPGROUP_ROWS > place.repeated_rows;
 #pragma unroll 1
         for (int first = 0; first < Shape::N; first += columns) {
-            const ptx::BoxCorner corner = {tile.column + min(first, Shape::N - columns),
+            const ptx::BoxCorner corner = {place.column + min(first, Shape::N - columns),
                                            row,
-                                           {tile.batch[0], tile.batch[1], tile.batch[2]}};
+                                           {place.group[0], place.group[1], place.in_result}};
             const Stage subtile = subtiles.wait_until_full();
-            // A subtile that is only partly repeated stores the same bits twice, which does no
-            // harm.
-            if (has_new_rows && min(first + columns, Shape::N) > tile.repeated_columns) {
+            // A subtile that is only partly repeated stores the same bits twice. The launcher sees
+            // to it that there is none where c is the result.
+            if (has_new_rows && min(first + columns, Shape::N) > place.repeated_columns) {
                 ptx::tma_store(arguments.result_map, corner, subtile.start, policy);
                 ptx::tma_store_wait_read();
             }

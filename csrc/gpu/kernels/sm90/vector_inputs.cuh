@@ -1,94 +1,103 @@
-// A layer's scales and bias, for one warp's rows of a tile. They are fetched while the tile is
-// summed.
+// The scales and the bias of one warp's rows of a tile. They are fetched while the tile is summed.
 #pragma once
 
-#include "gpu/kernels/epilogue/layer.cuh"
-#include "gpu/kernels/scheduler/persistent.cuh"
+#include "gpu/kernels/element.cuh"
+#include "gpu/kernels/sm90/block.cuh"
 
-template <class Shape> class LayerTerms {
-    static constexpr int PIECES = Shape::N / WARP;
+template <class Shape> class VectorInputs {
+    // A lane has the values of its own two rows, and of one column in 32.
+    static constexpr int ROWS = 2, COLUMNS = Shape::N / WARP;
+    static constexpr uint32_t ONE = 0x3F800000;
 
   public:
-    // Nothing here uses what it loads, so nothing waits for it.
-    __device__ void fetch(const Arguments &arguments, const Tile &tile, int first_row) {
-        const Layer &layer = arguments.epilogue.layer;
-        const int lane = ptx::read_lane(), column = tile.column + lane;
-        if (layer.bias.data && layer.bias.type == TYPE_F32) {
-            fetch_columns<uint32_t>(bias_bits, layer.bias, column, arguments.n);
+    // `place` is that of the warp's rows. Nothing here uses what it loads, so nothing waits for it.
+    __device__ void fetch(const Arguments &arguments, const TilePlace &place) {
+        const DeviceEpilogue &epilogue = arguments.epilogue;
+        const Matrices &bias = VECTOR_INPUT(epilogue, ROLE_BIAS);
+        if (bias.type == TYPE_F32) {
+            fetch<uint32_t>(biases, bias, arguments, place, 0);
         } else {
-            fetch_columns<uint16_t>(bias_bits, layer.bias, column,
-                                    layer.bias.data ? arguments.n : 0);
+            fetch<uint16_t>(biases, bias, arguments, place, 0);
         }
-        row_scales[0] = row_scales[1] = 1;
 #pragma unroll
-        for (uint32_t &bits : scale_bits) bits = __float_as_uint(1);
-        if (!layer.is_scaled) return;
-        if (layer.column_scale.data)
-            fetch_columns<uint32_t>(scale_bits, layer.column_scale, column, arguments.n);
-#pragma unroll
-        for (int i = 0; i < 2; i++) {
-            row_scales[i] = read_row_scale(layer, tile.matrix(),
-                                           min(first_row + lane / 4 + 8 * i, arguments.m - 1));
-        }
+        for (uint32_t &scale : column_scales) scale = ONE;
+        row_scales[0] = row_scales[1] = ONE;
+        if (!is_scaled(epilogue)) return;
+        const bool swaps = is_transposed(epilogue);
+        fetch<uint32_t>(column_scales,
+                        VECTOR_INPUT(epilogue, swaps ? ROLE_X_SCALE : ROLE_WEIGHT_SCALE), arguments,
+                        place, ONE);
+        fetch<uint32_t>(row_scales,
+                        VECTOR_INPUT(epilogue, swaps ? ROLE_WEIGHT_SCALE : ROLE_X_SCALE), arguments,
+                        place, ONE);
     }
 
-    // The values are float32.
-    __device__ void apply(const Arguments &arguments,
-                          const uint32_t (&accumulators)[Shape::ACCUMULATORS],
-                          uint32_t (&values)[Shape::ACCUMULATORS]) const {
-        const Layer &layer = arguments.epilogue.layer;
-        if (!layer.is_scaled) {
-            apply_to<float, false>(layer, accumulators, values);
-        } else if (arguments.has_integer_sums) {
-            apply_to<int32_t, true>(layer, accumulators, values);
-        } else {
-            apply_to<float, true>(layer, accumulators, values);
-        }
+    template <class Action>
+    __device__ void for_each(const DeviceEpilogue &epilogue, const Action &act) const {
+        const Matrices &bias = VECTOR_INPUT(epilogue, ROLE_BIAS);
+        if (is_transposed(epilogue)) return for_each<true, true>(bias, act);
+        if (is_scaled(epilogue)) return for_each<true, false>(bias, act);
+        for_each<false, false>(bias, act);
     }
 
   private:
-    // A lane has the scales of its own two rows, and the terms of one column in 32.
-    float row_scales[2];
-    uint32_t scale_bits[PIECES], bias_bits[PIECES];
+    uint32_t row_scales[ROWS], column_scales[COLUMNS], biases[COLUMNS > ROWS ? COLUMNS : ROWS];
 
-    template <class Bits>
-    __device__ static void fetch_columns(uint32_t (&to)[PIECES], const Matrices &terms, int column,
-                                         int end) {
-        const char *from = terms.data + column * terms.column_stride;
-#pragma unroll
-        for (int i = 0; i < PIECES; i++, from += WARP * terms.column_stride) {
-            to[i] = column + i * WARP < end ? read_global<Bits>(from) : 0;
-        }
+    __device__ static bool is_scaled(const DeviceEpilogue &epilogue) {
+        return epilogue.vectors & ~ROLE_BIT(ROLE_BIAS);
     }
 
-    __device__ static float decode_bias(const Matrices &bias, uint32_t bits) {
+    __device__ static bool is_transposed(const DeviceEpilogue &epilogue) {
+        return VECTOR_INPUT(epilogue, ROLE_BIAS).extent == EXTENT_COLUMN;
+    }
+
+    template <class Bits, int COUNT>
+    __device__ static void fetch(uint32_t (&to)[COUNT], const Matrices &vector,
+                                 const Arguments &arguments, const TilePlace &place,
+                                 uint32_t if_absent) {
+        const int lane = ptx::read_lane();
+        const bool is_row = vector.extent == EXTENT_ROW;
+        const int first = is_row ? place.column + lane : place.row + lane / 4,
+                  step = is_row ? WARP : 8;
+        const int left = !vector.data ? 0 : (is_row ? arguments.n : arguments.m) - first;
+        const int64_t stride = is_row ? vector.column_stride : vector.row_stride;
+        const char *from = place.matrix().element(vector, 0, 0) + first * stride;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++, from += step * stride)
+            to[i] = i * step < left ? read_global<Bits>(from) : if_absent;
+    }
+
+    // An absent bias leaves even a zero's sign alone.
+    __device__ static float decode(const Matrices &bias, uint32_t bits) {
         const float value = bias.type == TYPE_F16
                                 ? float(__ushort_as_half(bits))
                                 : __uint_as_float(bias.type == TYPE_F32 ? bits : bits << 16);
         return bias.data ? value : -0.0F;
     }
 
-    template <class Sum, bool SCALES>
-    __device__ void apply_to(const Layer &layer,
-                             const uint32_t (&accumulators)[Shape::ACCUMULATORS],
-                             uint32_t (&values)[Shape::ACCUMULATORS]) const {
+    template <bool IS_SCALED, bool IS_TRANSPOSED, class Action>
+    __device__ void for_each(const Matrices &bias, const Action &act) const {
         const int first_column = ptx::read_lane() % 4 * 2;
 #pragma unroll
-        for (int piece = 0; piece < PIECES; piece++) {
-            const float biases = decode_bias(layer.bias, bias_bits[piece]);
+        for (int run = 0; run < COLUMNS; run++) {
+            const float of_lanes = decode(bias, biases[run]);
 #pragma unroll
-            for (int i = 0; i < SUBTILE_WORDS / 2; i++) {
+            for (int i = 0; i < SUBTILE_WORDS / ROWS; i++) {
                 const int column = i / 2 * 8 + first_column + i % 2;
-                const float bias = __shfl_sync(ALL_LANES, biases, column);
-                const float scale =
-                    SCALES ? __shfl_sync(ALL_LANES, __uint_as_float(scale_bits[piece]), column) : 1;
+                const float column_bias =
+                    IS_TRANSPOSED ? 0 : __shfl_sync(ALL_LANES, of_lanes, column);
+                const float column_scale =
+                    IS_SCALED ? __uint_as_float(__shfl_sync(ALL_LANES, column_scales[run], column))
+                              : 1;
 #pragma unroll
-                for (int row = 0; row < 2; row++) {
-                    const int at = piece * SUBTILE_WORDS + i / 2 * 4 + row * 2 + i % 2;
-                    const float sum = std::is_integral_v<Sum> ? float(int32_t(accumulators[at]))
-                                                              : __uint_as_float(accumulators[at]);
-                    values[at] = __float_as_uint(
-                        SCALES ? scaled_and_biased(sum, row_scales[row], scale, bias) : sum + bias);
+                for (int row = 0; row < ROWS; row++) {
+                    const int at = run * SUBTILE_WORDS + i / 2 * 4 + row * 2 + i % 2;
+                    const float row_scale = IS_SCALED ? __uint_as_float(row_scales[row]) : 1;
+                    if constexpr (IS_TRANSPOSED) {
+                        act(at, row_scale, column_scale, decode(bias, biases[row]));
+                    } else {
+                        act(at, column_scale, row_scale, column_bias);
+                    }
                 }
             }
         }

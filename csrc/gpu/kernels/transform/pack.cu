@@ -1,7 +1,8 @@
 // The packing step on the GPU: any type and strides in, any type and strides out. Each thread moves
 // runs of 16 bytes, and a copy that transposes passes them through a tile in shared memory.
-#include "gpu/kernels/epilogue/epilogue.cuh"
+#include "gpu/kernels/element.cuh"
 #include "gpu/kernels/grid.cuh"
+#include "gpu/kernels/vector.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 
 namespace {

@@ -1,7 +1,8 @@
 // A thread's few neighbours along one line of an array.
 #pragma once
 
-#include "gpu/kernels/epilogue/epilogue.cuh"
+#include "gpu/kernels/element.cuh"
+#include "gpu/kernels/vector.cuh"
 
 // It is kept as words, since to take it apart would be to wait for its load.
 template <class Stored, int COUNT> struct PackedRun {

@@ -1,5 +1,5 @@
-// The kernels behind core/schemes. A rate counts the wide type's multiply-adds, with all its
-// components.
+// The kernels behind the algorithms that split their operands. A rate counts the wide type's
+// multiply-adds, with all its components.
 #include "gpu/kernels/sm90/kernel.cuh"
 
 namespace {
@@ -9,7 +9,8 @@ template <int M, int N> constexpr Kernel split_row(const char *name, Type compon
         name, {TYPE_BIT(TYPE_F32), TYPE_F32, 2});
     row.packed_type = component;
     row.rate /= float(products);
-    row.scheme = SCHEME_SPLIT;
+    row.algorithm = &SPLIT_FLOATS;
+    row.gpu.stages_per_step = FLOAT_COMPONENTS(component);
     return row;
 }
 
@@ -21,7 +22,7 @@ template <int M, int N> constexpr Kernel digits_row(const char *name, Type type)
 
 } // namespace
 
-constexpr Kernel WGMMA_SCHEME_KERNELS[] = {
+constexpr Kernel WGMMA_SPLIT_KERNELS[] = {
     split_row<128, 192>("wgmma_f32_128x192", TYPE_BF16, 6),
     split_row<128, 128>("wgmma_f32_128x128", TYPE_BF16, 6),
     split_row<128, 192>("wgmma_fp16x3_128x192", TYPE_F16, 3),

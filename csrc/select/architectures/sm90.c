@@ -1,45 +1,11 @@
-// The constants are in cycles and bytes. Those for wgmma were fitted to timings of some 300
-// products, each with dozens of kernels and partitions, on an H200.
-#include "select/cost.h"
-
+// Hopper's kernels, in gpu/kernels/sm90. The constants are in cycles and bytes, and were fitted to
+// timings of some 300 products, each with dozens of kernels and partitions, on an H200.
 #include <math.h>
 
 #include "base/integers.h"
+#include "select/architecture.h"
 
-static double pieces(int64_t length, int64_t piece) { return (double)ceil_div(length, piece); }
-
-static double count_blocks(const Choice *choice, const Workload *work) {
-    const Cluster cluster = choice->partition.cluster;
-    return pieces(work->m, (int64_t)choice->kernel->tile_m * cluster.m) *
-           pieces(work->n, (int64_t)choice->kernel->tile_n * cluster.n) * cluster.m * cluster.n *
-           cluster.k * (double)work->batch * (double)choice->partition.slices;
-}
-
-static double count_results(const Workload *work) {
-    return (double)work->m * (double)work->n * (double)work->batch;
-}
-
-// Writing slices of partial sums, and the finish step's launch and pass over them.
-static double slices_cycles(const Choice *choice, const Workload *work) {
-    const double LAUNCH = 4700, BYTES_PER_CYCLE = 4.5; // on each multiprocessor
-    if (choice->partition.slices <= 1) return 0;
-    const double bytes = count_results(work) * (double)choice->partition.slices *
-                         type_size(choice->kernel->sum_type);
-    return LAUNCH + bytes / BYTES_PER_CYCLE / work->gpu.multiprocessors;
-}
-
-static double pipelined_cycles(const Choice *choice, const Workload *work) {
-    const double STEP_LATENCY = 350; // when too few blocks hide it
-    const double FILL_AND_DRAIN_STEPS = 3;
-    const Kernel *kernel = choice->kernel;
-    const double blocks_each = ceil(count_blocks(choice, work) / work->gpu.multiprocessors);
-    const double rounds = ceil(blocks_each / kernel->gpu.blocks_per_multiprocessor);
-    const double step_work = (double)kernel->tile_m * kernel->tile_n * kernel->tile_k;
-    const double step_cycles = fmax(blocks_each * step_work / kernel->rate, rounds * STEP_LATENCY);
-    return (pieces(choice->slice_depth, kernel->tile_k) + FILL_AND_DRAIN_STEPS) * step_cycles;
-}
-
-// What one block of a wgmma kernel does in a step, and at the end of a tile.
+// What one block does in a step, and at the end of a tile.
 typedef struct {
     double tensor_cycles;
     double copy_cycles;
@@ -54,31 +20,26 @@ static double requests_per_line(bool straddles, int sharers) {
     return straddles ? 1.85 / sharers : sharers > 1 ? 0.9 : 1;
 }
 
-// A scheme loads this many stages for each step of K.
-static int stages_in_step(const Kernel *kernel) {
-    if (kernel->scheme == SCHEME_SPLIT) return FLOAT_COMPONENTS(kernel->packed_type);
-    return kernel->scheme == SCHEME_DIGITS ? DIGIT_PAIRS(kernel->sum_type) : 1;
-}
-
 static BlockWork describe_block(const Choice *choice, const Workload *work) {
     const Kernel *kernel = choice->kernel;
     const Cluster cluster = choice->partition.cluster;
     const int64_t rows = min(kernel->tile_m, work->m), columns = min(kernel->tile_n, work->n);
     // An MN-major tile comes in boxes of 64, and ends within a cache line unless it is as wide as
     // they.
-    const bool in_boxes = work->layout & B_IS_MN_MAJOR;
+    const bool in_boxes = work->traits & B_IS_MN_MAJOR;
     const bool b_straddles =
-        (work->layout & B_STRADDLES) || (in_boxes && columns < work->n && columns % 64 != 0);
-    const double a_lines = (double)(stages_in_step(kernel) * round_up(rows, 8)),
-                 b_lines = (double)(stages_in_step(kernel) * round_up(columns, in_boxes ? 64 : 8));
+        (work->traits & B_STRADDLES) || (in_boxes && columns < work->n && columns % 64 != 0);
+    const double a_lines = (double)(kernel->gpu.stages_per_step * round_up(rows, 8)),
+                 b_lines =
+                     (double)(kernel->gpu.stages_per_step * round_up(columns, in_boxes ? 64 : 8));
     const Type result = choice->partition.slices > 1 ? kernel->sum_type : work->arithmetic.result;
     // Below 64 columns, an instruction waits for shared memory to deliver a.
     const double width = fmax(kernel->tile_n, (64 + kernel->tile_n) / 2.0);
     return (BlockWork){
         .tensor_cycles = kernel->tile_m * width * kernel->tile_k / kernel->rate,
-        .copy_cycles = a_lines * cycles_per_line(work->layout & A_STRADDLES) +
+        .copy_cycles = a_lines * cycles_per_line(work->traits & A_STRADDLES) +
                        b_lines * cycles_per_line(b_straddles),
-        .requests = a_lines * requests_per_line(work->layout & A_STRADDLES, cluster.n) +
+        .requests = a_lines * requests_per_line(work->traits & A_STRADDLES, cluster.n) +
                     b_lines * requests_per_line(b_straddles, cluster.m),
         .written = (double)(rows * columns * type_size(result)),
     };
@@ -92,7 +53,7 @@ static double device_memory_cycles(const Choice *choice, const Workload *work, d
     // A row that several tiles write, each at its own time, costs a little more for each break.
     const double BREAK_BYTES = 16;
     const double row_bytes = (double)work->n * type_size(work->arithmetic.result) +
-                             BREAK_BYTES * (pieces(work->n, choice->kernel->tile_n) - 1);
+                             BREAK_BYTES * ((double)ceil_div(work->n, choice->kernel->tile_n) - 1);
     const double bytes = ((double)(work->m + work->n) * (double)work->k * element_bytes +
                           (double)work->m * row_bytes) *
                          (double)work->batch;
@@ -122,7 +83,7 @@ static double overlapped(double tensor, const double others[], int count) {
     return largest + (cbrt(cubes) - largest) / (1 + tensor / SETTLING_CYCLES);
 }
 
-static double wgmma_cycles(const Choice *choice, const Workload *work) {
+static double cycles(const Choice *choice, const Workload *work) {
     const double SHORTEST_STEP = 150, EACH_TILE = 970, EACH_BLOCK = 5.5;
     const double REQUESTS_PER_CYCLE = 73, WRITTEN_PER_CYCLE = 22.5, LAST_WRITTEN_PER_CYCLE = 29;
     // Power limits the clock, so all work slows the whole GPU a little, even where there is time
@@ -134,8 +95,8 @@ static double wgmma_cycles(const Choice *choice, const Workload *work) {
     const Kernel *kernel = choice->kernel;
     const int splits = choice->partition.cluster.k, all = work->gpu.multiprocessors;
     const BlockWork block = describe_block(choice, work);
-    const double blocks = count_blocks(choice, work);
-    const double steps = pieces(choice->slice_depth, (int64_t)kernel->tile_k * splits);
+    const double blocks = workload_blocks(work, choice);
+    const double steps = (double)ceil_div(choice->slice_depth, (int64_t)kernel->tile_k * splits);
     const double tiles_each = ceil(blocks / (splits > 2 ? all * ROOM_FOR_LARGE_CLUSTERS : all));
     const double rounds = ceil(tiles_each / kernel->gpu.blocks_per_multiprocessor);
 
@@ -153,20 +114,16 @@ static double wgmma_cycles(const Choice *choice, const Workload *work) {
            cluster_cycles(choice, work, rounds) + end;
 }
 
-// The launches around the kernel, and their passes over the operands and the diagonals.
-static double scheme_cycles(const Kernel *kernel, const Workload *work) {
-    const double LAUNCH = 3500, BYTES_PER_CYCLE = 1400;
-    if (kernel->scheme == SCHEME_NONE) return 0;
-    const double size = type_size(kernel->sum_type);
-    const double diagonals = kernel->scheme == SCHEME_DIGITS ? size : 0;
-    const double operands = (double)(work->m + work->n) * (double)work->k * (double)work->batch;
-    const double bytes = operands * (size + fmax(size, 6)) + count_results(work) * 8 * diagonals;
-    return (5 + diagonals) * LAUNCH + bytes / BYTES_PER_CYCLE;
-}
-
-double predict_cycles(const Choice *choice, const Workload *work) {
-    if (work->k == 0 || count_results(work) == 0) return 0;
-    const bool is_wgmma = choice->kernel->backend == BACKEND_WGMMA;
-    return (is_wgmma ? wgmma_cycles(choice, work) : pipelined_cycles(choice, work)) +
-           slices_cycles(choice, work) + scheme_cycles(choice->kernel, work);
-}
+const Architecture SM90_ARCHITECTURE = {
+    .first_capability = 90,
+    .last_capability = 90, // later ones dropped wgmma
+    .requirement = "sm_90 (Hopper)",
+    .clusters =
+        (const Cluster[]){{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {1, 1, 4}, {1, 1, 8}, {0}},
+    .supersedes = BACKEND_BIT(BACKEND_WMMA),
+    .cycles = cycles,
+    // These three are TMA's.
+    .alignment = 16,
+    .rounds_to_tf32 = true,
+    .largest_count = 1 << 30,
+};

@@ -1,15 +1,24 @@
-// Where the data decides what is to run, the split steps leave their operand_flags on the GPU, and
-// later launches read them there. So the host never waits.
+// A launch predicate. Where the data decides what is to run, the split steps leave flags about each
+// operand on the GPU, and later launches read them there. So the host never waits.
 #pragma once
 
-#include "problem/formulas/components.h"
-#include "problem/problem.h"
+#include "base/float_bits.h"
+#include "problem/epilogue.h"
 
 #ifdef __CUDACC__
 #define LEADING_ZEROS __clzll
 #else
 #define LEADING_ZEROS __builtin_clzll
 #endif
+
+// Those about integers come last.
+typedef enum {
+    PREDICATE_NONE,
+    PREDICATE_IF_SPLIT,
+    PREDICATE_UNLESS_SPLIT,
+    PREDICATE_DIAGONAL,
+    PREDICATE_IF_WIDE,
+} PredicateKind;
 
 typedef struct {
     PredicateKind kind;

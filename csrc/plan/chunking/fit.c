@@ -1,9 +1,9 @@
-// Chooses the chunks: first for speed, and then smaller ones until they fit.
-#include "plan/chunking/chunking.h"
+#include "plan/chunking/fit.h"
 
 #include <math.h>
 
 #include "plan/chunking/iterator.h"
+#include "plan/product.h"
 #include "select/host_cost.h"
 #include "select/search.h"
 
@@ -25,12 +25,11 @@ typedef enum {
 static const double LONGEST_CHUNK = 8e-3;
 
 static double kernel_seconds(const Chunking *chunking, const Problem *part, const Choice *choice) {
-    return predict_gpu_seconds(part, chunking->whole->choice.kernel, &choice->partition,
-                               chunking->gpu);
+    return predict_gpu_seconds(part, chunking->choice->kernel, &choice->partition, chunking->gpu);
 }
 
 static double seconds_after_uploads(const Chunking *chunking) {
-    return kernel_seconds(chunking, chunking->problem, &chunking->whole->choice) +
+    return kernel_seconds(chunking, chunking->problem, chunking->choice) +
            predict_download_seconds(&chunking->problem->d, chunking->gpu);
 }
 
@@ -99,15 +98,15 @@ static void first_box(const LoopNest *nest, int first_loop, Problem *problem) {
 }
 
 // Out of line, so that its plan does not lie on the stack beside the others.
-__attribute__((noinline)) static void keep_components(LoopNest *nest, const Problem *chunk,
-                                                      Plan *store) {
+__attribute__((noinline)) static void retain_derived(LoopNest *nest, const Problem *chunk,
+                                                     Plan *store) {
     Plan trial;
-    plan_begin(&trial, store->device);
+    plan_begin_trial(&trial, store->device);
     plan_product(&trial, chunk, &nest->choice);
-    if (!trial.has_components) return;
+
     const Role outer = ROLE_B - nest->inner;
-    const int64_t bytes = min(trial.components.bytes[outer], IMPOSSIBLE_SIZE);
-    nest->kept_components = (KeptComponents){outer, store->device_workspace_bytes, bytes, false};
+    const int64_t bytes = min(trial.derived_bytes[outer], IMPOSSIBLE_SIZE);
+    nest->retained = (Retained){outer, store->device_workspace_bytes, bytes, false};
     store->device_workspace_bytes += bytes;
 }
 
@@ -139,12 +138,10 @@ static void furnish(Chunking *chunking, Keeping keeping, Plan *store) {
         accumulate_into(&part, &nest->sums, true);
     }
     nest->choice =
-        search_for_chunk(&part, chunking->options, chunking->gpu, &chunking->whole->choice, cuts_k);
-    nest->kept_components = (KeptComponents){0};
-    if (nest->choice.kernel->scheme != SCHEME_NONE && !cuts_k &&
-        loop_is_cut(nest, inner_loop(nest)))
-        keep_components(nest, &part, store);
-    for (Role input = 0; input < problem_roles(&nest->problem); input++) {
+        search_for_chunk(&part, chunking->options, chunking->gpu, chunking->choice, cuts_k);
+    nest->retained = (Retained){0};
+    if (!cuts_k && loop_is_cut(nest, inner_loop(nest))) retain_derived(nest, &part, store);
+    FOR_EACH_ROLE (input, problem_roles(&nest->problem)) {
         Kept *kept = &nest->kept[input];
         kept->first_loop = first_kept_loop(nest, input, keeping);
         kept->is_kept = kept->first_loop >= 0;
@@ -154,11 +151,11 @@ static void furnish(Chunking *chunking, Keeping keeping, Plan *store) {
     }
 }
 
-// Only the link gives plans something to overlap with.
+// Only transfers give plans something to overlap with.
 static int count_shares(const Chunking *chunking) {
-    if (!plan_works_on_host(chunking->whole)) return 1;
+    if (!chunking->whole->works_on_host) return 1;
     double plans = count_all_chunks(&chunking->nest);
-    for (Role input = 0; input < problem_roles(chunking->problem); input++)
+    FOR_EACH_ROLE (input, problem_roles(chunking->problem))
         plans += chunking->nest.kept[input].is_kept;
     return (int)fmin(plans, CHUNKS_IN_FLIGHT);
 }
@@ -166,7 +163,7 @@ static int count_shares(const Chunking *chunking) {
 // Returns the bytes of the whole workspace.
 static int64_t lay_out(Chunking *chunking, Keeping keeping) {
     Plan plan; // at first it has no steps, and only counts out what outlasts a chunk
-    plan_begin(&plan, chunking->whole->device);
+    plan_begin_trial(&plan, chunking->whole->device);
     if (chunking->stages_result && chunking->staged_result.device != HOST) {
         plan_reserve(&plan, &chunking->staged_result, plan.device,
                      view_span(&chunking->staged_result));
@@ -231,7 +228,7 @@ static bool shrink_cutting_k(LoopNest *nest) {
 static bool is_read_in_place(const Chunking *chunking, const Problem *chunk, Role input) {
     Plan trial;
     View staged;
-    plan_begin(&trial, chunking->whole->device);
+    plan_begin_trial(&trial, chunking->whole->device);
     return !plan_reserve_staged(&trial, chunk, &chunking->nest.choice, input, &staged);
 }
 
@@ -262,7 +259,7 @@ static double shortfall(const Chunking *chunking) {
     first_box(nest, MAX_LOOPS, &chunk);
     const double each = kernel_seconds(chunking, &chunk, &nest->choice);
     const double slowdown = each * count_all_chunks(nest) / seconds_if_whole(chunking);
-    const double delay = plan_works_on_host(chunking->whole) ? each / LONGEST_CHUNK : 0;
+    const double delay = chunking->whole->works_on_host ? each / LONGEST_CHUNK : 0;
     return fmax(count_passes(chunking, &chunk), fmax(slowdown, delay));
 }
 
@@ -305,8 +302,8 @@ bool chunking_fit(Chunking *chunking, int64_t budget) {
     // Cutting K changes the order of the sums, or brings the operands again for their estimates, so
     // it must save this much to be chosen.
     const double worth_cutting_k = problem_may_wrap(p) ? 8 : 2;
-    const bool crosses_link = plan_works_on_host(chunking->whole);
-    const int64_t count = crosses_link ? count_chunks(chunking) : 1;
+    const bool transfers = chunking->whole->works_on_host;
+    const int64_t count = transfers ? count_chunks(chunking) : 1;
     chunking->is_cut = count > 1 || chunking->whole->device_workspace_bytes > budget;
     if (!chunking->is_cut) return true;
 
@@ -314,7 +311,7 @@ bool chunking_fit(Chunking *chunking, int64_t budget) {
     chunking->load_bytes = min(budget / CHUNKS_SHARE / CHUNKS_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(chunking, count, false, budget);
     // A row's scale depends on all of it.
-    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_a(p) &&
+    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_x(p) &&
                            !p->is_reproducible && !problem_is_complex(p);
     if (keeping_k > worth_cutting_k && may_cut_k) {
         if (fit(chunking, count, true, budget) * worth_cutting_k < keeping_k) return true;

@@ -1,7 +1,7 @@
 // What the interpreter still does during a run: it answers signals, and shows progress.
 #pragma once
 
-#include "exec/runner.h"
+#include "host/run.h"
 #include "python/bridge.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "python/products/watch.h"
+#include "python/watch.h"
 
 #include <pthread.h>
 #include <sys/syscall.h>

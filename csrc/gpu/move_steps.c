@@ -77,16 +77,18 @@ static Status copy_to_complex(const GpuScope *scope, View to, View from) {
     return copy_reals(scope, to, from, plain);
 }
 
-Status copy_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
-    if (type_is_complex(step->to.type)) return copy_to_complex(scope, step->to, step->from);
-    return copy_reals(scope, step->to, step->from,
-                      (DeviceCopy){.is_padded = step->is_padded,
-                                   .predicate = predicate_of(plan, step->predicate)});
+Status copy_on_gpu(const GpuScope *scope, const Step *step) {
+    const Move *move = &step->move;
+    if (type_is_complex(move->to.type)) return copy_to_complex(scope, move->to, move->from);
+    return copy_reals(scope, move->to, move->from,
+                      (DeviceCopy){.is_padded = move->is_padded,
+                                   .predicate = bound_predicate(step, step->predicate)});
 }
 
-Status quantize_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
-    View to = step->to, from = step->from;
-    const View *scales = &plan->problem.views[ROLE_ROW_SCALE];
+Status quantize_on_gpu(const GpuScope *scope, const Step *step) {
+    const Move *move = &step->move;
+    View to = move->to, from = move->from;
+    const View *scales = &move->scales;
     Quantization job = {.scales = scales->data, .scale_type = scales->type};
     const int64_t count = describe_copy(&job.copy, &to, &from);
     for (int64_t index = 0; index < count; index++) {
@@ -97,18 +99,19 @@ Status quantize_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step
     return STATUS_OK;
 }
 
-Status split_on_gpu(const GpuScope *scope, const Plan *plan, const Step *step) {
-    const Components *components = &plan->components;
-    const Role operand = step->operand;
-    View to = step->to, from = step->from;
+Status split_on_gpu(const GpuScope *scope, const Step *step) {
+    const Move *move = &step->move;
+
+    const Role operand = move->operand;
+    View to = move->to, from = move->from;
     const int64_t lines = from.shape[mn_axis_of(&from, operand)];
     Split job = {
-        .k_is_last = components->majors[operand] == K_MAJOR,
-        .components_fall = operand == ROLE_B && to.type == TYPE_I8,
-        .components = components->counts[operand],
-        .block = components->block,
-        .flags = components_flags(components, operand),
-        .largest = plan_scales_components(plan) ? (float *)components->largest[operand].data : NULL,
+        .k_is_last = move->major == K_MAJOR,
+        .components_fall = move->components_fall,
+        .components = move->components,
+        .block = move->block,
+        .flags = (uint64_t *)step->operand_flags[operand].data,
+        .largest = (float *)move->scales.data,
     };
     TRY(runtime.clear(job.flags, to.data - (char *)job.flags, scope->stream.handle));
     to.shape[k_axis_of(&to, operand)] = from.shape[k_axis_of(&from, operand)];

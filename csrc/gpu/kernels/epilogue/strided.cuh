@@ -1,0 +1,117 @@
+// The epilogue for a few neighbours in the result, with its arrays in global memory at any strides.
+#pragma once
+
+#include "gpu/kernels/epilogue/apply.cuh"
+#include "gpu/kernels/grid.cuh"
+
+// Neighbours along a row or a column: the addresses of the first, and how many lie in the result.
+struct ResultRun {
+    const char *c;
+    char *d;
+    int64_t c_stride, d_stride;
+    int count;
+};
+
+template <int COUNT> struct LinearInputs {
+    static constexpr EpilogueClass CLASS = EPILOGUE_LINEAR;
+    const DeviceEpilogue &epilogue;
+    const ResultRun &run;
+
+    __device__ static constexpr bool has_alpha() { return true; }
+
+    template <class Number, class Action> __device__ void for_each_c(const Action &act) const {
+        if (!epilogue.c.data) return;
+        with_stored_type<Number>(epilogue.c.type, [&](auto zero) {
+            using Stored = decltype(zero);
+            Stored addends[COUNT]; // all loaded before any is used
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                addends[i] = i < run.count ? read_global<Stored>(run.c + i * run.c_stride) : zero;
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) act(i, Number(addends[i]));
+        });
+    }
+};
+
+// The run lies along a row.
+template <int COUNT> struct FullInputs : LinearInputs<COUNT> {
+    static constexpr EpilogueClass CLASS = EPILOGUE_FULL;
+    const BatchIndex &matrix;
+    int64_t row, column;
+
+    __device__ Activation activation() const { return this->epilogue.activation; }
+
+    template <class Number, class Action> __device__ void for_each_vector(const Action &act) const {
+        if (!this->epilogue.vectors) return;
+        Number weight_scales[COUNT], x_scales[COUNT], biases[COUNT];
+        read(weight_scales, ROLE_WEIGHT_SCALE, Number(1));
+        read(x_scales, ROLE_X_SCALE, Number(1));
+        read(biases, ROLE_BIAS, Number(-0.0)); // which leaves even a zero's sign alone
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) act(i, weight_scales[i], x_scales[i], biases[i]);
+    }
+
+    template <class Number>
+    __device__ void read(Number (&values)[COUNT], Role role, Number if_absent) const {
+        const Matrices &vector = VECTOR_INPUT(this->epilogue, role);
+#pragma unroll
+        for (Number &value : values) value = if_absent;
+        if (!vector.data) return;
+        // Only x has a batch.
+        const char *first =
+            (role == ROLE_X_SCALE ? matrix : BatchIndex{}).element(vector, row, column);
+        const auto read_all = [&](auto zero) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                if (i < this->run.count)
+                    values[i] =
+                        Number(read_global<decltype(zero)>(first + i * vector.column_stride));
+            }
+        };
+        if (role == ROLE_BIAS) return with_stored_type<Number>(vector.type, read_all);
+        if (vector.type == TYPE_F32) return read_all(0.0F);
+        read_all(Number());
+    }
+};
+
+template <class Stored, class Number, int COUNT>
+__device__ __forceinline__ void write_results(const Vector<Number, COUNT> &numbers,
+                                              const ResultRun &run) {
+    Vector<Stored, COUNT> stored;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) stored.values[i] = Stored(numbers.values[i]);
+    if (COUNT == QUAD && run.count >= QUAD && run.d_stride == sizeof(Stored) &&
+        reinterpret_cast<uintptr_t>(run.d) % alignof(Quad<Stored>) == 0) {
+        write_global(run.d, stored);
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        if (i < run.count) write_global(run.d + i * run.d_stride, stored.values[i]);
+    }
+}
+
+template <class Number, class Sum, int COUNT, class Inputs>
+__device__ __forceinline__ void finish_run_in(const Vector<Sum, COUNT> &sums,
+                                              const Inputs &inputs) {
+    Vector<Number, COUNT> numbers;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) numbers.values[i] = Number(sums.values[i]);
+    apply_epilogue(inputs.epilogue, numbers.values, inputs);
+    with_stored_type<Number>(inputs.epilogue.d.type, [&](auto stored) {
+        write_results<decltype(stored)>(numbers, inputs.run);
+    });
+}
+
+// From a kernel's sums to the result.
+template <class Sum, int COUNT, class Inputs>
+__device__ __forceinline__ void finish_run(const Vector<Sum, COUNT> &sums, const Inputs &inputs) {
+    if constexpr (sizeof(Sum) == 8) {
+        finish_run_in<Sum>(sums, inputs);
+    } else if constexpr (std::is_integral_v<Sum>) {
+        if (inputs.epilogue.type == TYPE_I32) return finish_run_in<uint32_t>(sums, inputs);
+        finish_run_in<float>(reinterpret_cast<const Vector<int32_t, COUNT> &>(sums), inputs);
+    } else {
+        finish_run_in<float>(sums, inputs);
+    }
+}

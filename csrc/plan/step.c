@@ -1,0 +1,25 @@
+#include "plan/step.h"
+
+static void note_if_in_workspace(Step *step, View *member) {
+    if (member->in_workspace) step->in_workspace[step->in_workspace_count++] = member;
+}
+
+void step_set_view(Step *step, View *member, const View *view) {
+    view_copy(member, view);
+    note_if_in_workspace(step, member);
+}
+
+void step_set_problem(Step *step, Problem *member, const Problem *problem) {
+    problem_copy(member, problem);
+    FOR_EACH_ROLE (role, problem_roles(member)) note_if_in_workspace(step, &member->views[role]);
+}
+
+void step_set_flags(Step *step, const View flags[2]) {
+    step_set_view(step, &step->operand_flags[ROLE_A], &flags[ROLE_A]);
+    step_set_view(step, &step->operand_flags[ROLE_B], &flags[ROLE_B]);
+}
+
+void step_bind(Step *step, int device, char *workspace) {
+    for (int i = 0; i < step->in_workspace_count; i++)
+        view_bind(step->in_workspace[i], device, workspace);
+}

@@ -1,0 +1,103 @@
+// A step holds all that it takes to run it: its kernel, views, parameters and launch predicate.
+#pragma once
+
+#include "plan/predicate.h"
+#include "problem/problem.h"
+#include "select/kernel.h"
+
+typedef enum {
+    STEP_UPLOAD,
+    STEP_DOWNLOAD,
+    STEP_COPY,
+    STEP_QUANTIZE,
+    STEP_SPLIT,
+    STEP_MULTIPLY,
+    STEP_FINISH,
+    STEP_COMBINE,
+    STEP_KINDS,
+} StepKind;
+
+// The steps up to STEP_SPLIT move an array, and convert it on the way.
+typedef struct {
+    View to, from;
+    const char *subject; // the array's name
+    bool reads_input;    // so an overflow in its conversion is worth a warning
+    bool is_padded;      // the lines of `to` may be filled up with zeros to GPU_ALIGNMENT
+
+    // One for each line along K, or none. A quantize step writes each row's scale. A split into
+    // float16 writes each line's largest magnitude, by which it scales that.
+    View scales;
+
+    // For a split. K is cut into blocks, and each block becomes one for each component.
+    Role operand;
+    Major major;
+    int components;
+    bool components_fall; // the most significant comes first
+    int64_t block;
+} Move;
+
+// The kernel computes exactly this problem. With several slices of K, d has the first one's sums,
+// and those of the others follow each of its matrices.
+typedef struct {
+    Problem problem;
+    Choice choice;
+    Major majors[2];
+    View largest[2]; // a split's scales, which the kernel undoes, if the operands are so scaled
+    bool undoes_scales;
+} Multiplication;
+
+// Sums that wait in the workspace, laid out as a Multiplication leaves them.
+typedef struct {
+    View view;
+    int64_t slices;
+    // With PREDICATE_DIAGONAL, each diagonal up to the one that it names has slices of its own.
+    // With another, the sums exist only if it holds.
+    Predicate predicate;
+} PartialSums;
+
+// The epilogue as a pass of its own. It does not read the problem's a and b.
+typedef struct {
+    Problem problem;
+    PartialSums sums;
+    PartialSums estimates; // that integer sums are unwrapped by; with no slices if there are none
+    bool adds_in_float64;  // slices of float32
+} Finishing;
+
+// The epilogue of a complex problem, whose a and b it does not read.
+typedef struct {
+    Problem problem;
+    View products;           // of both real parts
+    int64_t to_imaginary[2]; // from a product of a's or b's real part; 0 if that operand is real
+} Combination;
+
+enum { MAX_STEP_VIEWS = ROLE_COUNT + 4 };
+
+typedef struct Step {
+    StepKind kind;
+    bool runs_on_host;
+    Predicate predicate;
+    // The words that a split writes and predicates read. A predicate gets their addresses at
+    // launch.
+    View operand_flags[2];
+    union {
+        Move move;
+        Multiplication multiply;
+        Finishing finish;
+        Combination combine;
+    };
+
+    // The rest is the plan's.
+    View *in_workspace[MAX_STEP_VIEWS];
+    int in_workspace_count;
+    struct Step *next;
+} Step;
+
+static inline bool step_is_transfer(const Step *step) { return step->kind <= STEP_DOWNLOAD; }
+static inline bool step_is_move(const Step *step) { return step->kind <= STEP_SPLIT; }
+
+// Each view of a step is set once, by one of these, so that it gets its address with the workspace.
+void step_set_view(Step *step, View *member, const View *view);
+void step_set_problem(Step *step, Problem *member, const Problem *problem);
+void step_set_flags(Step *step, const View flags[2]);
+
+void step_bind(Step *step, int device, char *workspace);

@@ -1,0 +1,94 @@
+// What becomes of a product's sums:
+//   d = alpha * activation(sum * weight scale * x scale + bias) + beta * c
+// This is its description. The CPU applies it in cpu/epilogue.c, and every GPU kernel through
+// gpu/kernels/epilogue/apply.cuh.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/types.h"
+
+// The arrays of a product. Those from c on are broadcast to the shape of d.
+typedef enum {
+    ROLE_A,
+    ROLE_B,
+    ROLE_C,
+    ROLE_D,
+    ROLE_BIAS,
+    ROLE_WEIGHT_SCALE, // of a quantized weight
+    ROLE_X_SCALE,      // which is made as x is rounded
+    ROLE_COUNT,
+} Role;
+
+typedef unsigned RoleSet;
+#define ROLE_BIT(role) (1U << (role))
+
+enum {
+    GEMM_ROLES = ROLE_BIT(ROLE_BIAS) - 1, // which every product has
+    EPILOGUE_ROLES = ROLE_BIT(ROLE_COUNT) - ROLE_BIT(ROLE_C),
+};
+
+// The first of `roles` from `role` on, or ROLE_COUNT.
+static inline Role role_from(RoleSet roles, int role) {
+    return (Role)__builtin_ctz((roles | ROLE_BIT(ROLE_COUNT)) & -ROLE_BIT(role));
+}
+
+#define FOR_EACH_ROLE(role, roles)                                                                 \
+    for (Role role = role_from(roles, 0); (role) < ROLE_COUNT;                                     \
+         (role) = role_from(roles, (role) + 1))
+
+// The epilogue reads whichever member suits its type.
+typedef struct {
+    double real;
+    uint64_t integer; // modulo 2^64
+    double imaginary;
+} Scalar;
+
+static const Scalar SCALAR_ZERO = {0, 0, 0}, SCALAR_ONE = {1, 1, 0};
+
+static inline bool scalar_is_zero(Scalar x) { return x.real == 0 && x.imaginary == 0; }
+
+typedef enum {
+    ACTIVATION_NONE,
+    ACTIVATION_RELU,
+    ACTIVATION_GELU,
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_SILU,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
+} Activation;
+
+typedef struct {
+    RoleSet vectors; // those that it has
+    Activation activation;
+    Scalar alpha, beta;
+} Epilogue;
+
+static const Epilogue PLAIN_EPILOGUE = {0, ACTIVATION_NONE, {1, 1, 0}, {0, 0, 0}};
+
+// How much of a matrix an input really has. The rest is repeats of that.
+typedef enum { EXTENT_FULL, EXTENT_ROW, EXTENT_COLUMN } Extent;
+
+typedef struct {
+    Role role;
+    Extent extent; // unless the product is transposed
+    bool is_added; // or else it multiplies
+    Type type;     // in which a GPU reads it, or TYPE_NONE for any that the epilogue's type holds
+} EpilogueVector;
+
+enum { EPILOGUE_VECTOR_COUNT = ROLE_COUNT - ROLE_BIAS };
+
+// In the order in which they apply.
+extern const EpilogueVector EPILOGUE_VECTORS[EPILOGUE_VECTOR_COUNT];
+
+// Vectors and activations take registers, so a kernel may be compiled with and without them.
+typedef enum {
+    EPILOGUE_LINEAR, // alpha, beta and c
+    EPILOGUE_FULL,
+    EPILOGUE_CLASSES,
+} EpilogueClass;
+
+static inline EpilogueClass epilogue_class(const Epilogue *epilogue) {
+    const bool is_linear = !epilogue->vectors && epilogue->activation == ACTIVATION_NONE;
+    return is_linear ? EPILOGUE_LINEAR : EPILOGUE_FULL;
+}

@@ -1,0 +1,36 @@
+// A design of GPU kernel, as selection and planning see it. Each of its kernels' rows points here.
+#pragma once
+
+#include "select/workload.h"
+
+typedef struct Architecture {
+    // The compute capabilities that have its instructions, and how a message names them.
+    int first_capability, last_capability;
+    const char *requirement;
+
+    // Its candidates are each of its kernels in each of these clusters. An empty one ends them.
+    const Cluster *clusters;
+    // The back ends that it beats at every shape, so that they get only the types that it lacks.
+    BackendSet supersedes;
+    // Of one launch, in a multiprocessor's cycles.
+    double (*cycles)(const Choice *choice, const Workload *work);
+
+    // What it can read in place. The plan packs any other operand.
+    int alignment;         // of an address or a pitch, in bytes
+    bool reads_backwards;  // a pitch may be negative
+    bool rounds_to_tf32;   // float32 that it loads
+    int64_t largest_count; // of rows, columns, K or tiles
+} Architecture;
+
+extern const Architecture PORTABLE_ARCHITECTURE, SM90_ARCHITECTURE;
+
+static inline bool architecture_suits(const Architecture *architecture, const GpuTraits *gpu) {
+    return gpu->architecture >= architecture->first_capability &&
+           gpu->architecture <= architecture->last_capability;
+}
+
+// `gpu` is NULL where there is none.
+bool kernel_runs_on(const Kernel *kernel, const GpuTraits *gpu);
+
+// Whether `kernel` may run on `gpu`, or on the CPU if that is NULL.
+bool options_allow(const Options *options, const Kernel *kernel, const GpuTraits *gpu);
