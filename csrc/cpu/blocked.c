@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/integers.h"
-#include "cpu/driver.h"
+#include "cpu/finish_row.h"
 
 enum {
     MOST_ROWS = 1024,
@@ -259,8 +259,7 @@ static void multiply_strip(const BlockStep *step, const Slab *slab, int row) {
     }
     if (at->sums_in_result || step->k + step->depth < block->depth) return;
     for (int i = 0; i < tile.rows; i++)
-        driver_finish_row(driver, block, sums + i * tile.sums_stride, row + i, slab->first,
-                          slab->columns);
+        finish_row(driver, block, sums + i * tile.sums_stride, row + i, slab->first, slab->columns);
 }
 
 static void multiply_slab(const BlockStep *step, int first_column) {

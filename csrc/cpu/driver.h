@@ -30,6 +30,14 @@ static inline int result_axis(const Driver *driver, bool of_rows) {
     return of_rows != driver->is_swapped ? row_axis(d) : column_axis(d);
 }
 
+static inline int64_t offset_in_result(const Driver *driver, const View *view, int64_t row,
+                                       int64_t column) {
+    return row * view->strides[result_axis(driver, true)] +
+           column * view->strides[result_axis(driver, false)];
+}
+
+enum { TOTAL_BYTES = 8 };
+
 typedef struct {
     int rows, columns;
     int64_t depth; // of the piece of K that is being summed, where a and b point
@@ -61,10 +69,6 @@ bool driver_has_stopped(Driver *driver, const Block *block);
 static inline void driver_note_work(Driver *driver, int64_t multiply_adds) {
     if (multiply_adds >= 1 << 14) driver->multiply_adds += multiply_adds;
 }
-
-// Takes `count` sums of one row of the block, and with the last piece runs the epilogue on them.
-void driver_finish_row(Driver *driver, const Block *block, char *sums, int row, int first_column,
-                       int count);
 
 static inline void driver_note_overflow(Driver *driver, bool overflowed) {
     if (overflowed) driver->overflowed = true;

@@ -1,7 +1,7 @@
 // The method for a few rows by a large operand, which is read once, where it lies. It also takes a
 // K of 0.
 #include "base/integers.h"
-#include "cpu/driver.h"
+#include "cpu/finish_row.h"
 
 enum {
     SHORTEST_K = 64,     // below it, adding up the parts would take longer than making them
@@ -168,7 +168,7 @@ static void multiply(Driver *driver, const Block *block) {
         driver_note_work(driver, (int64_t)block->rows * block->columns * work.depth);
     }
     for (int row = 0; row < block->rows; row++)
-        driver_finish_row(driver, block, work.totals + row * pitch, row, 0, block->columns);
+        finish_row(driver, block, work.totals + row * pitch, row, 0, block->columns);
 }
 
 const Method THIN = {cut, multiply};

@@ -74,9 +74,5 @@ Status arguments_parse(Arguments arguments, const Signature *signature, PyObject
 
 static inline bool is_given(PyObject *argument) { return argument && argument != Py_None; }
 
-static inline bool is_text(PyObject *value, const char *text) {
-    return PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, text) == 0;
-}
-
 #define FASTCALL_PARAMETERS                                                                        \
     PyObject *Py_UNUSED(module), PyObject *const *values, Py_ssize_t count, PyObject *names

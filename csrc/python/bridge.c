@@ -1,7 +1,5 @@
 #include "python/bridge.h"
 
-#include "python/arguments.h"
-
 Hooks hooks;
 
 PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {

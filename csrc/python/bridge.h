@@ -41,6 +41,10 @@ PyObject *raise_status(const char *function, Status status);
 
 static inline Status raised_unless(bool succeeded) { return succeeded ? STATUS_OK : STATUS_RAISED; }
 
+static inline bool is_text(PyObject *value, const char *text) {
+    return PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, text) == 0;
+}
+
 // For a call made only for its effect.
 static inline Status discard_result(PyObject *result) {
     const Status status = raised_unless(result != NULL);

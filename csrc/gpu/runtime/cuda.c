@@ -187,6 +187,9 @@ static Status clear(void *address, int64_t bytes, void *stream) {
 
 const Runtime runtime = {
     .cuda_version = CUDART_VERSION,
+#ifdef TCGEMM_ARCH
+    .only_architecture = TCGEMM_ARCH,
+#endif
     .register_kernels = register_kernels,
     .count_devices = cuda_count_devices,
     .describe_device = cuda_describe_device,

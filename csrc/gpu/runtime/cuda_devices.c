@@ -59,12 +59,17 @@ Status cuda_count_devices(int *count) {
                     : "check that nvidia-smi works");
 }
 
-// Machine code serves a whole major version: see buildsys/commands.py.
+// Machine code serves a whole major version: see buildsys/architectures.py.
 static bool can_run_kernels(int major) {
     int version = 0;
     cudaDriverGetVersion(&version);
-    const bool is_blackwell = major == 10 || major == 12;
-    return major <= 9 || (is_blackwell && CUDART_VERSION >= 12080) || version >= CUDART_VERSION;
+#ifdef TCGEMM_ARCH
+    const bool has_machine_code = major == TCGEMM_ARCH / 10;
+#else
+    const bool has_machine_code =
+        major <= 9 || ((major == 10 || major == 12) && CUDART_VERSION >= 12080);
+#endif
+    return has_machine_code || version >= CUDART_VERSION;
 }
 
 static Status get_attribute(int *value, enum cudaDeviceAttr attribute, int device) {
@@ -97,10 +102,12 @@ Status cuda_describe_device(int device, GpuDescription *description) {
         .float64_slowdown = float64_slowdown,
         .link_megabytes = shares_memory ? FASTEST_LINK_MEGABYTES : pcie_megabytes(bus_id),
     };
-#ifdef TCGEMM_TURING_ONLY
-    // This build holds only Turing's code, so any card is to be planned for as a Turing.
-    description->traits.architecture = 75;
-    description->traits.shared_bytes = 64 << 10;
+#ifdef TCGEMM_ARCH
+    // This build holds only that architecture's code, so a later card is planned for as one of
+    // those.
+    GpuTraits *traits = &description->traits;
+    if (TCGEMM_ARCH == 75) traits->shared_bytes = 64 << 10;
+    traits->architecture = (int)min(traits->architecture, TCGEMM_ARCH);
 #endif
     return STATUS_OK;
 }

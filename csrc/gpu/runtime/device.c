@@ -142,6 +142,12 @@ Status gpu_check(int device) {
         return fail(STATUS_UNAVAILABLE, "the %s is sm_%d; tcgemm needs sm_%d (Turing) or later",
                     gpu->name, gpu->traits.architecture, OLDEST_ARCHITECTURE);
     }
+    if (gpu->traits.architecture < runtime.only_architecture) {
+        return fail(
+            STATUS_UNAVAILABLE,
+            "the %s is sm_%d, but tcgemm was built with TCGEMM_ARCH=%d; build it without that",
+            gpu->name, gpu->traits.architecture, runtime.only_architecture);
+    }
     if (!gpu->has_memory_pools) {
         return fail(STATUS_UNAVAILABLE,
                     "the %s has no CUDA memory pools, which tcgemm needs; a virtual GPU gets them "

@@ -26,7 +26,8 @@ typedef struct {
 static const Stream LEGACY_STREAM = {0};
 
 typedef struct {
-    int cuda_version; // of the toolkit that built this, as 13000 for 13.0; 0 without CUDA
+    int cuda_version;      // of the toolkit that built this, as 13000 for 13.0; 0 without CUDA
+    int only_architecture; // that it was built for, or 0 for all
     void (*register_kernels)(void);
 
     // No driver or no GPU is a count of 0. A GPU that cannot be used is STATUS_UNAVAILABLE.

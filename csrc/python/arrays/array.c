@@ -200,13 +200,24 @@ static PyObject *make_view(PyObject *self, PyObject *arguments) {
     return status == STATUS_OK ? made : raise_status("DeviceArray", status);
 }
 
+Status arrays_follow_streams(Options *options, PyObject *const arrays[], int count) {
+    for (int i = 0; i < count; i++) {
+        const Buffer *buffer = buffer_of(arrays[i]);
+        if (buffer)
+            TRY(streams_add_peers(options, buffer, ((Array *)arrays[i])->view.device,
+                                  array_lender(arrays[i])));
+    }
+    streams_settle(options);
+    return STATUS_OK;
+}
+
 // _share(stream or None): returns the address, for another library to use on that stream.
 static PyObject *share(PyObject *self, PyObject *stream) {
     const Array *array = (Array *)self;
     Options consumer = {.names_stream = true};
     if (stream != Py_None && !parse_address(stream, (void *)&consumer.stream)) return NULL;
     packed_copies_drop(array->buffer);
-    Status status = streams_follow(&consumer, &self, stream != Py_None);
+    Status status = arrays_follow_streams(&consumer, &self, stream != Py_None);
     if (status == STATUS_OK && array->buffer)
         status = buffer_export(array->buffer, stream != Py_None ? &consumer : NULL);
     return status == STATUS_OK ? PyLong_FromVoidPtr(array->view.data)

@@ -40,3 +40,11 @@ PyObject *array_lender(PyObject *array);
 Status parse_geometry(View *view, PyObject *shape, PyObject *strides);
 
 PyObject *py_borrow(PyObject *module, PyObject *arguments);
+
+static inline Buffer *buffer_of(PyObject *array) {
+    return array && is_device_array(array) ? ((Array *)array)->buffer : NULL;
+}
+
+// Orders a call with the streams in which other libraries are using its arrays, of which some may
+// be NULL.
+Status arrays_follow_streams(Options *options, PyObject *const arrays[], int count);

@@ -29,7 +29,3 @@ static inline Status note_write(PyObject *foreign) {
     return foreign ? discard_result(PyObject_CallFunctionObjArgs(hooks.note_write, foreign, NULL))
                    : STATUS_OK;
 }
-
-static inline Buffer *buffer_of(PyObject *array) {
-    return array && is_device_array(array) ? ((Array *)array)->buffer : NULL;
-}

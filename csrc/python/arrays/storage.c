@@ -6,7 +6,6 @@
 #include "python/arrays/host_array.h"
 #include "python/arrays/operand.h"
 #include "python/arrays/packed_copies.h"
-#include "python/arrays/streams.h"
 #include "python/options.h"
 #include "python/supervise.h"
 
@@ -99,7 +98,7 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
     }
     Options settled = *options;
     if (to.device == HOST || from.device == HOST) TRY(options_settle_threads(&settled));
-    TRY(streams_follow(&settled, arrays, 2));
+    TRY(arrays_follow_streams(&settled, arrays, 2));
     TRY(note_write(array_lender(arrays[0])));
     Buffer *const buffers[ROLE_COUNT] = {buffer_of(arrays[0]), buffer_of(arrays[1])};
     Plan plan;

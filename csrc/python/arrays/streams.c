@@ -1,7 +1,5 @@
 #include "python/arrays/streams.h"
 
-#include "python/arrays/operand.h"
-
 // The legacy stream has two names.
 static void *plain_handle(void *stream) { return (uintptr_t)stream == 1 ? NULL : stream; }
 
@@ -16,13 +14,11 @@ static Status add_peer(Options *options, void *stream) {
     return STATUS_OK;
 }
 
-static Status add_peers_of(Options *options, PyObject *array) {
-    const Buffer *buffer = buffer_of(array);
-    PyObject *lender = array_lender(array);
-    if (!buffer || (!lender && !buffer_is_exported(buffer))) return STATUS_OK;
-    PyObject *streams = PyObject_CallFunction(
-        hooks.current_streams, "OiO", lender ? lender : Py_None, ((Array *)array)->view.device,
-        buffer_is_exported(buffer) ? Py_True : Py_False);
+Status streams_add_peers(Options *options, const Buffer *buffer, int device, PyObject *lender) {
+    if (!lender && !buffer_is_exported(buffer)) return STATUS_OK;
+    PyObject *streams =
+        PyObject_CallFunction(hooks.current_streams, "OiO", lender ? lender : Py_None, device,
+                              buffer_is_exported(buffer) ? Py_True : Py_False);
     Status status = raised_unless(streams);
     for (Py_ssize_t i = 0; status == STATUS_OK && i < PyList_Size(streams); i++) {
         void *stream = PyLong_AsVoidPtr(PyList_GetItem(streams, i));
@@ -32,8 +28,7 @@ static Status add_peers_of(Options *options, PyObject *array) {
     return status;
 }
 
-Status streams_follow(Options *options, PyObject *const arrays[], int count) {
-    for (int i = 0; i < count; i++) TRY(add_peers_of(options, arrays[i]));
+void streams_settle(Options *options) {
     // A library that has left its default stream may be capturing a graph in the other.
     for (int i = 0; i < options->peer_count && !options->names_stream && !options->stream; i++)
         options->stream = options->peers[i];
@@ -41,5 +36,4 @@ Status streams_follow(Options *options, PyObject *const arrays[], int count) {
         if (options->peers[i] == plain_handle(options->stream))
             options->peers[i] = options->peers[--options->peer_count];
     }
-    return STATUS_OK;
 }

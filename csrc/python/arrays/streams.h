@@ -1,9 +1,12 @@
 // Finds the streams in which other libraries are using a call's arrays.
 #pragma once
 
-#include "problem/options.h"
+#include "gpu/memory/buffer.h"
 #include "python/bridge.h"
 
-// Fills in the options' peers, and unless they name a stream, makes one of those the call's own.
-// The arrays are imported ones, or NULL.
-Status streams_follow(Options *options, PyObject *const arrays[], int count);
+// Adds those of one array to the options' peers. `lender` is the array that it was imported from,
+// or NULL.
+Status streams_add_peers(Options *options, const Buffer *buffer, int device, PyObject *lender);
+
+// After that: unless the options name a stream, makes one of the peers the call's own.
+void streams_settle(Options *options);

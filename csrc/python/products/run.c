@@ -3,7 +3,6 @@
 #include "exec/execute.h"
 #include "python/arrays/host_array.h"
 #include "python/arrays/packed_copies.h"
-#include "python/arrays/streams.h"
 #include "python/inspect/tuned.h"
 #include "python/products/packed_weight.h"
 #include "python/supervise.h"
@@ -58,7 +57,7 @@ Status call_fill_context(Call *call) {
 Status call_run(Call *call, PyObject **result) {
     Context *context = &call->context;
     TRY(call_fill_context(call));
-    TRY(streams_follow(&context->options, call->arrays, ROLE_COUNT));
+    TRY(arrays_follow_streams(&context->options, call->arrays, ROLE_COUNT));
     const Status status = execute_product(&call->problem, context);
     // Afterwards, since another call may have packed it while it was being written.
     if (context->has_result) packed_copies_drop(context->buffers[ROLE_D]);

@@ -29,6 +29,12 @@ __device__ __forceinline__ void with_stored_type(Type type, const Action &act) {
     act(Number());
 }
 
+// Makes the compiler finish a value here. It would rather load all of a tile's c first, and spill.
+template <class Number> __device__ __forceinline__ void settle(Number &value) {
+    if constexpr (std::is_same_v<Number, float>) asm volatile("" : "+f"(value));
+    if constexpr (std::is_same_v<Number, uint32_t>) asm volatile("" : "+r"(value));
+}
+
 template <class Number, int COUNT, class Inputs>
 __device__ __forceinline__ void apply_epilogue(const DeviceEpilogue &epilogue,
                                                Number (&values)[COUNT], const Inputs &inputs) {
@@ -43,6 +49,8 @@ __device__ __forceinline__ void apply_epilogue(const DeviceEpilogue &epilogue,
 #pragma unroll
         for (Number &value : values) value = scaled(epilogue.alpha, value);
     }
-    inputs.template for_each_c<Number>(
-        [&](int i, Number c) { values[i] += scaled(epilogue.beta, c); });
+    inputs.template for_each_c<Number>([&](int i, Number c) {
+        values[i] += scaled(epilogue.beta, c);
+        settle(values[i]);
+    });
 }

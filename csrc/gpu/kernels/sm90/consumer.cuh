@@ -18,11 +18,12 @@ template <class Shape> class Consumer {
     static constexpr bool MAY_STORE_INTEGERS = MAY_SUM_INTEGERS && !HAS_VECTORS;
 
   public:
-    __device__ Consumer(const Arguments &arguments, const SharedPlan<Shape> &shared, unsigned warp)
+    __device__ __forceinline__ Consumer(const Arguments &arguments, const SharedPlan<Shape> &shared,
+                                        unsigned warp)
         : arguments(arguments), shared(shared), warp(warp), store(arguments, own_subtile_rows()),
           stages(arguments, shared.stage(), warp) {}
 
-    __device__ void run() {
+    __device__ __forceinline__ void run() {
         shared.wait_until_initialized();
         // The first tile's vectors are read before any operand has arrived.
         if constexpr (HAS_VECTORS) ptx::griddepcontrol_wait();
@@ -47,12 +48,12 @@ template <class Shape> class Consumer {
     typename TileInputs<Shape>::Vectors vectors;
     Values accumulators;
 
-    __device__ Stage own_subtile_rows() const {
+    __device__ __forceinline__ Stage own_subtile_rows() const {
         const Stage subtile = shared.subtile(warp / 4);
         return {subtile.start + warp % 4 * WARP_ROWS * LINE_BYTES, subtile.barriers};
     }
 
-    __device__ TilePlace own_place(const Tile &tile) const {
+    __device__ __forceinline__ TilePlace own_place(const Tile &tile) const {
         TilePlace place = tile.place();
         place.row += warp * WARP_ROWS;
         return place;
@@ -60,7 +61,7 @@ template <class Shape> class Consumer {
 
     // Runs of steps alternate with the parts of the last tile, until those have all left.
     template <class Multiply>
-    __device__ void for_each_step(const Tile &tile, const Multiply &multiply) {
+    __device__ __forceinline__ void for_each_step(const Tile &tile, const Multiply &multiply) {
         const int end = tile.steps.count;
         int step = 0;
 #pragma unroll 1
@@ -77,7 +78,7 @@ template <class Shape> class Consumer {
     }
 
     template <class Multiply>
-    __device__ void take_steps(int &step, int end, const Multiply &multiply) {
+    __device__ __forceinline__ void take_steps(int &step, int end, const Multiply &multiply) {
         if (step >= end) return;
         with_instruction<Shape::MAINLOOP, Shape::EPILOGUE>(
             arguments.instruction, [&](auto instruction) {
@@ -92,7 +93,7 @@ template <class Shape> class Consumer {
             });
     }
 
-    __device__ void finish(const Tile &tile) {
+    __device__ __forceinline__ void finish(const Tile &tile) {
         const bool stores = stores_rows_of(warp / 4, arguments);
         if (arguments.schedule.cluster.k > 1) {
             gather_sums<Shape::CONSUMERS * WARPGROUP>(
@@ -114,7 +115,7 @@ template <class Shape> class Consumer {
         store.defer(accumulators, stores && arguments.word != Word::NONE);
     }
 
-    __device__ void apply_epilogue_in_place(Values &values) {
+    __device__ __forceinline__ void apply_epilogue_in_place(Values &values) {
         const TileInputs<Shape> inputs = {arguments, vectors, stages, shared.stage().start, warp};
         if constexpr (MAY_STORE_INTEGERS) {
             if (arguments.epilogue.type == TYPE_I32)

@@ -27,12 +27,13 @@ template <class Shape> class DeferredStore {
 
   public:
     // `first` is this warp's rows of the first buffer.
-    __device__ DeferredStore(const Arguments &arguments, Stage first)
+    __device__ __forceinline__ DeferredStore(const Arguments &arguments, Stage first)
         : arguments(arguments), buffers(first, SUBTILE_BYTES, Shape::SUBTILE_BUFFERS) {}
 
     // Takes over a tile, and sends at once what does not fit. It must be empty. It takes even one
     // that it is not to send, so that the compiler sees an empty store's registers as free.
-    __device__ void defer(const uint32_t (&values)[Shape::ACCUMULATORS], bool sends) {
+    __device__ __forceinline__ void defer(const uint32_t (&values)[Shape::ACCUMULATORS],
+                                          bool sends) {
         constexpr StoreParts WHOLE = Shape::store_parts(false), HALVES = Shape::store_parts(true);
         constexpr int COUNTS[] = {WHOLE.count(), HALVES.count()},
                       HELD[] = {WHOLE.count_held(), HALVES.count_held()};
@@ -46,9 +47,9 @@ template <class Shape> class DeferredStore {
         for (int i = 0; i < Shape::HELD; i++) held[i] = values[FIRST_HELD + i];
     }
 
-    __device__ bool is_empty() const { return Shape::HELD == 0 || waiting == 0; }
+    __device__ __forceinline__ bool is_empty() const { return Shape::HELD == 0 || waiting == 0; }
 
-    __device__ void send_next() { send_next<true>(held); }
+    __device__ __forceinline__ void send_next() { send_next<true>(held); }
 
   private:
     const Arguments &arguments;
@@ -57,7 +58,7 @@ template <class Shape> class DeferredStore {
     int waiting = 0; // parts
 
     // Calls `act` with an element of the result's word: a pair of halves, or a whole.
-    template <class Action> __device__ void with_word(const Action &act) const {
+    template <class Action> __device__ __forceinline__ void with_word(const Action &act) const {
         if (arguments.word == Word::TWO_F16) return act(half2());
         if (arguments.word == Word::TWO_BF16) return act(nv_bfloat162());
         act(uint32_t());
@@ -65,7 +66,8 @@ template <class Shape> class DeferredStore {
 
     // Calls `act` with the first value of the next part.
     template <bool HALVES, bool IS_HELD, class Action>
-    __device__ void with_next_part(const uint32_t *values, const Action &act) const {
+    __device__ __forceinline__ void with_next_part(const uint32_t *values,
+                                                   const Action &act) const {
         constexpr int COUNT = Shape::store_parts(HALVES).count(),
                       HELD = Shape::store_parts(HALVES).count_held();
         with_constant<IS_HELD ? 1 : HELD + 1, IS_HELD ? HELD : COUNT>(waiting, [&](auto left) {
@@ -75,8 +77,8 @@ template <class Shape> class DeferredStore {
     }
 
     template <class Packed>
-    __device__ static void write(const SubtileRows &rows, const uint32_t *values,
-                                 unsigned first_group) {
+    __device__ __forceinline__ static void write(const SubtileRows &rows, const uint32_t *values,
+                                                 unsigned first_group) {
         constexpr bool HALVES = std::is_class_v<Packed>;
         constexpr int IN_GROUP = HALVES ? 8 : 4,
                       GROUPS = Shape::store_parts(HALVES).length / IN_GROUP;
@@ -94,7 +96,7 @@ template <class Shape> class DeferredStore {
         }
     }
 
-    template <bool IS_HELD> __device__ void send_next(const uint32_t *values) {
+    template <bool IS_HELD> __device__ __forceinline__ void send_next(const uint32_t *values) {
         StageCursor following = buffers;
         Stage buffer;
         bool fills_buffer = true;

@@ -17,24 +17,26 @@ template <class Shape> struct TileInputs {
     uint32_t first_stage;
     unsigned warp;
 
-    template <class Number, class Action> __device__ void for_each_vector(const Action &act) const {
+    template <class Number, class Action>
+    __device__ __forceinline__ void for_each_vector(const Action &act) const {
         vectors.for_each(arguments.epilogue, act);
     }
 
-    __device__ Activation activation() const {
+    __device__ __forceinline__ Activation activation() const {
         return arguments.defers_activation ? ACTIVATION_NONE : arguments.epilogue.activation;
     }
 
-    __device__ bool has_alpha() const { return arguments.has_alpha; }
+    __device__ __forceinline__ bool has_alpha() const { return arguments.has_alpha; }
 
-    template <class Number, class Action> __device__ void for_each_c(const Action &act) const {
+    template <class Number, class Action>
+    __device__ __forceinline__ void for_each_c(const Action &act) const {
         if (arguments.c.boxes == 0) return;
         with_stored_type<Number>(arguments.epilogue.c.type,
                                  [&](auto zero) { read_c<Number, decltype(zero)>(act); });
     }
 
     template <class Number, class Stored, class Action>
-    __device__ void read_c(const Action &act) const {
+    __device__ __forceinline__ void read_c(const Action &act) const {
         constexpr int IN_GROUP = 4 * sizeof(uint32_t) / sizeof(Stored), IN_BOX = 4 * IN_GROUP;
         const TmaLoadOfC &c = arguments.c;
         SubtileRows rows = {0, warp * WARP_ROWS, unsigned(c.last_line)};
@@ -64,7 +66,7 @@ template <class Shape> struct TileInputs {
     }
 
     template <class Number, class Stored>
-    __device__ static Number unpack(const uint32_t (&words)[4], int i) {
+    __device__ __forceinline__ static Number unpack(const uint32_t (&words)[4], int i) {
         if constexpr (std::is_same_v<Stored, half>) {
             return __ushort_as_half(words[i / 2] >> i % 2 * 16);
         } else if constexpr (std::is_same_v<Stored, nv_bfloat16>) {

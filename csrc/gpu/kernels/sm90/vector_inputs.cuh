@@ -11,7 +11,7 @@ template <class Shape> class VectorInputs {
 
   public:
     // `place` is that of the warp's rows. Nothing here uses what it loads, so nothing waits for it.
-    __device__ void fetch(const Arguments &arguments, const TilePlace &place) {
+    __device__ __forceinline__ void fetch(const Arguments &arguments, const TilePlace &place) {
         const DeviceEpilogue &epilogue = arguments.epilogue;
         const Matrices &bias = VECTOR_INPUT(epilogue, ROLE_BIAS);
         if (bias.type == TYPE_F32) {
@@ -33,7 +33,8 @@ template <class Shape> class VectorInputs {
     }
 
     template <class Action>
-    __device__ void for_each(const DeviceEpilogue &epilogue, const Action &act) const {
+    __device__ __forceinline__ void for_each(const DeviceEpilogue &epilogue,
+                                             const Action &act) const {
         const Matrices &bias = VECTOR_INPUT(epilogue, ROLE_BIAS);
         if (is_transposed(epilogue)) return for_each<true, true>(bias, act);
         if (is_scaled(epilogue)) return for_each<true, false>(bias, act);
@@ -43,18 +44,18 @@ template <class Shape> class VectorInputs {
   private:
     uint32_t row_scales[ROWS], column_scales[COLUMNS], biases[COLUMNS > ROWS ? COLUMNS : ROWS];
 
-    __device__ static bool is_scaled(const DeviceEpilogue &epilogue) {
+    __device__ __forceinline__ static bool is_scaled(const DeviceEpilogue &epilogue) {
         return epilogue.vectors & ~ROLE_BIT(ROLE_BIAS);
     }
 
-    __device__ static bool is_transposed(const DeviceEpilogue &epilogue) {
+    __device__ __forceinline__ static bool is_transposed(const DeviceEpilogue &epilogue) {
         return VECTOR_INPUT(epilogue, ROLE_BIAS).extent == EXTENT_COLUMN;
     }
 
     template <class Bits, int COUNT>
-    __device__ static void fetch(uint32_t (&to)[COUNT], const Matrices &vector,
-                                 const Arguments &arguments, const TilePlace &place,
-                                 uint32_t if_absent) {
+    __device__ __forceinline__ static void fetch(uint32_t (&to)[COUNT], const Matrices &vector,
+                                                 const Arguments &arguments, const TilePlace &place,
+                                                 uint32_t if_absent) {
         const int lane = ptx::read_lane();
         const bool is_row = vector.extent == EXTENT_ROW;
         const int first = is_row ? place.column + lane : place.row + lane / 4,
@@ -68,7 +69,7 @@ template <class Shape> class VectorInputs {
     }
 
     // An absent bias leaves even a zero's sign alone.
-    __device__ static float decode(const Matrices &bias, uint32_t bits) {
+    __device__ __forceinline__ static float decode(const Matrices &bias, uint32_t bits) {
         const float value = bias.type == TYPE_F16
                                 ? float(__ushort_as_half(bits))
                                 : __uint_as_float(bias.type == TYPE_F32 ? bits : bits << 16);
@@ -76,7 +77,7 @@ template <class Shape> class VectorInputs {
     }
 
     template <bool IS_SCALED, bool IS_TRANSPOSED, class Action>
-    __device__ void for_each(const Matrices &bias, const Action &act) const {
+    __device__ __forceinline__ void for_each(const Matrices &bias, const Action &act) const {
         const int first_column = ptx::read_lane() % 4 * 2;
 #pragma unroll
         for (int run = 0; run < COLUMNS; run++) {
