@@ -16,7 +16,7 @@ from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._inspect.plan import log_plan
 from tcgemm._options import option_defaults
 from tcgemm._progress import make_reporter
-from tcgemm._tune.tuning import load_winners
+from tcgemm._tune.tuning import load_tuned
 
 __all__ = [
     "BackendUnavailable",
@@ -30,7 +30,7 @@ __all__ = [
     "check_labels_for_numpy",
     "current_streams",
     "in_numpys_type",
-    "load_winners",
+    "load_tuned",
     "log_plan",
     "make_reporter",
     "matmul_loop",

@@ -118,5 +118,21 @@ class GpuStream:
 
         return timer
 
+    def backlog_timer(self, queue_work: Callable[[], object], calls: int) -> Timer:
+        """Leaves out the host's time with no graph: the stream sleeps while the work is queued."""
+        queue_work()  # a first call may do more than the rest
+        start = time.perf_counter()
+        queue_work()
+        # `timer` queues the work twice, and the host may be slower next time.
+        microseconds = c_void_p(math.ceil(4e6 * (time.perf_counter() - start)))
+        timer, sleep = self.timer(queue_work, calls), ctypes.CDLL(None).usleep
+
+        def after_a_sleep() -> float:
+            with self:
+                _cuda("cuLaunchHostFunc", c_void_p(self.handle), sleep, microseconds)
+            return timer()
+
+        return after_a_sleep
+
 
 gpu_stream = functools.cache(GpuStream)  # so that none needs to be destroyed

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from tcgemm import _core
 from tcgemm._inspect.display import Rows, Table, byte_size
+from tcgemm._products import find_product
 
 
 @dataclass(frozen=True, repr=False)
 class Plan(Table):
     class Copy(NamedTuple):
         action: str  # "upload", "download", "pack", "quantize", "split" or "copy"
-        array: str  # "a", "b", "c" or "out"
+        array: str  # the argument's name, or "scale" for a Quantized's
         from_type: str
         to_type: str
         nbytes: int
@@ -54,9 +55,13 @@ def _plan(fields: dict[str, Any]) -> Plan:
     return Plan(**{**fields, "copies": tuple(map(Plan.Copy._make, fields["copies"]))})
 
 
-def explain(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Plan:
-    """Return the plan that `gemm` would follow for these arguments. Nothing runs."""
-    return _plan(_core.explain(a, b, c, **gemm_keywords))
+def explain(product: Any = _core.gemm, *arguments: Any, **keywords: Any) -> Plan:
+    """Return the plan that `product(*arguments, **keywords)` would follow. Nothing runs.
+
+    `product` is `gemm`, `matmul` or `linear`. Left out, as in `explain(a, b)`, it is `gemm`.
+    """
+    row, arguments = find_product("explain", product, arguments)
+    return _plan(_core.explain(row.name, *arguments, **keywords))
 
 
 def log_plan(function: str, fields: dict[str, Any]) -> None:

@@ -6,27 +6,26 @@ from typing import Any
 import numpy as np
 
 from tcgemm._array.device_array import DeviceArray
+from tcgemm._array.quantized import Quantized
 from tcgemm._formats import Array
-from tcgemm.testing import assert_gemm_close
+from tcgemm._products import Arguments, Product
+from tcgemm._tune import references
 
 _MATRICES, _LINES = 3, 24
 _MOST_ELEMENTS = 1 << 22  # of an operand's sample, so a very long K gets fewer lines
-_FORMULA = ("alpha", "beta", "precision", "accumulate")
 
 
 class SampledCheck:
     """A call raises AssertionError unless `out` holds the product."""
 
-    def __init__(
-        self,
-        a: DeviceArray,
-        b: DeviceArray,
-        c: DeviceArray | None,
-        out: DeviceArray,
-        keywords: dict[str, Any],
-    ) -> None:
+    def __init__(self, product: Product, arguments: Arguments) -> None:
+        """The arrays among `arguments` are on the device."""
+        left, right = product.operands
+        a, second, out = arguments[left], arguments[right], arguments["out"]
+        b: Any = second.values if isinstance(second, Quantized) else second
+
         def as_matrices(x: DeviceArray) -> DeviceArray:
-            x = x[(None,) * (out.ndim - x.ndim)]
+            x = x[(0,) * (x.ndim - out.ndim) + (None,) * (out.ndim - x.ndim)]
             x = x[..., None] if b.ndim == 1 else x
             return x[..., None, :] if a.ndim == 1 else x
 
@@ -35,18 +34,26 @@ class SampledCheck:
         lines = min(max(_MOST_ELEMENTS // (_MATRICES * a.shape[-1]), 2), _LINES)
         self._matrices = [np.unravel_index(i, batch) for i in _sample(math.prod(batch), _MATRICES)]
         self._rows, self._columns = _sample(m, lines), _sample(n, lines)
-        self._operands = (
-            self._download(a[None] if a.ndim == 1 else a, self._rows),
-            self._download(b[None] if b.ndim == 1 else b.mT, self._columns).mT,
-            None if c is None else self._crossings(as_matrices(c)),
-        )
-        self._formula = {name: keywords[name] for name in _FORMULA if name in keywords}
+
+        sampled: Arguments = {left: self._download(a[None] if a.ndim == 1 else a, self._rows)}
+        if product.has_weight:
+            sampled[right] = self._download(b, self._columns)
+        else:
+            sampled[right] = self._download(b[None] if b.ndim == 1 else b.mT, self._columns).mT
+        if isinstance(second, Quantized):
+            scale = self._download(arguments[right].scale.reshape(-1, 1), self._columns)
+            sampled[right] = Quantized(sampled[right], scale)
+        for name in product.addends:
+            if arguments.get(name) is not None:
+                sampled[name] = self._crossings(as_matrices(arguments[name]))
+        self._arguments = arguments | sampled
+        self._reference = getattr(references, product.reference)
         self._passed: set[bytes] = set()  # most candidates give the same bits as some other
 
     def __call__(self) -> None:
         actual = self._crossings(self._out)
         if actual.tobytes() not in self._passed:
-            assert_gemm_close(actual, *self._operands, **self._formula)
+            self._reference(actual, self._arguments)
             self._passed.add(actual.tobytes())
 
     # An index wraps only on an axis of length 1, which is how that broadcasts.

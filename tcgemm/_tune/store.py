@@ -16,8 +16,10 @@ Entry = dict[str, Any]
 # In the order in which the C module has them.
 _PRODUCT_FIELDS = (
     *("backend", "m", "n", "k", "batch"),
-    *("a", "b", "sum", "result", "reproducible", "fp16x3"),
+    *("a", "b", "sum", "result", "reproducible", "fp16x3", "epilogue"),
 )
+# A key leaves out those that have these values, so that it equals one from before they existed.
+_OMITTED = {"epilogue": None}
 
 _lock = threading.RLock()
 # The file is read once, so that another process's tuning changes no bits in the middle of a run.
@@ -37,7 +39,8 @@ def path() -> Path:
 def product_key(device: int, values: tuple[Any, ...]) -> dict[str, Any]:
     name, _, multiprocessors, _ = _core.gpus()[0][device]
     gpu = {"gpu": name, "multiprocessors": multiprocessors}
-    return gpu | dict(zip(_PRODUCT_FIELDS, values, strict=True))
+    fields = zip(_PRODUCT_FIELDS, values, strict=True)
+    return gpu | dict(field for field in fields if field not in _OMITTED.items())
 
 
 def load() -> None:
@@ -120,7 +123,7 @@ def _use(entries: list[Any]) -> list[Any]:
     refused, rows = [], {}
     for entry in entries:
         try:
-            product = entry["product"]
+            product = _OMITTED | entry["product"]
             gpu = product["gpu"], product["multiprocessors"]
             # A field from a later release narrows the product in a way that is unknown here.
             if gpu not in gpus or product.keys() - {"gpu", "multiprocessors", *_PRODUCT_FIELDS}:
@@ -132,6 +135,6 @@ def _use(entries: list[Any]) -> list[Any]:
         except (KeyError, TypeError):
             refused.append(entry)
     offered = list(rows.values())
-    refused += [offered[i][0] for i in _core.set_winners([row for _, row in offered])]
+    refused += [offered[i][0] for i in _core.set_tuned([row for _, row in offered])]
     _in_use = entries
     return refused

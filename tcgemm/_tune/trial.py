@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from tcgemm import _core
 from tcgemm._array.device_array import DeviceArray, to_device
+from tcgemm._array.quantized import Quantized
 from tcgemm._options import option_defaults
+from tcgemm._products import Arguments, Product
 from tcgemm._timing import Timer, gpu_stream
 from tcgemm._tune.check import SampledCheck
 
@@ -20,45 +20,50 @@ _STALE = 113  # fits every type, and shows where a kernel has written nothing
 
 
 class Trial:
-    def __init__(self, device: int, a: Any, b: Any, c: Any, keywords: dict[str, Any]) -> None:
-        given: dict[str, Any] = {**(option_defaults() or {}), **keywords}
+    def __init__(self, device: int, product: Product, arguments: Arguments) -> None:
+        given: Arguments = {**(option_defaults() or {}), **arguments}
         self.progress = given.get("progress")
-        self._stream = gpu_stream(device)
+        self._product, self._stream = product, gpu_stream(device)
         self._place: dict[str, Any] = {"device": device, "stream": given.get("stream")}
+        if isinstance(given.get("out"), tuple):
+            (given["out"],) = given["out"]
+        inputs = [n for n in (*product.operands, *product.addends) if given.get(n) is not None]
+        for name in *inputs, "out":
+            if not isinstance(given.get(name), Quantized | None):
+                given[name] = _core.operand("tune", given[name], **self._place)
+        given |= product.for_device(given)
         # A tuned configuration serves any memory_limit, so it is timed on the whole product.
-        self._keywords: dict[str, Any] = {**given, **self._place}
+        self._keywords = given | self._place
         self._keywords.update(progress=False, memory_limit=None)
-        out = self._keywords.pop("out", None)
-        out = out[0] if isinstance(out, tuple) else out
 
-        # Only a host array's values can be checked against int8's range, and they have been.
-        narrow = np.int8 if given.get("precision") == "int8" else None
-        first: dict[str, Any] = {"a": self._copy(a, narrow), "b": self._copy(b, narrow)}
-        if c is not None:
-            first["c"] = self._copy(c)
-        if out is None:
-            first["out"] = _core.gemm(**first, **self._keywords)
+        first = {name: self._copy(self._keywords.pop(name)) for name in inputs}
+        if (out := self._keywords.pop("out", None)) is None:
+            first["out"] = self._call(first)
         else:
-            out = _core.operand("tune", out, **self._place)
             first["out"] = _core.empty("tune", out.shape, out.dtype, out, **self._place)
-        self._check = SampledCheck(first["a"], first["b"], first.get("c"), first["out"], given)
+        self._check = SampledCheck(product, self._keywords | first)
 
-        set_bytes = sum(x.nbytes for x in first.values())
+        set_bytes = sum(getattr(x, "values", x).nbytes for x in first.values())
         room = min(given.get("memory_limit") or math.inf, _core.memory_use(device)[2] // 2)
         count = int(min(math.ceil(_ROTATED_BYTES / set_bytes), _MOST_SETS, room // set_bytes))
         self._sets = [first]
         self._sets += [{name: self._copy(x) for name, x in first.items()} for _ in range(count - 1)]
 
-    def _copy(self, x: Any, dtype: Any = None) -> DeviceArray:
+    def _copy(self, x: Any) -> Any:
         """Once a graph has seen an array, `linear` keeps no packed copy of it: hence our own."""
-        source = _core.operand("tune", x, **self._place)
-        if not isinstance(source, DeviceArray) or source.device == "cpu":
-            return to_device(source, dtype, **self._place)
-        copy = _core.empty("tune", source.shape, source.dtype, source, **self._place)
-        if copy.strides != source.strides:  # its pitch affects the time, so it is read in place
-            return source
-        _core.copy("tune", copy, source, **self._place)
+        if isinstance(x, Quantized):
+            return Quantized(self._copy(x.values), self._copy(x.scale))
+        if not isinstance(x, DeviceArray) or x.device == "cpu":
+            return to_device(x, **self._place)
+        copy = _core.empty("tune", x.shape, x.dtype, x, **self._place)
+        if copy.strides != x.strides:  # its pitch affects the time, so it is read in place
+            return x
+        _core.copy("tune", copy, x, **self._place)
         return copy
+
+    def _call(self, arrays: Arguments, **forced: Any) -> Any:
+        operands, keywords = self._product.split(self._keywords | arrays | forced)
+        return self._product.function(*operands, **keywords)
 
     def release(self) -> None:
         """Memory that a graph has used comes back only after a wait."""
@@ -67,12 +72,13 @@ class Trial:
         _core.synchronize()
 
     def survey(self) -> tuple[int, tuple[Any, ...], list[str], Choice, list[Choice]]:
-        return _core.survey(**self._sets[0], **self._keywords)
+        operands, keywords = self._product.split(self._keywords | self._sets[0])
+        return _core.survey(self._product.name, *operands, **keywords)
 
     def _multiply(self, choice: Choice, calls: int) -> None:
         forced: dict[str, Any] = {"stream": self._stream.handle, "_candidate": choice}
         for call in range(calls):
-            _core.gemm(**self._sets[call % len(self._sets)], **self._keywords | forced)
+            self._call(self._sets[call % len(self._sets)], **forced)
 
     def check(self, choice: Choice) -> None:
         """Raise AssertionError if the result is wrong."""
@@ -87,5 +93,7 @@ class Trial:
             sets = min(len(self._sets), math.ceil(4 * _SAMPLE_SECONDS / estimate))
             return self._stream.timer(lambda: self._multiply(choice, sets), sets)
         calls = max(min(math.ceil(_SAMPLE_SECONDS / estimate), _MOST_CALLS), len(self._sets))
+        if self._product.has_weight:  # a graph packs it in each call, where users' calls do not
+            return self._stream.backlog_timer(lambda: self._multiply(choice, calls), calls)
         replay = self._stream.capture(lambda: self._multiply(choice, calls))
         return self._stream.timer(replay, calls)

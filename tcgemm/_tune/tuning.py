@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tcgemm import _core
 from tcgemm._inspect.display import Rows, Table
 from tcgemm._inspect.plan import explain
+from tcgemm._products import find_product
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -59,8 +60,10 @@ class Tuning(Table):
         return super()._repr_html_() + "".join(f"<p>{html.escape(n)}</p>" for n in self._notes)
 
 
-def tune(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Tuning:
-    """Time every kernel and split of K that could run this `gemm`, and remember the fastest.
+def tune(product: Any = _core.gemm, *arguments: Any, **keywords: Any) -> Tuning:
+    """Time every kernel and split of K that could run this call, and remember the fastest.
+
+    `product` is `gemm`, `matmul` or `linear`. Left out, as in `tune(a, b)`, it is `gemm`.
 
     Each is checked first. Later products of the same sizes and types on this kind of GPU use the
     winner, in this process and in those that start later. Nothing is written to `out`.
@@ -71,10 +74,11 @@ def tune(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Tuning:
     from tcgemm._tune.race import race
     from tcgemm._tune.trial import Trial
 
+    row, arguments = find_product("tune", product, arguments)
     # The arguments as they are given must pass first, so that errors are about them.
-    device, *_ = _core.survey(a, b, c, **gemm_keywords)
+    device, *_ = _core.survey(row.name, *arguments, **keywords)
     store.load()
-    trial = Trial(device, a, b, c, gemm_keywords)
+    trial = Trial(device, row, dict(zip(row.positional, arguments, strict=False)) | keywords)
     try:
         _, values, layout, untuned, candidates = trial.survey()
         seconds, rejected = race(trial, untuned, candidates)
@@ -83,22 +87,22 @@ def tune(a: Any, b: Any, c: Any = None, **gemm_keywords: Any) -> Tuning:
 
     timed = {choice: Tuning.Candidate(*choice, time) for choice, time in seconds.items()}
     ranking = tuple(timed.values())
-    product = store.product_key(device, values)
-    path = store.remember({"product": product, "layout": layout, **ranking[0]._asdict()})
+    key = store.product_key(device, values)
+    path = store.remember({"product": key, "layout": layout, **ranking[0]._asdict()})
     notes = [
-        "{batch} of {m} x {n} x {k}, {a} by {b} to {result}, on {gpu}: ".format_map(product)
+        "{batch} of {m} x {n} x {k}, {a} by {b} to {result}, on {gpu}: ".format_map(key)
         + f"{len(ranking)} checked and timed. The winner is "
         + (f"kept in {path}." if path else "kept for this process only."),
         *rejected,
     ]
-    plan = explain(a, b, c, **gemm_keywords)
+    plan = explain(row.function, *arguments, **keywords)
     if not plan.reason.startswith("tuned"):
         notes.append(f"These very arrays still run untuned, on {plan.backend}: {plan.reason}.")
-    operations = 2 * product["batch"] * product["m"] * product["n"] * product["k"]
+    operations = 2 * key["batch"] * key["m"] * key["n"] * key["k"]
     return Tuning(ranking, timed[untuned], path, operations, tuple(notes))
 
 
-def load_winners() -> None:
+def load_tuned() -> None:
     """Called at the first product on a GPU."""
     from tcgemm._tune import store
 

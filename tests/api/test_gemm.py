@@ -238,4 +238,4 @@ class TestAccumulate:
 @pytest.mark.parametrize("n", [16, 15])
 def test_split_k_with_more_batch_axes_than_one_launch_takes(backend, n):
     a, b = sample((2, 1, 2, 1, 16, 256), np.int8, 1), sample((1, 3, 1, 2, 256, n), np.int8, 2)
-    assert_product(tcgemm.gemm(a, b, _division=((1, 1, 1), 2)), a, b)
+    assert_product(tcgemm.gemm(a, b, _partition=((1, 1, 1), 2)), a, b)

@@ -1,6 +1,7 @@
 """info, kernels, explain, TCGEMM_DEBUG and the command line."""
 
 import dataclasses
+import functools
 import re
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.arrays import operands
+from support.layers import steps_of
 from support.processes import run_python
 
 import tcgemm
@@ -44,6 +46,45 @@ def test_explain_runs_nothing(backend):
     assert plan.kernel in [kernel.name for kernel in tcgemm.kernels()]
     assert plan.kernel in repr(plan)
     assert bool(plan.copies) == bool(plan.workspace) == (backend != "cpu")
+
+
+@pytest.mark.parametrize("weight_type", ["float16", "int8"])
+def test_explain_gives_the_plan_that_each_product_follows(backend, weight_type):
+    a, b = operands(70, 80, 90)
+    weight = tcgemm.quantize(b.T) if weight_type == "int8" else b.T
+    out = np.zeros((70, 80), np.float16)
+    layer = {"activation": "gelu", "residual": a[:, :80], "out": out}
+    for product, arguments, keywords in [
+        (tcgemm.gemm, (a, b, b[0]), {"beta": 2, "out": out}),
+        (tcgemm.matmul, (a, b, out), {}),
+        (tcgemm.linear, (a, weight, b[0]), layer),
+    ]:
+        out[...] = 0
+        plan = tcgemm.explain(product, *arguments, **keywords)
+        assert not out.any()
+        logged = steps_of(functools.partial(product, *arguments, **keywords))
+        assert all(f"{name} {value}" in logged for name, value in plan._rows())
+
+
+def test_explain_means_gemm_unless_a_product_comes_first():
+    a, b = operands(7, 8, 9)
+    plan = tcgemm.explain(tcgemm.gemm, a, b)
+    assert tcgemm.explain(a, b) == tcgemm.explain(a, b=b) == tcgemm.explain(b=b, a=a) == plan
+    assert tcgemm.explain(product=tcgemm.linear, x=a, weight=b.T).n == 8
+    assert tcgemm.explain(np.poly1d([1.0] * 9), b).k == 9  # an array that can be called
+
+
+@pytest.mark.parametrize("function", [tcgemm.explain, tcgemm.tune])
+@pytest.mark.parametrize("other", [np.matmul, tcgemm.quantize, lambda a, b: a @ b])
+def test_a_function_that_is_no_product_is_refused(function, other):
+    message = f"{function.__name__}: product is .* tcgemm.gemm, tcgemm.matmul or tcgemm.linear"
+    with pytest.raises(TypeError, match=message):
+        function(other, *operands(2, 2, 2))
+
+
+def test_explain_says_when_numpy_would_multiply():
+    with pytest.raises((TypeError, ValueError), match="NumPy"):
+        tcgemm.explain(tcgemm.matmul, *np.ones((2, 3, 3), object))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import math
 
 import numpy as np
@@ -10,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import in_layout, sample
 from support.cases import LAYOUTS, on_gpu
-from support.layers import ACTIVATIONS, QUANTIZING, assert_layer, steps_of
+from support.layers import QUANTIZING, assert_layer, steps_of
 from support.reference import assert_same
 
 import tcgemm
+from tcgemm.testing._layer import ACTIVATIONS
 
 WEIGHT_TYPES = ["float16", "bfloat16", "int8", "float8_e4m3fn"]
 
@@ -196,6 +198,32 @@ def test_layouts_and_byte_orders_change_no_bit(backend, place, layout, weight_ty
     x, weight, bias, residual, out = map(place, (x, weight, bias, residual, out))
     assert tcgemm.linear(x, weight, bias, activation="gelu", residual=residual, out=out) is out
     assert_same(out, expected)
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+@pytest.mark.parametrize(
+    ("dtype", "weight_type", "precision"),
+    [
+        ("float16", "float16", None),
+        ("float32", "float16", None),  # scales for the rows
+        ("float16", "int8", None),  # for the columns
+        ("float16", "int8", "int8"),  # for both
+    ],
+)
+def test_a_column_major_out_with_every_epilogue(
+    backend, place, dtype, weight_type, precision, batch
+):
+    """The product is transposed, so what lay along the rows then lies along the columns."""
+    for m, n in (72, 40), (33, 33):  # where they are equal, a mix-up is not out of bounds
+        _, weight, bias, _ = layer(m, n, 50, weight_type, dtype)
+        x, residual = sample((*batch, m, 50), dtype), sample((*batch, m, n), dtype, seed=4)
+        x *= 2.0 ** (np.arange(m)[:, None] % 5)
+        x, weight, bias = map(place, (x, weight, bias))
+        residuals = None, place(residual), place(in_layout(residual, "F"))
+        for each in itertools.product((None, bias), (None, "silu"), residuals):
+            keywords = dict(zip(("bias", "activation", "residual"), each, strict=True))
+            out = place(in_layout(np.full(residual.shape, np.nan, dtype), "F"))
+            check(x, weight, **keywords, precision=precision, out=out)
 
 
 @pytest.mark.parametrize("weight_type", ["float16", "int8"])

@@ -111,7 +111,7 @@ def test_what_cannot_be_split_goes_to_simt(split, value):
         results = [tcgemm.to_device(sample((70, 90), "f4")) for _ in range(2)]
         for backend, c in zip((split, "simt"), results, strict=True):
             partition = (1, 1, 1), k_slices
-            tcgemm.gemm(*pair, c, beta=2, out=c, backend=backend, _division=partition)
+            tcgemm.gemm(*pair, c, beta=2, out=c, backend=backend, _partition=partition)
         assert_same(results[0], results[1].numpy())
 
 
@@ -132,8 +132,8 @@ def test_split_floats_in_every_cluster_and_with_split_k(split):
     a *= np.arange(1, 2 * 300 + 1, dtype="f4").reshape(2, 1, 300, 1)
     b *= np.arange(1, 3 * 410 + 1, dtype="f4").reshape(3, 1, 410)
     for partition in [*((cluster, 1) for cluster in CLUSTERS), ((1, 1, 1), 3), ((2, 1, 1), 2)]:
-        assert relative_error(tcgemm.gemm(a, b, _division=partition), a, b) < 5e-7
-        assert_product(tcgemm.gemm(a, b, c, alpha=2, _division=partition), a, b, c, alpha=2)
+        assert relative_error(tcgemm.gemm(a, b, _partition=partition), a, b) < 5e-7
+        assert_product(tcgemm.gemm(a, b, c, alpha=2, _partition=partition), a, b, c, alpha=2)
 
 
 def test_split_floats_from_any_strides_and_types(split):
@@ -215,7 +215,7 @@ def test_slices_in_batches_with_split_k_and_any_epilogue(sliced):
     a, b = sample((2, 1, 2, 1, 20, 700), "i2", 1), sample((2, 1, 3, 700, 24), "i4", 2)
     c = sample((20, 24), "i8")
     for k_slices in (1, 3):
-        result = tcgemm.gemm(a, b, c, alpha=-3, beta=5, _division=((1, 1, 1), k_slices))
+        result = tcgemm.gemm(a, b, c, alpha=-3, beta=5, _partition=((1, 1, 1), k_slices))
         assert_product(result, a, b, c, alpha=-3, beta=5)
     assert_same(tcgemm.gemm(a, b, out_dtype="f8"), (a.astype("i8") @ b).astype("f8"))
     top = np.full((1, 1), 2**32 - 1, np.uint32)

@@ -42,7 +42,7 @@ def multiply(kernel, a, b, layout="CF", cluster=ALONE, k_slices=1, **keywords):
         in_layout(b, layout[1]),
         backend=kernel.name,
         precision="tf32" if name == "tf32" else None,
-        _division=(cluster, k_slices),
+        _partition=(cluster, k_slices),
         **keywords,
     )
 
@@ -92,7 +92,7 @@ def test_results_with_any_pitch_leave_their_neighbours_alone(cluster, out_dtype)
     for width, columns in [(480, np.s_[:466]), (471, np.s_[3:469]), (940, np.s_[931::-2])]:
         whole = np.full((160, width), 99, out_dtype)
         frame = tcgemm.to_device(whole)
-        keywords = {"out": frame[2:152, columns], "alpha": 0.5, "_division": (cluster, 1)}
+        keywords = {"out": frame[2:152, columns], "alpha": 0.5, "_partition": (cluster, 1)}
         plan = tcgemm.explain(a, b, **keywords)
         assert plan.fused
         assert [copy.array for copy in plan.copies] == ["a", "b"]
@@ -130,7 +130,7 @@ def test_each_product_of_a_chain_sees_the_last_one_whole():
     shift = tcgemm.to_device(np.roll(np.eye(size, dtype="f2"), 1, axis=0))
     expected, y = np.roll(x.numpy(), 200, axis=0), tcgemm.empty(x.shape, "f2")
     for turn in range(200):
-        tcgemm.gemm(shift, x, out=y, _division=(CLUSTERS[turn % 6], 1 + turn % 5 // 4))
+        tcgemm.gemm(shift, x, out=y, _partition=(CLUSTERS[turn % 6], 1 + turn % 5 // 4))
         x, y = y, x
     assert_same(x, expected)
 
@@ -141,7 +141,7 @@ def test_float8_sums_are_promoted(dtype):
     random = np.random.default_rng(0)
     a, b = (random.random(shape).astype(dtype) for shape in ((64, 65536), (65536, 64)))
     assert tcgemm.explain(a, b).kernel.startswith("wgmma_fp8")
-    result = tcgemm.gemm(a, b, _division=(ALONE, 1))
+    result = tcgemm.gemm(a, b, _partition=(ALONE, 1))
     np.testing.assert_allclose(result, a.astype("f8") @ b.astype("f8"), rtol=3e-3)
 
 

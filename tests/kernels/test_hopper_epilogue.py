@@ -63,7 +63,7 @@ class ExactProduct:
         }
 
     def multiply(self, cluster=ALONE, **keywords):
-        keywords |= self.options | {"_division": (cluster, 1)}
+        keywords |= self.options | {"_partition": (cluster, 1)}
         # A finishing pass would get it right without the epilogue that is being tested.
         assert splits_operands(self.kernel) or tcgemm.explain(*self.operands, **keywords).fused
         return tcgemm.gemm(*self.operands, **keywords)

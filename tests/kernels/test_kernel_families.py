@@ -46,7 +46,7 @@ def check_product(kernel, m, n, k, c=None, partition=(ALONE, 1)):
         backend=kernel.name,
         precision="tf32" if name == "tf32" else None,
         accumulate="fp16" if kernel.sum_type == "float16" else None,
-        _division=partition,
+        _partition=partition,
     )
     assert_same(result, (a @ b + (0 if c is None else c)).astype(kernel.sum_type))
 
@@ -65,7 +65,9 @@ def check_layer(kernel, m, n, k, has_residual=False, partition=(ALONE, 1)):
     }
     out = tcgemm.to_device(np.full((m, n), np.nan, "f2"))
     steps = steps_of(
-        lambda: tcgemm.linear(x, weight, **terms, out=out, backend=kernel.name, _division=partition)
+        lambda: tcgemm.linear(
+            x, weight, **terms, out=out, backend=kernel.name, _partition=partition
+        )
     )
     assert ("finishing pass" in steps) == (partition[1] > 1)
     assert_layer(out, x, weight, **terms)

@@ -90,7 +90,7 @@ def test_every_cluster_updates_the_residual_once_and_spares_the_neighbours(kerne
     for cluster, (dtype, first, step) in zip(clusters, frames, strict=False):
         whole = np.ones((m + 2, 1024), dtype)
         frame, inside = tcgemm.to_device(whole), np.s_[1:-1, first : first + step * n : step]
-        keywords = {"residual": frame[inside], "out": frame[inside], "_division": (cluster, 1)}
+        keywords = {"residual": frame[inside], "out": frame[inside], "_partition": (cluster, 1)}
         assert "finishing pass" not in steps_of(lambda k=keywords: layer(**k))
         whole[inside] = layer.activated + 1
         assert_same(frame, whole)
@@ -102,7 +102,7 @@ def test_blocks_that_finish_one_tile_while_they_sum_the_next(kernel, steps):
     m, n = 17 * kernel.tile[0] - 5, (17 if kernel.tile[0] == 128 else 33) * kernel.tile[1] - 8
     layer = ExactLayer(kernel, m, n, steps * kernel.tile[2])
     for cluster, dtype in zip(CLUSTERS[:3], ("f4", "f2", "bfloat16"), strict=True):
-        assert_same(layer(out_dtype=dtype, _division=(cluster, 1)), layer.activated.astype(dtype))
+        assert_same(layer(out_dtype=dtype, _partition=(cluster, 1)), layer.activated.astype(dtype))
     assert_same(layer(residual=layer.residual), layer.activated + layer.residual)
 
 
@@ -114,7 +114,7 @@ def test_every_cluster_with_aligned_results(kernel):
     for cluster in CLUSTERS[:3] if kernel.sum_type == "float16" else CLUSTERS:
         for dtype in ("f2", "f4"):
             assert_same(
-                layer(out_dtype=dtype, _division=(cluster, 1)), layer.activated.astype(dtype)
+                layer(out_dtype=dtype, _partition=(cluster, 1)), layer.activated.astype(dtype)
             )
 
 
@@ -126,7 +126,7 @@ def test_edge_tiles_add_an_aligned_residual_once_after_the_activation(kernel, wh
         layer = ExactLayer(kernel, m, n, steps * kernel.tile[2])
         for cluster, dtype in itertools.islice(cases, 3):
             out = tcgemm.to_device(layer.residual.astype(dtype))
-            layer(residual=out, out=out, _division=(cluster, 1))
+            layer(residual=out, out=out, _partition=(cluster, 1))
             assert_same(out, (layer.activated + layer.residual).astype(dtype))
 
 
@@ -138,7 +138,7 @@ def test_the_finish_step_gives_the_same_bits_as_a_kernel(kernel, activation):
     layer.bias_types = itertools.repeat("f4")
     for residual in (None, layer.residual / 7):
         fused, finished = (
-            layer(activation, residual=residual, _division=((1, 1, 1), k_slices)).numpy()
+            layer(activation, residual=residual, _partition=((1, 1, 1), k_slices)).numpy()
             for k_slices in (1, 2)
         )
         assert_same(fused, finished)

@@ -95,6 +95,35 @@ def test_a_column_major_result_is_the_transposed_product():
     assert (transposed.m, transposed.n, transposed.fused) == (256, 512, True)
 
 
+def layer_plan(gpu, m, n, k, dtype=h, **keywords):
+    x, weight, bias = (np.empty(shape, dtype) for shape in ((m, k), (n, k), n))
+    return tcgemm.explain(tcgemm.linear, x, weight, bias, _pretend_gpu=gpu, **keywords)
+
+
+@pytest.mark.parametrize("gpu", [A100, H100])
+def test_a_layer_with_a_column_major_result_is_transposed_too(gpu):
+    out = np.empty((256, 512), h, order="F")
+    transposed = layer_plan(gpu, 256, 512, 128, activation="gelu", out=out)
+    assert actions(transposed) == ["upload weight", "upload x", "upload bias", "download out"]
+    assert (transposed.m, transposed.n, transposed.fused) == (256, 512, True)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("activation", [None, "gelu"])
+def test_a_float32_layer_reaches_tensor_cores_where_gemm_does(gpu, activation):
+    for shape in (2048, 2048, 2048), (1, 8192, 8192), (128, 128, 128):
+        layer = layer_plan(gpu, *shape, np.float32, activation=activation)
+        assert layer.backend == plan(gpu, *shape, np.float32).backend
+        assert layer.kernel.startswith("wgmma_f32") == (gpu == H100 and shape[0] == 2048)
+
+
+def test_a_layers_copies_have_its_arguments_names():
+    x, weight = np.empty((256, 128), h), tcgemm.quantize(np.ones((512, 128)))
+    keywords = {"residual": np.empty((256, 512), h), "precision": "int8", "_pretend_gpu": H100}
+    copies = tcgemm.explain(tcgemm.linear, x, weight, np.empty(512, h), **keywords).copies
+    assert {copy.array for copy in copies} == {"x", "weight", "scale", "bias", "residual", "out"}
+
+
 @pytest.mark.parametrize(
     ("a_type", "b_type", "precision", "on_t4", "on_a100", "on_h100"),
     [

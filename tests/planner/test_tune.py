@@ -10,6 +10,7 @@ import pytest
 from support import ROOT, thread_controls
 from support.arrays import in_layout, operands, sample
 from support.cases import ALONE, LAYOUTS
+from support.layers import steps_of
 from support.processes import run_script
 from support.reference import assert_product, assert_same
 
@@ -45,7 +46,9 @@ def store(tmp_path, monkeypatch):
         def timer(work, calls):
             return clock_timer(lambda: (work(), tcgemm.synchronize()), 1e-9)
 
-        stream = SimpleNamespace(handle=0, capture=lambda work: work, timer=timer)
+        stream = SimpleNamespace(
+            handle=0, capture=lambda work: work, timer=timer, backlog_timer=timer
+        )
         monkeypatch.setattr(trial, "gpu_stream", lambda device: stream)
         monkeypatch.setattr(trial, "_MOST_SETS", 2)
     restart()
@@ -70,8 +73,15 @@ def pair():
 
 
 @pytest.fixture
+def layer():
+    """x and a weight, for the same product as `pair`."""
+    a, b = operands(*SHAPE)
+    return tcgemm.to_device(a), tcgemm.to_device(b.T.copy())
+
+
+@pytest.fixture
 def entry(pair):
-    device, values, layout, _, candidates = _core.survey(*pair)
+    device, values, layout, _, candidates = _core.survey("gemm", *pair)
     kernel = next(name for name, *_ in candidates if "simt" in name)
     choice = {"kernel": kernel, "cluster": [1, 1, 1], "planes": 2}
     return {"product": _store.product_key(device, values), "layout": layout, **choice}
@@ -134,10 +144,130 @@ def test_takes_what_gemm_takes(shapes, dtype, keywords, rigged):
 
 
 @gpu
+@pytest.mark.parametrize(
+    ("shapes", "dtype", "keywords"),
+    [
+        ([(40,), (40,)], "f2", {}),
+        ([(2, 1, 30, 40), (3, 40, 9)], "i1", {}),
+        ([(30, 40), (40, 9)], "?", {}),
+        ([(30, 40), (40, 9)], "i1", {"dtype": "f4"}),
+        ([(30, 40), (40, 9)], "f8", {"dtype": "f2"}),
+        ([(30, 40), (40, 9)], "f4", {"precision": "bf16"}),
+        ([(30, 40), (40, 9), (2, 30, 9)], "f2", {}),
+        ([(30, 40), (40, 9)], "f2", {"out": (np.empty((30, 9), "f8", "F"),)}),
+    ],
+)
+def test_takes_what_matmul_takes(shapes, dtype, keywords, rigged):
+    arrays = [sample(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    with tcgemm.options(backend="gpu"):
+        tcgemm.tune(tcgemm.matmul, *arrays, **keywords)
+        assert tcgemm.explain(tcgemm.matmul, *arrays, **keywords).reason == TUNED
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "i8"])
+def test_matmul_with_int8_operands_keeps_its_results_type(dtype, rigged):
+    a, b = (abs(x // 2).astype(dtype) for x in operands(30, 9, 40, "i1"))
+    with tcgemm.options(backend="gpu", precision="int8"):
+        tcgemm.tune(tcgemm.matmul, a, b)
+        assert tcgemm.explain(tcgemm.matmul, a, b).reason == TUNED
+
+
+WEIGHT = sample((24, 40), "f4", seed=2)
+WHOLE_LAYER = {"bias": sample(24), "activation": "gelu", "residual": sample((30, 24), seed=3)}
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("shape", "dtype", "weight", "keywords"),
+    [
+        ((40,), "f2", WEIGHT.astype("f2"), {"bias": sample((1, 1, 24))}),
+        ((2, 30, 40), "f4", WEIGHT.astype("f2"), WHOLE_LAYER),
+        ((30, 40), "f4", WEIGHT, WHOLE_LAYER),
+        ((30, 40), "f4", WEIGHT, {"precision": "tf32", "residual": 0.5}),
+        ((30, 40), "f2", WEIGHT.astype("f2"), {"accumulate": "fp16", "activation": "tanh"}),
+        ((30, 40), "f2", WEIGHT.astype("f2"), WHOLE_LAYER | {"out": np.empty((30, 24), "f4", "F")}),
+        ((30, 40), "bfloat16", tcgemm.quantize(WEIGHT, axis=None), {}),
+        ((2, 30, 40), "f4", tcgemm.quantize(WEIGHT), WHOLE_LAYER | {"precision": "int8"}),
+        ((30, 40), "f2", tcgemm.quantize(WEIGHT, "float8_e4m3fn"), {"precision": "fp8"}),
+    ],
+)
+def test_takes_what_linear_takes(shape, dtype, weight, keywords, rigged, place):
+    x, weight = place(sample(shape, dtype)), place(weight)
+    with tcgemm.options(backend="gpu"):
+        tuned = tcgemm.tune(tcgemm.linear, x, weight, **keywords).winner
+        plan = tcgemm.explain(tcgemm.linear, x, weight, **keywords)
+        assert (plan.reason, plan.kernel) == (TUNED, tuned.kernel)
+
+
+@gpu
+def test_takes_arrays_by_keyword(rigged, pair, layer):
+    tcgemm.tune(b=pair[1], a=pair[0])
+    assert tcgemm.explain(*pair).reason == TUNED
+    tcgemm.tune(tcgemm.linear, weight=layer[1], x=layer[0], activation="relu")
+    assert tcgemm.explain(tcgemm.linear, *layer, activation="relu").reason == TUNED
+
+
+@gpu
+def test_a_layer_shares_gemms_entry_unless_its_epilogue_is_more(rigged, store, pair, layer):
+    epilogues = [{}, {"bias": sample(SHAPE[1])}, {"activation": "relu"}]
+
+    def are_tuned():
+        return [tcgemm.explain(tcgemm.linear, *layer, **each).reason == TUNED for each in epilogues]
+
+    tcgemm.tune(*pair)
+    assert are_tuned() == [True, False, False]
+    tcgemm.tune(tcgemm.linear, *layer, **epilogues[1])
+    assert are_tuned() == [True, True, False]
+    tcgemm.tune(tcgemm.linear, *layer, **epilogues[2])
+    restart()
+    assert are_tuned() == [True, True, True]
+    stored = [entry["product"].get("epilogue", "left out") for entry in entries_of(store)]
+    assert stored == ["left out", "affine", "activation"]
+
+
+@gpu
+def test_a_layer_is_timed_with_the_packed_copy_that_later_calls_keep(monkeypatch):
+    x, weight = (tcgemm.to_device(sample((n, 301))) for n in (8, 40))  # its rows are not aligned
+    stream, plans = trial.gpu_stream(0), []
+    backlog_timer = stream.backlog_timer
+
+    def spy(work, calls):
+        timer = backlog_timer(work, calls)
+        timer()
+        plans.append(steps_of(work))
+        return timer
+
+    monkeypatch.setattr(stream, "backlog_timer", spy)
+    monkeypatch.setattr(stream, "capture", lambda work: pytest.fail("a graph keeps no copy"))
+    monkeypatch.setattr(trial, "_LONG_CALL", 100)
+    assert tcgemm.tune(tcgemm.linear, x, weight, activation="relu", backend="wmma").winner.seconds
+    assert plans
+    assert not any("weight" in plan for plan in plans)
+
+
+@gpu
+def test_a_candidate_with_a_wrong_activation_cannot_win(rigged, monkeypatch):
+    call = Trial._call
+
+    def faulty(self, arrays, **forced):
+        if "simt" in forced.get("_candidate", [""])[0]:
+            forced["activation"] = "relu"
+        return call(self, arrays, **forced)
+
+    monkeypatch.setattr(Trial, "_call", faulty)
+    with pytest.warns(RuntimeWarning, match="simt.* gives a wrong result"):
+        tuning = tcgemm.tune(tcgemm.linear, sample((30, 40)), WEIGHT.astype("f2"), **WHOLE_LAYER)
+    assert not any("simt" in each.kernel for each in tuning.ranking)
+
+
+@gpu
 def test_changes_no_array(rigged, place):
     arrays = [*operands(*SHAPE), sample(SHAPE[:2], "f4")]
     a, b, c = placed = [place(x.copy()) for x in arrays]
     tcgemm.tune(a[:, 8:], b[8:], c, out=c, beta=2)
+    tcgemm.tune(tcgemm.matmul, a, b, c)
+    tcgemm.tune(tcgemm.linear, a, b.T, c[0], residual=c, out=c)
     for after, before in zip(placed, arrays, strict=True):
         assert_same(after, before)
 
@@ -149,7 +279,7 @@ def test_layouts_and_host_chunks_keep_the_tuned_bits(rigged):
         untuned = tcgemm.gemm(a, b)
         tuned = tcgemm.tune(a, b).winner
         assert tuned.planes > 1
-        expected = tcgemm.gemm(a, b, backend=tuned.kernel, _division=(ALONE, tuned.planes))
+        expected = tcgemm.gemm(a, b, backend=tuned.kernel, _partition=(ALONE, tuned.planes))
         assert (expected != untuned).any()
         for (first, second), order in zip(LAYOUTS * 2, "CCCCFFFF", strict=True):
             out = np.empty(expected.shape, "f4", order)
@@ -217,10 +347,14 @@ def test_a_later_process_uses_it(rigged, pair):
 
 
 @gpu
-def test_reads_version_1(store, pair):
-    shutil.copy(ROOT / "tests/data/tuning_v1.json", store)
+@pytest.mark.parametrize("name", ["tuning_v1", "tuning_v1_epilogue"])
+def test_reads_version_1(name, store, pair, layer):
+    shutil.copy(ROOT / f"tests/data/{name}.json", store)
     restart()
-    plan, here = tcgemm.explain(*pair), tcgemm.info().gpus[0]
+    plans = tcgemm.explain(*pair), tcgemm.explain(tcgemm.linear, *layer, activation="relu")
+    plan, other = plans[::-1] if "epilogue" in name else plans
+    here = tcgemm.info().gpus[0]
+    assert other.reason != TUNED
     own = [e for e in entries_of(store) if tuple(e["product"].values())[:2] == (here[0], here[2])]
     if not own:
         pytest.skip("the file has no entry for this GPU")
@@ -269,6 +403,7 @@ def test_the_warning_comes_once_at_the_first_product(store):
         {"b": "float4"},
         {"reproducible": True},
         {"fp16x3": "no"},
+        *({"epilogue": epilogue} for epilogue in ("unknown", 1)),
         {"backend": "wmma"},
         {"layout": None},
         {"product": 3},
@@ -277,7 +412,7 @@ def test_the_warning_comes_once_at_the_first_product(store):
 )
 def test_an_unusable_entry_costs_one_warning_and_no_other_entry(change, store, entry, pair):
     other = entry | {"product": entry["product"] | {"n": 8}}
-    (entry["product"] if change.keys() <= entry["product"].keys() else entry).update(change)
+    (entry if change.keys() <= entry.keys() else entry["product"]).update(change)
     write(store, entry, other)
     with pytest.warns(RuntimeWarning, match="1 of the entries") as caught:
         restart()

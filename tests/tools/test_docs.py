@@ -145,7 +145,7 @@ def parameters(function):
 def test_the_index_has_the_true_signature(name):
     if (module := name.partition(".")[0]) in LIBRARIES:
         pytest.importorskip(module)
-    documented = eval(f"lambda {INDEXED[name]}: None", {"np": np})
+    documented = eval(f"lambda {INDEXED[name]}: None", {"np": np, "gemm": tcgemm.gemm})
     assert parameters(documented) == parameters(pkgutil.resolve_name(f"tcgemm.{name}"))
 
 

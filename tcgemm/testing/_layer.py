@@ -1,0 +1,123 @@
+"""A layer's reference value and worst-case error, from those of the product inside it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from tcgemm._array.quantized import Quantized
+from tcgemm._formats import FLOAT32, FLOAT64, Array, format_of, widened
+from tcgemm.testing import _bound
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x / 2 * np.vectorize(math.erfc, otypes="d")(-x / math.sqrt(2)),
+    "gelu_tanh": lambda x: x * _sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)),
+    "silu": lambda x: x * _sigmoid(x),
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+}
+STEEPEST_SLOPE = 1.13  # GELU's
+_ACTIVATION_UNITS = 16  # of 1 + abs(y); docs/layers.md promises about half
+_AFFINE_UNITS = 4  # for the sum's conversion, two scales and the bias
+
+_TYPE_OF_PRECISION: dict[str | None, Any] = {
+    "fp16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "tf32": np.float32,
+    "fp16x3": np.float32,
+    "int8": np.int8,
+    "fp8": ml_dtypes.float8_e4m3fn,
+}
+
+
+class Scaled(NamedTuple):
+    """An operand as the kernel has it. It stands for `values * scale`."""
+
+    values: Array
+    scale: Array | float = 1.0  # for each row
+
+
+def rounded_operands(
+    x: Array, weight: Array | Quantized, precision: str | None, accumulate: str | None
+) -> tuple[Scaled, Scaled]:
+    """By the rules in docs/layers.md. Rounding to tf32 is left to the product's bound."""
+    named = _TYPE_OF_PRECISION.get(precision)
+
+    def with_precision(dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return np.dtype(named if named and dtype.itemsize > 2 else dtype.type)
+
+    def converted(x: Array, dtype: np.dtype[Any]) -> Array:
+        is_tf32 = precision == "tf32" and dtype == np.float32 and x.itemsize == 8
+        return x.astype(np.float64 if is_tf32 else dtype)
+
+    if isinstance(weight, Quantized):
+        w = Scaled(np.asarray(weight.values), widened(np.asarray(weight.scale)))
+        dtype = np.dtype(named or (x.dtype.type if x.itemsize == 2 else np.float16))
+    else:
+        weight_type, dtype = with_precision(weight.dtype), with_precision(x.dtype)
+        w = Scaled(converted(weight, weight_type))
+        dtype = dtype if np.can_cast(dtype, weight_type) else weight_type
+
+    if dtype.itemsize == 1:
+        return _quantized_by_rows(x, dtype), w
+    lacks_range = format_of(dtype).smallest_normal > format_of(x.dtype.type).smallest_normal
+    if lacks_range and dtype.type is not named and not accumulate:
+        # A row's largest value goes near 2**14, which float16 holds.
+        shift = 15 - np.frexp(_largest_of_rows(x := widened(x)))[1]
+        return Scaled(np.ldexp(x, shift).astype(dtype), np.ldexp(1.0, -shift)), w
+    return Scaled(converted(x, dtype)), w
+
+
+def _largest_of_rows(x: Array) -> Array:
+    return np.asarray(abs(x).max(-1, keepdims=True, initial=0))
+
+
+def _quantized_by_rows(x: Array, dtype: np.dtype[Any]) -> Scaled:
+    x, limit = x.astype(np.float32), 127 if dtype == np.int8 else 448
+    scale = np.maximum(_largest_of_rows(x) / limit, np.finfo(np.float32).tiny)
+    values = x * (1 / scale)
+    return Scaled((np.rint(values) if dtype == np.int8 else values).astype(dtype), widened(scale))
+
+
+@np.errstate(all="ignore")
+def expect(
+    x: Array,
+    weight: Array | Quantized,
+    bias: Array | None,
+    residual: Array | None,
+    activation: str | None,
+    precision: str | None,
+    accumulate: str | None,
+    result_type: np.dtype[Any],
+) -> tuple[Array, Array]:
+    """The value and the bound, for matrices. The bound is infinite where anything may overflow."""
+    a, w = rounded_operands(x, weight, precision, accumulate)
+    left_to_do = precision if precision in ("tf32", "fp16x3") else None
+    product = _bound.Product(a.values, w.values.mT, np.zeros(()), 1, 0, left_to_do, accumulate)
+    sums, bound, _ = _bound.expect(product, [np.dtype(np.float64)])
+    working = FLOAT64 if np.float64 in (product.sum_type, result_type) else FLOAT32
+
+    bias, residual = (np.zeros(()) if y is None else widened(y) for y in (bias, residual))
+    scale = a.scale * np.broadcast_to(w.scale, (*w.values.shape[:-1], 1)).mT
+    value, size = sums * scale + bias, abs(sums * scale) + abs(bias)
+    underflow = working.smallest_normal * (1 + abs(sums))
+    bound = bound * abs(scale) + _AFFINE_UNITS * working.unit * size + underflow
+    is_in_range = size + bound <= working.largest
+    if activation:
+        value = ACTIVATIONS[activation](value)
+        bound = STEEPEST_SLOPE * bound + _ACTIVATION_UNITS * working.unit * (1 + abs(value))
+    bound += working.unit * (abs(value) + abs(residual))
+    value = value + residual
+
+    result = format_of(result_type)
+    is_in_range &= abs(value) + bound <= result.largest
+    bound += result.unit / 2 * (abs(value) + bound + result.smallest_normal)
+    return value, np.where(is_in_range, bound, np.inf)

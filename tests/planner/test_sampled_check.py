@@ -1,0 +1,96 @@
+"""The check that tune makes of each candidate: no false alarm, and no missed fault."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support.arrays import sample
+from support.cases import ALL_TYPES
+from support.layers import QUANTIZING
+
+import tcgemm
+from tcgemm._products import find_product
+from tcgemm._tune.check import SampledCheck
+
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+
+
+def check(function, out, **arguments):
+    product, _ = find_product("tune", function, ())
+    arguments |= product.for_device(arguments | {"out": out})
+    arrays = (name for name in (*product.operands, *product.addends) if name in arguments)
+    placed = {name: tcgemm.to_device(arguments[name]) for name in arrays}
+    SampledCheck(product, arguments | placed | {"out": tcgemm.to_device(out)})()
+
+
+def layer(x_type, weight_type, k=300):
+    weight = sample((30, k), "f8", seed=2) / k**0.5
+    is_quantized = weight_type in QUANTIZING
+    return {
+        "x": sample((2, 27, k), x_type, seed=1),
+        "weight": tcgemm.quantize(weight, weight_type)
+        if is_quantized
+        else weight.astype(weight_type),
+        "bias": sample(30, "f8", seed=3),
+        "residual": sample((27, 30), x_type, seed=4),
+        "activation": "gelu",
+    }
+
+
+@pytest.mark.parametrize("weight_type", [*FLOATS, *QUANTIZING])
+@pytest.mark.parametrize("x_type", FLOATS)
+def test_a_right_layer_passes_with_every_precision(general_backend, x_type, weight_type):
+    arguments = layer(x_type, weight_type)
+    for precision in dict.fromkeys(
+        ["fp16", "bf16", "tf32", "fp16x3", QUANTIZING.get(weight_type), None]
+    ):
+        out = tcgemm.linear(**arguments, precision=precision, out_dtype="f8")
+        check(tcgemm.linear, out, **arguments, precision=precision)
+
+
+@pytest.mark.parametrize("out_dtype", ["float8_e4m3fn", *FLOATS])
+@pytest.mark.parametrize("weight_type", ["float16", *QUANTIZING])
+@pytest.mark.filterwarnings("ignore:linear. overflow")
+def test_so_does_one_with_extreme_rows(backend, weight_type, out_dtype):
+    arguments = layer("float32", weight_type) | {"precision": QUANTIZING.get(weight_type)}
+    rows = np.resize(np.float32([1e-42, 1e-30, 1e-6, 0, 1e5, 1e37, np.inf, np.nan]), (27, 1))
+    arguments["x"] *= rows
+    bare = {name: arguments[name] for name in ("x", "weight", "precision")}
+    for each in arguments, bare:
+        check(tcgemm.linear, tcgemm.linear(**each, out_dtype=out_dtype), **each)
+
+
+@pytest.mark.parametrize("weight_type", ["float16", "bfloat16", "float32", *QUANTIZING])
+def test_a_wrong_layer_fails(weight_type):
+    arguments = layer("float32", weight_type) | {"precision": QUANTIZING.get(weight_type)}
+    short_k = arguments["x"].copy()
+    short_k[..., -1] = 0
+    faults = [
+        {"x": short_k},
+        {"bias": None},
+        {"bias": np.roll(arguments["bias"], 1)},
+        {"residual": 2 * arguments["residual"]},
+        {"activation": "silu"},
+    ]
+    if weight_type in QUANTIZING:
+        weight = arguments["weight"]
+        faults.append({"weight": tcgemm.Quantized(weight.values, np.roll(weight.scale, 1))})
+    for fault in faults:
+        with pytest.raises(AssertionError, match="are off"):
+            check(tcgemm.linear, tcgemm.linear(**arguments | fault), **arguments)
+    out = tcgemm.linear(**arguments)
+    out[-1, -1, -1] = np.nan
+    with pytest.raises(AssertionError, match="is off"):
+        check(tcgemm.linear, out, **arguments)
+
+
+@pytest.mark.filterwarnings("ignore:.*overflow")
+def test_matmul_is_checked_in_numpys_type():
+    for a_type, b_type in itertools.combinations_with_replacement(ALL_TYPES, 2):
+        a, b = sample((2, 9), a_type, seed=1), sample((9, 2), b_type, seed=2)
+        for dtype in None, np.float32:
+            check(tcgemm.matmul, tcgemm.matmul(a, b, dtype=dtype), a=a, b=b, dtype=dtype)
+    a, b = sample((2, 9), "i1", seed=1), sample((9, 2), "i1", seed=2)
+    check(tcgemm.matmul, tcgemm.matmul(a, b, np.empty((3, 2, 2))), a=a, b=b)
+    with pytest.raises(AssertionError, match="are off"):  # NumPy's sums wrap in int8
+        check(tcgemm.matmul, tcgemm.gemm(a, b), a=a, b=b)
