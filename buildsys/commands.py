@@ -70,7 +70,9 @@ def _sanitizer_flags(source: Path) -> list[str]:
     if not _sanitizer():
         return []
     is_micro_kernel = source.is_relative_to(_CPU_KERNELS)
-    flags = ["-O2" if is_micro_kernel else "-O1", "-g1", f"-fsanitize={_sanitizer()}"]
+    # -O1 compiles soonest, but most of the tests' time goes to the loops that multiply.
+    level = "-O3" if source in THREAD_RUNTIME else "-O2" if is_micro_kernel else "-O1"
+    flags = [level, "-g1", f"-fsanitize={_sanitizer()}"]
     if _sanitizer() == "address":
         flags += ["-fsanitize=undefined", "-fno-sanitize-recover=all"]
         # A micro-kernel's variables would leave their registers, to be poisoned at each step of K.
