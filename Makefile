@@ -2,10 +2,12 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: build run test wheel lint format clean
+.PHONY: build tools run test wheel lint format clean
 
 build: $(VENV)/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
+
+tools: $(VENV)/linters
 
 run: build
 	$(BIN)/python -m tcgemm $(ARGS)
