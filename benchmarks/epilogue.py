@@ -131,10 +131,7 @@ def _measure_residual(case: Case) -> Outcome:
     contenders = {"tcgemm": with_tcgemm, "PyTorch": with_pytorch}
     seconds = take_turns({name: contest.timer(name, f) for name, f in contenders.items()}, ROUNDS)
     x, weight, keywords = our_arguments[0]
-    try:
-        kernel = _describe(tcgemm.explain(tcgemm.linear, x, weight, **keywords))
-    except TypeError:  # a build whose explain knows only gemm
-        kernel = "not explained"
+    kernel = _describe(tcgemm.explain(tcgemm.linear, x, weight, **keywords))
     return Outcome(kernel, seconds["tcgemm"], "`linear(x, w, b) + r`", seconds["PyTorch"])
 
 

@@ -76,12 +76,12 @@ static Status run_chunks(Pipeline *p, const Workspace *workspace) {
             p->planned++;
         }
         chunk = chunk_number(p, p->launched);
-        if (p->launched < p->planned && transfers_is_done(queue, UP, chunk->tickets[UP])) {
+        if (p->launched < p->planned && transfers_are_done(queue, UP, chunk->tickets[UP])) {
             TRY(launch(queue, chunk));
             p->launched++;
         }
         chunk = chunk_number(p, p->retired);
-        if (p->retired < p->launched && transfers_is_done(queue, DOWN, chunk->tickets[DOWN])) {
+        if (p->retired < p->launched && transfers_are_done(queue, DOWN, chunk->tickets[DOWN])) {
             queue->run->multiply_adds = chunk->multiply_adds;
             p->retired++;
         }

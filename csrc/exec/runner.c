@@ -25,7 +25,7 @@ static Status transfer(TransferQueue *queue, const Step *step) {
     // Uploads that follow each other are filled side by side.
     if (direction == UP && step->next && step->next->kind == STEP_UPLOAD) return STATUS_OK;
     const int64_t ticket = transfers_ticket(queue, direction);
-    while (!transfers_is_done(queue, direction, ticket)) TRY(transfers_advance(queue, true));
+    while (!transfers_are_done(queue, direction, ticket)) TRY(transfers_advance(queue, true));
     return STATUS_OK;
 }
 

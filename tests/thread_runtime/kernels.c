@@ -83,11 +83,11 @@ typedef struct {
 // It touches only its own copies, and would take most of a sanitized run's time.
 __attribute__((no_sanitize("address", "thread", "undefined"))) static void
 add_products(Number *restrict sums, Number a, const Number *restrict b, Type sum, int count) {
+    const bool is_float = type_is_float(sum);
     for (int i = 0; i < count && sum == TYPE_F64; i++) sums[i].real += a.real * b[i].real;
-    for (int i = 0; i < count && sum < TYPE_F64 && type_is_float(sum); i++)
+    for (int i = 0; i < count && sum < TYPE_F64 && is_float; i++)
         sums[i].real = (float)(sums[i].real + a.real * b[i].real);
-    for (int i = 0; i < count && !type_is_float(sum); i++)
-        sums[i].integer += a.integer * b[i].integer;
+    for (int i = 0; i < count && !is_float; i++) sums[i].integer += a.integer * b[i].integer;
 }
 
 // From a's row or b's column `line`, at `k`, and on along K for a or along N for b.
@@ -102,11 +102,11 @@ static void read_operand(Number *numbers, const Launch *at, Role operand, int64_
     }
     for (int64_t i = 0; i < count; i++) {
         const int64_t row = is_a ? line : 0, column = is_a ? 0 : line + i;
-        const Line terms = {element(x, &at->shape, matrix, row, column),
-                            is_a ? x->column_stride : x->row_stride, x->type, false};
+        const Line components = {element(x, &at->shape, matrix, row, column),
+                                 is_a ? x->column_stride : x->row_stride, x->type, false};
         const char *largest = element(&at->largest[operand], &at->shape, matrix, row, column);
         numbers[i].real =
-            joined_components(terms, is_a ? k + i : k, TILE_K, (const float *)largest);
+            joined_components(components, is_a ? k + i : k, TILE_K, (const float *)largest);
     }
 }
 

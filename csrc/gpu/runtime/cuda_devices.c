@@ -107,7 +107,8 @@ Status cuda_describe_device(int device, GpuDescription *description) {
     // those.
     GpuTraits *traits = &description->traits;
     if (TCGEMM_ARCH == 75) traits->shared_bytes = 64 << 10;
-    traits->architecture = (int)min(traits->architecture, TCGEMM_ARCH);
+    // Hopper's own kernels run on no later card, so such a one stays what it is.
+    if (TCGEMM_ARCH != 90) traits->architecture = (int)min(traits->architecture, TCGEMM_ARCH);
 #endif
     return STATUS_OK;
 }

@@ -7,7 +7,7 @@
 
 enum {
     SMALLEST_SLAB = 512 << 10,
-    SLABS_IN_SMALL_TRANSFER = 4, // so that the link starts before all of it is copied
+    SLABS_IN_SMALL_TRANSFER = 4, // so that DMA starts before all of it is copied
     LARGEST_MOVE_BY_KERNEL = 512 << 10,
     WATCH_NANOSECONDS = 2000000,
     NAP_NANOSECONDS = 100000,
@@ -222,7 +222,7 @@ static Status request(TransferQueue *queue, Lane *lane) {
     return runtime.record_event(lane->ring->slot_moved[slot], lane->stream);
 }
 
-// The link writes at half its speed to lines that cores have in their own caches. A few cores'
+// DMA writes at half its speed to lines that cores have in their own caches. A few cores'
 // caches lose a slot anyway before the ring comes round.
 static bool would_stay_cached(const TransferQueue *queue, const Slab *slab) {
     return queue->copier.job.most_helpers + 1 >= SLOTS &&

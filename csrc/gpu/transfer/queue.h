@@ -1,6 +1,6 @@
-// Moves arrays between the host and a GPU. The link runs ten times faster from pinned memory, so a
-// transfer goes slab by slab through a ring of pinned slots, which host threads fill or empty while
-// the link moves others.
+// Moves arrays between the host and a GPU. A transfer is ten times faster from pinned memory, so it
+// goes slab by slab through a ring of pinned slots, which host threads fill or empty while DMA
+// moves others.
 //
 // Queueing a transfer does nothing yet. The calling thread moves them all on with
 // transfers_advance.
@@ -34,7 +34,7 @@ typedef struct {
     Slab slabs[SLOTS];
 } Lane;
 
-// The members are link.c's.
+// The members are queue.c's.
 typedef struct {
     const GpuScope *scope;
     Run *run;
@@ -66,8 +66,8 @@ static inline int64_t transfers_ticket(const TransferQueue *queue, Direction dir
 }
 
 // An upload is done once its source has been read, and a download once its target is written.
-static inline bool transfers_is_done(const TransferQueue *queue, Direction direction,
-                                     int64_t ticket) {
+static inline bool transfers_are_done(const TransferQueue *queue, Direction direction,
+                                      int64_t ticket) {
     return queue->lanes[direction].transfers_done >= ticket;
 }
 

@@ -104,7 +104,7 @@ static bool keep(int device, Staging *staging, int most_idle) {
     return others < most_idle;
 }
 
-// After a failed wait, the link may still be reading it.
+// After a failed wait, DMA may still be reading it.
 static void destroy_or_keep(int device, Staging *staging, Status of_wait) {
     if (of_wait == STATUS_OK) {
         destroy(staging);

@@ -1,4 +1,4 @@
-// What a call needs to use the link, and is too slow to make each time: for each direction, a ring
+// What a call needs for transfers, and is too slow to make each time: for each direction, a ring
 // of pinned slots, a stream and events.
 #pragma once
 
@@ -11,7 +11,7 @@ enum { SLOTS = 8, SLOT_BYTES = 4 << 20, MOST_QUEUED = 30 };
 typedef struct {
     char *memory; // NULL until it is first needed
     void *stream;
-    void *slot_moved[SLOTS]; // events: the link has finished with the slot
+    void *slot_moved[SLOTS]; // events: DMA has finished with the slot
     bool may_be_busy[SLOTS]; // its event has not been seen to pass
     int64_t turn; // slots used so far, so that a call need not wait for the one before it
 } SlotRing;

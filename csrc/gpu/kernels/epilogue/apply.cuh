@@ -51,6 +51,6 @@ __device__ __forceinline__ void apply_epilogue(const DeviceEpilogue &epilogue,
     }
     inputs.template for_each_c<Number>([&](int i, Number c) {
         values[i] += scaled(epilogue.beta, c);
-        settle(values[i]);
+        if constexpr (COUNT > 32) settle(values[i]);
     });
 }

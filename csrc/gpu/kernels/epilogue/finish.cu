@@ -92,12 +92,14 @@ template <EpilogueClass CLASS, class Number>
 __device__ void finish_element(const DeviceEpilogue &epilogue, Number total,
                                const BatchIndex &matrix, int64_t row, int64_t column, int size) {
     char *d = matrix.element(epilogue.d, row, column);
-    const ResultRun run = {matrix.element(epilogue.c, row, column), d, 0, 0, 1};
-    const FullInputs<1> inputs = {{epilogue, run}, matrix, row, column};
+    const ResultRun run = {epilogue.c.data ? matrix.element(epilogue.c, row, column) : nullptr, d,
+                           0, 0, 1};
     Number value[] = {total};
-    apply_epilogue(
-        epilogue, value,
-        std::conditional_t<CLASS == EPILOGUE_FULL, FullInputs<1>, LinearInputs<1>>(inputs));
+    if constexpr (CLASS == EPILOGUE_FULL) {
+        apply_epilogue(epilogue, value, FullInputs<1>{{epilogue, run}, matrix, row, column});
+    } else {
+        apply_epilogue(epilogue, value, LinearInputs<1>{epilogue, run});
+    }
     const uint64_t bits = encode_as(value[0], epilogue.d.type);
     if (size == 1) write(d, static_cast<uint8_t>(bits));
     if (size == 2) write(d, static_cast<uint16_t>(bits));

@@ -33,8 +33,9 @@ template <int COUNT> struct LinearInputs {
     }
 };
 
-// The run lies along a row.
-template <int COUNT> struct FullInputs : LinearInputs<COUNT> {
+// The run lies along a row. Scaled operands have no wide sums, whose kernels have no register to
+// spare.
+template <int COUNT, bool MAY_BE_SCALED = true> struct FullInputs : LinearInputs<COUNT> {
     static constexpr EpilogueClass CLASS = EPILOGUE_FULL;
     const BatchIndex &matrix;
     int64_t row, column;
@@ -43,34 +44,27 @@ template <int COUNT> struct FullInputs : LinearInputs<COUNT> {
 
     template <class Number, class Action> __device__ void for_each_vector(const Action &act) const {
         if (!this->epilogue.vectors) return;
-        Number weight_scales[COUNT], x_scales[COUNT], biases[COUNT];
-        read(weight_scales, ROLE_WEIGHT_SCALE, Number(1));
-        read(x_scales, ROLE_X_SCALE, Number(1));
-        read(biases, ROLE_BIAS, Number(-0.0)); // which leaves even a zero's sign alone
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) act(i, weight_scales[i], x_scales[i], biases[i]);
+        for (int i = 0; i < COUNT; i++) {
+            if (i >= this->run.count) break;
+            // An absent bias leaves even a zero's sign alone.
+            act(i, read(ROLE_WEIGHT_SCALE, i, Number(1)), read(ROLE_X_SCALE, i, Number(1)),
+                read(ROLE_BIAS, i, Number(-0.0)));
+        }
     }
 
-    template <class Number>
-    __device__ void read(Number (&values)[COUNT], Role role, Number if_absent) const {
+    template <class Number> __device__ Number read(Role role, int i, Number value_if_absent) const {
         const Matrices &vector = VECTOR_INPUT(this->epilogue, role);
-#pragma unroll
-        for (Number &value : values) value = if_absent;
-        if (!vector.data) return;
+        Number value = value_if_absent;
+        if (!vector.data || (!MAY_BE_SCALED && role != ROLE_BIAS)) return value;
         // Only x has a batch.
-        const char *first =
-            (role == ROLE_X_SCALE ? matrix : BatchIndex{}).element(vector, row, column);
-        const auto read_all = [&](auto zero) {
-#pragma unroll
-            for (int i = 0; i < COUNT; i++) {
-                if (i < this->run.count)
-                    values[i] =
-                        Number(read_global<decltype(zero)>(first + i * vector.column_stride));
-            }
-        };
-        if (role == ROLE_BIAS) return with_stored_type<Number>(vector.type, read_all);
-        if (vector.type == TYPE_F32) return read_all(0.0F);
-        read_all(Number());
+        const char *at =
+            (role == ROLE_X_SCALE ? matrix : BatchIndex{}).element(vector, row, column + i);
+        if (role != ROLE_BIAS)
+            return vector.type == TYPE_F32 ? read_global<float>(at) : read_global<Number>(at);
+        with_stored_type<Number>(
+            vector.type, [&](auto zero) { value = Number(read_global<decltype(zero)>(at)); });
+        return value;
     }
 };
 

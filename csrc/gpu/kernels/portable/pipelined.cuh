@@ -3,10 +3,9 @@
 //
 // What a warp does with a k-block is a template argument, Warp, which has:
 //   Shape, TileA, TileB      the block's shape, and each operand's SharedTile
-//   Sum, K_BLOCK               the type of a sum, and the K of one k-block
+//   Sum, K_BLOCK             the type of a sum, and the K of one k-block
 //   Fragments                the registers that hold a k-block of both operands
-//   load, multiply, spill    shared memory to fragments; fragments to accumulators; accumulators to
-//   a Strip
+//   load, multiply, spill    shared memory to fragments; those to accumulators; those to a Strip
 #pragma once
 
 #include "gpu/kernels/epilogue/strided.cuh"
@@ -198,7 +197,8 @@ __device__ __forceinline__ void store(const Warp &warp, SharedMemory<Warp> &shar
             const auto accumulators =
                 *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
             const ResultRun run = {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count};
-            finish_run(accumulators, FullInputs<QUAD>{{epilogue, run}, tile.group, row, column});
+            finish_run(accumulators,
+                       FullInputs<QUAD, sizeof(Sum) < 8>{{epilogue, run}, tile.group, row, column});
             row += ROWS_AT_ONCE;
             c += ROWS_AT_ONCE * epilogue.c.row_stride;
             d += ROWS_AT_ONCE * epilogue.d.row_stride;

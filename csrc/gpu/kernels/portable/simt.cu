@@ -87,8 +87,7 @@ template <class Shape_, class Number, bool SUMS_IN_HALF = false> struct SimtWarp
 //                            M    N    step bytes, warp's M and N, stages, blocks
 using LargeBlock = BlockShape<128, 128, 64, 32, 64, 3, 1>;
 using SmallBlock = BlockShape<64, 64, 64, 32, 32, 3, 4>;
-using LongWordBlock =
-    BlockShape<64, 64, 64, 32, 32, 3, 3>; // 8-byte accumulators need more registers
+using LongWordBlock = BlockShape<64, 64, 64, 32, 32, 3, 3>; // 8-byte sums need more registers
 
 constexpr KernelFamily family(Type type) {
     return {BACKEND_SIMT, TYPE_BIT(type), TYPE_NONE, type, MN_MAJOR};
@@ -98,7 +97,7 @@ constexpr KernelFamily HALF_SUMS = {BACKEND_SIMT, TYPE_BIT(TYPE_F16), TYPE_F32, 
 
 } // namespace
 
-// Integers are unsigned here, so that their accumulators wrap.
+// Integers are unsigned here, so that their sums wrap.
 constexpr Kernel SIMT_KERNELS[] = {
     pipelined_row<SimtWarp<LargeBlock, float>>("simt_f32_128x128", family(TYPE_F32), 110),
     pipelined_row<SimtWarp<SmallBlock, float>>("simt_f32_64x64", family(TYPE_F32), 96),

@@ -1,4 +1,4 @@
-// Splits an operand into a scheme's components, and notes what it finds for the predicates that
+// Splits an operand into components, and sets its flags for the predicates that
 // follow. Each thread takes the values that make 16 bytes of every component.
 #include "gpu/kernels/grid.cuh"
 #include "gpu/kernels/transform/packed_run.cuh"
