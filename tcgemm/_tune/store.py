@@ -1,4 +1,4 @@
-"""The file of tuned configurations. Its format is in docs/tuning.md, and is permanent."""
+"""The file of tuned configurations. Its format is in docs/guide/tuning.md, and is permanent."""
 
 import fcntl
 import json

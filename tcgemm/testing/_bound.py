@@ -1,4 +1,4 @@
-"""A product's reference value and worst-case error. docs/verification.md derives each term."""
+"""A product's reference value and worst-case error, as docs/guide/verification.md derives it."""
 
 import math
 from dataclasses import dataclass

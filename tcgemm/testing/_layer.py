@@ -25,7 +25,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": _sigmoid,
 }
 STEEPEST_SLOPE = 1.13  # GELU's
-_ACTIVATION_UNITS = 16  # of 1 + abs(y); docs/layers.md promises about half
+_ACTIVATION_UNITS = 16  # of 1 + abs(y); docs/guide/layers.md promises about half
 _AFFINE_UNITS = 4  # for the sum's conversion, two scales and the bias
 
 _TYPE_OF_PRECISION: dict[str | None, Any] = {
@@ -48,7 +48,7 @@ class Scaled(NamedTuple):
 def rounded_operands(
     x: Array, weight: Array | Quantized, precision: str | None, accumulate: str | None
 ) -> tuple[Scaled, Scaled]:
-    """By the rules in docs/layers.md. Rounding to tf32 is left to the product's bound."""
+    """By the rules in docs/guide/layers.md. Rounding to tf32 is left to the product's bound."""
     named = _TYPE_OF_PRECISION.get(precision)
 
     def with_precision(dtype: np.dtype[Any]) -> np.dtype[Any]:

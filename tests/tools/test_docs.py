@@ -25,8 +25,8 @@ from support.processes import run_python
 
 import tcgemm
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-INDEX = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+INDEX = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
 
 LIBRARIES = {"torch", "cupy", "dask", "distributed"}
 HARDWARE = {"needs a GPU": "gpu", "needs a Hopper GPU": "hopper"}

@@ -1,5 +1,6 @@
-// The emulated back end: the sums of Hopper's tensor cores, bit for bit. docs/reproducibility.md
-// states the model. It runs in float64, which holds every product and every group's total exactly.
+// The emulated back end: the sums of Hopper's tensor cores, bit for bit. The model is in
+// docs/reference/reproducibility.md. It runs in float64, which holds every product and every
+// group's total exactly.
 #include <math.h>
 
 #include "base/integers.h"
