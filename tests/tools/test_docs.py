@@ -1,4 +1,4 @@
-"""Runs the manual's Python blocks, follows its links, and compares its index with the package.
+"""Runs the manual's Python blocks, follows its links, and compares its names with the source.
 
 A page's blocks run in order, as one script. An HTML comment on the line before a block marks it:
 
@@ -10,6 +10,7 @@ block that skips.
 """
 
 import ast
+import functools
 import importlib.util
 import inspect
 import pkgutil
@@ -27,6 +28,12 @@ import tcgemm
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 INDEX = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
+
+INTERNALS = [page for page in PAGES if page.parent.name == "internals"]
+
+SOURCE_FOLDERS = (".ci", "benchmarks", "buildsys", "csrc", "examples", "scripts", "tcgemm", "tests")
+SOURCE_SUFFIXES = (".c", ".h", ".cu", ".cuh", ".py", ".pyi", ".csv", ".ipynb", ".sh")
+NOT_IN_THE_SOURCE = {"Python.h", "dist/", "tcgemm/tuning.json"}
 
 LIBRARIES = {"torch", "cupy", "dask", "distributed"}
 HARDWARE = {"needs a GPU": "gpu", "needs a Hopper GPU": "hopper"}
@@ -126,6 +133,52 @@ def test_the_links_resolve(page):
 def test_the_readme_leads_to_every_page():
     readme, *manual = PAGES
     assert {page.resolve() for page in manual} <= {target for target, _ in links(readme)}
+
+
+@functools.cache
+def sources():
+    """The text of each file, by its path from the root."""
+    paths = [path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*")]
+    paths += [ROOT / name for name in ("Makefile", "pyproject.toml", "setup.py")]
+    return {
+        f"/{path.relative_to(ROOT)}": path.read_text(encoding="utf-8")
+        for path in paths
+        if path.is_file() and path.suffix in ("", ".toml", *SOURCE_SUFFIXES)
+    }
+
+
+def code_spans(page):
+    return re.findall(r"`([^`]+)`", prose(page))
+
+
+def source_paths(page):
+    """Those in its code spans and its commands."""
+    fences = FENCE.finditer(page.read_text(encoding="utf-8"))
+    commands = [fence["body"] for fence in fences if fence["language"] == "sh"]
+    for word in re.findall(r"[\w./-]+", " ".join(code_spans(page) + commands)):
+        folder, slash, _ = word.partition("/")
+        is_path = word.endswith(("/", *SOURCE_SUFFIXES)) or (slash and folder in SOURCE_FOLDERS)
+        if is_path and folder and word not in NOT_IN_THE_SOURCE:
+            yield word
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_source_paths_exist(page):
+    """A page may leave out a path's first folders."""
+    known = "".join(f"{path}/\n" for path in sources())
+    assert not [path for path in source_paths(page) if f"/{path.rstrip('/')}/" not in known]
+
+
+@pytest.mark.parametrize("page", INTERNALS, ids=lambda page: page.stem)
+def test_the_internals_use_the_sources_names(page):
+    names = set(filter(str.isidentifier, code_spans(page)))
+    assert not names - set(re.findall(r"\w+", " ".join(sources().values())))
+
+
+def test_the_pages_that_the_source_names_exist():
+    named = {page for text in sources().values() for page in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert named
+    assert not [page for page in named if not (ROOT / page).exists()]
 
 
 INDEXED = dict(re.findall(r"^\| \[`([\w.]+)(?:\((.*?)\))?(?: -> [^`]+)?`\]", INDEX, re.MULTILINE))
