@@ -29,7 +29,8 @@ import tcgemm
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 INDEX = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
 
-INTERNALS = [page for page in PAGES if page.parent.name == "internals"]
+# contributing.md names other tools and their settings too.
+INTERNALS = [p for p in PAGES if p.parent.name == "internals" and p.stem != "contributing"]
 
 SOURCE_FOLDERS = (".ci", "benchmarks", "buildsys", "csrc", "examples", "scripts", "tcgemm", "tests")
 SOURCE_SUFFIXES = (".c", ".h", ".cu", ".cuh", ".py", ".pyi", ".csv", ".ipynb", ".sh")
@@ -171,8 +172,8 @@ def test_the_source_paths_exist(page):
 
 @pytest.mark.parametrize("page", INTERNALS, ids=lambda page: page.stem)
 def test_the_internals_use_the_sources_names(page):
-    names = set(filter(str.isidentifier, code_spans(page)))
-    assert not names - set(re.findall(r"\w+", " ".join(sources().values())))
+    known = set(re.findall(r"\w+", " ".join(sources().values())))
+    assert not [name for name in code_spans(page) if name.isidentifier() and name not in known]
 
 
 def test_the_pages_that_the_source_names_exist():
