@@ -172,9 +172,7 @@ void search_candidates(const Workload *work, const Options *options, Visitor vis
 // layout. The real one then chooses among the tiles, which all give the same bits.
 static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
                                    const Options *options) {
-    Workload plain = *work;
-    plain.m = is_transposed ? work->n : work->m;
-    plain.n = is_transposed ? work->m : work->n;
+    Workload plain = is_transposed ? workload_transposed(work) : *work;
     const int element_bytes =
         (int)max(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
     plain.traits = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;

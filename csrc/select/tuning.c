@@ -59,7 +59,7 @@ bool tuning_admit(TunedConfig *tuned, const GpuTraits *gpu) {
     const int64_t traits = s->traits | (s->named ? NAMES_KERNEL : 0);
     const Arithmetic types = {.a = s->a, .b = s->b, .sum = s->sum, .result = s->result};
     const Workload work = {s->m, s->n, s->k, s->batch, traits, types, *gpu};
-    const Workload transposed = {s->n, s->m, s->k, s->batch, traits, types, *gpu};
+    const Workload transposed = workload_transposed(&work);
     Admission admission = {.wanted = &tuned->choice};
     search_candidates(&work, &options, (Visitor){compare_with_wanted, &admission});
     search_candidates(&transposed, &options, (Visitor){compare_with_wanted, &admission});

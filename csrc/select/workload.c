@@ -29,6 +29,15 @@ Workload workload_of(const Problem *p, const Options *options, const GpuTraits *
                       traits,       p->arithmetic, *gpu};
 }
 
+Workload workload_transposed(const Workload *work) {
+    Workload transposed = *work;
+    transposed.m = work->n;
+    transposed.n = work->m;
+    transposed.arithmetic.a = work->arithmetic.b;
+    transposed.arithmetic.b = work->arithmetic.a;
+    return transposed;
+}
+
 double workload_blocks(const Workload *work, const Choice *choice) {
     const Kernel *kernel = choice->kernel;
     const Cluster cluster = choice->partition.cluster;

@@ -32,6 +32,9 @@ static_assert(sizeof(Workload) == 5 * sizeof(int64_t) + sizeof(Arithmetic) + siz
 
 Workload workload_of(const Problem *problem, const Options *options, const GpuTraits *gpu);
 
+// Its LAYOUT_TRAITS stay as they are.
+Workload workload_transposed(const Workload *work);
+
 static inline EpilogueClass workload_epilogue_class(const Workload *work) {
     return work->traits & (HAS_VECTORS | ACTIVATES) ? EPILOGUE_FULL : EPILOGUE_LINEAR;
 }

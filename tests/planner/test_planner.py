@@ -1,5 +1,7 @@
 """Planning is a pure function, so it is tested for GPUs that are not at hand."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support.arrays import in_layout
@@ -190,6 +192,15 @@ def test_no_layout_changes_how_k_is_split(gpu):
             for order in "CF"
         ]
         assert len({(each.splits, each.cluster[2]) for each in plans}) == 1
+
+
+@pytest.mark.parametrize("narrow", [h, np.int8])
+def test_no_layout_changes_the_back_end_where_one_operand_must_be_widened(narrow):
+    for m, n, k in itertools.product((16, 128, 512, 4096), repeat=3):
+        a, b = np.empty((m, k), narrow), np.empty((k, n), "f4")
+        outs = [np.empty((m, n), "f4", order) for order in "CF"]
+        plans = [tcgemm.explain(a, b, out=out, _pretend_gpu=H100) for out in outs]
+        assert len({(each.backend, each.splits) for each in plans}) == 1, (m, n, k)
 
 
 def test_remembered_choices_do_not_leak_between_options():

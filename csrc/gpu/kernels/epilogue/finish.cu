@@ -91,9 +91,7 @@ __device__ Number total_as(const Finish &finish, const char *sum, const BatchInd
 template <EpilogueClass CLASS, class Number>
 __device__ void finish_element(const DeviceEpilogue &epilogue, Number total,
                                const BatchIndex &matrix, int64_t row, int64_t column, int size) {
-    char *d = matrix.element(epilogue.d, row, column);
-    const ResultRun run = {epilogue.c.data ? matrix.element(epilogue.c, row, column) : nullptr, d,
-                           0, 0, 1};
+    const ResultRun run = {matrix.element(epilogue.c, row, column), nullptr, 0, 0, 1};
     Number value[] = {total};
     if constexpr (CLASS == EPILOGUE_FULL) {
         apply_epilogue(epilogue, value, FullInputs<1>{{epilogue, run}, matrix, row, column});
@@ -101,6 +99,7 @@ __device__ void finish_element(const DeviceEpilogue &epilogue, Number total,
         apply_epilogue(epilogue, value, LinearInputs<1>{epilogue, run});
     }
     const uint64_t bits = encode_as(value[0], epilogue.d.type);
+    char *d = matrix.element(epilogue.d, row, column);
     if (size == 1) write(d, static_cast<uint8_t>(bits));
     if (size == 2) write(d, static_cast<uint16_t>(bits));
     if (size == 4) write(d, static_cast<uint32_t>(bits));
@@ -111,7 +110,7 @@ __device__ void finish_element(const DeviceEpilogue &epilogue, Number total,
 template <bool OF_DIAGONALS> constexpr int ELEMENTS = OF_DIAGONALS ? 8 : 1;
 
 template <class Number, bool OF_DIAGONALS>
-__global__ void __launch_bounds__(THREADS) finish_kernel(const Finish finish, const int size) {
+__global__ void finish_kernel(const Finish finish, const int size) {
     constexpr int COUNT = ELEMENTS<OF_DIAGONALS>;
     ptx::launch_dependents();
     int64_t number = block_number() * THREADS + threadIdx.x;

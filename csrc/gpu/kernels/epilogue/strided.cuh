@@ -57,9 +57,10 @@ template <int COUNT, bool MAY_BE_SCALED = true> struct FullInputs : LinearInputs
         const Matrices &vector = VECTOR_INPUT(this->epilogue, role);
         Number value = value_if_absent;
         if (!vector.data || (!MAY_BE_SCALED && role != ROLE_BIAS)) return value;
-        // Only x has a batch.
         const char *at =
-            (role == ROLE_X_SCALE ? matrix : BatchIndex{}).element(vector, row, column + i);
+            role == ROLE_X_SCALE ? matrix.element(vector, 0, 0) : vector.data; // only x has a batch
+        const bool is_row = vector.extent == EXTENT_ROW;
+        at += (is_row ? column + i : row) * (is_row ? vector.column_stride : vector.row_stride);
         if (role != ROLE_BIAS)
             return vector.type == TYPE_F32 ? read_global<float>(at) : read_global<Number>(at);
         with_stored_type<Number>(

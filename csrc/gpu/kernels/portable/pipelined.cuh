@@ -181,8 +181,6 @@ __device__ __forceinline__ void store(const Warp &warp, SharedMemory<Warp> &shar
     int64_t row = tile.row + warp_row<Shape>() + lane_row;
     const int64_t column = tile.column + warp_column<Shape>() + lane_column;
     const int count = max(int64_t{0}, min(launch.shape.n - column, int64_t{QUAD}));
-    const char *c = tile.group.element(epilogue.c, row, column);
-    char *d = tile.group.element(epilogue.d, row, column) + tile.slice * launch.shape.slice_stride;
 
 #pragma unroll 1
     for (int index = 0; index < Shape::WARP_M / STRIP_ROWS; index++) {
@@ -196,12 +194,13 @@ __device__ __forceinline__ void store(const Warp &warp, SharedMemory<Warp> &shar
         for (int i = lane_row; i < STRIP_ROWS && row < launch.shape.m; i += ROWS_AT_ONCE) {
             const auto accumulators =
                 *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
-            const ResultRun run = {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count};
+            const ResultRun run = {tile.group.element(epilogue.c, row, column),
+                                   tile.group.element(epilogue.d, row, column) +
+                                       tile.slice * launch.shape.slice_stride,
+                                   epilogue.c.column_stride, epilogue.d.column_stride, count};
             finish_run(accumulators,
                        FullInputs<QUAD, sizeof(Sum) < 8>{{epilogue, run}, tile.group, row, column});
             row += ROWS_AT_ONCE;
-            c += ROWS_AT_ONCE * epilogue.c.row_stride;
-            d += ROWS_AT_ONCE * epilogue.d.row_stride;
         }
         __syncwarp();
     }
