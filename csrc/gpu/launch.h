@@ -16,18 +16,20 @@ typedef struct {
 
 typedef struct {
     int64_t m, n, batch[KERNEL_BATCH_AXES];
-    int64_t slices;       // of partial sums: one for each piece of K
+    int64_t slices;       // of partial sums: one for each slice of K
     int64_t slice_stride; // in bytes
 } ResultShape;
 
 // An Epilogue with its arrays, evaluated in `type`. An input that is absent has no address. The
-// scales are float32, but x's may be float64 where the epilogue is.
+// scales are float32, but x's may be float64 where the epilogue is. What a plain store reads comes
+// first, in two lines of the constant cache.
 typedef struct {
-    Matrices c, d;
-    Scalar alpha, beta;
+    Matrices d;
     Type type;
     Activation activation;
+    Matrices c;
     RoleSet vectors;
+    Scalar alpha, beta;
     Matrices inputs[EPILOGUE_VECTOR_COUNT]; // see VECTOR_INPUT
 } DeviceEpilogue;
 

@@ -46,13 +46,13 @@ static Extent extent_of(const Matrices *input) {
 
 static DeviceEpilogue device_epilogue(const Problem *p, int64_t loop_index) {
     const Epilogue *epilogue = &p->epilogue;
-    DeviceEpilogue result = {matrices(&p->c, loop_index),
-                             matrices(&p->d, loop_index),
-                             epilogue->alpha,
-                             epilogue->beta,
-                             p->arithmetic.epilogue,
-                             epilogue->activation,
-                             .vectors = epilogue->vectors};
+    DeviceEpilogue result = {.d = matrices(&p->d, loop_index),
+                             .type = p->arithmetic.epilogue,
+                             .activation = epilogue->activation,
+                             .c = matrices(&p->c, loop_index),
+                             .vectors = epilogue->vectors,
+                             .alpha = epilogue->alpha,
+                             .beta = epilogue->beta};
     result.c.extent = extent_of(&result.c);
     for (int i = 0; i < EPILOGUE_VECTOR_COUNT && epilogue->vectors; i++) {
         const EpilogueVector *vector = &EPILOGUE_VECTORS[i];

@@ -74,18 +74,26 @@ __device__ __forceinline__ uint32_t rounded_to_tf32(double value) {
     return rounded_to_tf32(__uint_as_float(__float_as_uint(chopped) | (chopped != value)));
 }
 
-// The bits of `value` as an element of `type`, rounded once, in the low end of the result.
-template <class Number> __device__ __forceinline__ uint64_t encode_as(Number value, Type type) {
+// Calls `act` with a function that gives a number's bits as an element of `type`, rounded once, in
+// the low end of a uint64_t.
+template <class Number, class Action>
+__device__ __forceinline__ auto with_encoder(Type type, const Action &act) {
     using Real = std::conditional_t<std::is_same_v<Number, float>, float, double>;
+#define ENCODE(bits) return act([](Number value) -> uint64_t { return bits; })
     switch (type) {
-    case TYPE_BOOL: return value != 0;
-    case TYPE_E4M3: return __nv_cvt_double_to_fp8(double(value), __NV_NOSAT, __NV_E4M3);
-    case TYPE_E5M2: return __nv_cvt_double_to_fp8(double(value), __NV_NOSAT, __NV_E5M2);
-    case TYPE_F16: return __half_as_ushort(half(Real(value)));
-    case TYPE_BF16: return __bfloat16_as_ushort(nv_bfloat16(Real(value)));
-    case TYPE_TF32: return rounded_to_tf32(Real(value));
-    case TYPE_F32: return __float_as_uint(float(value));
-    case TYPE_F64: return __double_as_longlong(double(value));
-    default: return integer_bits(value);
+    case TYPE_BOOL: ENCODE(value != 0);
+    case TYPE_E4M3: ENCODE(__nv_cvt_double_to_fp8(double(value), __NV_NOSAT, __NV_E4M3));
+    case TYPE_E5M2: ENCODE(__nv_cvt_double_to_fp8(double(value), __NV_NOSAT, __NV_E5M2));
+    case TYPE_F16: ENCODE(__half_as_ushort(half(Real(value))));
+    case TYPE_BF16: ENCODE(__bfloat16_as_ushort(nv_bfloat16(Real(value))));
+    case TYPE_TF32: ENCODE(rounded_to_tf32(Real(value)));
+    case TYPE_F32: ENCODE(__float_as_uint(float(value)));
+    case TYPE_F64: ENCODE(__double_as_longlong(double(value)));
+    default: ENCODE(integer_bits(value));
     }
+#undef ENCODE
+}
+
+template <class Number> __device__ __forceinline__ uint64_t encode_as(Number value, Type type) {
+    return with_encoder<Number>(type, [&](auto encode) { return encode(value); });
 }

@@ -33,6 +33,19 @@ template <int THREADS> __device__ __forceinline__ void synchronize_first_threads
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
+// Warpgroups 0 and 1 take turns: each waits until the other has passed it the turn.
+__device__ __forceinline__ void wait_for_turn(int warpgroup) {
+    asm volatile("{.reg .pred first; setp.eq.b32 first, %0, 0; @first bar.sync 4, 256; @!first "
+                 "bar.sync 5, 256;}" ::"r"(warpgroup)
+                 : "memory");
+}
+
+__device__ __forceinline__ void pass_turn(int warpgroup) {
+    asm volatile("{.reg .pred first; setp.eq.b32 first, %0, 0; @first bar.arrive 5, 256; @!first "
+                 "bar.arrive 4, 256;}" ::"r"(warpgroup)
+                 : "memory");
+}
+
 // Waits for the threads of warpgroup 0 or 1. A barrier that is named at run time would reserve
 // all 16.
 __device__ __forceinline__ void synchronize_warpgroup(int warpgroup) {

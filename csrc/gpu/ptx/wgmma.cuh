@@ -71,11 +71,11 @@ __device__ __forceinline__ uint32_t cvt_pair(uint32_t first, uint32_t second) {
     return pair;
 }
 
-// Volatile, or the compiler would select among several accumulators where a branch takes one of
+// Adds -0. With a plain move, ptxas would copy several accumulators where a branch takes one of
 // them.
 __device__ __forceinline__ float copied(uint32_t sum) {
     float copy;
-    asm volatile("mov.b32 %0, %1;" : "=f"(copy) : "r"(sum));
+    asm volatile("add.rn.f32 %0, %1, 0f80000000;" : "=f"(copy) : "r"(sum));
     return copy;
 }
 
@@ -99,22 +99,22 @@ __device__ __forceinline__ float copied(uint32_t sum) {
 #define NAMES_256 NAMES_240 ",%123,%124,%125,%126,%127,%128,%129,%130"
 #define EIGHT(i) "+r"(accumulators[i]), "+r"(accumulators[(i) + 1]), "+r"(accumulators[(i) + 2]), "+r"(accumulators[(i) + 3]), \
                  "+r"(accumulators[(i) + 4]), "+r"(accumulators[(i) + 5]), "+r"(accumulators[(i) + 6]), "+r"(accumulators[(i) + 7])
-#define SUMS_16 EIGHT(0)
-#define SUMS_32 SUMS_16, EIGHT(8)
-#define SUMS_48 SUMS_32, EIGHT(16)
-#define SUMS_64 SUMS_48, EIGHT(24)
-#define SUMS_80 SUMS_64, EIGHT(32)
-#define SUMS_96 SUMS_80, EIGHT(40)
-#define SUMS_112 SUMS_96, EIGHT(48)
-#define SUMS_128 SUMS_112, EIGHT(56)
-#define SUMS_144 SUMS_128, EIGHT(64)
-#define SUMS_160 SUMS_144, EIGHT(72)
-#define SUMS_176 SUMS_160, EIGHT(80)
-#define SUMS_192 SUMS_176, EIGHT(88)
-#define SUMS_208 SUMS_192, EIGHT(96)
-#define SUMS_224 SUMS_208, EIGHT(104)
-#define SUMS_240 SUMS_224, EIGHT(112)
-#define SUMS_256 SUMS_240, EIGHT(120)
+#define OPERANDS_16 EIGHT(0)
+#define OPERANDS_32 OPERANDS_16, EIGHT(8)
+#define OPERANDS_48 OPERANDS_32, EIGHT(16)
+#define OPERANDS_64 OPERANDS_48, EIGHT(24)
+#define OPERANDS_80 OPERANDS_64, EIGHT(32)
+#define OPERANDS_96 OPERANDS_80, EIGHT(40)
+#define OPERANDS_112 OPERANDS_96, EIGHT(48)
+#define OPERANDS_128 OPERANDS_112, EIGHT(56)
+#define OPERANDS_144 OPERANDS_128, EIGHT(64)
+#define OPERANDS_160 OPERANDS_144, EIGHT(72)
+#define OPERANDS_176 OPERANDS_160, EIGHT(80)
+#define OPERANDS_192 OPERANDS_176, EIGHT(88)
+#define OPERANDS_208 OPERANDS_192, EIGHT(96)
+#define OPERANDS_224 OPERANDS_208, EIGHT(104)
+#define OPERANDS_240 OPERANDS_224, EIGHT(112)
+#define OPERANDS_256 OPERANDS_240, EIGHT(120)
 
 // The descriptor's high word: the 128-byte swizzle, and 1024 bytes from 8 lines to the next 8.
 #define SWIZZLED "0x40000040"
@@ -137,7 +137,7 @@ __device__ __forceinline__ float copied(uint32_t sum) {
                      K_BLOCK(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn)                   \
                      K_BLOCK(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn)                   \
                      K_BLOCK(N, shape_and_types, "1", modifiers, a_is_mn, b_is_mn) "}"               \
-                     : "+r"(a), "+r"(b), "+r"(adds), SUMS_##N)
+                     : "+r"(a), "+r"(b), "+r"(adds), OPERANDS_##N)
 
 #define ISSUE(N, condition, shape_and_types, modifiers) STEP(N, condition, shape_and_types, modifiers, 0, 0)
 

@@ -27,7 +27,6 @@ template <class Number, int COUNT>
 __device__ __forceinline__ void activate(Activation activation, Number (&values)[COUNT]) {
 #define APPLY_TO_ALL(function)                                                                     \
     _Pragma("unroll") for (Number &value : values) value = function(value)
-    if (activation == ACTIVATION_NONE) return;
     if constexpr (COUNT > MOST_ACTIVATED_AT_ONCE) {
         // Registers cannot be indexed at run time, so they rotate past the first few.
         constexpr int FEW = MOST_ACTIVATED_AT_ONCE;

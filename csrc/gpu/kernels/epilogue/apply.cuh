@@ -5,7 +5,7 @@
 // A kernel says where its inputs come from by an object, Inputs, which has:
 //   CLASS                  EPILOGUE_LINEAR leaves the next two out
 //   for_each_vector(act)   calls act(i, weight scale, x scale, bias) for each value, if need be
-//   activation()           the one that is to apply now
+//   defers_activation()    true if the kernel applies it later, and nothing follows it
 //   has_alpha()            false if alpha is 1, or has been applied
 //   for_each_c<Number>(act)  calls act(i, c) for each value, if it has a c
 #pragma once
@@ -35,6 +35,8 @@ template <class Number> __device__ __forceinline__ void settle(Number &value) {
     if constexpr (std::is_same_v<Number, uint32_t>) asm volatile("" : "+r"(value));
 }
 
+static_assert(EPILOGUE_VECTOR_COUNT == 3, "apply_epilogue and its Inputs must take every vector");
+
 template <class Number, int COUNT, class Inputs>
 __device__ __forceinline__ void apply_epilogue(const DeviceEpilogue &epilogue,
                                                Number (&values)[COUNT], const Inputs &inputs) {
@@ -43,7 +45,8 @@ __device__ __forceinline__ void apply_epilogue(const DeviceEpilogue &epilogue,
             [&](int i, Number weight_scale, Number x_scale, Number bias) {
                 values[i] = fma(values[i] * weight_scale, x_scale, bias);
             });
-        activate(inputs.activation(), values);
+        if (inputs.defers_activation()) return;
+        if (epilogue.activation != ACTIVATION_NONE) activate(epilogue.activation, values);
     }
     if (inputs.has_alpha()) {
 #pragma unroll

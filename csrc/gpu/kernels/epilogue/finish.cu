@@ -88,22 +88,27 @@ __device__ Number total_as(const Finish &finish, const char *sum, const BatchInd
     return unwrapped<Number>(finish, total, matrix, row, column);
 }
 
-template <EpilogueClass CLASS, class Number>
-__device__ void finish_element(const DeviceEpilogue &epilogue, Number total,
-                               const BatchIndex &matrix, int64_t row, int64_t column, int size) {
-    const ResultRun run = {matrix.element(epilogue.c, row, column), nullptr, 0, 0, 1};
-    Number value[] = {total};
-    if constexpr (CLASS == EPILOGUE_FULL) {
-        apply_epilogue(epilogue, value, FullInputs<1>{{epilogue, run}, matrix, row, column});
-    } else {
-        apply_epilogue(epilogue, value, LinearInputs<1>{epilogue, run});
+template <class Bits, int COUNT>
+__device__ void write_bits(const uint64_t (&bits)[COUNT], const ResultRun &run) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        if (i < run.count) write_global(run.d + i * run.d_stride, static_cast<Bits>(bits[i]));
     }
-    const uint64_t bits = encode_as(value[0], epilogue.d.type);
-    char *d = matrix.element(epilogue.d, row, column);
-    if (size == 1) write(d, static_cast<uint8_t>(bits));
-    if (size == 2) write(d, static_cast<uint16_t>(bits));
-    if (size == 4) write(d, static_cast<uint32_t>(bits));
-    if (size == 8) write(d, bits);
+}
+
+// `size` is that of the result's elements.
+template <class Number, int COUNT, class Inputs>
+__device__ void finish_totals(Number (&totals)[COUNT], const Inputs &inputs, int size) {
+    apply_epilogue(inputs.epilogue, totals, inputs);
+    uint64_t bits[COUNT];
+    with_encoder<Number>(inputs.epilogue.d.type, [&](auto encode) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) bits[i] = encode(totals[i]);
+    });
+    if (size == 1) write_bits<uint8_t>(bits, inputs.run);
+    if (size == 2) write_bits<uint16_t>(bits, inputs.run);
+    if (size == 4) write_bits<uint32_t>(bits, inputs.run);
+    if (size == 8) write_bits<uint64_t>(bits, inputs.run);
 }
 
 // Diagonals come with large results, where a thread that takes several elements is much faster.
@@ -119,22 +124,26 @@ __global__ void finish_kernel(const Finish finish, const int size) {
     const BatchIndex matrix = BatchIndex::take(number, finish.shape);
     if (number > 0) return;
 
+    const DeviceEpilogue &epilogue = finish.epilogue;
     const char *sum = matrix.element(finish.sums, row, column);
+    const ResultRun run = {matrix.element(epilogue.c, row, column),
+                           matrix.element(epilogue.d, row, column),
+                           across * epilogue.c.column_stride, across * epilogue.d.column_stride,
+                           OF_DIAGONALS ? int(ceil_div(finish.shape.n - column, across)) : 1};
+    Number totals[COUNT];
     ptx::griddepcontrol_wait();
     if constexpr (OF_DIAGONALS) {
-        const int count = ceil_div(finish.shape.n - column, across);
-        const auto totals =
-            add_diagonals<COUNT>(finish, sum, across * finish.sums.column_stride, count);
+        const auto wrapped =
+            add_diagonals<COUNT>(finish, sum, across * finish.sums.column_stride, run.count);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            if (i == count) break;
-            const int64_t at = column + i * across;
-            const auto total = unwrapped<Number>(finish, totals.values[i], matrix, row, at);
-            finish_element<EPILOGUE_LINEAR>(finish.epilogue, total, matrix, row, at, size);
+            const int64_t at = column + min(i, run.count - 1) * across;
+            totals[i] = unwrapped<Number>(finish, wrapped.values[i], matrix, row, at);
         }
+        finish_totals(totals, LinearInputs<COUNT>{epilogue, run}, size);
     } else {
-        const auto total = total_as<Number>(finish, sum, matrix, row, column);
-        finish_element<EPILOGUE_FULL>(finish.epilogue, total, matrix, row, column, size);
+        totals[0] = total_as<Number>(finish, sum, matrix, row, column);
+        finish_totals(totals, FullInputs<1>{{epilogue, run}, matrix, row, column}, size);
     }
 }
 

@@ -40,7 +40,7 @@ template <int COUNT, bool MAY_BE_SCALED = true> struct FullInputs : LinearInputs
     const BatchIndex &matrix;
     int64_t row, column;
 
-    __device__ Activation activation() const { return this->epilogue.activation; }
+    __device__ static constexpr bool defers_activation() { return false; }
 
     template <class Number, class Action> __device__ void for_each_vector(const Action &act) const {
         if (!this->epilogue.vectors) return;

@@ -178,9 +178,13 @@ __device__ __forceinline__ void store(const Warp &warp, SharedMemory<Warp> &shar
 
     const int lane_row = threadIdx.x % WARP / LANES_PER_ROW;
     const int lane_column = threadIdx.x % LANES_PER_ROW * QUAD;
-    int64_t row = tile.row + warp_row<Shape>() + lane_row;
+    const int64_t first_row = tile.row + warp_row<Shape>();
+    const int rows = min(launch.shape.m - first_row, int64_t{Shape::WARP_M});
+    int down = lane_row;
     const int64_t column = tile.column + warp_column<Shape>() + lane_column;
     const int count = max(int64_t{0}, min(launch.shape.n - column, int64_t{QUAD}));
+    char *d = tile.group.element(epilogue.d, first_row + down, column) +
+              tile.slice * launch.shape.slice_stride;
 
 #pragma unroll 1
     for (int index = 0; index < Shape::WARP_M / STRIP_ROWS; index++) {
@@ -191,16 +195,17 @@ __device__ __forceinline__ void store(const Warp &warp, SharedMemory<Warp> &shar
         }
         __syncwarp();
 #pragma unroll 1
-        for (int i = lane_row; i < STRIP_ROWS && row < launch.shape.m; i += ROWS_AT_ONCE) {
+        for (int i = lane_row; i < STRIP_ROWS && down < rows; i += ROWS_AT_ONCE) {
+            const int64_t row = first_row + down;
             const auto accumulators =
                 *reinterpret_cast<const Quad<Sum> *>(&strip.rows[i][lane_column]);
-            const ResultRun run = {tile.group.element(epilogue.c, row, column),
-                                   tile.group.element(epilogue.d, row, column) +
-                                       tile.slice * launch.shape.slice_stride,
-                                   epilogue.c.column_stride, epilogue.d.column_stride, count};
+            // The widest sums leave no registers to keep c's address in.
+            const char *c = epilogue.c.data ? tile.group.element(epilogue.c, row, column) : nullptr;
+            const ResultRun run = {c, d, epilogue.c.column_stride, epilogue.d.column_stride, count};
             finish_run(accumulators,
                        FullInputs<QUAD, sizeof(Sum) < 8>{{epilogue, run}, tile.group, row, column});
-            row += ROWS_AT_ONCE;
+            down += ROWS_AT_ONCE;
+            d += ROWS_AT_ONCE * epilogue.d.row_stride;
         }
         __syncwarp();
     }

@@ -30,8 +30,7 @@ struct TmaLoad {
 
 // A tile of c follows its operands through the stages, as boxes of one line for each row.
 struct TmaLoadOfC {
-    int boxes; // 0 if there is no c, or TMA cannot load it
-    int boxes_per_stage, box_columns;
+    int boxes, boxes_per_stage, box_columns;
     int box_bytes, box_pitch;
     int last_row;  // 0 if c is one row
     int last_line; // of a box; the rows past it read that one
@@ -39,7 +38,7 @@ struct TmaLoadOfC {
 };
 
 // What 32 bits of the result hold, if TMA can store it.
-enum class Word { NONE, WHOLE, TWO_F16, TWO_BF16 };
+enum class Word : uint8_t { NONE, WHOLE, TWO_F16, TWO_BF16 };
 
 constexpr __host__ __device__ bool holds_two(Word word) { return word >= Word::TWO_F16; }
 
@@ -74,11 +73,13 @@ struct Arguments {
     Word word;
     bool has_integer_sums, result_is_large, is_transposed;
     bool changes_sums, has_alpha; // before they are stored
-    bool defers_activation;
+    bool defers_activation;       // so nothing follows it
+    bool loads_c;                 // through the stages
     Schedule schedule;
     TmaLoad loads[PRODUCER_WARPS]; // a, then b
     TmaLoadOfC c;
-    DeviceEpilogue epilogue;
+    Activation deferred_activation;
+    alignas(64) DeviceEpilogue epilogue;
     CUtensorMap operand_maps[PRODUCER_WARPS], result_map, c_map;
     Predicate predicate;
     Matrices largest[2];

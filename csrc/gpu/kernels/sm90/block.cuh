@@ -70,8 +70,7 @@ struct HopperShape {
     }
 };
 
-// The stages, then each consumer's subtiles, then the subtiles' barriers, then the
-// stages'.
+// The stages, then each consumer's subtiles, then the subtiles' barriers, then the stages'.
 template <class Shape> class SharedPlan {
     static constexpr int SUBTILE_BUFFERS = Shape::SUBTILE_BUFFERS;
 

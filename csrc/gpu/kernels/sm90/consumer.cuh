@@ -27,16 +27,17 @@ template <class Shape> class Consumer {
         shared.wait_until_initialized();
         // The first tile's vectors are read before any operand has arrived.
         if constexpr (HAS_VECTORS) ptx::griddepcontrol_wait();
+        if (Shape::MAINLOOP == Mainloop::OF_COMPONENTS && warp / 4 == 1) ptx::pass_turn(1);
         for (const Tile tile : Shape::scheduler(arguments)) {
             mainloop<Shape>(accumulators, stages, arguments,
                             [&](const auto &multiply) { for_each_step(tile, multiply); });
+            // A cluster that splits K has only one tile.
+            if (arguments.schedule.cluster.k > 1 && !gather()) return leave();
             finish(tile);
         }
 #pragma unroll 1
         while (!store.is_empty()) store.send_next();
-        // A block's shared memory must outlive its partners' last use of it.
-        if (arguments.sharing_blocks * arguments.schedule.cluster.k > 1)
-            ptx::cluster_barrier_relaxed();
+        leave();
     }
 
   private:
@@ -93,39 +94,75 @@ template <class Shape> class Consumer {
             });
     }
 
-    __device__ __forceinline__ void finish(const Tile &tile) {
+    // Returns whether this warpgroup has the totals, to store them.
+    __device__ __forceinline__ bool gather() {
         const bool stores = stores_rows_of(warp / 4, arguments);
-        if (arguments.schedule.cluster.k > 1) {
-            gather_sums<Shape::CONSUMERS * WARPGROUP>(
-                accumulators, arguments, shared.stage().start + arguments.partial_sums_offset,
-                stores, warp * WARP_ROWS < arguments.m);
-        }
+        gather_accumulators<Shape::CONSUMERS * WARPGROUP>(
+            accumulators, arguments, shared.stage().start + arguments.partial_sums_offset, stores,
+            warp * WARP_ROWS < arguments.m);
+        return stores;
+    }
+
+    // A block's shared memory must outlive its partners' last use of it.
+    __device__ __forceinline__ void leave() const {
+        if (arguments.sharing_blocks * arguments.schedule.cluster.k > 1)
+            ptx::cluster_barrier_relaxed();
+    }
+
+    __device__ __forceinline__ void finish(const Tile &tile) {
         if constexpr (Shape::MAINLOOP == Mainloop::OF_COMPONENTS) {
             if (arguments.largest[ROLE_A].data) unscale(accumulators, arguments, own_place(tile));
         }
-        if constexpr (Shape::MAINLOOP != Mainloop::OF_DIGITS) {
-            if (stores && arguments.changes_sums) apply_epilogue_in_place(accumulators);
+        if constexpr (HAS_VECTORS) {
+            // The vectors' multiply-adds then put each value straight where the store holds it.
+            convert_integer_sums();
+            float numbers[Shape::ACCUMULATORS];
+            Values values;
+#pragma unroll
+            for (int i = 0; i < Shape::ACCUMULATORS; i++)
+                numbers[i] = __uint_as_float(accumulators[i]);
+            apply_epilogue_to(numbers);
+#pragma unroll
+            for (int i = 0; i < Shape::ACCUMULATORS; i++) values[i] = __float_as_uint(numbers[i]);
+            send(tile, values);
+        } else {
+            if (Shape::MAINLOOP != Mainloop::OF_DIGITS && arguments.changes_sums) change_sums();
+            send(tile, accumulators);
         }
-        if (stores && arguments.word == Word::NONE) {
-            const TilePlace place = own_place(tile);
-            if (place.row < arguments.m && int(warp) * WARP_ROWS >= place.repeated_rows)
-                store_directly<MAY_STORE_INTEGERS>(accumulators, place, arguments,
-                                                   {own_subtile_rows().start});
-        }
-        store.defer(accumulators, stores && arguments.word != Word::NONE);
     }
 
-    __device__ __forceinline__ void apply_epilogue_in_place(Values &values) {
-        const TileInputs<Shape> inputs = {arguments, vectors, stages, shared.stage().start, warp};
+    __device__ __forceinline__ void change_sums() {
         if constexpr (MAY_STORE_INTEGERS) {
-            if (arguments.epilogue.type == TYPE_I32)
-                return apply_epilogue(arguments.epilogue, values, inputs);
+            if (arguments.epilogue.type == TYPE_I32) return apply_epilogue_to(accumulators);
         }
+        convert_integer_sums();
+        apply_epilogue_to(reinterpret_cast<float (&)[Shape::ACCUMULATORS]>(accumulators));
+    }
+
+    __device__ __forceinline__ void convert_integer_sums() {
         if (MAY_SUM_INTEGERS && arguments.has_integer_sums) {
 #pragma unroll
-            for (uint32_t &value : values) ptx::convert_to_float(value);
+            for (uint32_t &sum : accumulators) ptx::convert_to_float(sum);
         }
-        apply_epilogue(arguments.epilogue, reinterpret_cast<float (&)[Shape::ACCUMULATORS]>(values),
-                       inputs);
+    }
+
+    template <class Number>
+    __device__ __forceinline__ void apply_epilogue_to(Number (&values)[Shape::ACCUMULATORS]) {
+        apply_epilogue(arguments.epilogue, values,
+                       TileInputs<Shape>{arguments, vectors, stages, shared.stage().start, warp});
+    }
+
+    __device__ __forceinline__ void send(const Tile &tile, const Values &values) {
+        if (arguments.word == Word::NONE) {
+            const TilePlace place = own_place(tile);
+            if (place.row < arguments.m && int(warp) * WARP_ROWS >= place.repeated_rows)
+                store_directly<MAY_STORE_INTEGERS>(values, place, arguments,
+                                                   {own_subtile_rows().start});
+            if constexpr (HAS_VECTORS && !IS_CUDA_12) {
+#pragma unroll
+                for (uint32_t &sum : accumulators) sum = 0; // which frees their registers for that
+            }
+        }
+        store.defer(values, arguments.word != Word::NONE);
     }
 };

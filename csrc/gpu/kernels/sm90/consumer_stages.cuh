@@ -8,7 +8,7 @@ struct ConsumerStages {
     StageCursor cursor;
     uint32_t a_to_b; // from that descriptor to b's
     uint32_t to_told_block;
-    int tells;
+    int tells, warpgroup;
 
     __device__ ConsumerStages(const Arguments &arguments, Stage first, unsigned warp)
         : cursor(
@@ -21,6 +21,7 @@ struct ConsumerStages {
         const uint32_t rank = ptx::rank_in_cluster() ^ (warp & (arguments.sharing_blocks - 1));
         to_told_block = ptx::uniform(ptx::mapa(first.start, rank) - first.start);
         tells = warp % 4 < arguments.sharing_blocks && ptx::elect_sync();
+        warpgroup = warp / 4;
     }
 
     __device__ void release(const Stage &stage, bool has_read = true) const {

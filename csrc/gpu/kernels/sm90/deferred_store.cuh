@@ -106,20 +106,22 @@ template <class Shape> class DeferredStore {
 #pragma unroll
                 for (int i = 0; i < SUBTILE_WORDS; i++) part[i] = ptx::copied(from[i]);
             });
-            if (arguments.defers_activation) activate(arguments.epilogue.activation, part);
+            activate(arguments.deferred_activation, part);
             buffer = following.wait_until_empty();
             const unsigned half = unsigned(waiting) % 2;
-            with_word([&](auto word) {
-                write<decltype(word)>({buffer.start}, reinterpret_cast<const uint32_t *>(part),
-                                      2 * half);
+            with_word([&](const auto &word) {
+                write<std::decay_t<decltype(word)>>(
+                    {buffer.start}, reinterpret_cast<const uint32_t *>(part), 2 * half);
             });
             fills_buffer = half == 1 || !holds_two(arguments.word);
         } else {
-            buffer = following.wait_until_empty();
-            with_word([&](auto word) {
-                using Packed = decltype(word);
-                with_next_part<std::is_class_v<Packed>, IS_HELD>(
-                    values, [&](const uint32_t *from) { write<Packed>({buffer.start}, from, 0); });
+            // Where writing is the limit, a buffer should be filled as soon as it is free.
+            with_word([&](const auto &word) {
+                using Packed = std::decay_t<decltype(word)>;
+                with_next_part<std::is_class_v<Packed>, IS_HELD>(values, [&](const uint32_t *from) {
+                    buffer = following.wait_until_empty();
+                    write<Packed>({buffer.start}, from, 0);
+                });
             });
         }
         waiting--;

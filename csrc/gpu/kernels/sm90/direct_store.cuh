@@ -28,7 +28,7 @@ __device__ __forceinline__ void store_directly(const uint32_t (&values)[COUNT],
     const int columns = min(arguments.n - place.column, 2 * COUNT);
     ResultRun run = {place.element(c, 0, lane), place.element(d, 0, lane), c.row_stride,
                      d.row_stride, arguments.m - place.row};
-    const UnstagedInputs inputs = {{arguments.epilogue, run}, arguments.c.boxes == 0};
+    const UnstagedInputs inputs = {{arguments.epilogue, run}, !arguments.loads_c};
 #pragma unroll 1
     for (int first = 0; first < columns; first += WARP) {
         // Registers cannot be indexed at run time, so each subtile has its own few instructions.

@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(Shape::THREADS, Shape::BLOCKS)
             return Producer<Shape>(arguments, shared, warp - FIRST_PRODUCER).run();
         shared.wait_until_initialized();
         if (arguments.schedule.cluster.k > 1)
-            ptx::cluster_barrier_relaxed(); // gather_sums waits for every thread
+            ptx::cluster_barrier_relaxed(); // gather_accumulators waits for every thread
         const unsigned consumer = warp - FIRST_STORER;
         const bool has_subtiles = consumer < Shape::CONSUMERS && arguments.word != Word::NONE &&
                                   stores_rows_of(consumer, arguments);

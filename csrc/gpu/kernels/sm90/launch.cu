@@ -119,8 +119,8 @@ Status describe_c(Arguments &arguments, const HopperKernel &kernel, const Launch
                            shape.batch, lines);
 }
 
-int count_stages_of_c(const TmaLoadOfC &c) {
-    return c.boxes > 0 ? ceil_div(c.boxes, c.boxes_per_stage) : 0;
+int count_stages_of_c(const Arguments &arguments) {
+    return arguments.loads_c ? ceil_div(arguments.c.boxes, arguments.c.boxes_per_stage) : 0;
 }
 
 // TMA's stores run on to the next 16 bytes, so even a row's length must be aligned.
@@ -128,7 +128,7 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
     const ResultShape &shape = launch.shape;
     Matrices &d = arguments.epilogue.d;
     const int size = type_size(d.type);
-    const bool has_unstaged_c = launch.epilogue.c.data && arguments.c.boxes == 0;
+    const bool has_unstaged_c = launch.epilogue.c.data && !arguments.loads_c;
     const bool is_stored_by_tma = suits_tma(d) && shape.n * size % GPU_ALIGNMENT == 0 &&
                                   kernel.tile_n * size >= LINE_BYTES && !has_unstaged_c;
     arguments.result_is_large = shape.m * shape.n * matrix_count(shape) * size > CACHED_BYTES;
@@ -142,14 +142,16 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
                            WARPGROUP_ROWS);
 }
 
-void describe_epilogue(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
+void describe_epilogue(Arguments &arguments, const Launch &launch) {
     const DeviceEpilogue &epilogue = launch.epilogue;
     const bool is_float = type_is_float(epilogue.type);
     arguments.has_alpha = is_float ? epilogue.alpha.real != 1 : epilogue.alpha.integer != 1;
-    arguments.changes_sums = kernel.epilogue == EPILOGUE_FULL || arguments.has_alpha ||
-                             arguments.c.boxes > 0 || (is_float && arguments.has_integer_sums);
+    arguments.changes_sums =
+        arguments.has_alpha || arguments.loads_c || (is_float && arguments.has_integer_sums);
     arguments.defers_activation =
         arguments.word != Word::NONE && !arguments.has_alpha && !epilogue.c.data;
+    arguments.deferred_activation =
+        arguments.defers_activation ? epilogue.activation : ACTIVATION_NONE;
 }
 
 void describe_schedule(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
@@ -178,19 +180,21 @@ void pace_transfers(Arguments &arguments, const HopperKernel &kernel) {
         arguments.first_due[0] = TICKS_PER_STEP;
         arguments.first_due[1] = TICKS_PER_STEP * 3 / 2 + arguments.pace / 2;
     } else {
-        // Parts that cannot be held need the buffers to be free when a tile ends.
-        const int pauses = parts.count_held() + (parts.count_held() < parts.count());
-        arguments.pace = max(ticks / max(pauses, 1), TICKS_PER_STEP);
-        arguments.first_due[0] = arguments.first_due[1] = arguments.pace;
+        // Parts that cannot be held need the buffers to be free when a tile ends. Otherwise there
+        // is time for the consumers not to pause together.
+        const bool holds_all = parts.count_held() == parts.count();
+        arguments.pace = max(ticks / max(parts.count_held() + !holds_all, 1), TICKS_PER_STEP);
+        arguments.first_due[0] = arguments.pace;
+        arguments.first_due[1] = arguments.pace + (holds_all ? TICKS_PER_STEP : 0);
     }
     // With few steps, the load of c is soon enough.
-    if (arguments.c.boxes > 0 && steps > arguments.stages)
+    if (arguments.loads_c && steps > arguments.stages)
         arguments.loads[ROLE_B].steps_per_prefetch = max(steps / (arguments.c.boxes + 1), 1);
 }
 
 // Where a cluster splits K, its sums go where the stages do not hold c by then.
 int place_partial_sums(const Arguments &arguments, int bytes) {
-    const int of_c = count_stages_of_c(arguments.c);
+    const int of_c = count_stages_of_c(arguments);
     if (of_c == 0) return 0;
     const int first = arguments.schedule.steps % arguments.stages,
               wrapped = max(first + of_c - arguments.stages, 0);
@@ -207,7 +211,7 @@ int size_stages(Arguments &arguments, const HopperKernel &kernel, const Launch &
         kernel.tile_m / WARPGROUP_ROWS * kernel.subtile_buffers * SUBTILE_BYTES + BARRIER_BYTES;
     // Tensor cores read whole tiles, even past the lines that were loaded.
     const int overrun = max(kernel.tile_n * LINE_BYTES - b_bytes, 0);
-    const int of_c = count_stages_of_c(arguments.c);
+    const int of_c = count_stages_of_c(arguments);
     const int64_t uses = ceil_div(schedule.units, schedule.clusters) * (schedule.steps + of_c);
     int room = 0;
     const auto stages_beside = [&](int neighbours) {
@@ -237,10 +241,10 @@ int size_stages(Arguments &arguments, const HopperKernel &kernel, const Launch &
 // Leaves the geometry without shared memory if there is no room to load c by TMA.
 Status describe_output(Arguments &arguments, Geometry &geometry, const HopperKernel &kernel,
                        const Launch &launch, bool loads_c) {
-    arguments.c.boxes = 0;
+    arguments.loads_c = loads_c;
     if (loads_c) TRY(describe_c(arguments, kernel, launch));
     TRY(describe_result(arguments, kernel, launch));
-    describe_epilogue(arguments, kernel, launch);
+    describe_epilogue(arguments, launch);
     describe_schedule(arguments, kernel, launch);
     const int cluster_size = launch.cluster.m * launch.cluster.n * launch.cluster.k;
     const int64_t blocks = int64_t{arguments.schedule.clusters} * cluster_size;

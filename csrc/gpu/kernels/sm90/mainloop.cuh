@@ -47,7 +47,8 @@ add_promoted(uint32_t (&accumulators)[Shape::ACCUMULATORS], Instruction instruct
 }
 
 // A stage has one component of both operands. The smallest pairs come first, and each step starts
-// from zero, so that the tensor cores chop little of it.
+// from zero, so that the tensor cores chop little of it. The consumers take turns, so that one
+// adds while the other multiplies. Left alone, they may fall into step.
 template <int COUNT, class Instruction>
 __device__ __forceinline__ void
 add_components(uint32_t (&accumulators)[COUNT], Instruction instruction, StageCursor &cursor,
@@ -62,6 +63,7 @@ add_components(uint32_t (&accumulators)[COUNT], Instruction instruction, StageCu
     };
     const Stage third = HAS_THIRD ? cursor.wait_until_full() : Stage();
     const Stage second = cursor.wait_until_full();
+    ptx::wait_for_turn(stages.warpgroup);
     if constexpr (HAS_THIRD) add_pair(second, second, false);
     const Stage first = cursor.wait_until_full();
     if constexpr (HAS_THIRD) {
@@ -75,6 +77,7 @@ add_components(uint32_t (&accumulators)[COUNT], Instruction instruction, StageCu
     }
     add_pair(first, second);
     add_pair(first, first);
+    ptx::pass_turn(stages.warpgroup);
     ptx::wgmma_wait_group<1>();
     stages.release(second);
     ptx::wait_for_accumulators(partial);

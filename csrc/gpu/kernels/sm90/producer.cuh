@@ -71,7 +71,7 @@ template <class Shape> class Producer {
 
     // Where K is split, only the blocks that store rows need it.
     __device__ bool has_c() const {
-        return Shape::MAINLOOP != Mainloop::OF_DIGITS && arguments.c.boxes > 0 &&
+        return Shape::MAINLOOP != Mainloop::OF_DIGITS && arguments.loads_c &&
                place_in(arguments.schedule.cluster).k < Shape::CONSUMERS;
     }
 
@@ -125,7 +125,7 @@ template <class Shape> class Producer {
             }
             left -= count;
             if (left == 0) return;
-            if (box < arguments.c.boxes && has_c())
+            if (has_c() && box < arguments.c.boxes)
                 ptx::tma_prefetch(arguments.c_map, corner_in_c(tile, box));
         }
     }

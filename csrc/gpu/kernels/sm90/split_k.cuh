@@ -32,9 +32,9 @@ __device__ __forceinline__ bool stores_rows_of(unsigned consumer, const Argument
 // first, so the order is the same for every row. All consumer threads call it once, after their
 // last step. `scratch` has room for all their accumulators.
 template <int THREADS, int ACCUMULATORS>
-__device__ __forceinline__ void gather_sums(uint32_t (&accumulators)[ACCUMULATORS],
-                                            const Arguments &arguments, uint32_t scratch,
-                                            bool stores, bool has_rows) {
+__device__ __forceinline__ void gather_accumulators(uint32_t (&accumulators)[ACCUMULATORS],
+                                                    const Arguments &arguments, uint32_t scratch,
+                                                    bool stores, bool has_rows) {
     const uint32_t blocks = arguments.schedule.cluster.k,
                    slots = scratch + threadIdx.x * sizeof(uint4);
     ptx::synchronize_first_threads<THREADS>();

@@ -22,15 +22,15 @@ template <class Shape> struct TileInputs {
         vectors.for_each(arguments.epilogue, act);
     }
 
-    __device__ __forceinline__ Activation activation() const {
-        return arguments.defers_activation ? ACTIVATION_NONE : arguments.epilogue.activation;
+    __device__ __forceinline__ bool defers_activation() const {
+        return arguments.defers_activation;
     }
 
     __device__ __forceinline__ bool has_alpha() const { return arguments.has_alpha; }
 
     template <class Number, class Action>
     __device__ __forceinline__ void for_each_c(const Action &act) const {
-        if (arguments.c.boxes == 0) return;
+        if (!arguments.loads_c) return;
         with_stored_type<Number>(arguments.epilogue.c.type,
                                  [&](auto zero) { read_c<Number, decltype(zero)>(act); });
     }

@@ -15,9 +15,9 @@ template <class Shape> class VectorInputs {
         const DeviceEpilogue &epilogue = arguments.epilogue;
         const Matrices &bias = VECTOR_INPUT(epilogue, ROLE_BIAS);
         if (bias.type == TYPE_F32) {
-            fetch<uint32_t>(biases, bias, arguments, place, 0);
+            fetch<uint32_t, false>(biases, bias, arguments, place, 0);
         } else {
-            fetch<uint16_t>(biases, bias, arguments, place, 0);
+            fetch<uint16_t, false>(biases, bias, arguments, place, 0);
         }
 #pragma unroll
         for (uint32_t &scale : column_scales) scale = ONE;
@@ -52,7 +52,7 @@ template <class Shape> class VectorInputs {
         return VECTOR_INPUT(epilogue, ROLE_BIAS).extent == EXTENT_COLUMN;
     }
 
-    template <class Bits, int COUNT>
+    template <class Bits, bool MAY_HAVE_BATCH = true, int COUNT>
     __device__ __forceinline__ static void fetch(uint32_t (&to)[COUNT], const Matrices &vector,
                                                  const Arguments &arguments, const TilePlace &place,
                                                  uint32_t if_absent) {
@@ -62,7 +62,8 @@ template <class Shape> class VectorInputs {
                   step = is_row ? WARP : 8;
         const int left = !vector.data ? 0 : (is_row ? arguments.n : arguments.m) - first;
         const int64_t stride = is_row ? vector.column_stride : vector.row_stride;
-        const char *from = place.matrix().element(vector, 0, 0) + first * stride;
+        const char *from =
+            (MAY_HAVE_BATCH ? place.matrix().element(vector, 0, 0) : vector.data) + first * stride;
 #pragma unroll
         for (int i = 0; i < COUNT; i++, from += step * stride)
             to[i] = i * step < left ? read_global<Bits>(from) : if_absent;
@@ -79,6 +80,7 @@ template <class Shape> class VectorInputs {
     template <bool IS_SCALED, bool IS_TRANSPOSED, class Action>
     __device__ __forceinline__ void for_each(const Matrices &bias, const Action &act) const {
         const int first_column = ptx::read_lane() % 4 * 2;
+        const float row_biases[] = {decode(bias, biases[0]), decode(bias, biases[1])};
 #pragma unroll
         for (int run = 0; run < COLUMNS; run++) {
             const float of_lanes = decode(bias, biases[run]);
@@ -95,7 +97,7 @@ template <class Shape> class VectorInputs {
                     const int at = run * SUBTILE_WORDS + i / 2 * 4 + row * 2 + i % 2;
                     const float row_scale = IS_SCALED ? __uint_as_float(row_scales[row]) : 1;
                     if constexpr (IS_TRANSPOSED) {
-                        act(at, row_scale, column_scale, decode(bias, biases[row]));
+                        act(at, row_scale, column_scale, row_biases[row]);
                     } else {
                         act(at, column_scale, row_scale, column_bias);
                     }
