@@ -7,7 +7,7 @@
 #include "select/algorithm.h"
 #include "select/architecture.h"
 
-enum { CACHED_SEARCHES = 64 };
+enum { CACHED_SEARCHES = 64, ONE_ROW_OF_TILES = 64 };
 
 typedef struct {
     Workload work;
@@ -176,6 +176,10 @@ static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
     const int element_bytes =
         (int)max(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
     plain.traits = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
+    // With one row of tiles, only their width and the split fill the GPU. So the split must suit a
+    // b in C order too, for which few widths are good.
+    if (plain.m <= ONE_ROW_OF_TILES && type_size(plain.arithmetic.b) == 2)
+        plain.traits |= B_IS_MN_MAJOR;
     plain.traits |= work->traits & ~LAYOUT_TRAITS;
     const Choice first = find_cheapest(&plain, options, NULL);
     return first.kernel ? find_cheapest(work, options, &first) : first;

@@ -135,7 +135,6 @@ def test_a_layers_copies_have_its_arguments_names():
         ("float16", "bfloat16", None, "simt_f32", "wmma_tf32", "wgmma_tf32"),
         ("float8_e4m3fn", "float8_e5m2", None, "wmma_f16", "wmma_f16", "wgmma_fp8"),
         ("float8_e4m3fn", "int8", None, "wmma_f16", "wmma_f16", "wgmma_f16"),
-        ("float32", "bfloat16", "fp16x3", "simt_f32", "simt_f32", "wgmma_fp16x3"),
         ("float16", "float16", "fp16x3", "wmma_f16", "wmma_f16", "wgmma_f16"),
     ],
 )
@@ -147,6 +146,20 @@ def test_the_narrowest_kernel_that_loses_nothing(
         for gpu, family in [(T4, on_t4), (A100, on_a100), (H100, on_h100)]:
             kernel = tcgemm.explain(a, b, precision=precision, _pretend_gpu=gpu).kernel
             assert kernel.rpartition("_")[0] == family
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("size", [100, 3000])
+def test_fp16x3_is_taken_only_where_it_is_quicker_than_float32(gpu, size):
+    a, b = np.empty((size, size), np.float32), np.empty((size, size), "bfloat16")
+    kernel = tcgemm.explain(a, b, precision="fp16x3", _pretend_gpu=gpu).kernel
+    assert kernel.startswith("wgmma_fp16x3" if (gpu, size) == (H100, 3000) else "simt_f32")
+
+
+@pytest.mark.parametrize("m", [1, 24, 64])
+def test_few_rows_keep_k_whole_where_its_halves_would_crowd_the_gpu(m):
+    assert plan(H100, m, 5120, 5120).splits == 1
+    assert plan(H100, m, 4096, 8192).splits == 2
 
 
 @pytest.mark.parametrize("gpu", [A100, (100, 148, 232448)])

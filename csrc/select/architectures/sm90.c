@@ -64,12 +64,16 @@ static double device_memory_cycles(const Choice *choice, const Workload *work, d
 }
 
 static double cluster_cycles(const Choice *choice, const Workload *work, double rounds) {
-    const double PAIR = 400, SPLIT = 660, EACH_PIECE = 145, BYTES_PER_CYCLE = 11;
+    const double PAIR = 400, SPLIT = 660, EACH_PARTNER = 145, BYTES_PER_CYCLE = 11;
+    const double HARD_TO_PLACE = 1500; // each: to be more than a pair, and to share multiprocessors
     const Cluster cluster = choice->partition.cluster;
     if (cluster.k == 1) return cluster.m * cluster.n > 1 ? PAIR : 0;
-    const double piece_bytes =
+    const double partner_bytes =
         (double)min(round_up(work->m, 16), 64) * choice->kernel->tile_n * sizeof(float);
-    return rounds * (SPLIT + (cluster.k - 1) * (EACH_PIECE + piece_bytes / BYTES_PER_CYCLE));
+    const int hardships =
+        (cluster.k > 2) + (workload_blocks(work, choice) > work->gpu.multiprocessors);
+    return hardships * HARD_TO_PLACE +
+           rounds * (SPLIT + (cluster.k - 1) * (EACH_PARTNER + partner_bytes / BYTES_PER_CYCLE));
 }
 
 // The limits overlap, but not perfectly, unless the tensor cores' part is long enough to settle in.
