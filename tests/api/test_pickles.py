@@ -57,6 +57,17 @@ def test_functions(version):
     assert functions == {name: getattr(tcgemm, name) for name in functions}
 
 
+@pytest.mark.parametrize(
+    ("module", "method"),
+    [("_array", tcgemm.DeviceArray.numpy), ("_quantize", tcgemm.Quantized.dequantize)],
+)
+def test_methods(module, method):
+    old = b"\x80\x04" + f"ctcgemm.{module}\n{method.__qualname__}\n.".encode()
+    assert pickle.loads(old) is method
+    assert pickle.loads(pickle.dumps(method)) is method
+    assert b"tcgemm._" not in pickle.dumps(method)
+
+
 def test_an_old_path_opens_before_tcgemm_is_imported():
     program = r"import pickle; print(pickle.loads(b'ctcgemm._machine\nGpu\n.').__qualname__)"
     assert run_python("-c", program).stdout == "Info.Gpu\n"
