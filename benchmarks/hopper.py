@@ -100,7 +100,7 @@ def others() -> Table:
             yield ratio_row(f"int8, {case.shape}", "our own float16", _speedup(case, floats), 1)
 
     long = Case(8192, 8192, 28672, "float16", "float16")
-    yield ratio_row(f"float16, {long.shape}, K in pieces", "the peer", measure(long).ratio, None)
+    yield ratio_row(f"float16, {long.shape}, K in slices", "the peer", measure(long).ratio, None)
 
     seconds = _call_seconds()
     product = f"calls of `matmul`, 64³, no graph ({seconds['tcgemm'] * 1e6:.1f} µs each)"

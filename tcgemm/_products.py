@@ -69,7 +69,8 @@ def find_product(
     for product in _PRODUCTS:
         if first is product.function:
             return product, rest
-    if callable(first) and not any(hasattr(first, name) for name in _ARRAY_PROTOCOLS):
+    is_array = any(hasattr(first, name) for name in _ARRAY_PROTOCOLS)
+    if (callable(first) or isinstance(first, str)) and not is_array:
         *names, last = (f"tcgemm.{product.name}" for product in _PRODUCTS)
         raise TypeError(
             f"{function}: product is {first!r}, but it must be {', '.join(names)} or {last}"

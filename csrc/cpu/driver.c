@@ -65,10 +65,10 @@ static void multiply_block(void *context, int64_t index, int seat) {
         memset(block.totals, 0, blocks->totals_bytes);
     }
     for (int64_t left = driver->k;; left -= block.depth) {
-        block.depth = min(left, driver->piece_depth);
-        block.is_last_piece = left == block.depth;
+        block.depth = min(left, driver->slice_depth);
+        block.is_last_slice = left == block.depth;
         blocks->method->multiply(driver, &block);
-        if (block.is_last_piece || driver->stopped) return;
+        if (block.is_last_slice || driver->stopped) return;
         block.a += block.depth * driver->a.k_stride;
         block.b += block.depth * driver->b.k_stride;
     }
@@ -79,7 +79,7 @@ static Type stored_sum_type(const Kernel *kernel, const Arithmetic *arithmetic) 
     return kernel->sum_type == TYPE_I64 ? arithmetic->sum : kernel->sum_type;
 }
 
-static int64_t piece_depth(const Kernel *kernel, const Arithmetic *arithmetic) {
+static int64_t slice_depth(const Kernel *kernel, const Arithmetic *arithmetic) {
     const bool widens = kernel->sum_type == TYPE_I32 && type_size(arithmetic->sum) == TOTAL_BYTES;
     return widens ? EXACT_BYTE_PRODUCTS : kernel_longest_float_sum(kernel);
 }
@@ -149,7 +149,7 @@ static Status drive(const Kernel *kernel, const Problem *problem, Run *run) {
         .m = problem_m(problem),
         .n = problem_n(problem),
         .k = problem_k(problem),
-        .piece_depth = piece_depth(kernel, types),
+        .slice_depth = slice_depth(kernel, types),
         .sum_type = stored_sum_type(kernel, types),
         .may_wrap = problem_may_wrap(problem),
         .earlier_multiply_adds = run->multiply_adds,

@@ -15,7 +15,7 @@ typedef struct {
     // If so, `a` is the problem's b.T and `b` its a.T, so rows here are the result's columns.
     bool is_swapped;
     int64_t m, n, k;
-    int64_t piece_depth; // the most of K that a method sums at once
+    int64_t slice_depth; // the most of K that a method sums at once
     Type sum_type;       // as stored between steps of K
     bool may_wrap;
     int block_m, block_n;
@@ -40,10 +40,10 @@ enum { TOTAL_BYTES = 8 };
 
 typedef struct {
     int rows, columns;
-    int64_t depth; // of the piece of K that is being summed, where a and b point
-    // If K has several pieces, their sums are added up here in float64 or int64, block_n to a row.
+    int64_t depth; // of the slice of K that is being summed, where a and b point
+    // If K has several slices, their sums are added up here in float64 or int64, block_n to a row.
     char *totals;
-    bool is_last_piece;
+    bool is_last_slice;
     char *a, *b, *at[ROLE_COUNT]; // the first element of each operand, and of the views from c on
     char *scratch;
     int seat;
@@ -60,7 +60,7 @@ extern const Method BLOCKED, THIN;
 // Whether THIN can take the product, once its few rows are a's.
 bool thin_can_multiply(const Driver *driver);
 
-static inline bool driver_cuts_k(const Driver *driver) { return driver->k > driver->piece_depth; }
+static inline bool driver_cuts_k(const Driver *driver) { return driver->k > driver->slice_depth; }
 
 // To be asked often. If so, the block is abandoned.
 bool driver_has_stopped(Driver *driver, const Block *block);

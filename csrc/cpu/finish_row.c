@@ -28,7 +28,7 @@ void finish_row(Driver *driver, const Block *block, char *sums, int row, int fir
             const int64_t first = (int64_t)row * driver->block_n + first_column + done;
             line = add_to_totals(block->totals + first * TOTAL_BYTES, line, length);
         }
-        if (!block->is_last_piece) continue;
+        if (!block->is_last_slice) continue;
         if (driver->may_wrap)
             line = unwrap_sums(driver, block, line, row, first_column + done, length);
         char *at[ROLE_COUNT] = {0};

@@ -4,5 +4,5 @@
 
 typedef Status Drive(const Kernel *kernel, const Problem *problem, Run *run);
 
-// Hands `drive` the problem part by part, each with its rows of x scaled already.
-Status drive_with_scaled_rows(Drive *drive, const Kernel *kernel, const Problem *problem, Run *run);
+// Hands `drive` the given problem part by part, each with its rows of x scaled already.
+Status drive_with_scaled_rows(Drive *drive, const Kernel *kernel, const Problem *given, Run *run);

@@ -11,8 +11,6 @@ static bool is_in_file(const char *address) {
     FILE *maps = fopen("/proc/self/maps", "re");
     if (!maps) return false;
     uintptr_t start = 0, end = 0, inode = 0;
-    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion, cert-err34-c): the kernel's
-    // own
     while (fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %*s %*s %*s %" SCNuPTR "%*[^\n]", &start, &end,
                   &inode) == 3 &&
            end <= (uintptr_t)address)

@@ -1,7 +1,11 @@
 #include "plan/step.h"
 
+#include <stdlib.h>
+
 static void note_if_in_workspace(Step *step, View *member) {
-    if (member->in_workspace) step->in_workspace[step->in_workspace_count++] = member;
+    if (!member->in_workspace) return;
+    if (step->in_workspace_count == MAX_STEP_VIEWS) abort(); // whoever added the view sees it
+    step->in_workspace[step->in_workspace_count++] = member;
 }
 
 void step_set_view(Step *step, View *member, const View *view) {

@@ -70,6 +70,7 @@ typedef struct {
     int64_t to_imaginary[2]; // from a product of a's or b's real part; 0 if that operand is real
 } Combination;
 
+// A problem's, two more of the step's kind, and the flags.
 enum { MAX_STEP_VIEWS = ROLE_COUNT + 4 };
 
 typedef struct Step {

@@ -114,15 +114,16 @@ Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
     return STATUS_OK;
 }
 
-static bool is_layer_type(Type type) { return type_is_float(type) && type_size(type) > 1; }
+static bool is_linear_operand(Type type) { return type_is_float(type) && type_size(type) > 1; }
 
 static Status check_layer_types(Type x, Type weight, bool is_quantized, Type result,
                                 Type precision) {
-    if (!is_layer_type(x) || (!is_quantized && !is_layer_type(weight))) {
+    if (!is_linear_operand(x) || (!is_quantized && !is_linear_operand(weight))) {
         return fail(STATUS_TYPE_ERROR,
                     "%s is %s, but it must be a float of 16 bits or more; multiply "
                     "such arrays with gemm, or make a weight from floats with quantize",
-                    is_layer_type(x) ? "weight" : "x", type_name(is_layer_type(x) ? weight : x));
+                    is_linear_operand(x) ? "weight" : "x",
+                    type_name(is_linear_operand(x) ? weight : x));
     }
     if (result != TYPE_NONE && !type_is_float(result)) {
         return fail(STATUS_TYPE_ERROR, "the result cannot be %s; it must be a float",

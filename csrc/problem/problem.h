@@ -96,11 +96,6 @@ static inline bool problem_scales(const Problem *problem, Role role) {
 // Which x is also read in. On its way to 8 bits, a float64 passes through float32.
 Type problem_x_scale_type(const Problem *problem);
 
-// Of the epilogue that its kernel will be given.
-static inline EpilogueClass problem_epilogue_class(const Problem *problem) {
-    return problem_scales_x(problem) ? EPILOGUE_FULL : epilogue_class(&problem->epilogue);
-}
-
 // Those whose arrays are in host memory.
 RoleSet problem_roles_on_host(const Problem *problem);
 

@@ -95,6 +95,8 @@ static bool kernel_table_has(BackendSet backends) {
     return *row;
 }
 
+static bool is_wide_float(Type type) { return type_is_float(type) && type_size(type) > 2; }
+
 static Status fail_without_kernel(const Problem *problem, const Options *options,
                                   const GpuTraits *gpu) {
     const Architecture *missing = gpu ? missing_architecture(options->backends, gpu) : NULL;
@@ -134,7 +136,7 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
     }
     const Arithmetic *types = &problem->arithmetic;
     const bool is_complex = problem_is_complex(problem); // which no precision applies to
-    const bool could_round = type_is_float(types->a) && type_size(types->a) > 2 && !is_complex;
+    const bool could_round = (is_wide_float(types->a) || is_wide_float(types->b)) && !is_complex;
     return fail(STATUS_TYPE_ERROR,
                 "backend='%s' cannot multiply %s by %s with a sum in %s%s%s; use backend='auto'%s",
                 options->backend_name, type_name(problem->transposed ? types->b : types->a),

@@ -97,11 +97,11 @@ double predict_gpu_seconds(const Problem *p, const Kernel *kernel, const Partiti
     const bool is_ordinary = kernel->sum_type == TYPE_F64 || gpu->lacks_tensor_cores;
     const double rate =
         fmin(kernel->rate, is_ordinary ? ordinary_rate(gpu, kernel->sum_type) : INFINITY);
-    const double pieces = (double)max(partition->slices * partition->cluster.k, 1);
+    const double shares_of_k = (double)max(partition->slices * partition->cluster.k, 1);
     const double blocks = (double)ceil_div(problem_m(p), EDGE) *
                           (double)ceil_div(problem_n(p), EDGE) * (double)problem_real_products(p) *
-                          pieces;
-    const double each_block = (double)(EDGE * EDGE) * (double)problem_k(p) / pieces;
+                          shares_of_k;
+    const double each_block = (double)(EDGE * EDGE) * (double)problem_k(p) / shares_of_k;
     return ceil(blocks / gpu->multiprocessors) * each_block / rate /
            fmin(CYCLES_A_SECOND, 1e6 * gpu->megahertz);
 }

@@ -25,7 +25,7 @@ Choice choose_simt_beside(const Choice *beside, Type sum) {
         const bool fits = (*row)->backend == BACKEND_SIMT && (*row)->sum_type == sum;
         if (fits && (!fastest || (*row)->rate > fastest->rate)) fastest = *row;
     }
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): simt has a kernel for every sum
+    if (!fastest) abort(); // simt has a kernel for every sum
     return (Choice){fastest,
                     fastest->algorithm,
                     {{1, 1, 1}, beside->partition.slices},

@@ -11,7 +11,7 @@ enum { GPU_ALIGNMENT = 16 };
 enum { GPU_CACHE_LINE = 128 };
 
 // The blocks that work together; at most one of these is above 1. A pair along M or N loads its
-// common operand once. Blocks along K each sum a piece, and add them up themselves.
+// common operand once. Blocks along K each sum a share of it, and add them up themselves.
 typedef struct {
     int m, n, k;
 } Cluster;
@@ -106,11 +106,11 @@ Choice choose_simt_beside(const Choice *beside, Type sum);
 bool options_set_backend(Options *options, const char *name);
 
 // The most terms that it may add into one float32 sum, or IMPOSSIBLE_SIZE if its sums are of
-// another type. A longer K is cut into pieces, whose sums are added outside the kernel.
+// another type. A longer K is cut into slices, whose sums are added outside the kernel.
 int64_t kernel_longest_float_sum(const Kernel *kernel);
 
 // The type in which `kernel` reads values of `type` without loss, or TYPE_NONE if it cannot.
 Type kernel_input_type(const Kernel *kernel, Type type);
 
-// The longest piece of K that one launch of it sums as demanded; 0 if it cannot at all.
+// The longest slice of K that one launch of it sums as demanded; 0 if it cannot at all.
 int64_t kernel_deepest_slice(const Kernel *kernel, const Arithmetic *arithmetic);

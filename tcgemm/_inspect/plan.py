@@ -38,12 +38,12 @@ class Plan(Table):
     workspace: int  # bytes
 
     def _rows(self) -> Rows:
-        split = f", K in {self.splits} pieces" if self.splits > 1 else ""
+        split = f", K in {self.splits} slices" if self.splits > 1 else ""
         if (blocks := max(self.cluster)) > 1:
             split += f", clusters of {blocks} along {'MNK'[self.cluster.index(blocks)]}"
-        tiles = f", in {self.tiles} tiles" if self.tiles > 1 else ""
+        chunks = f", in {self.tiles} chunks" if self.tiles > 1 else ""
         return [
-            ("product", f"batch {self.batch}, M {self.m}, N {self.n}, K {self.k}{tiles}"),
+            ("product", f"batch {self.batch}, M {self.m}, N {self.n}, K {self.k}{chunks}"),
             ("backend", f"{self.backend}: {self.reason}"),
             ("kernel", f"{self.kernel}{split}{'' if self.fused else ', then a finishing pass'}"),
             ("copies", ", ".join(map(str, self.copies)) or "none"),

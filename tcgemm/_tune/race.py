@@ -51,4 +51,4 @@ def race(
 
 
 def _name(choice: Choice) -> str:
-    return "{} with cluster {} and {} planes".format(*choice)
+    return "{} with cluster {} and {} slices of K".format(*choice)

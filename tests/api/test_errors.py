@@ -91,3 +91,12 @@ def test_an_unknown_keyword_is_told_only_the_public_ones(function):
 def test_the_error_classes_are_runtime_errors():
     assert issubclass(tcgemm.BackendUnavailable, RuntimeError)
     assert issubclass(tcgemm.DeviceError, RuntimeError)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_rounding_is_suggested_whichever_operand_is_wide(order):
+    narrow, wide = np.ones((4, 4), np.float16), np.ones((4, 4), np.float32)
+    out = np.empty((4, 4), np.float32, order=order)
+    for a, b in (narrow, wide), (wide, narrow):
+        with pytest.raises(TypeError, match="precision='fp16'"):
+            tcgemm.gemm(a, b, out=out, backend="emulated")

@@ -75,7 +75,7 @@ def test_explain_means_gemm_unless_a_product_comes_first():
 
 
 @pytest.mark.parametrize("function", [tcgemm.explain, tcgemm.tune])
-@pytest.mark.parametrize("other", [np.matmul, tcgemm.quantize, lambda a, b: a @ b])
+@pytest.mark.parametrize("other", [np.matmul, tcgemm.quantize, lambda a, b: a @ b, "linear"])
 def test_a_function_that_is_no_product_is_refused(function, other):
     message = f"{function.__name__}: product is .* tcgemm.gemm, tcgemm.matmul or tcgemm.linear"
     with pytest.raises(TypeError, match=message):

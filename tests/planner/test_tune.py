@@ -197,7 +197,9 @@ def test_takes_what_linear_takes(shape, dtype, weight, keywords, rigged, place):
     with tcgemm.options(backend="gpu"):
         tuned = tcgemm.tune(tcgemm.linear, x, weight, **keywords).winner
         plan = tcgemm.explain(tcgemm.linear, x, weight, **keywords)
-        assert (plan.reason, plan.kernel) == (TUNED, tuned.kernel)
+        assert (plan.reason, plan.backend) == (TUNED, "simt")
+        # Host arrays go up with another pitch than that of the copies that were timed.
+        assert plan.kernel == tuned.kernel or isinstance(x, np.ndarray)
 
 
 @gpu

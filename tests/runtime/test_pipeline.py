@@ -197,7 +197,7 @@ def test_debugging_runs_the_same_chunks_in_turn(monkeypatch, capfd):
     expected = chunked_gemm(a, b)
     monkeypatch.setenv("TCGEMM_DEBUG", "1")
     assert_same(tcgemm.gemm(a, b), expected)
-    assert "tiles" in capfd.readouterr().err
+    assert "chunks" in capfd.readouterr().err
 
 
 def test_a_limit_that_is_too_small_says_what_would_do():

@@ -38,7 +38,6 @@ Status cuda_status(cudaError_t error, const char *doing) {
 }
 
 static void register_kernels(void) {
-
 #if !defined(TCGEMM_ARCH) || TCGEMM_ARCH == 90
     kernels_register(WGMMA_WIDE_KERNELS);
     kernels_register(WGMMA_MEDIUM_KERNELS);

@@ -103,8 +103,7 @@ Status cuda_describe_device(int device, GpuDescription *description) {
         .link_megabytes = shares_memory ? FASTEST_LINK_MEGABYTES : pcie_megabytes(bus_id),
     };
 #ifdef TCGEMM_ARCH
-    // This build holds only that architecture's code, so a later card is planned for as one of
-    // those.
+    // This build holds only that architecture's code, so a later card is planned for as one.
     GpuTraits *traits = &description->traits;
     if (TCGEMM_ARCH == 75) traits->shared_bytes = 64 << 10;
     // Hopper's own kernels run on no later card, so such a one stays what it is.

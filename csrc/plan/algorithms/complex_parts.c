@@ -39,7 +39,6 @@ static bool folds_parts_into_lines(const View *view, Role operand) {
 // Turns the problem into the real one. `products` gets the shape of the result, and points to the
 // products of both real parts.
 static void take_parts(Plan *plan, Problem *p, View *products, int64_t to_imaginary[2]) {
-
     // a's parts, and then b's, become the last two batch axes.
     const int first_axis = row_axis(&p->d);
     int axes[2];

@@ -217,7 +217,7 @@ static PyObject *share(PyObject *self, PyObject *stream) {
     Options consumer = {.names_stream = true};
     if (stream != Py_None && !parse_address(stream, (void *)&consumer.stream)) return NULL;
     packed_copies_drop(array->buffer);
-    Status status = arrays_follow_streams(&consumer, &self, stream != Py_None);
+    Status status = stream == Py_None ? STATUS_OK : arrays_follow_streams(&consumer, &self, 1);
     if (status == STATUS_OK && array->buffer)
         status = buffer_export(array->buffer, stream != Py_None ? &consumer : NULL);
     return status == STATUS_OK ? PyLong_FromVoidPtr(array->view.data)
