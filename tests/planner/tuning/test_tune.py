@@ -1,98 +1,19 @@
-"""tune, its store and its command."""
-
-import json
-import shutil
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+"""What `tune` takes, and what later products make of its winner."""
 
 import numpy as np
 import pytest
-from support import ROOT, thread_controls
 from support.arrays import in_layout, operands, sample
 from support.cases import ALONE, LAYOUTS
 from support.layers import steps_of
 from support.processes import run_script
-from support.reference import assert_product, assert_same
+from support.reference import assert_same
+from support.tuning import SHAPE, TUNED, entries_of, restart
 
 import tcgemm
-from tcgemm import _core
-from tcgemm.__main__ import main
-from tcgemm._timing import clock_timer
-from tcgemm._tune import store as _store
 from tcgemm._tune import trial
 from tcgemm._tune.trial import Trial
 
 gpu = pytest.mark.gpu
-TUNED = "tuned for this GPU"
-SHAPE = 24, 16, 512
-EXPLAIN = """
-    a, b = (tcgemm.to_device(np.ones(shape, "f2")) for shape in ((24, 512), (512, 16)))
-    plan = tcgemm.explain(a, b)
-    print(plan.reason, plan.backend, plan.splits)
-"""
-
-
-def restart():
-    """Leaves the store as a new process would find it."""
-    _store._in_use = None
-    _store.load()
-
-
-@pytest.fixture(autouse=True)
-def store(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    if thread_controls.IS_PRESENT:  # it has no driver, and so no events or graphs
-
-        def timer(work, calls):
-            return clock_timer(lambda: (work(), tcgemm.synchronize()), 1e-9)
-
-        stream = SimpleNamespace(
-            handle=0, capture=lambda work: work, timer=timer, backlog_timer=timer
-        )
-        monkeypatch.setattr(trial, "gpu_stream", lambda device: stream)
-        monkeypatch.setattr(trial, "_MOST_SETS", 2)
-    restart()
-    (tmp_path / "tcgemm").mkdir()
-    yield tmp_path / "tcgemm" / "tuning.json"
-    _store._use([])
-
-
-@pytest.fixture
-def rigged(monkeypatch):
-    """simt wins, with K in about two slices, which no search would choose."""
-
-    def timer(self, choice):
-        return lambda: (1 if "simt" in choice[0] else 1000) * abs(choice[2] - 2.4) * 1e-6
-
-    monkeypatch.setattr(Trial, "timer", timer)
-
-
-@pytest.fixture
-def pair():
-    return tuple(map(tcgemm.to_device, operands(*SHAPE)))
-
-
-@pytest.fixture
-def layer():
-    """x and a weight, for the same product as `pair`."""
-    a, b = operands(*SHAPE)
-    return tcgemm.to_device(a), tcgemm.to_device(b.T.copy())
-
-
-@pytest.fixture
-def entry(pair):
-    device, values, layout, _, candidates = _core.survey("gemm", *pair)
-    kernel = next(name for name, *_ in candidates if "simt" in name)
-    choice = {"kernel": kernel, "cluster": [1, 1, 1], "planes": 2}
-    return {"product": _store.product_key(device, values), "layout": layout, **choice}
-
-
-def write(store, *entries, **fields):
-    store.write_text(json.dumps({"version": 1, "entries": entries, **fields}))
-
-
-def entries_of(store):
-    return json.loads(store.read_text())["entries"]
 
 
 @gpu
@@ -340,144 +261,6 @@ def test_a_wrong_candidate_cannot_win(fault, rigged, monkeypatch):
     assert not any("simt" in each.kernel for each in tuning.ranking)
     with pytest.raises(tcgemm.DeviceError, match="wrong result"):
         tcgemm.tune(*operands(70, 90, 64), backend="simt")
-
-
-@gpu
-def test_a_later_process_uses_it(rigged, pair):
-    k_slices = tcgemm.tune(*pair).winner.planes
-    assert run_script(EXPLAIN).stdout == f"{TUNED} simt {k_slices}\n"
-
-
-@gpu
-@pytest.mark.parametrize("name", ["tuning_v1", "tuning_v1_epilogue"])
-def test_reads_version_1(name, store, pair, layer):
-    shutil.copy(ROOT / f"tests/data/{name}.json", store)
-    restart()
-    plans = tcgemm.explain(*pair), tcgemm.explain(tcgemm.linear, *layer, activation="relu")
-    plan, other = plans[::-1] if "epilogue" in name else plans
-    here = tcgemm.info().gpus[0]
-    assert other.reason != TUNED
-    own = [e for e in entries_of(store) if tuple(e["product"].values())[:2] == (here[0], here[2])]
-    if not own:
-        pytest.skip("the file has no entry for this GPU")
-    assert (plan.reason, plan.kernel, plan.splits) == (TUNED, own[0]["kernel"], 2)
-
-
-@gpu
-@pytest.mark.parametrize(
-    "content", [b"", b'{"version": 1, "entr', b"\xff\0\xfe", b"[]", b'{"version": 1}', b"[" * 9999]
-)
-def test_a_damaged_file_costs_one_warning(content, store, rigged, pair):
-    store.write_bytes(content)
-    with pytest.warns(RuntimeWarning, match="tuning.json") as caught:
-        restart()
-    assert len(caught) == 1
-    tcgemm.tune(*pair)
-    assert len(entries_of(store)) == 1
-    assert store.with_suffix(".damaged").read_bytes() == content
-
-
-@gpu
-def test_the_warning_comes_once_at_the_first_product(store):
-    store.write_text("{")
-    source = """
-        assert not {"json", "tqdm", "tcgemm._timing", "tcgemm._tune.store"} & set(sys.modules)
-        warnings.simplefilter("always")
-        x = np.ones((8, 8), "f2")
-        for backend in ("cpu", "gpu", "gpu"):
-            print(backend, tcgemm.gemm(x, x, backend=backend)[0, 0], file=sys.stderr)
-    """
-    lines = run_script(source).stderr.splitlines()
-    assert [index for index, line in enumerate(lines) if "ignores" in line] == [1]
-    assert lines[-2:] == ["gpu 8.0"] * 2
-
-
-@gpu
-@pytest.mark.parametrize(
-    "change",
-    [
-        *({"kernel": name} for name in ("retired", "simt", "emulated", 7, None, "a\0")),
-        *({"planes": k_slices} for k_slices in (0, -1, 100000, 1 << 70, 1.5, "2")),
-        *({"cluster": cluster} for cluster in ([0, 0, 0], [1, 1, 2], [1, 1], "abc")),
-        *({"m": m} for m in (0, -5, 1 << 62, [1])),
-        {"a": "float64"},
-        {"sum": "int32"},
-        {"b": "float4"},
-        {"reproducible": True},
-        {"fp16x3": "no"},
-        *({"epilogue": epilogue} for epilogue in ("unknown", 1)),
-        {"backend": "wmma"},
-        {"layout": None},
-        {"product": 3},
-    ],
-    ids=str,
-)
-def test_an_unusable_entry_costs_one_warning_and_no_other_entry(change, store, entry, pair):
-    other = entry | {"product": entry["product"] | {"n": 8}}
-    (entry if change.keys() <= entry.keys() else entry["product"]).update(change)
-    write(store, entry, other)
-    with pytest.warns(RuntimeWarning, match="1 of the entries") as caught:
-        restart()
-    a, b = pair
-    assert len(caught) == 1
-    assert tcgemm.explain(a, b).reason != TUNED
-    assert tcgemm.explain(a, b[:, :8]).reason == TUNED
-    assert_product(tcgemm.gemm(a, b), a, b)
-
-
-@gpu
-def test_keeps_what_it_does_not_understand(store, entry, rigged, pair):
-    foreign = [
-        entry | {"product": entry["product"] | change, "kernel": "unknown"}
-        for change in ({"gpu": "another"}, {"multiprocessors": 1}, {"sparsity": "2:4"})
-    ]
-    write(store, entry | {"note": "mine"}, *foreign, owner="me")
-    restart()
-    assert tcgemm.explain(*pair).splits == 2
-    k_slices = tcgemm.tune(*pair).winner.planes
-    *kept, replaced = entries_of(store)
-    assert kept == foreign
-    assert (replaced["note"], replaced["planes"]) == ("mine", k_slices)
-    assert json.loads(store.read_text())["owner"] == "me"
-
-
-@gpu
-@pytest.mark.parametrize("obstacle", ["a newer file", "a file for a folder"])
-def test_a_store_that_cannot_be_written_still_serves_this_process(obstacle, store, rigged, pair):
-    if obstacle == "a file for a folder":
-        (store := store.parent).rmdir()
-    store.write_text(content := '{"version": 2}')
-    with pytest.warns(RuntimeWarning, match="only this process"):
-        assert tcgemm.tune(*pair).path is None
-    assert tcgemm.explain(*pair).reason == TUNED
-    assert store.read_text() == content
-
-
-def test_concurrent_writers_lose_nothing_and_readers_see_whole_files(store):
-    source = """
-        from tcgemm._tune import store as _store
-        for index in range(25):
-            _store._save(_store.path(), {"product": [os.getpid(), index]})
-            assert _store._read(_store.path())["entries"]
-    """
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(run_script, [source] * 4))
-    assert len(entries_of(store)) == 100
-
-
-@gpu
-def test_the_command(store, capsys):
-    assert main(["tune", "24x16x512", "8X40x64", "--dtype", "bfloat16", "--layout", "CF"]) == 0
-    assert capsys.readouterr().out.count(f"kept in {store}") == 2
-    shapes = [tuple(e["product"][field] for field in "mnka") for e in entries_of(store)]
-    assert shapes == [(24, 16, 512, "bfloat16"), (8, 40, 64, "bfloat16")]
-
-
-@pytest.mark.parametrize("arguments", [["16x16"], ["0x1x1"], ["1x1x1", "--dtype", "float17"]])
-def test_the_command_names_a_bad_argument(arguments, capsys):
-    with pytest.raises(SystemExit):
-        main(["tune", *arguments])
-    assert f"'{arguments[-1]}' is not" in capsys.readouterr().err
 
 
 @gpu
