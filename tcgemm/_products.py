@@ -69,8 +69,8 @@ def find_product(
     for product in _PRODUCTS:
         if first is product.function:
             return product, rest
-    is_array = any(hasattr(first, name) for name in _ARRAY_PROTOCOLS)
-    if (callable(first) or isinstance(first, str)) and not is_array:
+    may_mean_product = callable(first) or isinstance(first, str)
+    if may_mean_product and not any(hasattr(first, name) for name in _ARRAY_PROTOCOLS):
         *names, last = (f"tcgemm.{product.name}" for product in _PRODUCTS)
         raise TypeError(
             f"{function}: product is {first!r}, but it must be {', '.join(names)} or {last}"
