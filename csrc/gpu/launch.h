@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     int64_t m, n, batch[KERNEL_BATCH_AXES];
-    int64_t slices;       // of partial sums: one for each slice of K
+    int64_t slices;       // of K, each with partial sums of its own
     int64_t slice_stride; // in bytes
 } ResultShape;
 

@@ -78,7 +78,7 @@ struct Arguments {
     Schedule schedule;
     TmaLoad loads[PRODUCER_WARPS]; // a, then b
     TmaLoadOfC c;
-    Activation deferred_activation;
+    Activation deferred_activation; // worked out here, or ptxas would copy each part once more
     alignas(64) DeviceEpilogue epilogue;
     CUtensorMap operand_maps[PRODUCER_WARPS], result_map, c_map;
     Predicate predicate;

@@ -26,6 +26,7 @@ struct HopperShape {
         MAINLOOP == Mainloop::OF_COMPONENTS || MAINLOOP == Mainloop::OF_DIGITS;
 
     static constexpr int CONSUMERS = M / WARPGROUP_ROWS;
+    static_assert(MAINLOOP != Mainloop::OF_COMPONENTS || CONSUMERS == 2, "they take turns");
     static constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
     // A block with one consumer can share its multiprocessor with a second, or with the next
     // kernel's.

@@ -52,6 +52,7 @@ template <class Shape> class VectorInputs {
         return VECTOR_INPUT(epilogue, ROLE_BIAS).extent == EXTENT_COLUMN;
     }
 
+    // A bias is the same for every matrix.
     template <class Bits, bool MAY_HAVE_BATCH = true, int COUNT>
     __device__ __forceinline__ static void fetch(uint32_t (&to)[COUNT], const Matrices &vector,
                                                  const Arguments &arguments, const TilePlace &place,
