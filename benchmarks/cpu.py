@@ -194,10 +194,7 @@ def _tables(sizes: list[int]) -> Iterator[tuple[str | None, Table]]:
     yield emulation.__doc__, emulation()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
-    parser.add_argument("--sizes", nargs="*", type=int, default=[512, 1024, 2048, 4096])
-    sizes = parser.parse_args().sizes
+def use_the_cpu_fairly(parser: argparse.ArgumentParser) -> None:
     for name in (
         "OPENBLAS_CORETYPE",
         "OPENBLAS_L2_SIZE",
@@ -208,6 +205,13 @@ def main() -> None:
             parser.error(f"unset {name}; OMP_NUM_THREADS gives every contender the same threads")
     os.environ["TCGEMM_BACKEND"] = "cpu"
     print(f"{tcgemm.info()}\nNumPy {np.__version__}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
+    parser.add_argument("--sizes", nargs="*", type=int, default=[512, 1024, 2048, 4096])
+    sizes = parser.parse_args().sizes
+    use_the_cpu_fairly(parser)
     for caption, table in _tables(sizes):
         print(f"\n{caption}\n")
         print_as_markdown(table)

@@ -2,6 +2,7 @@
 
 #include "base/minifloat.h"
 #include "cpu/activate.h"
+#include "problem/formulas/complex.h"
 
 typedef union {
     float f32[MAX_EPILOGUE_LINE];
@@ -56,8 +57,37 @@ static bool apply_vectors_and_activation(const Problem *problem, Values *sums, c
     return overflowed;
 }
 
+#define TIMES(x, y) ((x) * (y))
+DEFINE_COMPLEX_EPILOGUE(complex64_epilogue, float, TIMES)
+DEFINE_COMPLEX_EPILOGUE(complex128_epilogue, double, TIMES)
+
+static bool finish_complex_line(const Problem *problem, Line sums, char *const at[], int axis,
+                                int count) {
+    const Type type = type_complex(problem->arithmetic.epilogue);
+    const Scalar alpha = problem->epilogue.alpha, beta = problem->epilogue.beta;
+    const bool reads_c = problem_reads_c(problem);
+    bool overflowed = false;
+    union {
+        float f32[MAX_EPILOGUE_LINE][2];
+        double f64[MAX_EPILOGUE_LINE][2];
+    } values, c;
+    if (reads_c || alpha.real != 1 || alpha.imaginary != 0 || sums.type != type) {
+        convert_line(dense_line(&values, type), sums, type, count);
+        sums = dense_line(&values, type);
+        overflowed = reads_c && convert_line(dense_line(&c, type),
+                                             view_line(&problem->c, at[ROLE_C], axis), type, count);
+        for (int i = 0; i < count && type == TYPE_C64; i++)
+            complex64_epilogue(values.f32[i], alpha, beta, reads_c ? c.f32[i] : NULL);
+        for (int i = 0; i < count && type == TYPE_C128; i++)
+            complex128_epilogue(values.f64[i], alpha, beta, reads_c ? c.f64[i] : NULL);
+    }
+    convert_line(view_line(&problem->d, at[ROLE_D], axis), sums, problem->arithmetic.result, count);
+    return overflowed;
+}
+
 bool cpu_finish_line(const Problem *problem, Backend backend, Line sums, char *const at[ROLE_COUNT],
                      int axis, int count) {
+    if (problem_is_complex(problem)) return finish_complex_line(problem, sums, at, axis, count);
     const Type type = problem->arithmetic.epilogue;
     const bool reads_c = problem_reads_c(problem);
     const bool is_linear = epilogue_class(&problem->epilogue) == EPILOGUE_LINEAR;

@@ -14,7 +14,7 @@ bool operand_is_native(const Operand *operand, Type type) {
     int64_t offsets = (intptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) offsets |= view->strides[axis];
     return view->type == type && operand->value_type == type && !view->swapped &&
-           (offsets & (type_size(type) - 1)) == 0;
+           (offsets & (type_size(type_part(type)) - 1)) == 0;
 }
 
 bool operand_runs_along_k(const Operand *operand) {
@@ -55,7 +55,7 @@ bool pack_rows(const Operand *operand, char *to, int64_t pitch, char *from, int 
 }
 
 typedef struct {
-    _Alignas(CACHE_LINE) char lines[RUN_BYTES / sizeof(uint32_t)][STEP_WORDS * sizeof(uint64_t)];
+    _Alignas(CACHE_LINE) char lines[RUN_BYTES / sizeof(uint32_t)][STEP_WORDS * RUN_BYTES];
 } Strip;
 
 // Writes word k of each of the strip's lines to `to + k * stride`, in whole squares.
@@ -75,6 +75,8 @@ static void transpose_strip(char *to, int64_t stride, const Strip *strip, int64_
                     y = *(const Longs *)&strip->lines[1][at];
         FOR_EACH (i, 2) *(Longs *)(to + i * stride) = (Longs){x[i], y[i]};
     }
+    for (int64_t at = 0; at < bytes && word == RUN_BYTES; at += RUN_BYTES, to += stride)
+        *(Longs *)to = *(const Longs *)&strip->lines[0][at];
 }
 
 static bool pack_along_k(const Operand *operand, char *to, int64_t pitch, int width, char *from,

@@ -11,9 +11,11 @@ typedef struct {
     int64_t extent_stride, k_stride;
     Type value_type;  // values are rounded to this,
     Type packed_type; // and then widened to this
+    int parts;        // 2 if it is complex, as those types then are; else 1
 } Operand;
 
-static inline int word_bytes(Type type) { return type_size(type) == 8 ? 8 : 4; }
+// A complex element is packed whole, as one word.
+static inline int word_bytes(Type type) { return type_size(type) > 4 ? type_size(type) : 4; }
 
 // Whether its elements are already of `type`, as C reads it.
 bool operand_is_native(const Operand *operand, Type type);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "cpu/combine.h"
 #include "gpu/steps.h"
 #include "host/copy.h"
 
@@ -12,7 +11,6 @@ static Status run_on_host(Run *run, const Step *step) {
         const Kernel *kernel = step->multiply.choice.kernel;
         return kernel->cpu.drive(kernel, &step->multiply.problem, run);
     }
-    if (step->kind == STEP_COMBINE) return combine_on_host(&step->combine, run);
     const Move *move = &step->move;
     run->overflowed |= host_copy(&move->to, &move->from, run->threads) && move->reads_input;
     return STATUS_OK;

@@ -113,7 +113,7 @@ static bool narrow(void *restrict to, Type type, const Chunk *restrict lanes, Ty
     return lane == TYPE_F64 && type == TYPE_F32 && exceeds_float32(lanes->f64, count);
 }
 
-// Both lines have one type.
+// Both lines have one type. Complex ones have one byte order too.
 static void move(Line to, Line from, int64_t count) {
     const int size = type_size(to.type);
     const bool swap = to.swapped != from.swapped;
@@ -132,6 +132,8 @@ static void move(Line to, Line from, int64_t count) {
     if (size == 2) MOVE(uint16_t, __builtin_bswap16(word))
     if (size == 4) MOVE(uint32_t, __builtin_bswap32(word))
     if (size == 8) MOVE(uint64_t, __builtin_bswap64(word))
+    for (int64_t i = 0; i < count && size == 16; i++)
+        memcpy(to.data + i * to.stride, from.data + i * from.stride, 16);
 #undef MOVE
 }
 
@@ -182,11 +184,12 @@ static bool convert_to_complex(Line to, Line from, Type through, int64_t count) 
 
 // NOLINTNEXTLINE(misc-no-recursion)
 bool convert_line(Line to, Line from, Type through, int64_t count) {
-    if (type_is_complex(to.type)) return convert_to_complex(to, from, through, count);
-    if (to.type == from.type && through == from.type) {
+    const bool swaps_parts = type_is_complex(to.type) && to.swapped != from.swapped;
+    if (to.type == from.type && through == from.type && !swaps_parts) {
         move(to, from, count);
         return false;
     }
+    if (type_is_complex(to.type)) return convert_to_complex(to, from, through, count);
     FastConversion *convert = direct_conversion(to, from.type, through);
     if (convert && line_is_plain(from)) return convert(to.data, from.data, count);
     bool overflowed = false;

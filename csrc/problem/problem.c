@@ -172,6 +172,16 @@ void problem_normalize(Problem *p) {
     if (is_column_major(&p->d)) problem_transpose(p);
 }
 
+bool problem_is_symmetric(const Problem *p) {
+    if (p->a.data != p->b.data || p->a.type != p->b.type || p->a.swapped != p->b.swapped ||
+        p->arithmetic.a != p->arithmetic.b || problem_m(p) != problem_n(p) || p->scales_x)
+        return false;
+    View transposed;
+    view_copy(&transposed, &p->b);
+    view_swap_axes(&transposed, row_axis(&p->b), column_axis(&p->b));
+    return views_overlap(&p->a, &transposed) && views_coincide(&p->a, &transposed);
+}
+
 bool problem_updates_c(const Problem *p) {
     return views_overlap(&p->d, &p->c) && views_coincide(&p->d, &p->c);
 }

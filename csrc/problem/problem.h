@@ -109,6 +109,9 @@ void problem_transpose(Problem *problem);
 // Drops the epilogue, so that the plain sums go to `sums`. The arithmetic is left as it is.
 void problem_redirect_sums(Problem *problem, const View *sums);
 
+// Whether b is a's transpose, so that the sums are symmetric. The epilogue need not be.
+bool problem_is_symmetric(const Problem *problem);
+
 // Whether c and d are the same elements.
 bool problem_updates_c(const Problem *problem);
 

@@ -48,6 +48,7 @@ struct Problem;
 struct Run;
 
 struct MicroTile;
+struct SmallBatch;
 struct ThinStep;
 
 typedef Status Launcher(const struct Launch *launch, void *stream);
@@ -79,6 +80,7 @@ typedef struct Kernel {
         void (*multiply_thin)(const struct ThinStep *step); // may be NULL
         int thin_lanes;
         TypeSet thin_types; // of the large operand, which multiply_thin reads in place
+        void (*multiply_small)(const struct SmallBatch *batch); // may be NULL
     } cpu;
 } Kernel;
 

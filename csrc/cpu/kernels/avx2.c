@@ -1,6 +1,7 @@
 // AVX2 with FMA and F16C: six rows of two vectors, which leaves four registers for a and b.
 #include <immintrin.h>
 
+#include "cpu/kernels/small.h"
 #include "cpu/kernels/thin.h"
 
 DEFINE_VECTOR(Floats, float, 32);
@@ -39,16 +40,31 @@ DEFINE_THIN_KERNEL(thin_doubles, double, Doubles, DOUBLES, LOAD_DOUBLES)
 void multiply_thin_f32_avx2(const ThinStep *step) { WITH_EACH_THIN_TYPE(thin_floats, step); }
 void multiply_thin_f64_avx2(const ThinStep *step) { thin_doubles(step, TYPE_F64, 8); }
 
+static ALWAYS_INLINE __m256i mask_of_first(int64_t bytes) {
+    static const int32_t WORDS[] = {-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0};
+    return _mm256_loadu_si256((const __m256i *)((const char *)WORDS + sizeof(__m256i) - bytes));
+}
+
+#define FIRST_FLOATS(from, count)                                                                  \
+    _mm256_maskload_ps((const float *)(from), mask_of_first(4 * (count)))
+#define FIRST_DOUBLES(from, count)                                                                 \
+    _mm256_maskload_pd((const double *)(from), mask_of_first(8 * (count)))
+DEFINE_SMALL_KERNEL(small_floats, float, Floats, FLOATS, FIRST_FLOATS)
+DEFINE_SMALL_KERNEL(small_doubles, double, Doubles, DOUBLES, FIRST_DOUBLES)
+
+void multiply_small_f32_avx2(const SmallBatch *batch) { small_floats(batch); }
+void multiply_small_f64_avx2(const SmallBatch *batch) { small_doubles(batch); }
+
 const Kernel AVX2_KERNELS[] = {
     CPU_ROW("cpu_f32_avx2", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 16, 16, cpu_has_avx2,
-            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS),
+            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS, multiply_small_f32_avx2),
     CPU_ROW("cpu_f64_avx2", TYPE_BIT(TYPE_F64), TYPE_NONE, 1, TYPE_F64, 8, 8, cpu_has_avx2,
-            multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64)),
+            multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64), multiply_small_f64_avx2),
     CPU_ROW("cpu_i8_avx2", BYTES, TYPE_I16, 2, TYPE_I32, 16, 24, cpu_has_avx2, multiply_i8,
-            multiply_thin_f32_avx2, 8, BYTES),
+            multiply_thin_f32_avx2, 8, BYTES, NULL),
     CPU_ROW("cpu_i32_avx2", TYPE_BIT(TYPE_I32), TYPE_NONE, 1, TYPE_I32, 16, 5, cpu_has_avx2,
-            multiply_i32, NULL, 0, 0),
+            multiply_i32, NULL, 0, 0, NULL),
     CPU_ROW("cpu_i64_avx2", TYPE_BIT(TYPE_I64), TYPE_NONE, 1, TYPE_I64, 8, 2, cpu_has_avx2,
-            multiply_i64, NULL, 0, 0),
+            multiply_i64, NULL, 0, 0, NULL),
     {0},
 };

@@ -108,17 +108,17 @@ static void multiply_i8_amx(const MicroTile *tile) {
 
 const Kernel AVX512_KERNELS[] = {
     CPU_ROW("cpu_f32_avx512", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 64, 32, cpu_has_avx512,
-            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS),
+            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS, multiply_small_f32_avx2),
     CPU_ROW("cpu_f64_avx512", TYPE_BIT(TYPE_F64), TYPE_NONE, 1, TYPE_F64, 32, 16, cpu_has_avx512,
-            multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64)),
+            multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64), multiply_small_f64_avx2),
     CPU_ROW("cpu_i8_avx512", BYTES, TYPE_I16, 2, TYPE_I32, 64, 32, cpu_has_avx512, multiply_i8,
-            multiply_thin_f32_avx2, 8, BYTES),
+            multiply_thin_f32_avx2, 8, BYTES, NULL),
     CPU_ROW("cpu_i8_avx512_vnni", BYTES, TYPE_NONE, 4, TYPE_I32, 64, 128, cpu_has_avx512_vnni,
-            multiply_i8_vnni, multiply_thin_f32_avx2, 8, BYTES),
+            multiply_i8_vnni, multiply_thin_f32_avx2, 8, BYTES, NULL),
     HOST_ROW(BACKEND_CPU, AMX_ROWS, "cpu_i8_amx", BYTES, TYPE_NONE, 4, TYPE_I32, 64, 300,
-             cpu_has_amx, multiply_i8_amx, multiply_thin_f32_avx2, 8, BYTES),
+             cpu_has_amx, multiply_i8_amx, multiply_thin_f32_avx2, 8, BYTES, NULL),
     // This one flushes subnormals to zero, so it has no rate: it runs only when it is named.
     CPU_ROW("cpu_bf16_avx512", TYPE_BIT(TYPE_BF16), TYPE_NONE, 2, TYPE_F32, 64, 0,
-            cpu_has_avx512_bf16, multiply_bf16, NULL, 0, 0),
+            cpu_has_avx512_bf16, multiply_bf16, NULL, 0, 0, NULL),
     {0},
 };

@@ -12,6 +12,6 @@ DEFINE_VNNI_KERNEL(multiply_i8, Words, 2, DOT)
 
 const Kernel AVX_VNNI_KERNELS[] = {
     CPU_ROW("cpu_i8_avx_vnni", BYTES, TYPE_NONE, 4, TYPE_I32, 16, 64, cpu_has_avx_vnni, multiply_i8,
-            multiply_thin_f32_avx2, 8, BYTES),
+            multiply_thin_f32_avx2, 8, BYTES, NULL),
     {0},
 };

@@ -163,7 +163,7 @@ DEFINE_MODEL(multiply_tf32, 8, 25, 23, false, {TYPE_TF32})
 
 #define FLOAT_ROW(name, operands, sum, rate, function)                                             \
     HOST_ROW(BACKEND_EMULATED, ROWS, name, operands, TYPE_F32, 1, sum, COLUMNS, rate, NULL,        \
-             function, NULL, 0, 0)
+             function, NULL, 0, 0, NULL)
 
 // Of the rows that hold the operands, wgmma takes the narrowest. The rates keep that order.
 const Kernel EMULATED_KERNELS[] = {
@@ -175,6 +175,6 @@ const Kernel EMULATED_KERNELS[] = {
     FLOAT_ROW("emulated_tf32", TYPE_BIT(TYPE_TF32), TYPE_F32, 0.3F, multiply_tf32),
     // Integer sums are exact, so any kernel will do.
     HOST_ROW(BACKEND_EMULATED, TILE_ROWS, "emulated_i8", BYTES, TYPE_F32, 1, TYPE_I32, 8, 6, NULL,
-             multiply_i8_portable, NULL, 0, 0),
+             multiply_i8_portable, NULL, 0, 0, NULL),
     {0},
 };

@@ -10,11 +10,13 @@
 #include "plan/algorithms/algorithms.h"
 
 enum { STEP_WORDS = 256, TILE_ROWS = 6, THIN_LINES = 4, CACHE_LINE = 64 };
+enum { LONGEST_SMALL_DOT = 512 };
 
 // One step of up to tile_m rows of tile_n sums. Strides are in bytes.
 typedef struct MicroTile {
     const char *a, *b; // b is tile_n words for each k
     int64_t a_row_stride, a_word_stride, b_word_stride;
+    int64_t a_part_stride; // unless it is 0, each row of a is two: its real and imaginary parts
     char *sums;
     int64_t sums_stride;
     int rows, words;
@@ -27,8 +29,8 @@ typedef struct MicroTile {
 } MicroTile;
 
 // A few rows of a by THIN_LINES lines of a large b, which is read where it lies. `a` and `sums` are
-// float32, or float64 if b is. Each sum is kept as `lanes` parts: part i takes, in order, every k
-// that leaves the remainder i. That suits a b that runs along K, and costs one that does not
+// float32, or float64 if b is. Each sum is kept as `lanes` strands: strand i takes, in order, every
+// k that leaves the remainder i. That suits a b that runs along K, and costs one that does not
 // nothing.
 typedef struct ThinStep {
     const char *a, *b; // a's rows are followed by zeros
@@ -36,10 +38,23 @@ typedef struct ThinStep {
     int64_t a_pitch, b_pitch, sums_pitch;
     char *sums;
     int rows, length; // of each line
-    // If so, lines are columns, and all the parts of each are written. Otherwise they are rows that
-    // lie `lanes` apart in K, and one part of each column is added to.
+    // If so, lines are columns, and all the strands of each are written. Otherwise they are rows
+    // that lie `lanes` apart in K, and one strand of each column is added to.
     bool along_k;
 } ThinStep;
+
+// A run of matrices whose K is a single step, all in the kernel's type or all in its complex type.
+// b's rows and those of the sums are dense. Strides are in bytes.
+typedef struct SmallBatch {
+    const char *a, *b;
+    char *sums;
+    int64_t a_matrix_stride, a_row_stride, a_k_stride, b_matrix_stride, b_k_stride;
+    int64_t sums_matrix_stride, sums_row_stride;
+    int matrices, rows, columns, depth;
+    bool is_complex;
+    // If so, each is one dense row by one dense column, and is summed in strands.
+    bool are_dots;
+} SmallBatch;
 
 extern const Kernel PORTABLE_KERNELS[], AVX2_KERNELS[], AVX_VNNI_KERNELS[], AVX512_KERNELS[],
     EMULATED_KERNELS[], RANGED_KERNELS[];
@@ -54,7 +69,9 @@ bool cpu_has_amx(void);
 // The emulated back end shares this.
 void multiply_i8_portable(const MicroTile *tile);
 
-// Thin products are bound by memory, so every x86 kernel shares these.
+// Thin and small products are bound by memory, so every x86 kernel shares these.
+void multiply_small_f32_avx2(const SmallBatch *batch);
+void multiply_small_f64_avx2(const SmallBatch *batch);
 void multiply_thin_f32_avx2(const ThinStep *step);
 void multiply_thin_f64_avx2(const ThinStep *step);
 

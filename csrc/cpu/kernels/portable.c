@@ -2,6 +2,7 @@
 // Six rows of two vectors fill twelve of the sixteen registers that x86 has.
 #include "base/integers.h"
 #include "base/minifloat.h"
+#include "cpu/kernels/small.h"
 #include "cpu/kernels/thin.h"
 
 DEFINE_VECTOR(Floats, float, 16);
@@ -60,18 +61,31 @@ DEFINE_THIN_KERNEL(thin_doubles, double, Doubles, MULTIPLY_ADD, LOAD_DOUBLES)
 static void thin_f32(const ThinStep *step) { WITH_EACH_THIN_TYPE(thin_floats, step); }
 static void thin_f64(const ThinStep *step) { thin_doubles(step, TYPE_F64, 8); }
 
+static ALWAYS_INLINE Floats first_floats(const char *from, int64_t count) {
+    if (count == 4) return *(const Floats *)from;
+    const float *x = (const float *)from;
+    return (Floats){count > 0 ? x[0] : 0, count > 1 ? x[1] : 0, count > 2 ? x[2] : 0, 0};
+}
+
+static ALWAYS_INLINE Doubles first_doubles(const char *from, int64_t count) {
+    return count == 2 ? *(const Doubles *)from : (Doubles){count ? *(const double *)from : 0, 0};
+}
+
+DEFINE_SMALL_KERNEL(small_f32, float, Floats, MULTIPLY_ADD, first_floats)
+DEFINE_SMALL_KERNEL(small_f64, double, Doubles, MULTIPLY_ADD, first_doubles)
+
 const Kernel PORTABLE_KERNELS[] = {
     CPU_ROW("cpu_f32_portable", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 8, 6, NULL,
-            multiply_f32, thin_f32, 4, THIN_FLOATS),
+            multiply_f32, thin_f32, 4, THIN_FLOATS, small_f32),
     CPU_ROW("cpu_f64_portable", TYPE_BIT(TYPE_F64), TYPE_NONE, 1, TYPE_F64, 4, 3, NULL,
-            multiply_f64, thin_f64, 2, TYPE_BIT(TYPE_F64)),
+            multiply_f64, thin_f64, 2, TYPE_BIT(TYPE_F64), small_f64),
     CPU_ROW("cpu_f16_sum16_portable", TYPE_BIT(TYPE_F16), TYPE_F32, 1, TYPE_F16, 8, 2, NULL,
-            multiply_f16_sum16, NULL, 0, 0),
+            multiply_f16_sum16, NULL, 0, 0, NULL),
     CPU_ROW("cpu_i8_portable", BYTES, TYPE_F32, 1, TYPE_I32, 8, 6, NULL, multiply_i8, thin_f32, 4,
-            BYTES),
+            BYTES, NULL),
     CPU_ROW("cpu_i32_portable", TYPE_BIT(TYPE_I32), TYPE_NONE, 1, TYPE_I32, 8, 2, NULL,
-            multiply_i32, NULL, 0, 0),
+            multiply_i32, NULL, 0, 0, NULL),
     CPU_ROW("cpu_i64_portable", TYPE_BIT(TYPE_I64), TYPE_NONE, 1, TYPE_I64, 4, 1, NULL,
-            multiply_i64, NULL, 0, 0),
+            multiply_i64, NULL, 0, 0, NULL),
     {0},
 };

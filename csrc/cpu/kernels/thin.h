@@ -3,8 +3,6 @@
 
 #include "cpu/kernels/tile.h"
 
-#define ALWAYS_INLINE __attribute__((always_inline)) inline
-
 // Defines name(step, type, size), which is meant to be inlined once for each type of b and its
 // size. load(address, type) gives one vector of elements.
 #define DEFINE_THIN_KERNEL(name, Number, Vector, multiply_add, load)                               \
@@ -14,6 +12,7 @@
     static ALWAYS_INLINE Vector name##_load(const ThinStep *step, Type type, int64_t size,         \
                                             int64_t line, int64_t at, bool is_last) {              \
         const char *from = step->b + line * step->b_pitch + at * size;                             \
+        __builtin_prefetch(from + THIN_LINES * step->b_pitch, 0, 2); /* the next step's line */    \
         if (!is_last) return load(from, type);                                                     \
         Number padded[name##_LANES] = {0};                                                         \
         memcpy(padded, from, (step->length - at) * size);                                          \
@@ -22,18 +21,18 @@
                                                                                                    \
     static ALWAYS_INLINE void name##_along_k(const ThinStep *step, Type type, int64_t size,        \
                                              const Number *a, __typeof__(Number) *sums) {          \
-        Vector parts[THIN_LINES] = {0};                                                            \
+        Vector strands[THIN_LINES] = {0};                                                          \
         int64_t k = 0;                                                                             \
         for (; k + name##_LANES <= step->length; k += name##_LANES) {                              \
             FOR_EACH (line, THIN_LINES)                                                            \
-                parts[line] = multiply_add(parts[line], *(const Vector *)(a + k),                  \
-                                           name##_load(step, type, size, line, k, false));         \
+                strands[line] = multiply_add(strands[line], *(const Vector *)(a + k),              \
+                                             name##_load(step, type, size, line, k, false));       \
         }                                                                                          \
         FOR_EACH (line, THIN_LINES) {                                                              \
             if (k < step->length)                                                                  \
-                parts[line] = multiply_add(parts[line], *(const Vector *)(a + k),                  \
-                                           name##_load(step, type, size, line, k, true));          \
-            ((Vector *)sums)[line] = parts[line];                                                  \
+                strands[line] = multiply_add(strands[line], *(const Vector *)(a + k),              \
+                                             name##_load(step, type, size, line, k, true));        \
+            ((Vector *)sums)[line] = strands[line];                                                \
         }                                                                                          \
     }                                                                                              \
                                                                                                    \
@@ -43,11 +42,11 @@
         FOR_EACH (line, THIN_LINES) of_a[line] = BROADCAST(Vector, a[line * name##_LANES]);        \
         int64_t column = 0;                                                                        \
         for (; column + name##_LANES <= step->length; column += name##_LANES) {                    \
-            Vector part = *(Vector *)(sums + column);                                              \
+            Vector strand = *(Vector *)(sums + column);                                            \
             FOR_EACH (line, THIN_LINES)                                                            \
-                part = multiply_add(part, of_a[line],                                              \
-                                    name##_load(step, type, size, line, column, false));           \
-            *(Vector *)(sums + column) = part;                                                     \
+                strand = multiply_add(strand, of_a[line],                                          \
+                                      name##_load(step, type, size, line, column, false));         \
+            *(Vector *)(sums + column) = strand;                                                   \
         }                                                                                          \
         for (int64_t line = 0; line < THIN_LINES && column < step->length; line++) {               \
             *(Vector *)(sums + column) =                                                           \

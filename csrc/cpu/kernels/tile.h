@@ -22,6 +22,12 @@
 #define KEEP_ORDER(sums, a, b) (void)0
 #endif
 
+#define ALWAYS_INLINE __attribute__((always_inline)) inline
+
+static inline int64_t offset_of_row(int64_t row, int64_t row_stride, int64_t part_stride) {
+    return part_stride ? row / 2 * row_stride + row % 2 * part_stride : row * row_stride;
+}
+
 #define BROADCAST(Vector, word) ((word) - (Vector){0})
 #define UNCHANGED(sums, tile, j) (sums)
 
@@ -32,7 +38,8 @@
         int64_t row_offsets[TILE_ROWS]; /* a row that does not exist repeats the first */          \
         Vector sums[TILE_ROWS][VECTORS];                                                           \
         FOR_EACH (i, TILE_ROWS) {                                                                  \
-            row_offsets[i] = i < tile->rows ? i * tile->a_row_stride : 0;                          \
+            row_offsets[i] =                                                                       \
+                i < tile->rows ? offset_of_row(i, tile->a_row_stride, tile->a_part_stride) : 0;    \
             FOR_EACH (j, VECTORS) {                                                                \
                 sums[i][j] = (Vector){0};                                                          \
                 __builtin_prefetch(                                                                \

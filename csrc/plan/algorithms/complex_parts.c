@@ -1,6 +1,5 @@
-// A complex product is the real products of its operands' parts, which are only views of them. One
-// real product with two more batch axes makes all four, on any back end, and a last step combines
-// them.
+// On a GPU, a complex product is the real products of its operands' parts, which are only views of
+// them. One real product with two more batch axes makes all four, and a last step combines them.
 #include "plan/algorithms/algorithms.h"
 #include "plan/operands.h"
 
@@ -11,7 +10,7 @@ static Workload real_workload(const Workload *work) {
 }
 
 static int64_t supports(const Kernel *kernel, const Workload *work) {
-    if (!type_is_complex(work->arithmetic.result)) return 0;
+    if (!type_is_complex(work->arithmetic.result) || kernel_is_on_host(kernel)) return 0;
     const Workload real = real_workload(work);
     return kernel->algorithm->supports(kernel, &real);
 }
@@ -82,7 +81,7 @@ static void emit(Plan *plan, Problem *p, const Choice *choice) {
     take_parts(plan, &real, &products, to_imaginary);
 
     const Algorithm *inner = choice->kernel->algorithm;
-    for (Role operand = ROLE_A; operand <= ROLE_B && !kernel_is_on_host(choice->kernel); operand++)
+    for (Role operand = ROLE_A; operand <= ROLE_B; operand++)
         inner->prepare(plan, &real, choice, operand);
     inner->emit(plan, &real, choice);
 

@@ -4,10 +4,10 @@
 #include "base/float_bits.h"
 #include "problem/epilogue.h"
 
-// Defines a function that makes one element of the result from the products ar * br, ar * bi, ai *
-// br and ai * bi, and from c, which may be null. `times` multiplies without fusing. A real scalar
-// keeps the parts apart, so that an infinity in one makes no NaN in the other.
-#define DEFINE_COMBINATION(name, Number, times)                                                    \
+// Defines a function that turns a sum into alpha * sum + beta * c, where c may be null. `times`
+// multiplies without fusing. A real scalar keeps the parts apart, so that an infinity in one makes
+// no NaN in the other.
+#define DEFINE_COMPLEX_EPILOGUE(name, Number, times)                                               \
     PORTABLE void name##_scale(Scalar by, Number z[2]) {                                           \
         const Number real = z[0], imaginary = z[1];                                                \
         z[0] = times((Number)by.real, real);                                                       \
@@ -16,13 +16,20 @@
         z[0] -= times((Number)by.imaginary, imaginary);                                            \
         z[1] += times((Number)by.imaginary, real);                                                 \
     }                                                                                              \
-    PORTABLE void name(Number result[2], const Number products[4], Scalar alpha, Scalar beta,      \
-                       Number c[2]) {                                                              \
-        result[0] = products[0] - products[3];                                                     \
-        result[1] = products[1] + products[2];                                                     \
+    PORTABLE void name(Number result[2], Scalar alpha, Scalar beta, Number c[2]) {                 \
         name##_scale(alpha, result);                                                               \
         if (!c) return;                                                                            \
         name##_scale(beta, c);                                                                     \
         result[0] += c[0];                                                                         \
         result[1] += c[1];                                                                         \
+    }
+
+// The same, from the products ar * br, ar * bi, ai * br and ai * bi.
+#define DEFINE_COMBINATION(name, Number, times)                                                    \
+    DEFINE_COMPLEX_EPILOGUE(name##_epilogue, Number, times)                                        \
+    PORTABLE void name(Number result[2], const Number products[4], Scalar alpha, Scalar beta,      \
+                       Number c[2]) {                                                              \
+        result[0] = products[0] - products[3];                                                     \
+        result[1] = products[1] + products[2];                                                     \
+        name##_epilogue(result, alpha, beta, c);                                                   \
     }

@@ -1,5 +1,4 @@
 // matmul: NumPy's rules for types, and NumPy itself for whatever needs more than a kernel.
-#include "base/integers.h"
 #include "python/products/products.h"
 #include "python/products/run.h"
 
@@ -79,42 +78,13 @@ static Status spell_as_numpy(const Call *call, PyObject **result) {
     return raised_unless(*result);
 }
 
-static int64_t shortest_side(PyObject *operand) {
-    PyArrayObject *array = (PyArrayObject *)operand;
-    const int rank = PyArray_NDIM(array);
-    return rank < 2 ? 1 : min(PyArray_DIM(array, rank - 1), PyArray_DIM(array, rank - 2));
-}
-
-// Taking a thin complex product apart costs more than multiplying it.
-static bool is_faster_in_numpy(const Call *call, Type loop) {
-    enum { THIN = 64 };
-    const Options *options = &call->context.options;
-    const bool may_choose = options->backends == ANY_BACKEND && !options->is_reproducible &&
-                            options->precision == TYPE_NONE;
-    const bool has_foreign_out = call->out && call->out != call->arguments[KEY_OUT];
-    if (!type_is_complex(loop) || !may_choose || has_foreign_out || has_device_array(call))
-        return false;
-    return min(shortest_side(call->a), shortest_side(call->b)) < THIN;
-}
-
-// With the imported operands and in C order, so that the result is an array like a kernel's.
-static Status multiply_in_numpy(Call *call, PyObject **result) {
-    PyObject *order = PyUnicode_FromString("C");
-    TRY(raised_unless(order));
-    call->arguments[KEY_ORDER] = order;
-    const Status status = pass_to_numpy(call, call->a, call->b, result);
-    Py_DECREF(order);
-    return status;
-}
-
-// A type that no kernel has leaves the result's as TYPE_NONE.
 static Status describe_matmul(Call *call) {
     Problem *p = &call->problem;
     TRY(call_import_product(call));
-    Type loop = p->arithmetic.result = TYPE_NONE;
+    Type loop = TYPE_NONE;
     if (!needs_numpy(call)) TRY(find_loop(call, &loop));
-    call->is_left_to_numpy = loop == TYPE_NONE || is_faster_in_numpy(call, loop);
-    if (loop == TYPE_NONE) return STATUS_OK;
+    call->is_left_to_numpy = loop == TYPE_NONE;
+    if (call->is_left_to_numpy) return STATUS_OK;
     TRY(call_describe_operands(call));
     TRY(call_describe_result(call, true));
     return arithmetic_for_matmul(&p->arithmetic, p->a.type, p->b.type, loop,
@@ -122,8 +92,8 @@ static Status describe_matmul(Call *call) {
 }
 
 static Status run_matmul(Call *call, PyObject **result) {
-    if (call->problem.arithmetic.result != TYPE_NONE) {
-        TRY((call->is_left_to_numpy ? multiply_in_numpy : call_run)(call, result));
+    if (!call->is_left_to_numpy) {
+        TRY(call_run(call, result));
         return spell_as_numpy(call, result);
     }
     PyObject *a = call->arguments[KEY_A], *b = call->arguments[KEY_B];
