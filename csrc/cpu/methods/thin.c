@@ -17,7 +17,10 @@ static bool takes(Driver *driver) {
                          min(driver->m, driver->n) <= MOST_THIN_ROWS && driver->k >= SHORTEST_K &&
                          !driver_must_keep_order(driver);
     if (!is_thin && driver->k > 0) return false;
-    if (driver->n < driver->m && driver->n <= MOST_THIN_ROWS) driver_swap_operands(driver);
+    // A complex b has half the strands, so the result's layout must not settle which operand is b.
+    const bool b_is_smaller =
+        driver->n == driver->m ? driver->b.parts > driver->a.parts : driver->n < driver->m;
+    if (b_is_smaller && driver->n <= MOST_THIN_ROWS) driver_swap_operands(driver);
     return true;
 }
 
