@@ -18,7 +18,10 @@ static bool has_device_array(const Call *call) {
            (call->out && is_device_array(call->out));
 }
 
-static Status pass_to_numpy(const Call *call, PyObject *a, PyObject *b, PyObject **result) {
+static Status pass_to_numpy(const Call *call, PyObject **result) {
+    PyObject *a = call->arguments[KEY_A], *b = call->arguments[KEY_B];
+    if (call->foreign[ROLE_A] && call->foreign[ROLE_B] && !call->arguments[KEY_AXES])
+        TRY(discard_result(PyObject_CallFunction(hooks.check_labels_for_numpy, "OO", a, b)));
     if (has_device_array(call)) {
         return fail(STATUS_TYPE_ERROR,
                     "only NumPy has these types, subclasses or keywords, and it cannot use a "
@@ -92,14 +95,9 @@ static Status describe_matmul(Call *call) {
 }
 
 static Status run_matmul(Call *call, PyObject **result) {
-    if (!call->is_left_to_numpy) {
-        TRY(call_run(call, result));
-        return spell_as_numpy(call, result);
-    }
-    PyObject *a = call->arguments[KEY_A], *b = call->arguments[KEY_B];
-    if (call->foreign[ROLE_A] && call->foreign[ROLE_B] && !call->arguments[KEY_AXES])
-        TRY(discard_result(PyObject_CallFunction(hooks.check_labels_for_numpy, "OO", a, b)));
-    return pass_to_numpy(call, a, b, result);
+    if (call->is_left_to_numpy) return pass_to_numpy(call, result);
+    TRY(call_run(call, result));
+    return spell_as_numpy(call, result);
 }
 
 const Product MATMUL = {
