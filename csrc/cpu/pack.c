@@ -4,7 +4,7 @@
 #include "cpu/kernels/tile.h"
 #include "host/convert.h"
 
-enum { RUN_BYTES = 16, LINES_AHEAD = 4, SHORTEST_LINE = 16 };
+enum { RUN_BYTES = 16, LINES_AHEAD = 4, BYTES_AHEAD = 4096, SHORTEST_LINE = 16 };
 
 DEFINE_VECTOR(Words, uint32_t, RUN_BYTES);
 DEFINE_VECTOR(Longs, uint64_t, RUN_BYTES);
@@ -123,17 +123,17 @@ static bool pack_across_k(const Operand *operand, char *to, int64_t pitch, int w
     const int64_t size = type_size(operand->packed_type), word = word_bytes(operand->packed_type);
     const int group = (int)(word / size);
     const int64_t padded = round_up(extent, width), piece = width * word;
-    const bool is_ready = group == 1 && extent == padded && piece % RUN_BYTES == 0 &&
-                          operand->extent_stride == size &&
+    const bool is_ready = group == 1 && piece % RUN_BYTES == 0 && operand->extent_stride == size &&
                           operand_is_native(operand, operand->packed_type);
+    const int64_t ahead = max(LINES_AHEAD, BYTES_AHEAD / (extent * size));
     LongLine lines, interleaved;
     bool overflowed = false;
     for (int first = 0; first < depth; first += group, to += piece) {
         for (int k = first; k < first + group; k++) {
             char *line = from + min(k, depth - 1) * operand->k_stride;
-            if (k + LINES_AHEAD < depth)
-                prefetch_line(operand, line + LINES_AHEAD * operand->k_stride,
-                              operand->extent_stride, extent);
+            if (k + ahead < depth)
+                prefetch_line(operand, line + ahead * operand->k_stride, operand->extent_stride,
+                              extent);
             if (is_ready) break;
             overflowed |= convert_padded(operand, lines.bytes + (k - first) * padded * size,
                                          line_at(operand, line, operand->extent_stride),
@@ -145,6 +145,11 @@ static bool pack_across_k(const Operand *operand, char *to, int64_t pitch, int w
                                         : lines.bytes;
         char *panel = to;
         for (int64_t done = 0; done < padded; done += width, panel += pitch, words += piece) {
+            if (is_ready && done + width > extent) {
+                memset(panel, 0, piece);
+                memcpy(panel, words, (extent - done) * word);
+                break;
+            }
             // What runs past the piece is overwritten by the next.
             for (int64_t at = 0; at < piece; at += RUN_BYTES) {
                 *(Words *)(panel + at) = *(const Words *)(words + at);

@@ -49,8 +49,10 @@ static ALWAYS_INLINE __m256i mask_of_first(int64_t bytes) {
     _mm256_maskload_ps((const float *)(from), mask_of_first(4 * (count)))
 #define FIRST_DOUBLES(from, count)                                                                 \
     _mm256_maskload_pd((const double *)(from), mask_of_first(8 * (count)))
-DEFINE_SMALL_KERNEL(small_floats, float, Floats, FLOATS, FIRST_FLOATS)
-DEFINE_SMALL_KERNEL(small_doubles, double, Doubles, DOUBLES, FIRST_DOUBLES)
+DEFINE_STORE_FIRST(store_floats, float, Floats)
+DEFINE_STORE_FIRST(store_doubles, double, Doubles)
+DEFINE_SMALL_KERNEL(small_floats, float, Floats, FLOATS, FIRST_FLOATS, store_floats)
+DEFINE_SMALL_KERNEL(small_doubles, double, Doubles, DOUBLES, FIRST_DOUBLES, store_doubles)
 
 void multiply_small_f32_avx2(const SmallBatch *batch) { small_floats(batch); }
 void multiply_small_f64_avx2(const SmallBatch *batch) { small_doubles(batch); }

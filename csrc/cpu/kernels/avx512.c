@@ -2,7 +2,7 @@
 // AMX only where they are named, so the kernels that do without them can share the file.
 #include <immintrin.h>
 
-#include "cpu/kernels/tile.h"
+#include "cpu/kernels/small.h"
 
 DEFINE_VECTOR(Floats, float, 64);
 DEFINE_VECTOR(Doubles, double, 64);
@@ -27,6 +27,27 @@ DEFINE_MICRO_KERNEL(multiply_f64, double, Doubles, 4, DOUBLES, Doubles, UNCHANGE
 DEFINE_MICRO_KERNEL(multiply_bf16, uint32_t, Words, 4, BFLOAT_PAIRS, Floats, AS_FLOATS)
 DEFINE_MICRO_KERNEL(multiply_i8, uint32_t, Words, 4, add_pairs, Words, UNCHANGED)
 DEFINE_VNNI_KERNEL(multiply_i8_vnni, Words, 4, DOT)
+
+#define MASK_OF_FIRST(count) ((1U << (count)) - 1)
+#define FIRST_FLOATS(from, count) _mm512_maskz_loadu_ps(MASK_OF_FIRST(count), from)
+#define FIRST_DOUBLES(from, count) _mm512_maskz_loadu_pd(MASK_OF_FIRST(count), from)
+#define STORE_FLOATS(to, sums, count) _mm512_mask_storeu_ps(to, MASK_OF_FIRST(count), sums)
+#define STORE_DOUBLES(to, sums, count) _mm512_mask_storeu_pd(to, MASK_OF_FIRST(count), sums)
+DEFINE_SMALL_KERNEL(small_floats, float, Floats, FLOATS, FIRST_FLOATS, STORE_FLOATS)
+DEFINE_SMALL_KERNEL(small_doubles, double, Doubles, DOUBLES, FIRST_DOUBLES, STORE_DOUBLES)
+
+// Dot products are among these, and so have the same strands, and bits, on every x86 kernel.
+static bool fits_avx2(const SmallBatch *batch, int64_t number_bytes) {
+    return batch->columns * number_bytes * (batch->is_complex ? 2 : 1) <= (int64_t)sizeof(__m256);
+}
+
+static void multiply_small_f32(const SmallBatch *batch) {
+    (fits_avx2(batch, sizeof(float)) ? multiply_small_f32_avx2 : small_floats)(batch);
+}
+
+static void multiply_small_f64(const SmallBatch *batch) {
+    (fits_avx2(batch, sizeof(double)) ? multiply_small_f64_avx2 : small_doubles)(batch);
+}
 
 // AMX's registers are 16 rows of 16 words. Four hold a square of sums, two hold a, and two b.
 enum { AMX_SIDE = 16, AMX_ROWS = 2 * AMX_SIDE, AMX_ROW_BYTES = 64 };
@@ -108,9 +129,9 @@ static void multiply_i8_amx(const MicroTile *tile) {
 
 const Kernel AVX512_KERNELS[] = {
     CPU_ROW("cpu_f32_avx512", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 64, 32, cpu_has_avx512,
-            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS, multiply_small_f32_avx2),
+            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS, multiply_small_f32),
     CPU_ROW("cpu_f64_avx512", TYPE_BIT(TYPE_F64), TYPE_NONE, 1, TYPE_F64, 32, 16, cpu_has_avx512,
-            multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64), multiply_small_f64_avx2),
+            multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64), multiply_small_f64),
     CPU_ROW("cpu_i8_avx512", BYTES, TYPE_I16, 2, TYPE_I32, 64, 32, cpu_has_avx512, multiply_i8,
             multiply_thin_f32_avx2, 8, BYTES, NULL),
     CPU_ROW("cpu_i8_avx512_vnni", BYTES, TYPE_NONE, 4, TYPE_I32, 64, 128, cpu_has_avx512_vnni,

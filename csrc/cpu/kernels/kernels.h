@@ -20,6 +20,7 @@ typedef struct MicroTile {
     char *sums;
     int64_t sums_stride;
     int rows, words;
+    int spare_columns;   // past the result's edge, whose sums the kernel need not write
     bool adds;           // to the sums that are there
     Type a_type, b_type; // of the values, before any widening
 
@@ -69,7 +70,7 @@ bool cpu_has_amx(void);
 // The emulated back end shares this.
 void multiply_i8_portable(const MicroTile *tile);
 
-// Thin and small products are bound by memory, so every x86 kernel shares these.
+// Thin and narrow products are bound by memory, so every x86 kernel shares these.
 void multiply_small_f32_avx2(const SmallBatch *batch);
 void multiply_small_f64_avx2(const SmallBatch *batch);
 void multiply_thin_f32_avx2(const ThinStep *step);

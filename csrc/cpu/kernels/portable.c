@@ -71,8 +71,10 @@ static ALWAYS_INLINE Doubles first_doubles(const char *from, int64_t count) {
     return count == 2 ? *(const Doubles *)from : (Doubles){count ? *(const double *)from : 0, 0};
 }
 
-DEFINE_SMALL_KERNEL(small_f32, float, Floats, MULTIPLY_ADD, first_floats)
-DEFINE_SMALL_KERNEL(small_f64, double, Doubles, MULTIPLY_ADD, first_doubles)
+DEFINE_STORE_FIRST(store_floats, float, Floats)
+DEFINE_STORE_FIRST(store_doubles, double, Doubles)
+DEFINE_SMALL_KERNEL(small_f32, float, Floats, MULTIPLY_ADD, first_floats, store_floats)
+DEFINE_SMALL_KERNEL(small_f64, double, Doubles, MULTIPLY_ADD, first_doubles, store_doubles)
 
 const Kernel PORTABLE_KERNELS[] = {
     CPU_ROW("cpu_f32_portable", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 8, 6, NULL,

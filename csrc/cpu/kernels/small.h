@@ -5,25 +5,32 @@
 #include "base/integers.h"
 #include "cpu/kernels/tile.h"
 
-// Defines name(batch). load_first(address, count) gives a vector of that many numbers and then
-// zeros, and reads no further.
-#define DEFINE_SMALL_KERNEL(name, Number, Vector, multiply_add, load_first)                        \
-    enum { name##_LANES = sizeof(Vector) / sizeof(Number) };                                       \
-                                                                                                   \
-    static ALWAYS_INLINE void name##_store_first(char *to, Vector sums, int64_t count) {           \
+// A dot product's chain of additions keeps the CPU from running ahead to its next loads.
+enum { DOT_BYTES_AHEAD = 2048 };
+
+// Defines name(address, vector, count), which stores that many numbers with no masked instruction.
+#define DEFINE_STORE_FIRST(name, Number, Vector)                                                   \
+    static ALWAYS_INLINE void name(char *to, Vector sums, int64_t count) {                         \
+        const int64_t lanes = sizeof(Vector) / sizeof(Number);                                     \
         const char *from = (const char *)&sums;                                                    \
-        if (count == name##_LANES) {                                                               \
+        if (count == lanes) {                                                                      \
             *(Vector *)to = sums;                                                                  \
             return;                                                                                \
         }                                                                                          \
         FOR_EACH (halvings, 3) {                                                                   \
-            const int64_t run = name##_LANES / 2 >> halvings;                                      \
+            const int64_t run = lanes / 2 >> halvings;                                             \
             if (!(count & run)) continue;                                                          \
             memcpy(to, from, run * sizeof(Number));                                                \
             to += run * sizeof(Number);                                                            \
             from += run * sizeof(Number);                                                          \
         }                                                                                          \
     }                                                                                              \
+    _Static_assert(sizeof(Vector) / sizeof(Number) <= 8, "three halvings must reach one number");
+
+// Defines name(batch). load_first(address, count) gives a vector of that many numbers, which may be
+// none, and then zeros; it reads no further. store_first(address, vector, count) is its reverse.
+#define DEFINE_SMALL_KERNEL(name, Number, Vector, multiply_add, load_first, store_first)           \
+    enum { name##_LANES = sizeof(Vector) / sizeof(Number) };                                       \
                                                                                                    \
     static ALWAYS_INLINE Vector name##_with_parts_swapped(Vector z) {                              \
         Vector swapped;                                                                            \
@@ -65,8 +72,8 @@
             FOR_EACH (j, VECTORS) {                                                                \
                 Vector total = sums[i * PARTS][j];                                                 \
                 if (PARTS > 1) total += name##_rotated(sums[i * PARTS + 1][j]);                    \
-                name##_store_first(to + i * batch->sums_row_stride + j * sizeof(Vector), total,    \
-                                   j < VECTORS - 1 ? name##_LANES : last);                         \
+                store_first(to + i * batch->sums_row_stride + j * sizeof(Vector), total,           \
+                            j < VECTORS - 1 ? name##_LANES : last);                                \
             }                                                                                      \
         }                                                                                          \
     }                                                                                              \
@@ -100,6 +107,8 @@
                                          char *to, const int64_t PARTS) {                          \
         Vector straight[2] = {0}, crossed[2] = {0};                                                \
         for (int64_t left = batch->depth * PARTS; left > 0;) {                                     \
+            __builtin_prefetch(a + DOT_BYTES_AHEAD);                                               \
+            __builtin_prefetch(b + DOT_BYTES_AHEAD);                                               \
             FOR_EACH (i, 2) {                                                                      \
                 const bool is_whole = left >= name##_LANES;                                        \
                 const Vector x = is_whole ? *(const Vector *)a                                     \

@@ -9,7 +9,7 @@
 
 #define PRAGMA(text) _Pragma(#text)
 #define FOR_EACH(index, count)                                                                     \
-    PRAGMA(GCC unroll 8) for (int64_t index = 0; (index) < (count); (index)++)
+    PRAGMA(GCC unroll 16) for (int64_t index = 0; (index) < (count); (index)++)
 
 // The compiler's generic vectors of `Element`, which may lie at any address.
 #define DEFINE_VECTOR(Name, Element, bytes)                                                        \
@@ -34,13 +34,13 @@ static inline int64_t offset_of_row(int64_t row, int64_t row_stride, int64_t par
 // multiply_add(sums, a, b) gives the new sums. finish(sums, tile, j) gives what is stored
 // or added, for vector number j of a row.
 #define DEFINE_MICRO_KERNEL(name, Word, Vector, VECTORS, multiply_add, Stored, finish)             \
-    static void name(const MicroTile *tile) {                                                      \
+    static ALWAYS_INLINE void name##_of_width(const MicroTile *tile, const int64_t WIDTH) {        \
         int64_t row_offsets[TILE_ROWS]; /* a row that does not exist repeats the first */          \
         Vector sums[TILE_ROWS][VECTORS];                                                           \
         FOR_EACH (i, TILE_ROWS) {                                                                  \
             row_offsets[i] =                                                                       \
                 i < tile->rows ? offset_of_row(i, tile->a_row_stride, tile->a_part_stride) : 0;    \
-            FOR_EACH (j, VECTORS) {                                                                \
+            FOR_EACH (j, WIDTH) {                                                                  \
                 sums[i][j] = (Vector){0};                                                          \
                 __builtin_prefetch(                                                                \
                     tile->sums + i * tile->sums_stride + (j + 1) * sizeof(Vector) - 1, 1);         \
@@ -50,12 +50,12 @@ static inline int64_t offset_of_row(int64_t row, int64_t row_stride, int64_t par
         const int64_t a_stride = tile->a_word_stride, b_stride = tile->b_word_stride;              \
         PRAGMA(GCC unroll 4) for (int left = tile->words; left > 0; left--) {                      \
             Vector row_of_b[VECTORS];                                                              \
-            FOR_EACH (j, VECTORS) row_of_b[j] = ((const Vector *)b)[j];                            \
+            FOR_EACH (j, WIDTH) row_of_b[j] = ((const Vector *)b)[j];                              \
             FOR_EACH (i, TILE_ROWS) {                                                              \
                 Word word;                                                                         \
                 memcpy(&word, a + row_offsets[i], sizeof word);                                    \
                 const Vector of_a = BROADCAST(Vector, word);                                       \
-                FOR_EACH (j, VECTORS) {                                                            \
+                FOR_EACH (j, WIDTH) {                                                              \
                     sums[i][j] = multiply_add(sums[i][j], of_a, row_of_b[j]);                      \
                     KEEP_ORDER(sums[i][j], of_a, row_of_b[j]);                                     \
                 }                                                                                  \
@@ -67,12 +67,20 @@ static inline int64_t offset_of_row(int64_t row, int64_t row_stride, int64_t par
         FOR_EACH (i, TILE_ROWS) {                                                                  \
             if (i == at.rows) break;                                                               \
             __typeof__(Stored) *row = (__typeof__(Stored) *)(at.sums + i * at.sums_stride);        \
-            FOR_EACH (j, VECTORS) {                                                                \
+            FOR_EACH (j, WIDTH) {                                                                  \
                 Stored total = finish(sums[i][j], at, j);                                          \
                 if (at.adds) total += row[j];                                                      \
                 row[j] = total;                                                                    \
             }                                                                                      \
         }                                                                                          \
+    }                                                                                              \
+                                                                                                   \
+    static void name(const MicroTile *tile) {                                                      \
+        const int64_t spare = tile->spare_columns / (int64_t)(sizeof(Vector) / sizeof(Word));      \
+        if (spare == 0) name##_of_width(tile, VECTORS);                                            \
+        if (spare == 1 && (VECTORS) > 1) name##_of_width(tile, (VECTORS) - 1);                     \
+        if (spare == 2 && (VECTORS) > 2) name##_of_width(tile, (VECTORS) - 2);                     \
+        if (spare >= 3 && (VECTORS) > 3) name##_of_width(tile, (VECTORS) - 3);                     \
     }
 
 // For VNNI, whose dot(sums, unsigned bytes, signed bytes) neither saturates nor takes other

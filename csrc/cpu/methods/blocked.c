@@ -232,7 +232,7 @@ static void find_excess(const BlockStep *step, int columns) {
     }
 }
 
-// Kernels write whole rows of a tile, so one at the result's edge goes through scratch memory.
+// Kernels may write whole rows of a tile, so one at the result's edge goes through scratch memory.
 static void multiply_edge(const BlockStep *step, MicroTile tile, int columns) {
     const Kernel *kernel = step->driver->kernel;
     char *result = tile.sums;
@@ -291,8 +291,9 @@ static void multiply_strip(const BlockStep *step, const Slab *slab, int row) {
         tile.b_word_stride = is_packed ? (int64_t)width * at->b_word : driver->b.k_stride;
         tile.excess = at->flips_a ? block->scratch + at->excess + offset : NULL;
         tile.sums = sums + offset;
+        tile.spare_columns = (int)max(column + width - slab->columns, 0) * driver->b.parts;
         fetch_some(&next, (int64_t)width * at->b_word);
-        if (at->sums_in_result && column + width > slab->columns) {
+        if (at->sums_in_result && tile.spare_columns > 0) {
             multiply_edge(step, tile, slab->columns - column);
         } else {
             driver->kernel->cpu.multiply_tile(&tile);

@@ -10,7 +10,8 @@ enum {
     WIDEST_ROW_BYTES = 192, // of a result that is not better in whole tiles
     SHORTEST_DOT = 16,      // that repays adding up strands
     SHORTEST_THIN_K = 64,
-    SHORT_COMPLEX_K = 64,
+    SHORT_COMPLEX_K = 128,
+    SHORT_SIDE = 128, // of a result that does not repay packing and padding
     ROWS_TO_REPAY_STAGING = 16 * TILE_ROWS,
     BLOCK_BYTES = 64 << 10,
     SLAB_BYTES = 16 << 10, // of b, which every strip of a is taken across
@@ -23,23 +24,6 @@ static int64_t element_bytes(const Driver *driver) {
 static bool are_dots(const Driver *driver) {
     return driver->m == 1 && driver->n == 1 && driver->k >= SHORTEST_DOT &&
            !driver_must_keep_order(driver);
-}
-
-static bool takes(Driver *driver) {
-    if (!driver->kernel->cpu.multiply_small || driver->k == 0 || driver->a.parts != driver->b.parts)
-        return false;
-    if (are_dots(driver)) return driver->k <= LONGEST_SMALL_DOT;
-    const bool has_few_columns = driver->n * element_bytes(driver) <= WIDEST_ROW_BYTES;
-    const int64_t shortest = min(driver->m, driver->n), longest = max(driver->m, driver->n);
-    // Strands keep more sums in flight than a few rows have, but take time to add up. They round
-    // differently, so this must not tell m from n, which the result's layout may swap.
-    const bool is_better_thin = driver->k >= SHORTEST_THIN_K && shortest <= MOST_THIN_ROWS &&
-                                longest > MOST_THIN_ROWS &&
-                                (shortest <= 2 || longest * element_bytes(driver) > WIDEST_ROW_BYTES);
-    // The kernel combines a complex product's sums in its registers, which tells if K is short.
-    const bool is_short_and_complex = driver->a.parts > 1 && driver->k <= SHORT_COMPLEX_K;
-    return driver->k <= STEP_WORDS && !is_better_thin &&
-           (has_few_columns || driver->m <= MOST_THIN_ROWS || is_short_and_complex);
 }
 
 static bool reads_a_in_place(const Driver *driver) {
@@ -57,6 +41,35 @@ static bool reads_b_in_place(const Driver *driver) {
     const bool stays_in_cache =
         driver->m <= MOST_THIN_ROWS || driver->k * magnitude(b->k_stride) <= BLOCK_BYTES;
     return is_dense && stays_in_cache && operand_is_native(b, b->packed_type);
+}
+
+// Strands keep more sums in flight than a few rows have, but take time to add up. They round
+// differently, so this must not tell m from n, which the result's layout may swap.
+static bool is_better_thin(const Driver *driver) {
+    const int64_t shortest = min(driver->m, driver->n), longest = max(driver->m, driver->n);
+    return driver->k >= SHORTEST_THIN_K && shortest <= MOST_THIN_ROWS && longest > MOST_THIN_ROWS &&
+           (shortest <= 2 || longest * element_bytes(driver) > WIDEST_ROW_BYTES);
+}
+
+// The blocked method gives the same bits, so here the layout may decide.
+static bool is_better_blocked(const Driver *driver) {
+    const int64_t size = element_bytes(driver), longest = max(driver->m, driver->n);
+    if (driver->n * size <= WIDEST_ROW_BYTES || driver->m <= MOST_THIN_ROWS) return false;
+    // The kernel combines a complex product's sums in its registers, which tells if K is short.
+    // A mirror, which only the blocked method has, makes up for that sooner.
+    const int short_k = SHORT_COMPLEX_K / (problem_is_symmetric(driver->problem) ? 2 : 1);
+    if (driver->a.parts > 1 && driver->k <= short_k) return false;
+    // Staging is slower than packing, for all but a few elements.
+    const bool stages_little = driver->k * longest * size <= SLAB_BYTES ||
+                               (reads_a_in_place(driver) && reads_b_in_place(driver));
+    return longest > SHORT_SIDE || !stages_little;
+}
+
+static bool takes(Driver *driver) {
+    if (!driver->kernel->cpu.multiply_small || driver->k == 0 || driver->a.parts != driver->b.parts)
+        return false;
+    if (are_dots(driver)) return driver->k <= LONGEST_SMALL_DOT;
+    return driver->k <= STEP_WORDS && !is_better_thin(driver) && !is_better_blocked(driver);
 }
 
 static int longest_batch_axis(const Problem *p) {
