@@ -47,7 +47,9 @@ static double threads_used(double seconds, int threads) {
 
 double predict_cpu_seconds(const Problem *p, const Kernel *kernel, int threads) {
     const double CYCLES_A_SECOND = 1.3e9; // that go to multiply-adds
-    const double MOVED_BY_ONE_THREAD = 6e9, EACH_MATRIX = 60e-9, CALLING_HELPERS = 15e-6;
+    const double MOVED_BY_ONE_THREAD = 6e9, CALLING_HELPERS = 15e-6;
+    // A kernel for small matrices takes a run of them at a time; its figure is from an EPYC.
+    const double each_matrix = kernel->cpu.multiply_small ? 10e-9 : 60e-9;
     const int64_t THIN = 8; // the rows or columns below which a tile is mostly empty
     const bool is_thin = min(problem_m(p), problem_n(p)) <= THIN;
     const double rate = fmax(is_thin ? fmin(kernel->rate, (double)THIN) : kernel->rate, 0.5);
@@ -55,7 +57,7 @@ double predict_cpu_seconds(const Problem *p, const Kernel *kernel, int threads) 
     const double moving = (input_bytes(p) + result_bytes(&p->d)) / MOVED_BY_ONE_THREAD;
     const double batch = fmax((double)problem_batch(p), 1);
     const double alone =
-        (is_thin ? fmax(multiplying, moving) : multiplying + moving) + EACH_MATRIX * batch;
+        (is_thin ? fmax(multiplying, moving) : multiplying + moving) + each_matrix * batch;
     const double used = threads_used(alone, threads);
     // Threads that share a matrix each pack a part that the others pack too, which a large one
     // hides.

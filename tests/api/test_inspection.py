@@ -106,6 +106,11 @@ def test_auto_keeps_on_the_cpu_what_is_faster_there(m, n, k, threads, stays):
         assert ("too small" in tcgemm.explain(x, y, threads=threads).reason) == stays
 
 
+def test_auto_keeps_a_modest_batch_of_tiny_matrices_on_the_cpu():
+    a = np.empty((1000, 2, 2), np.float32)
+    assert "too small" in tcgemm.explain(a, a, threads=1).reason
+
+
 @pytest.mark.gpu
 def test_aligned_device_operands_are_used_in_place():
     a, b = map(tcgemm.to_device, operands(256, 256, 256))
