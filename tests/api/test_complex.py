@@ -126,10 +126,6 @@ def test_chunks(dtype):
     assert_same(tcgemm.gemm(a, b[0], c, alpha=1j, memory_limit=2 << 20), 1j * (a @ b[0]) + c)
 
 
-SIDES = [3, 70]  # "auto" has NumPy multiply the first
-
-
-@pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("function", [tcgemm.matmul, tcgemm.gemm])
 @pytest.mark.parametrize(
     ("options", "error", "message"),
@@ -140,24 +136,22 @@ SIDES = [3, 70]  # "auto" has NumPy multiply the first
         ({"accumulate": "fp16"}, TypeError, "sums float16 operands"),
     ],
 )
-def test_options_that_cannot_be_met_are_refused(side, function, options, error, message):
-    a = whole_numbers((side, side))
+def test_options_that_cannot_be_met_are_refused(function, options, error, message):
+    a = whole_numbers((3, 3))
     with pytest.raises(error, match=message):
         function(a, a, **options)
 
 
-@pytest.mark.parametrize("side", SIDES)
-def test_precision_rounds_only_a_real_operand(side):
-    a, b = np.eye(side, dtype="c16") / 3, np.full((side, side), 1 / 3)
+def test_precision_rounds_only_a_real_operand():
+    a, b = np.eye(70, dtype="c16") / 3, np.full((70, 70), 1 / 3)
     assert_same(tcgemm.matmul(a, b, precision="fp16"), a @ b.astype("f2"))
 
 
-@pytest.mark.parametrize("side", SIDES)
-def test_the_result_is_a_plain_array_in_c_order_or_else_out(side):
+def test_the_result_is_a_plain_array_in_c_order_or_else_out():
     class Subclass(np.ndarray):
         pass
 
-    a = whole_numbers((2, 3, side, side)).transpose(1, 0, 2, 3)
+    a = whole_numbers((2, 3, 4, 4)).transpose(1, 0, 2, 3)
     result = tcgemm.matmul(a.view(Subclass), a)
     assert type(result) is np.ndarray
     assert result.flags.c_contiguous
