@@ -55,7 +55,11 @@ def survey(families: list[str], rounds: int) -> Table:
         batch, m, n, k = (int(row[name]) for name in ("batch", "m", "n", "k"))
         stack = (batch,) if batch > 1 else ()
         for dtype, order in columns:
-            b = _random((*stack, k, n), dtype) if order == "C" else _random((*stack, n, k), dtype).mT
+            b = (
+                _random((*stack, k, n), dtype)
+                if order == "C"
+                else _random((*stack, n, k), dtype).mT
+            )
             ratios.append(_speedup(_random((*stack, m, k), dtype), b, rounds))
         shape = f"{f'{batch} of ' if stack else ''}{m} x {n} x {k}"
         yield row["family"], shape, *(f"{ratio:.2f}" for ratio in ratios[-len(columns) :])
