@@ -1,4 +1,4 @@
-"""python -m benchmarks.cpu_survey: `matmul` on the CPU beside NumPy's, on shapes of every family."""
+"""python -m benchmarks.cpu_survey: `matmul` on the CPU beside NumPy's, on shapes of all kinds."""
 
 import argparse
 import csv
@@ -27,7 +27,7 @@ Array = NDArray[Any]
 
 def _random(shape: tuple[int, ...], dtype: str) -> Array:
     parts = np.random.default_rng(shape).standard_normal((2, *shape))
-    return (parts[0] + 1j * parts[1] if "complex" in dtype else parts[0]).astype(dtype)
+    return np.asarray(parts[0] + 1j * parts[1] if "complex" in dtype else parts[0], dtype)
 
 
 def _speedup(a: Array, b: Array, rounds: int) -> float:

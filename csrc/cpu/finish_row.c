@@ -27,7 +27,7 @@ static Line combine_parts(const Driver *driver, Sums sums, void *spare, int64_t 
     if (driver->a.parts == 1) return dense_line(sums.start, type);
 #define COMBINE(Number)                                                                            \
     {                                                                                              \
-        Number *restrict real = (Number *)sums.start, *restrict to = spare;                        \
+        __typeof__(Number) *restrict real = (Number *)sums.start, *restrict to = spare;            \
         const Number *restrict imaginary = (const Number *)(sums.start + sums.pitch);              \
         for (int64_t i = 0; i < count && driver->b.parts == 2; i++) {                              \
             real[2 * i] -= imaginary[2 * i + 1];                                                   \

@@ -33,8 +33,10 @@ DEFINE_VNNI_KERNEL(multiply_i8_vnni, Words, 4, DOT)
 #define FIRST_DOUBLES(from, count) _mm512_maskz_loadu_pd(MASK_OF_FIRST(count), from)
 #define STORE_FLOATS(to, sums, count) _mm512_mask_storeu_ps(to, MASK_OF_FIRST(count), sums)
 #define STORE_DOUBLES(to, sums, count) _mm512_mask_storeu_pd(to, MASK_OF_FIRST(count), sums)
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): it takes a tile's constant sizes for unknowns
 DEFINE_SMALL_KERNEL(small_floats, float, Floats, FLOATS, FIRST_FLOATS, STORE_FLOATS)
 DEFINE_SMALL_KERNEL(small_doubles, double, Doubles, DOUBLES, FIRST_DOUBLES, STORE_DOUBLES)
+// NOLINTEND(clang-analyzer-security.ArrayBound)
 
 // Dot products are among these, and so have the same strands, and bits, on every x86 kernel.
 static bool fits_avx2(const SmallBatch *batch, int64_t number_bytes) {

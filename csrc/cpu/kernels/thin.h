@@ -52,7 +52,7 @@
         FOR_EACH (line, THIN_LINES)                                                                \
             of_b[line] = name##_load(step, type, size, line, column, is_last);                     \
         FOR_EACH (row, ROWS) {                                                                     \
-            Vector *sums =                                                                         \
+            __typeof__(Vector) *sums =                                                             \
                 (Vector *)(step->sums + row * step->sums_pitch + column * sizeof(Number));         \
             Vector strand = *sums;                                                                 \
             FOR_EACH (line, THIN_LINES)                                                            \

@@ -161,7 +161,7 @@ static void spread_row(const Work *work, char *to, const char *row) {
     if (work->size == sizeof(Number) && work->a.parts == (A_PARTS) &&                              \
         work->b.parts == (B_PARTS)) {                                                              \
         FOR_EACH (part, A_PARTS) {                                                                 \
-            Number *restrict spread = (Number *)(to + part * work->step.a_pitch);                  \
+            __typeof__(Number) *restrict spread = (Number *)(to + part * work->step.a_pitch);      \
             for (int64_t k = 0; k < work->depth; k++) {                                            \
                 FOR_EACH (copy, B_PARTS)                                                           \
                     spread[k * (B_PARTS) + copy] = ((const Number *)row)[k * (A_PARTS) + part];    \
