@@ -67,7 +67,9 @@ enum { DOT_BYTES_AHEAD = 2048 };
             a += batch->a_k_stride;                                                                \
             b += batch->b_k_stride;                                                                \
         }                                                                                          \
-        FOR_EACH (i, ROWS / PARTS) {                                                               \
+        /* Under UBSan, a division in the condition would stop the unrolling. */                   \
+        const int64_t RESULT_ROWS = ROWS / PARTS;                                                  \
+        FOR_EACH (i, RESULT_ROWS) {                                                                \
             if (i == ROWS - 1 && i == rows) break;                                                 \
             FOR_EACH (j, VECTORS) {                                                                \
                 Vector total = sums[i * PARTS][j];                                                 \
