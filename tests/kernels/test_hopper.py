@@ -83,6 +83,18 @@ def test_blocks_that_store_one_tile_while_they_sum_the_next(kernel, k):
     assert_same(result, (2 * expected - np.arange(n)).astype(kernel.sum_type))
 
 
+@pytest.mark.parametrize("cluster", [ALONE, *PAIRS])
+@pytest.mark.parametrize("name", ["wgmma_f32_128x128", "wgmma_f32_128x192"])
+def test_c_is_read_before_its_stage_is_filled_again(name, cluster):
+    """One consumer's products keep shared memory so busy that the other's reads fall far behind."""
+    a, b, product = integer_problem(6144, 4096, 192)
+    c = np.random.default_rng(1).integers(1, 1000, product.shape).astype("f4")
+    arrays = [tcgemm.to_device(x) for x in (a, in_layout(b, "F"), c)]
+    for _ in range(3):
+        result = tcgemm.gemm(*arrays, alpha=0.5, backend=name, _partition=(cluster, 1))
+        assert_same(result, product / 2 + c)
+
+
 @pytest.mark.sanitize
 @pytest.mark.parametrize("cluster", CLUSTERS)
 @pytest.mark.parametrize("out_dtype", ["float16", "bfloat16", "float32"])

@@ -24,6 +24,11 @@ __device__ __forceinline__ void cluster_sync() {
     cluster_barrier_relaxed();
 }
 
+// Orders this thread's accesses to shared memory with TMA's.
+__device__ __forceinline__ void fence_proxy_async() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 // Unlike __syncthreads, each warp may come to it in a branch of its own.
 __device__ __forceinline__ void synchronize_block() {
     asm volatile("barrier.sync 0;" ::: "memory");

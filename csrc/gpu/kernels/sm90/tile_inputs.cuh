@@ -59,6 +59,7 @@ template <class Shape> struct TileInputs {
             }
             rows.start += c.box_pitch;
             if (--boxes_left == 0 || first + IN_BOX >= Shape::ACCUMULATORS) {
+                ptx::fence_proxy_async(); // or TMA may refill the stage while reads still wait
                 ptx::synchronize_warpgroup(warp / 4); // since one warp releases it for all
                 stages.release(stage);
             }
