@@ -8,14 +8,17 @@ TURING, AMPERE, HOPPER = 75, 80, 90
 BLACKWELLS = 100, 120
 _FIRST_CUDA_FOR_BLACKWELL = 12080
 
-_NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_tf32.cu"}
+_NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_f64.cu", "wmma_tf32.cu"}
 # Starting early, and the faster float64 product, take instructions that compute_80 lacks.
 _OWN_CODE_FOR_HOPPER = {
     "pack.cu",
     "quantize.cu",
     "split.cu",
     "finish.cu",
-    "combine.cu",
+    "mirror.cu",
+    "simt.cu",
+    "small.cu",
+    "thin.cu",
     "wmma_f64.cu",
 }
 

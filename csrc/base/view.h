@@ -78,6 +78,11 @@ void view_swap_axes(View *view, int first, int second);
 void view_insert_axis(View *view, int axis); // of length one
 void view_remove_axis(View *view, int axis);
 
+static inline void view_copy_transposed(View *to, const View *from) {
+    view_copy(to, from);
+    view_swap_axes(to, row_axis(to), column_axis(to));
+}
+
 static inline void view_narrow(View *view, int axis, int64_t start, int64_t length) {
     view->data += start * view->strides[axis];
     view->shape[axis] = length;

@@ -29,21 +29,32 @@ typedef struct {
     Activation activation;
     Matrices c;
     RoleSet vectors;
+    bool has_alpha; // other than 1
     Scalar alpha, beta;
     Matrices inputs[EPILOGUE_VECTOR_COUNT]; // see VECTOR_INPUT
 } DeviceEpilogue;
 
 #define VECTOR_INPUT(epilogue, role) ((epilogue).inputs[(role) - ROLE_BIAS])
 
+// See gpu/kernels/scheduler/stream_k.cuh.
+typedef struct {
+    int blocks;      // in a wave; or 0, for one block to each tile
+    uint64_t *flags; // one for each block of a wave
+    char *states;
+} StreamK;
+
+// If an operand is complex, so are c and d.
 typedef struct Launch {
     ResultShape shape;
     int64_t k, slice_depth;
     Matrices a, b;
     Major a_major, b_major;
     Cluster cluster;
-    int multiprocessors;
+    int multiprocessors, most_shared_bytes; // the second is for one block
     DeviceEpilogue epilogue;
     Predicate predicate;
+    StreamK stream_k;
+    bool is_triangular; // tiles that lie wholly above the diagonal may be left out
     // The rest is for split floats.
     bool is_transposed;  // so a is the caller's b
     Matrices largest[2]; // without addresses, nothing is scaled
@@ -52,6 +63,7 @@ typedef struct Launch {
 typedef struct {
     ResultShape shape;
     Matrices sums;
+    int64_t to_imaginary[2]; // see PartialSums
     DeviceEpilogue epilogue;
     bool is_unsigned;     // the total of integer sums
     bool adds_in_float64; // slices of float32, whose total is then rounded to that
@@ -87,20 +99,20 @@ typedef struct {
 } Quantization;
 
 // The copy's last axis is dense in `to`, and its shape has K as `from` does. Components are counted
-// from the least significant.
+// from the least significant. Of a complex operand, the shape is that of its real form.
 typedef struct {
     DeviceCopy copy;
     bool k_is_last, components_fall;
+    bool shifts; // it splits bfloat16 components again, if the flags tell of a tiny value
     int components;
+    RealForm form;
     int64_t block;
     uint64_t *flags;
     float *largest; // dense; for float16 components only
 } Split;
 
-// As plan/step.h's Combination. c has the products' precision.
+// Square matrices, whose upper triangles are to be filled in.
 typedef struct {
     ResultShape shape;
-    Matrices products, c, d;
-    Scalar alpha, beta;
-    int64_t to_imaginary[2];
-} Combine;
+    Matrices d;
+} Mirror;

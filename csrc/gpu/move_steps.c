@@ -102,13 +102,15 @@ Status quantize_on_gpu(const GpuScope *scope, const Step *step) {
 Status split_on_gpu(const GpuScope *scope, const Step *step) {
     const Move *move = &step->move;
 
-    const Role operand = move->operand;
+    const Role operand = move->operand == ROLE_A ? ROLE_A : ROLE_B;
     View to = move->to, from = move->from;
+    lengthen_to_real_form(&from, operand, move->form);
     const int64_t lines = from.shape[mn_axis_of(&from, operand)];
     Split job = {
         .k_is_last = move->major == K_MAJOR,
         .components_fall = move->components_fall,
         .components = move->components,
+        .form = move->form,
         .block = move->block,
         .flags = (uint64_t *)step->operand_flags[operand].data,
         .largest = (float *)move->scales.data,
@@ -125,6 +127,11 @@ Status split_on_gpu(const GpuScope *scope, const Step *step) {
         aim_copy(&job.copy, &to, &from, index);
         TRY(runtime.launch_split(&job, scope->stream.handle));
         if (job.largest) job.largest += view_count(&to, row_axis(&to)) / count * lines;
+    }
+    job.shifts = to.type == TYPE_BF16;
+    for (int64_t index = 0; index < count && job.shifts; index++) {
+        aim_copy(&job.copy, &to, &from, index);
+        TRY(runtime.launch_split(&job, scope->stream.handle));
     }
     return STATUS_OK;
 }

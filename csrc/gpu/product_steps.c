@@ -1,4 +1,4 @@
-// Launches the steps that multiply, finish and combine.
+// Launches the steps that multiply, mirror and finish.
 #include "base/integers.h"
 #include "gpu/steps.h"
 
@@ -53,6 +53,8 @@ static DeviceEpilogue device_epilogue(const Problem *p, int64_t loop_index) {
                              .vectors = epilogue->vectors,
                              .alpha = epilogue->alpha,
                              .beta = epilogue->beta};
+    result.has_alpha =
+        type_is_float(result.type) ? epilogue->alpha.real != 1 : epilogue->alpha.integer != 1;
     result.c.extent = extent_of(&result.c);
     for (int i = 0; i < EPILOGUE_VECTOR_COUNT && epilogue->vectors; i++) {
         const EpilogueVector *vector = &EPILOGUE_VECTORS[i];
@@ -64,10 +66,18 @@ static DeviceEpilogue device_epilogue(const Problem *p, int64_t loop_index) {
     return result;
 }
 
+static StreamK stream_k_of(const Multiplication *multiply) {
+    const int blocks = multiply->choice.stream_k_blocks;
+    if (blocks == 0) return (StreamK){0};
+    char *start = multiply->handoffs.data;
+    return (StreamK){blocks, (uint64_t *)start, start + stream_k_flag_bytes(blocks)};
+}
+
 Status multiply_on_gpu(const GpuScope *scope, const Step *step) {
     const Multiplication *multiply = &step->multiply;
     const Problem *p = &multiply->problem;
     const Choice *choice = &multiply->choice;
+    const GpuTraits *gpu = &gpu_description(scope->device)->traits;
     Launcher *launcher = choice->kernel->gpu.launch[epilogue_class(&p->epilogue)];
     for (int64_t index = 0; index < count_launches(&p->d); index++) {
         Launch launch = {
@@ -79,10 +89,13 @@ Status multiply_on_gpu(const GpuScope *scope, const Step *step) {
             .a_major = multiply->majors[ROLE_A],
             .b_major = multiply->majors[ROLE_B],
             .cluster = choice->partition.cluster,
-            .multiprocessors = gpu_description(scope->device)->traits.multiprocessors,
+            .multiprocessors = gpu->multiprocessors,
+            .most_shared_bytes = gpu->shared_bytes,
             .epilogue = device_epilogue(p, index),
             .predicate = bound_predicate(step, step->predicate),
-            .is_transposed = p->transposed,
+            .stream_k = stream_k_of(multiply),
+            .is_triangular = choice->is_triangular,
+            .is_transposed = p->transposed && !p->is_of_symmetric,
         };
         for (Role operand = ROLE_A; operand <= ROLE_B && multiply->undoes_scales; operand++)
             launch.largest[operand] = matrices(&multiply->largest[operand], index);
@@ -98,11 +111,16 @@ Status finish_on_gpu(const GpuScope *scope, const Step *step) {
         Finish finish = {
             .shape = result_shape(&sums->view, sums->slices),
             .sums = matrices(&sums->view, index),
+            .to_imaginary = {sums->to_imaginary[ROLE_A], sums->to_imaginary[ROLE_B]},
             .epilogue = device_epilogue(&finishing->problem, index),
             .is_unsigned = finishing->problem.arithmetic.sum == TYPE_U64,
             .adds_in_float64 = finishing->adds_in_float64,
             .predicate = bound_predicate(step, sums->predicate),
         };
+        if (type_is_complex(finish.sums.type)) {
+            finish.sums.type = type_part(finish.sums.type);
+            finish.to_imaginary[ROLE_B] = type_size(finish.sums.type);
+        }
         if (estimates->slices > 0) {
             finish.estimates = matrices(&estimates->view, index);
             finish.estimate_slice_stride = result_shape(&estimates->view, 1).slice_stride;
@@ -113,18 +131,11 @@ Status finish_on_gpu(const GpuScope *scope, const Step *step) {
     return STATUS_OK;
 }
 
-Status combine_on_gpu(const GpuScope *scope, const Step *step) {
-    const Combination *how = &step->combine;
-    const Problem *p = &how->problem;
-    for (int64_t index = 0; index < count_launches(&p->d); index++) {
-        const Combine job = {result_shape(&p->d, 1),
-                             matrices(&how->products, index),
-                             matrices(&p->c, index),
-                             matrices(&p->d, index),
-                             p->epilogue.alpha,
-                             p->epilogue.beta,
-                             {how->to_imaginary[ROLE_A], how->to_imaginary[ROLE_B]}};
-        TRY(runtime.launch_combine(&job, scope->stream.handle));
+Status mirror_on_gpu(const GpuScope *scope, const Step *step) {
+    const View *view = &step->mirror.view;
+    for (int64_t index = 0; index < count_launches(view); index++) {
+        const Mirror job = {result_shape(view, step->mirror.slices), matrices(view, index)};
+        TRY(runtime.launch_mirror(&job, scope->stream.handle));
     }
     return STATUS_OK;
 }

@@ -72,6 +72,7 @@ static bool reads_in_place(const Kernel *kernel, const View *view, Type input_ty
     const bool rounds =
         architecture->rounds_to_tf32 && view->type == TYPE_F32 && input_type == TYPE_TF32;
     if (view->type != input_type && !rounds) return false;
+    if (architecture->reads_any_strides) return true;
     int64_t offsets = (intptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->shape[axis] == 1) continue;
@@ -146,8 +147,12 @@ void plan_pack_operand(Plan *plan, Problem *p, const Kernel *kernel, Role operan
     drop_repeats(p, operand);
     const View *view = &p->views[operand];
     const Major major = best_major(kernel, view, operand);
-    const Type value_type = arithmetic_operand(&p->arithmetic, operand);
-    const Type input_type = kernel_input_type(kernel, value_type);
+    const Type real = arithmetic_operand(&p->arithmetic, operand);
+    const Type real_input =
+        kernel->gpu.architecture->widens ? real : kernel_input_type(kernel, real);
+    const bool is_complex = type_is_complex(view->type);
+    const Type value_type = is_complex ? type_complex(real) : real,
+               input_type = is_complex ? type_complex(real_input) : real_input;
     if (must_round_first(view, value_type, input_type))
         convert_on_gpu(plan, p, operand, value_type);
     if (!reads_in_place(kernel, view, input_type, contiguous_axis(view, operand, major)))

@@ -12,6 +12,13 @@ static inline int mn_axis_of(const View *view, Role operand) {
     return k_axis_of(view, ROLE_B - operand);
 }
 
+// Its strides stay those of whole elements.
+static inline void lengthen_to_real_form(View *view, Role operand, RealForm form) {
+    view->type = type_part(view->type);
+    view->shape[mn_axis_of(view, operand)] <<= form.line_bits;
+    view->shape[k_axis_of(view, operand)] <<= form.k_bits;
+}
+
 // What an input's values are rounded to on their way to the GPU.
 Type value_type_of(const Problem *problem, Role input);
 

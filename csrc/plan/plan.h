@@ -9,7 +9,7 @@ enum { WORKSPACE_ALIGNMENT = 256 };
 // Where chunk after chunk reads the same part of an operand, what an algorithm derives from that
 // is made only for the first, in a part of the workspace that outlasts their plans.
 typedef struct {
-    Role operand;
+    Role operand;          // as the caller knows it
     int64_t offset, bytes; // no bytes if nothing is retained
     bool is_filled;
 } Retained;
@@ -23,7 +23,7 @@ typedef struct Plan {
     bool overwrites_input; // so, once it writes its result, it must not be interrupted
 
     Retained retained;
-    int64_t derived_bytes[2]; // that retaining a or b would take
+    int64_t derived_bytes[2]; // that retaining the caller's a or b would take
 
     // The rest is plan.c's.
     bool is_trial, lacks_steps;

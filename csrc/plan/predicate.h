@@ -4,6 +4,7 @@
 
 #include "base/float_bits.h"
 #include "problem/epilogue.h"
+#include "problem/formulas/components.h"
 
 #ifdef __CUDACC__
 #define LEADING_ZEROS __clzll
@@ -25,8 +26,8 @@ typedef struct {
     // The launch runs if this diagonal is in use. With PREDICATE_DIAGONAL it multiplies that one,
     // and its K holds a's digits from `first_digit` on.
     int diagonal, first_digit, digit_depth;
-    // Of a and of b. For floats, nonzero if a value cannot be split; for integers, each value's
-    // digits are or-ed into its bytes.
+    // Of a and of b. For floats, the findings of problem/formulas/components.h; for integers, each
+    // value's digits are or-ed into its bytes.
     const uint64_t *operand_flags[2];
 } Predicate;
 
@@ -52,12 +53,23 @@ PORTABLE DigitRange predicate_digits(const Predicate *predicate) {
     return range;
 }
 
+// The operand's components are less than this power of two.
+PORTABLE int component_exponent(uint64_t findings) {
+    return (64 - LEADING_ZEROS((uint32_t)findings | 1)) * 8 - 127 + bfloat16_shift(findings);
+}
+
+// A shift must not take a value, or a sum of 2^22 products, out of float32's range.
+PORTABLE bool components_are_sound(const Predicate *predicate) {
+    const uint64_t a = *predicate->operand_flags[ROLE_A], b = *predicate->operand_flags[ROLE_B];
+    if ((a | b) & FOUND_NOT_FINITE) return false;
+    const int of_a = component_exponent(a), of_b = component_exponent(b);
+    return !((a | b) & FOUND_TINY) || (of_a < 128 && of_b < 128 && of_a + of_b + 22 < 128);
+}
+
 // If not, the launch must do nothing.
 PORTABLE bool predicate_holds(const Predicate *predicate) {
     if (predicate->kind == PREDICATE_NONE) return true;
     if (predicate->kind >= PREDICATE_DIAGONAL)
         return predicate->diagonal < diagonals_in_use(predicate);
-    const bool is_split =
-        (*predicate->operand_flags[ROLE_A] | *predicate->operand_flags[ROLE_B]) == 0;
-    return is_split == (predicate->kind == PREDICATE_IF_SPLIT);
+    return components_are_sound(predicate) == (predicate->kind == PREDICATE_IF_SPLIT);
 }

@@ -30,7 +30,8 @@ static void bring_inputs(Plan *plan, Problem *p, const Choice *choice) {
     const RoleSet given = problem_roles(p);
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {
         if (problem_scales(p, operand)) plan_scale_x(plan, p);
-        choice->algorithm->prepare(plan, p, choice, operand);
+        if (operand == ROLE_B && p->is_symmetric) view_copy_transposed(&p->b, &p->a);
+        choice->kernel->algorithm->prepare(plan, p, choice, operand);
     }
     bring_epilogue_inputs(plan, p, given);
 }
@@ -46,16 +47,22 @@ static bool stage_result(Plan *plan, Problem *p, const View *result, int place) 
     return true;
 }
 
-void plan_product(Plan *plan, const Problem *problem, const Choice *choice) {
+void plan_product(Plan *plan, const Problem *problem, const Choice *given) {
     if (view_size(&problem->d) == 0) return;
     Problem p;
     problem_copy(&p, problem);
+    // Another product's chunk may be symmetric by chance, but later chunks need what it makes of b.
+    p.is_symmetric = !kernel_is_on_host(given->kernel) && (p.is_of_symmetric || !p.is_chunk) &&
+                     problem_is_symmetric(problem);
+    p.is_of_symmetric |= p.is_symmetric;
+    Choice own = *given, *choice = &own;
+    own.is_triangular &= p.is_symmetric; // one choice serves all of a product's chunks
     bring_inputs(plan, &p, choice);
     const bool is_staged = stage_result(plan, &p, &problem->d,
                                         kernel_is_on_host(choice->kernel) ? HOST : plan->device);
     View result;
     view_copy(&result, &p.d);
-    choice->algorithm->emit(plan, &p, choice);
+    choice->kernel->algorithm->emit(plan, &p, choice);
     if (!is_staged) return;
     plan_add_copy(plan, "out", &problem->d, &result);
     plan->overwrites_input = problem_overwrites_input(problem);
@@ -81,7 +88,7 @@ bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choic
     if (input > ROLE_B || problem_scales(&p, input)) {
         plan_bring_input(&trial, &p, input);
     } else {
-        choice->algorithm->prepare(&trial, &p, choice, input);
+        choice->kernel->algorithm->prepare(&trial, &p, choice, input);
     }
     if (trial.step_count == 0) return false;
     view_copy(staged, &p.views[input]);

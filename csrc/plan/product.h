@@ -3,7 +3,7 @@
 
 #include "plan/plan.h"
 
-void plan_product(Plan *plan, const Problem *problem, const Choice *choice);
+void plan_product(Plan *plan, const Problem *problem, const Choice *given);
 
 // Only the epilogue, for sums that are on the GPU already. `estimates` may be NULL.
 void plan_finish(Plan *plan, const Problem *problem, const PartialSums *sums,

@@ -1,6 +1,7 @@
 // A step holds all that it takes to run it: its kernel, views, parameters and launch predicate.
 #pragma once
 
+#include "base/integers.h"
 #include "plan/predicate.h"
 #include "problem/problem.h"
 #include "select/kernel.h"
@@ -12,8 +13,8 @@ typedef enum {
     STEP_QUANTIZE,
     STEP_SPLIT,
     STEP_MULTIPLY,
+    STEP_MIRROR,
     STEP_FINISH,
-    STEP_COMBINE,
     STEP_KINDS,
 } StepKind;
 
@@ -31,6 +32,7 @@ typedef struct {
     // For a split. K is cut into blocks, and each block becomes one for each component.
     Role operand;
     Major major;
+    RealForm form;
     int components;
     bool components_fall; // the most significant comes first
     int64_t block;
@@ -44,12 +46,20 @@ typedef struct {
     Major majors[2];
     View largest[2]; // a split's scales, which the kernel undoes, if the operands are so scaled
     bool undoes_scales;
+    View handoffs; // for stream-K: its flags, and then its states
 } Multiplication;
+
+static inline int64_t stream_k_flag_bytes(int blocks) {
+    return round_up(blocks * (int64_t)sizeof(uint64_t), GPU_CACHE_LINE);
+}
 
 // Sums that wait in the workspace, laid out as a Multiplication leaves them.
 typedef struct {
     View view;
     int64_t slices;
+    // If not 0, the view is real, and has the product of a's and b's real parts. That of a's, or
+    // b's, imaginary part instead is so many bytes on.
+    int64_t to_imaginary[2];
     // With PREDICATE_DIAGONAL, each diagonal up to the one that it names has slices of its own.
     // With another, the sums exist only if it holds.
     Predicate predicate;
@@ -63,15 +73,15 @@ typedef struct {
     bool adds_in_float64;  // slices of float32
 } Finishing;
 
-// The epilogue of a complex problem, whose a and b it does not read.
+// Square matrices, of which only the lower triangles count so far. They are laid out as a
+// Multiplication leaves them.
 typedef struct {
-    Problem problem;
-    View products;           // of both real parts
-    int64_t to_imaginary[2]; // from a product of a's or b's real part; 0 if that operand is real
-} Combination;
+    View view;
+    int64_t slices;
+} Mirroring;
 
-// A problem's, two more of the step's kind, and the flags.
-enum { MAX_STEP_VIEWS = ROLE_COUNT + 4 };
+// A problem's, three more of the step's kind, and the flags.
+enum { MAX_STEP_VIEWS = ROLE_COUNT + 5 };
 
 typedef struct Step {
     StepKind kind;
@@ -83,8 +93,8 @@ typedef struct Step {
     union {
         Move move;
         Multiplication multiply;
+        Mirroring mirror;
         Finishing finish;
-        Combination combine;
     };
 
     // The rest is the plan's.

@@ -2,6 +2,13 @@
 
 #include "base/integers.h"
 #include "plan/operands.h"
+#include "select/algorithm.h"
+
+static bool writes_type(const Problem *p) {
+    const Arithmetic *types = &p->arithmetic;
+    if (!problem_is_complex(p)) return is_fusable(types->result, types->epilogue);
+    return problem_has_complex_operand(p) && type_part(types->result) == types->epilogue;
+}
 
 bool can_fuse(const Problem *p, const Choice *choice) {
     const Arithmetic *arithmetic = &p->arithmetic;
@@ -11,19 +18,19 @@ bool can_fuse(const Problem *p, const Choice *choice) {
         sum == arithmetic->epilogue || (arithmetic->epilogue == TYPE_F32 && type_size(sum) <= 4);
     const bool has_every_sum =
         view_rows(&p->a) == problem_m(p) && view_columns(&p->b) == problem_n(p);
-    return choice->partition.slices == 1 && has_every_sum && has_type &&
-           is_fusable(arithmetic->result, arithmetic->epilogue) &&
+    const bool breaks_symmetry = problem_reads_c(p) || p->epilogue.vectors;
+    return choice->partition.slices == 1 && has_every_sum && has_type && writes_type(p) &&
+           !(must_mirror(p, choice) && breaks_symmetry) &&
            kernel->gpu.launch[epilogue_class(&p->epilogue)];
 }
 
-// Writing the sums, and the finish step's launch and pass over them.
-double finish_cost(const Choice *choice, const Workload *work) {
-    const double LAUNCH = 4700, BYTES_PER_CYCLE = 4.5; // on each multiprocessor
-    const Kernel *kernel = choice->kernel;
-    const int64_t slices = choice->partition.slices;
-    if (slices == 1 && kernel->gpu.launch[workload_epilogue_class(work)]) return 0;
-    const double bytes = workload_results(work) * (double)slices * type_size(kernel->sum_type);
-    return LAUNCH + bytes / BYTES_PER_CYCLE / work->gpu.multiprocessors;
+bool must_mirror(const Problem *p, const Choice *choice) {
+    return p->is_symmetric && problem_m(p) > 1 &&
+           (choice->is_triangular || choice->kernel->algorithm->rounds_asymmetrically);
+}
+
+Type type_of_sums(const Problem *p, const Kernel *kernel) {
+    return problem_has_complex_operand(p) ? type_complex(kernel->sum_type) : kernel->sum_type;
 }
 
 // A matrix's slices are dense, and follow each other.
@@ -39,7 +46,17 @@ void plan_reserve_sums(Plan *plan, const Problem *p, const Choice *choice, Type 
     for (int axis = 0; axis < row_axis(view); axis++)
         view->strides[axis] = saturating_product(view->strides[axis], count);
     sums->slices = choice->partition.slices;
+    sums->to_imaginary[ROLE_A] = sums->to_imaginary[ROLE_B] = 0;
     sums->predicate = (Predicate){.kind = PREDICATE_NONE};
+}
+
+static void reserve_handoffs(Plan *plan, Step *step) {
+    const Choice *choice = &step->multiply.choice;
+    const int blocks = choice->stream_k_blocks;
+    View bytes = {.type = TYPE_U8};
+    plan_reserve(plan, &bytes, plan->device,
+                 stream_k_flag_bytes(blocks) + (int64_t)blocks * choice->kernel->gpu.handoff_bytes);
+    step_set_view(step, &step->multiply.handoffs, &bytes);
 }
 
 Step *plan_add_multiply(Plan *plan, const Problem *p, const Choice *choice, const View *sums) {
@@ -48,7 +65,7 @@ Step *plan_add_multiply(Plan *plan, const Problem *p, const Choice *choice, cons
         problem_copy(&plain, p);
         problem_redirect_sums(&plain, sums);
         plain.arithmetic.result = sums->type;
-        plain.arithmetic.epilogue = sums->type == TYPE_F16 ? TYPE_F32 : sums->type;
+        plain.arithmetic.epilogue = sums->type == TYPE_F16 ? TYPE_F32 : type_part(sums->type);
     }
     const Kernel *kernel = choice->kernel;
     Step *step = plan_add(plan, STEP_MULTIPLY, kernel_is_on_host(kernel) ? HOST : plan->device);
@@ -56,9 +73,18 @@ Step *plan_add_multiply(Plan *plan, const Problem *p, const Choice *choice, cons
     step_set_problem(step, &multiply->problem, sums ? &plain : p);
     multiply->choice = *choice;
     multiply->undoes_scales = false;
+    if (choice->stream_k_blocks > 0) reserve_handoffs(plan, step);
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++)
         multiply->majors[operand] = best_major(kernel, &p->views[operand], operand);
     return step;
+}
+
+void plan_add_mirror(Plan *plan, const Problem *p, const Choice *choice, const View *view,
+                     int64_t slices) {
+    if (!must_mirror(p, choice)) return;
+    Step *step = plan_add(plan, STEP_MIRROR, plan->device);
+    step_set_view(step, &step->mirror.view, view);
+    step->mirror.slices = slices;
 }
 
 // Where an operand's repeats were dropped, their sums are spread over the result.
@@ -66,6 +92,7 @@ static void set_sums(Step *step, PartialSums *member, const PartialSums *sums) {
     step_set_view(step, &member->view, &sums->view);
     view_broadcast(&member->view, &step->finish.problem.d);
     member->slices = sums->slices;
+    memcpy(member->to_imaginary, sums->to_imaginary, sizeof sums->to_imaginary);
     member->predicate = sums->predicate;
 }
 

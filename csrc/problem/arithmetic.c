@@ -167,8 +167,9 @@ Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool i
 }
 
 Arithmetic arithmetic_for_sums(Arithmetic arithmetic, Type result) {
-    arithmetic.result = result;
+    arithmetic.result = type_part(result);
     settle(&arithmetic);
+    arithmetic.result = result;
     return arithmetic;
 }
 

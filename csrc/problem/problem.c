@@ -6,6 +6,7 @@ void problem_begin(Problem *p, const char *const names[ROLE_COUNT]) {
     p->epilogue = PLAIN_EPILOGUE;
     p->names = names;
     p->transposed = p->is_reproducible = p->spares_c = p->scales_x = false;
+    p->is_symmetric = p->is_of_symmetric = p->is_chunk = false;
 }
 
 void problem_copy(Problem *to, const Problem *from) {
@@ -177,9 +178,9 @@ bool problem_is_symmetric(const Problem *p) {
         p->arithmetic.a != p->arithmetic.b || problem_m(p) != problem_n(p) || p->scales_x)
         return false;
     View transposed;
-    view_copy(&transposed, &p->b);
-    view_swap_axes(&transposed, row_axis(&p->b), column_axis(&p->b));
-    return views_overlap(&p->a, &transposed) && views_coincide(&p->a, &transposed);
+    view_copy_transposed(&transposed, &p->b);
+    return problem_k(p) > 0 && p->a.device == p->b.device &&
+           p->a.in_workspace == p->b.in_workspace && views_coincide(&p->a, &transposed);
 }
 
 bool problem_updates_c(const Problem *p) {

@@ -19,6 +19,10 @@ typedef struct Problem {
     bool is_reproducible;     // so the order of a sum may depend on K and the types alone
     bool spares_c;            // d is built in a copy even if it is c itself
     bool scales_x;            // the caller's a is yet to get a scale for each row, and be rounded
+    // Planning sets these.
+    bool is_symmetric;    // so it was, before its operands were copied
+    bool is_of_symmetric; // it is such a product, or a chunk of one
+    bool is_chunk;
 } Problem;
 
 // Leaves the views and the arithmetic to be filled in.
@@ -62,6 +66,10 @@ static inline int64_t problem_batch(const Problem *problem) {
 
 static inline bool problem_is_complex(const Problem *problem) {
     return type_is_complex(problem->arithmetic.result);
+}
+
+static inline bool problem_has_complex_operand(const Problem *problem) {
+    return type_is_complex(problem->a.type) || type_is_complex(problem->b.type);
 }
 
 // How many real matrix products it takes.

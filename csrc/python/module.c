@@ -1,11 +1,11 @@
 // tcgemm._core. Importing it makes no CUDA call, so a process may still fork and use the GPU.
 #define OWNS_NUMPY_API
 #include "cpu/cpu.h"
-#include "plan/algorithms/algorithms.h"
 #include "python/arrays/array.h"
 #include "python/arrays/dlpack.h"
 #include "python/arrays/owners.h"
 #include "python/arrays/storage.h"
+#include "python/inspect/cost_model.h"
 #include "python/inspect/explain.h"
 #include "python/inspect/machine.h"
 #include "python/inspect/tuned.h"
@@ -48,6 +48,9 @@ static PyMethodDef functions[] = {
     {"linear", FASTCALL(py_linear), LINEAR_DOC},
     {"explain", FASTCALL(py_explain), NULL},
     {"survey", FASTCALL(py_survey), NULL},
+    {"workload", FASTCALL(py_workload), NULL},
+    {"predict", py_predict, METH_VARARGS, NULL},
+    {"fitted", py_fitted, METH_O, NULL},
     {"set_tuned", py_set_tuned, METH_O, NULL},
     {"check_options", FASTCALL(py_check_options), NULL},
     {"operand", FASTCALL(py_operand), NULL},
@@ -91,7 +94,6 @@ PyMODINIT_FUNC PyInit__core(void) {
         return NULL;
     }
     if (!*kernel_table()) {
-        algorithms_register();
         runtime.register_kernels();
         cpu_register_kernels();
     }

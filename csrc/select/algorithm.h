@@ -21,13 +21,11 @@ typedef struct Algorithm {
     // change the problem.
     void (*emit)(struct Plan *plan, Problem *problem, const Choice *choice);
 
-    // The rest is about the kernels whose rows name it.
-    bool keeps_k_in_one_block; // so no cluster may lie along K
-    int k_stretch;             // the most times that it lengthens K, where a kernel counts all of K
+    bool keeps_k_in_one_block;  // so no cluster may lie along K
+    bool rounds_asymmetrically; // so a sum of x @ x.T may differ from its mirror image
+    int k_stretch; // the most times that it lengthens K, where a kernel counts all of K
 } Algorithm;
 
-// Those that turn a product into others, for any kernel. The list ends with NULL.
-void algorithms_register_reductions(const Algorithm *const reductions[]);
-
-// The first of those that supports the workload, else the kernel's own, or NULL if that does not.
-const Algorithm *algorithm_for(const Kernel *kernel, const Workload *work);
+static inline bool kernel_supports(const Kernel *kernel, const Workload *work) {
+    return kernel->algorithm->supports(kernel, work) > 0;
+}

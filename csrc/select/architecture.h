@@ -14,15 +14,29 @@ typedef struct Architecture {
     BackendSet supersedes;
     // Of one launch, in a multiprocessor's cycles.
     double (*cycles)(const Choice *choice, const Workload *work);
+    // The longest slice of K that it takes, or 0 if the product is none for it. NULL takes all.
+    int64_t (*deepest_slice)(const Kernel *kernel, const Workload *work);
+    // Whether it can leave out the tiles above a symmetric product's diagonal. NULL if it never
+    // can.
+    bool (*takes_triangle)(const Choice *choice, const Workload *work);
 
     // What it can read in place. The plan packs any other operand.
+    bool reads_any_strides;
+    bool widens;           // any type that its own holds
     int alignment;         // of an address or a pitch, in bytes
     bool reads_backwards;  // a pitch may be negative
     bool rounds_to_tf32;   // float32 that it loads
     int64_t largest_count; // of rows, columns, K or tiles
 } Architecture;
 
-extern const Architecture PORTABLE_ARCHITECTURE, SM90_ARCHITECTURE;
+extern const Architecture PORTABLE_ARCHITECTURE, STRIDED_ARCHITECTURE, THIN_ARCHITECTURE,
+    SMALL_ARCHITECTURE, SM90_ARCHITECTURE;
+
+// The members of an Architecture that runs on every GPU.
+#define ON_EVERY_GPU                                                                               \
+    .first_capability = 75, .last_capability = INT32_MAX,                                          \
+    .requirement = "sm_75 (Turing) or later", .clusters = (const Cluster[]){{1, 1, 1}, {0}},       \
+    .largest_count = INT64_MAX
 
 static inline bool architecture_suits(const Architecture *architecture, const GpuTraits *gpu) {
     return gpu->architecture >= architecture->first_capability &&

@@ -12,10 +12,9 @@ static Choice fastest_on_cpu(const Problem *problem, const Options *options) {
     Choice fastest = {.partition = {{1, 1, 1}, 1}};
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         if (!options_allow(options, *row, NULL)) continue;
-        const Algorithm *algorithm = algorithm_for(*row, &work);
-        if (!algorithm || (fastest.kernel && (*row)->rate <= fastest.kernel->rate)) continue;
-        fastest.kernel = *row;
-        fastest.algorithm = algorithm;
+        if (kernel_supports(*row, &work) &&
+            (!fastest.kernel || (*row)->rate > fastest.kernel->rate))
+            fastest.kernel = *row;
     }
     return fastest;
 }
@@ -73,7 +72,7 @@ static bool has_kernel(const Problem *problem, const Options *options, const Gpu
     if (!gpu) return false; // the CPU's kernels take any size
     const Workload work = workload_of(problem, options, gpu);
     for (const Kernel *const *row = kernel_table(); *row; row++) {
-        if (options_allow(options, *row, gpu) && algorithm_for(*row, &work)) return true;
+        if (options_allow(options, *row, gpu) && kernel_supports(*row, &work)) return true;
     }
     return false;
 }

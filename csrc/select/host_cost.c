@@ -6,6 +6,7 @@
 
 #include "base/integers.h"
 #include "host/thread_pool.h"
+#include "select/architecture.h"
 
 // In bytes a second. An upload is bound by the threads that fill its staging memory.
 static const double STAGED_BY_ONE_THREAD = 5e9, UPLOADED = 32e9, DOWNLOADED = 50e9;
@@ -34,7 +35,8 @@ static double distinct_bytes(const View *view) {
 }
 
 static double input_bytes(const Problem *p) {
-    return distinct_bytes(&p->a) + distinct_bytes(&p->b) + distinct_bytes(&p->c);
+    const double of_b = problem_is_symmetric(p) ? 0 : distinct_bytes(&p->b);
+    return distinct_bytes(&p->a) + of_b + distinct_bytes(&p->c);
 }
 
 static double result_bytes(const View *d) { return (double)view_size(d) * type_size(d->type); }
@@ -103,7 +105,10 @@ double predict_gpu_seconds(const Problem *p, const Kernel *kernel, const Partiti
     const double blocks = (double)ceil_div(problem_m(p), EDGE) *
                           (double)ceil_div(problem_n(p), EDGE) * (double)problem_real_products(p) *
                           shares_of_k;
-    const double each_block = (double)(EDGE * EDGE) * (double)problem_k(p) / shares_of_k;
+    const bool has_tiles = !kernel->gpu.architecture->deepest_slice;
+    const int64_t sums =
+        has_tiles ? EDGE * EDGE : min(problem_m(p), EDGE) * min(problem_n(p), EDGE);
+    const double each_block = (double)sums * (double)problem_k(p) / shares_of_k;
     return ceil(blocks / gpu->multiprocessors) * each_block / rate /
            fmin(CYCLES_A_SECOND, 1e6 * gpu->megahertz);
 }

@@ -19,20 +19,6 @@ void kernels_register(const Kernel rows[]) {
 
 const Kernel *const *kernel_table(void) { return table; }
 
-Choice choose_simt_beside(const Choice *beside, Type sum) {
-    const Kernel *fastest = NULL;
-    for (const Kernel *const *row = table; *row; row++) {
-        const bool fits = (*row)->backend == BACKEND_SIMT && (*row)->sum_type == sum;
-        if (fits && (!fastest || (*row)->rate > fastest->rate)) fastest = *row;
-    }
-    if (!fastest) abort(); // simt has a kernel for every sum
-    return (Choice){fastest,
-                    fastest->algorithm,
-                    {{1, 1, 1}, beside->partition.slices},
-                    beside->slice_depth,
-                    NULL};
-}
-
 static bool allow_if_named(Options *options, const char *given, const char *name,
                            BackendSet backends, const Kernel *kernel) {
     if (strcmp(given, name) != 0) return false;
@@ -60,9 +46,10 @@ bool options_set_backend(Options *options, const char *name) {
 
 // Tensor cores chop, so a sum of terms of one sign falls short by 1e-4 after 2^14 of them. The
 // other kernels add short runs to their sum, to nearest, which takes 2^18 terms to do as badly at
-// worst.
+// worst. Strands have no such runs, so they are kept short.
 int64_t kernel_longest_float_sum(const Kernel *kernel) {
     if (kernel->sum_type != TYPE_F32) return IMPOSSIBLE_SIZE;
+    if (kernel->gpu.strands > 0) return (int64_t)kernel->gpu.strands << 9;
     return kernel->promotes ? 1 << 18 : 1 << 14;
 }
 

@@ -26,6 +26,9 @@ typedef struct Partition {
 // To keep the GPU busy. A sum that is too long for its kernel may take more.
 enum { MAX_VOLUNTARY_SLICES = 256 };
 
+// Of stream-K, from the first head on. With less, tails would wait for heads that run slowly.
+#define LEAST_STREAMED_WAVES 1.3
+
 // GPU kernels count the bytes of their K in 32 bits.
 enum { MAX_SLICE_DEPTH = 1 << 27 };
 
@@ -71,6 +74,9 @@ typedef struct Kernel {
         int stages_per_step; // that it loads for each tile_k of the product's K
         unsigned majors;
         Launcher *launch[EPILOGUE_CLASSES]; // NULL for a class that it leaves to the finish step
+        int threads;
+        int handoff_bytes; // that a block needs for stream-K, or 0 if it has none
+        int strands;       // into which it deals the terms of a sum, or 0 if it takes them in order
     } gpu;
     struct {
         Status (*drive)(const struct Kernel *kernel, const struct Problem *problem,
@@ -87,10 +93,11 @@ typedef struct Kernel {
 // How a product is to be made.
 typedef struct {
     const Kernel *kernel;
-    const struct Algorithm *algorithm; // the kernel's, or one that reduces the product to that
-    Partition partition;               // with no slices at all if a GPU is given a K of 0
-    int64_t slice_depth;               // K of each slice but the last
-    const char *reason; // NULL unless it is one that the kernel and the options do not show
+    Partition partition; // with no slices at all if a GPU is given a K of 0
+    int64_t slice_depth; // K of each slice but the last
+    int stream_k_blocks; // or 0 for none
+    bool is_triangular;  // of a symmetric product, tiles above the diagonal are left out
+    const char *reason;  // NULL unless it is one that the kernel and the options do not show
 } Choice;
 
 static inline bool kernel_is_on_host(const Kernel *kernel) { return !kernel->gpu.architecture; }
@@ -100,9 +107,6 @@ void kernels_register(const Kernel rows[]);
 
 // Ends with NULL.
 const Kernel *const *kernel_table(void);
-
-// For a product that an algorithm adds beside that of `beside`, with the same slices of K.
-Choice choose_simt_beside(const Choice *beside, Type sum);
 
 // Takes "auto", "gpu", a back end's name or a kernel's. False if it is none of them.
 bool options_set_backend(Options *options, const char *name);

@@ -1,6 +1,7 @@
 #include "select/search.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/integers.h"
@@ -18,6 +19,20 @@ typedef struct {
     const Visitor *visitor; // if there is one, it gets every choice, and none is judged
 } Search;
 
+// For stream-K, if the last wave would leave enough of the GPU idle for long enough.
+static int count_stream_k_blocks(const Workload *work, const Choice *choice) {
+    const double WORTH_FILLING = 0.06;
+    const int64_t FEWEST_STEPS = 16;
+    const Kernel *kernel = choice->kernel;
+    if (kernel->gpu.handoff_bytes == 0 || choice->partition.slices != 1 || choice->is_triangular ||
+        work->k < FEWEST_STEPS * kernel->tile_k)
+        return 0;
+    const double tiles_each = workload_blocks(work, choice) / work->gpu.multiprocessors;
+    if (tiles_each < 1 || 1 - tiles_each / ceil(tiles_each) < WORTH_FILLING) return 0;
+    const double each = fmax(tiles_each / LEAST_STREAMED_WAVES, 1);
+    return (int)fmin(each, kernel->gpu.blocks_per_multiprocessor) * work->gpu.multiprocessors;
+}
+
 static void consider(Search *search, const Choice *choice) {
     if (search->visitor) {
         search->visitor->visit(choice, search->visitor->context);
@@ -25,7 +40,7 @@ static void consider(Search *search, const Choice *choice) {
     }
     const Workload *work = &search->work;
     const bool is_empty = work->k == 0 || workload_results(work) == 0;
-    const double cycles = is_empty ? 0 : choice->algorithm->cost(choice, work);
+    const double cycles = is_empty ? 0 : choice->kernel->algorithm->cost(choice, work);
     if (cycles >= search->best_cycles) return;
     search->best = *choice;
     search->best_cycles = cycles;
@@ -33,7 +48,7 @@ static void consider(Search *search, const Choice *choice) {
 
 // Each block along K has a float sum of its own.
 static int64_t deepest_slice(const Workload *work, const Choice *choice) {
-    return min(choice->algorithm->supports(choice->kernel, work),
+    return min(choice->kernel->algorithm->supports(choice->kernel, work),
                kernel_longest_float_sum(choice->kernel) * choice->partition.cluster.k);
 }
 
@@ -46,16 +61,13 @@ static Choice with_slices(const Workload *work, Choice choice, int64_t slices) {
     slices = has_fixed_ends ? 1 : max(slices, ceil_div(work->k, deepest));
     choice.slice_depth = min(round_up(max(ceil_div(work->k, slices), 1), unit), deepest);
     choice.partition.slices = ceil_div(work->k, choice.slice_depth);
+    choice.stream_k_blocks = count_stream_k_blocks(work, &choice);
     return choice;
-}
-
-static Choice unsliced(const Workload *work, const Kernel *kernel, Cluster cluster) {
-    return (Choice){kernel, algorithm_for(kernel, work), .partition = {cluster, 1}};
 }
 
 Choice search_partition(const Workload *work, const Kernel *kernel, Cluster cluster,
                         int64_t slices) {
-    return with_slices(work, unsliced(work, kernel, cluster), slices);
+    return with_slices(work, (Choice){kernel, .partition = {cluster, 1}}, slices);
 }
 
 static void consider_slices(Search *search, const Choice *choice, int64_t slices) {
@@ -63,7 +75,23 @@ static void consider_slices(Search *search, const Choice *choice, int64_t slices
     consider(search, &sliced);
 }
 
-// The choice has only its kernel, algorithm and cluster so far.
+// As many as fill the GPU, then half of that, and so on. Blocks that are left over from a wave of
+// long ones take long too, so it may pay to fill the GPU several times.
+static void consider_more_slices(Search *search, const Choice *choice, int64_t most) {
+    const int64_t MOST_WAVES = 4, FEWEST_STEPS = 4;
+    const Workload *work = &search->work;
+    const double room = work->gpu.multiprocessors * choice->kernel->gpu.blocks_per_multiprocessor;
+    const double filling = room / fmax(workload_blocks(work, choice), 1);
+    int64_t last = min((int64_t)filling, most);
+    for (int64_t slices = last; slices > 1; slices /= 2) consider_slices(search, choice, slices);
+    most = min(most, work->k / choice->kernel->tile_k / FEWEST_STEPS);
+    for (int64_t waves = 2; waves <= MOST_WAVES; waves++) {
+        const int64_t slices = (int64_t)((double)waves * filling);
+        if (slices > max(last, 1) && slices <= most) consider_slices(search, choice, last = slices);
+    }
+}
+
+// The choice has no slices yet.
 static void consider_cluster(Search *search, Choice choice) {
     const Workload *work = &search->work;
     const Kernel *kernel = choice.kernel;
@@ -80,22 +108,21 @@ static void consider_cluster(Search *search, Choice choice) {
     } else if (search->model) {
         choice.partition.slices = search->model->partition.slices;
         choice.slice_depth = search->model->slice_depth;
-        if (cluster.k == search->model->partition.cluster.k) consider(search, &choice);
+        choice.stream_k_blocks = count_stream_k_blocks(work, &choice);
+        const bool is_too_deep = min(choice.slice_depth, work->k) > deepest_slice(work, &choice);
+        if (cluster.k == search->model->partition.cluster.k && !is_too_deep)
+            consider(search, &choice);
     } else {
         consider_slices(search, &choice, 1);
         if (cluster.k > 1) return;
-        // As many as fill the GPU, then half of that, and so on.
-        const double room = work->gpu.multiprocessors * kernel->gpu.blocks_per_multiprocessor;
-        const int64_t filling = (int64_t)(room / fmax(workload_blocks(work, &choice), 1));
-        for (int64_t slices = min(filling, most_slices); slices > 1; slices /= 2)
-            consider_slices(search, &choice, slices);
+        consider_more_slices(search, &choice, most_slices);
     }
 }
 
-// Tiles of one back end and type all add in the same order.
+// Tiles of one back end and type all add in the same order, but for strands.
 static bool round_alike(const Kernel *x, const Kernel *y) {
     return x->backend == y->backend && x->operand_types == y->operand_types &&
-           x->packed_type == y->packed_type;
+           x->packed_type == y->packed_type && x->gpu.strands == y->gpu.strands;
 }
 
 static bool is_admitted(const Search *search, const Kernel *kernel) {
@@ -105,25 +132,33 @@ static bool is_admitted(const Search *search, const Kernel *kernel) {
         return false;
     return options_allow(search->options, kernel, &work->gpu) &&
            (!search->model || round_alike(kernel, search->model->kernel)) &&
-           algorithm_for(kernel, work);
+           kernel_supports(kernel, work);
 }
 
 static bool can_count_that_far(const Workload *work, const Choice *choice) {
     const int64_t most_tiles =
         saturating_product(ceil_div(work->m, 16) * ceil_div(work->n, 16) * work->batch,
                            ceil_div(work->k, deepest_slice(work, choice)));
-    const int64_t k = saturating_product(work->k, choice->kernel->algorithm->k_stretch);
+    const int64_t parts = work->traits & COMPLEX_TRAITS ? 2 : 1;
+    const int64_t k = saturating_product(work->k, choice->kernel->algorithm->k_stretch * parts);
     return max(max(work->m, work->n), max(k, most_tiles)) <=
            choice->kernel->gpu.architecture->largest_count;
 }
 
 // Returns whether it could count that far.
 static bool consider_kernel(Search *search, const Kernel *kernel) {
-    Choice choice = unsliced(&search->work, kernel, (Cluster){1, 1, 1});
-    if (!can_count_that_far(&search->work, &choice)) return false;
-    for (const Cluster *cluster = kernel->gpu.architecture->clusters; cluster->m; cluster++) {
+    const Workload *work = &search->work;
+    const Architecture *architecture = kernel->gpu.architecture;
+    Choice choice = {kernel, .partition = {{1, 1, 1}, 1}};
+    if (!can_count_that_far(work, &choice)) return false;
+    const bool wants_triangle =
+        (work->traits & IS_SYMMETRIC) && architecture->takes_triangle && !search->visitor;
+    for (const Cluster *cluster = architecture->clusters; cluster->m; cluster++) {
         choice.partition.cluster = *cluster;
+        choice.is_triangular = false;
         consider_cluster(search, choice);
+        choice.is_triangular = wants_triangle && architecture->takes_triangle(&choice, work);
+        if (choice.is_triangular) consider_cluster(search, choice);
     }
     return true;
 }
@@ -168,19 +203,24 @@ void search_candidates(const Workload *work, const Options *options, Visitor vis
     consider_backends(&(Search){*work, options, .visitor = &visitor});
 }
 
+// What both operands would have if they were dense and K-major. With one row of tiles, only their
+// width and the split fill the GPU. So the split must suit a b in C order too, for which few widths
+// are good.
+static int64_t plainest_layout(const Workload *work) {
+    const int64_t size = max(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
+    const int64_t of_pitch = work->k * size % GPU_ALIGNMENT    ? A_IS_MISALIGNED | B_IS_MISALIGNED
+                             : work->k * size % GPU_CACHE_LINE ? A_STRADDLES | B_STRADDLES
+                                                               : 0;
+    if (work->m > ONE_ROW_OF_TILES || type_size(work->arithmetic.b) != 2) return of_pitch;
+    return of_pitch | B_IS_MN_MAJOR | (work->n * size % GPU_ALIGNMENT ? B_IS_MISALIGNED : 0);
+}
+
 // The back end and the split of K decide the result's bits, so they are settled for the plainest
 // layout. The real one then chooses among the tiles, which all give the same bits.
 static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
                                    const Options *options) {
     Workload plain = is_transposed ? workload_transposed(work) : *work;
-    const int element_bytes =
-        (int)max(type_size(work->arithmetic.a), type_size(work->arithmetic.b));
-    plain.traits = work->k * element_bytes % GPU_CACHE_LINE != 0 ? A_STRADDLES | B_STRADDLES : 0;
-    // With one row of tiles, only their width and the split fill the GPU. So the split must suit a
-    // b in C order too, for which few widths are good.
-    if (plain.m <= ONE_ROW_OF_TILES && type_size(plain.arithmetic.b) == 2)
-        plain.traits |= B_IS_MN_MAJOR;
-    plain.traits |= work->traits & ~LAYOUT_TRAITS;
+    plain.traits = (plain.traits & ~LATE_TRAITS) | plainest_layout(&plain);
     const Choice first = find_cheapest(&plain, options, NULL);
     return first.kernel ? find_cheapest(work, options, &first) : first;
 }
@@ -248,4 +288,16 @@ Choice search_for_chunk(const Problem *chunk, const Options *options, const GpuT
     same_backend.backends = BACKEND_BIT(whole->kernel->backend);
     // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): a Choice does not point to options
     return search(chunk, &same_backend, gpu, cuts_k ? NULL : whole);
+}
+
+Choice choose_simt_beside(const Choice *beside, Type sum) {
+    const Kernel *fastest = NULL;
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        const bool fits = (*row)->backend == BACKEND_SIMT && (*row)->sum_type == sum &&
+                          !(*row)->gpu.architecture->deepest_slice; // so it takes any product
+        if (fits && (!fastest || (*row)->rate > fastest->rate)) fastest = *row;
+    }
+    if (!fastest) abort(); // simt has a kernel for every sum
+    return (Choice){
+        fastest, {{1, 1, 1}, beside->partition.slices}, .slice_depth = beside->slice_depth};
 }

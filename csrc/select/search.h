@@ -22,3 +22,6 @@ typedef struct {
 
 // Visits all that a search would weigh, on each back end that the options allow. Some come twice.
 void search_candidates(const Workload *work, const Options *options, Visitor visitor);
+
+// For a product that an algorithm adds beside that of `beside`, with the same slices of K.
+Choice choose_simt_beside(const Choice *beside, Type sum);

@@ -14,10 +14,10 @@ TunedConfig tuning_describe(const Problem *problem, const Options *options, cons
     const bool swaps = problem->transposed;
     const int64_t outweighed = work.traits & ACTIVATES ? HAS_VECTORS : 0;
     return (TunedConfig){
-        .key = {.m = swaps ? work.n : work.m,
-                .n = swaps ? work.m : work.n,
+        .key = {.m = swaps ? problem_n(problem) : problem_m(problem),
+                .n = swaps ? problem_m(problem) : problem_n(problem),
                 .k = work.k,
-                .batch = work.batch,
+                .batch = problem_real_products(problem),
                 .named = options->kernel,
                 .backends = options->backends & GPU_BACKENDS,
                 .device = device,
@@ -52,37 +52,47 @@ static bool has_countable_sizes(const TuningKey *s) {
            (double)s->m * (double)s->n * (double)s->k * (double)s->batch <= MOST_MULTIPLY_ADDS;
 }
 
-bool tuning_admit(TunedConfig *tuned, const GpuTraits *gpu) {
+bool tuning_admit(const TunedConfig *tuned, const GpuTraits *gpu) {
     const TuningKey *s = &tuned->key;
     if (!has_countable_sizes(s)) return false;
     const Options options = {.backends = s->backends, .kernel = s->named};
     const int64_t traits = s->traits | (s->named ? NAMES_KERNEL : 0);
     const Arithmetic types = {.a = s->a, .b = s->b, .sum = s->sum, .result = s->result};
     const Workload work = {s->m, s->n, s->k, s->batch, traits, types, *gpu};
-    const Workload transposed = workload_transposed(&work);
     Admission admission = {.wanted = &tuned->choice};
-    search_candidates(&work, &options, (Visitor){compare_with_wanted, &admission});
-    search_candidates(&transposed, &options, (Visitor){compare_with_wanted, &admission});
+    // A complex product shares its key with a batch of the real ones that it is made of.
+    for (int complex_operands = 0; complex_operands < 4; complex_operands++) {
+        const int of_a = complex_operands & 1, of_b = complex_operands >> 1;
+        if (s->batch % (1 << (of_a + of_b)) != 0) continue;
+        if (complex_operands && s->sum != TYPE_F32 && s->sum != TYPE_F64) break;
+        Workload each = work;
+        each.m <<= of_a;
+        each.n <<= of_b;
+        each.batch >>= of_a + of_b;
+        each.traits |= (of_a ? A_IS_COMPLEX : 0) | (of_b ? B_IS_COMPLEX : 0);
+        const Workload transposed = workload_transposed(&each);
+        search_candidates(&each, &options, (Visitor){compare_with_wanted, &admission});
+        search_candidates(&transposed, &options, (Visitor){compare_with_wanted, &admission});
+    }
 
     const Partition partition = tuned->choice.partition;
-    if (!admission.has_kernel_and_cluster || partition.slices < 1 ||
-        partition.slices > admission.most_slices)
-        return false;
-    tuned->choice =
-        search_partition(&work, tuned->choice.kernel, partition.cluster, partition.slices);
-    return true;
+    return admission.has_kernel_and_cluster && partition.slices >= 1 &&
+           partition.slices <= admission.most_slices;
 }
 
 // The back end and the split of K decide the bits, so they hold for every layout. A tile that won
 // in one layout may be slow in another, where the cost model picks it as it does for a chunk.
 Choice tuning_apply(const TunedConfig *tuned, int layout, const Problem *problem,
                     const Options *options, const GpuTraits *gpu) {
-    Choice choice = layout == tuned->layout
-                        ? tuned->choice
-                        : search_for_chunk(problem, options, gpu, &tuned->choice, false);
-    // A complex product shares its key with the real ones that it is made of.
     const Workload work = workload_of(problem, options, gpu);
-    choice.algorithm = algorithm_for(choice.kernel, &work);
+    const Kernel *kernel = tuned->choice.kernel;
+    // The key shows neither that a product is complex, nor that half of it would do.
+    if (!kernel_supports(kernel, &work) ||
+        ((work.traits & IS_SYMMETRIC) && search_gpu_kernels(problem, options, gpu).is_triangular))
+        return (Choice){0};
+    const Partition partition = tuned->choice.partition;
+    Choice choice = search_partition(&work, kernel, partition.cluster, partition.slices);
+    if (layout != tuned->layout) choice = search_for_chunk(problem, options, gpu, &choice, false);
     choice.reason = "tuned for this GPU";
     return choice;
 }

@@ -9,7 +9,8 @@ enum { TUNED_TRAITS = HAS_VECTORS | ACTIVATES | IS_REPRODUCIBLE | ALLOWS_FP16X3 
 // A product as its caller sees it, in any layout. It has no padding, so that it can be compared as
 // bytes.
 typedef struct {
-    int64_t m, n, k, batch;
+    int64_t m, n, k;
+    int64_t batch; // of real products
     const Kernel *named;
     BackendSet backends;
     int device;
@@ -22,18 +23,18 @@ enum { IS_TRANSPOSED = 1 << 16 };
 
 typedef struct {
     TuningKey key;
-    int layout; // in which it was timed
-    Choice choice;
+    int layout;    // in which it was timed
+    Choice choice; // only its kernel and its partition
 } TunedConfig;
 
 // Leaves the choice empty.
 TunedConfig tuning_describe(const Problem *problem, const Options *options, const GpuTraits *gpu,
                             int device);
 
-// Completes a choice that has only a kernel and a partition. False unless a search could have come
-// to it. Nothing about it is trusted.
-bool tuning_admit(TunedConfig *tuned, const GpuTraits *gpu);
+// Whether a search could have come to its choice. Nothing about it is trusted.
+bool tuning_admit(const TunedConfig *tuned, const GpuTraits *gpu);
 
-// The tuned choice for a problem of its key, whose layout is `layout`.
+// The tuned choice for a problem of its key, whose layout is `layout`. It has no kernel if it does
+// not suit that problem.
 Choice tuning_apply(const TunedConfig *tuned, int layout, const Problem *problem,
                     const Options *options, const GpuTraits *gpu);

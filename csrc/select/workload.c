@@ -1,13 +1,16 @@
 #include "select/workload.h"
 
+#include <math.h>
+
 #include "base/integers.h"
 
 // An operand that has to be copied first gets a good pitch then.
-static bool straddles(const View *operand) {
+static int pitch_trait(const View *operand, Trait straddles, Trait is_misaligned) {
     const int slow_axis =
         row_axis(operand) + column_axis(operand) - view_fastest_matrix_axis(operand);
     const int64_t pitch = operand->strides[slow_axis];
-    return operand->device != HOST && pitch % GPU_ALIGNMENT == 0 && pitch % GPU_CACHE_LINE != 0;
+    if (operand->device == HOST || pitch % GPU_CACHE_LINE == 0) return 0;
+    return pitch % GPU_ALIGNMENT == 0 ? straddles : is_misaligned;
 }
 
 static bool allows_fp16x3(const Problem *p, const Options *options) {
@@ -18,15 +21,23 @@ static bool allows_fp16x3(const Problem *p, const Options *options) {
 Workload workload_of(const Problem *p, const Options *options, const GpuTraits *gpu) {
     const bool b_is_mn_major =
         type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
-    const int traits = (straddles(&p->a) ? A_STRADDLES : 0) | (straddles(&p->b) ? B_STRADDLES : 0) |
-                       (b_is_mn_major ? B_IS_MN_MAJOR : 0) |
-                       (p->epilogue.vectors || problem_scales_x(p) ? HAS_VECTORS : 0) |
-                       (p->epilogue.activation != ACTIVATION_NONE ? ACTIVATES : 0) |
-                       (p->is_reproducible ? IS_REPRODUCIBLE : 0) |
-                       (allows_fp16x3(p, options) ? ALLOWS_FP16X3 : 0) |
-                       (options->kernel ? NAMES_KERNEL : 0);
-    return (Workload){problem_m(p), problem_n(p),  problem_k(p), problem_real_products(p),
-                      traits,       p->arithmetic, *gpu};
+    const int traits =
+        pitch_trait(&p->a, A_STRADDLES, A_IS_MISALIGNED) |
+        pitch_trait(&p->b, B_STRADDLES, B_IS_MISALIGNED) | (b_is_mn_major ? B_IS_MN_MAJOR : 0) |
+        (p->epilogue.vectors || problem_scales_x(p) ? HAS_VECTORS : 0) |
+        (p->epilogue.activation != ACTIVATION_NONE ? ACTIVATES : 0) |
+        (p->is_reproducible ? IS_REPRODUCIBLE : 0) |
+        (allows_fp16x3(p, options) ? ALLOWS_FP16X3 : 0) | (options->kernel ? NAMES_KERNEL : 0) |
+        (type_is_complex(p->a.type) ? A_IS_COMPLEX : 0) |
+        (type_is_complex(p->b.type) ? B_IS_COMPLEX : 0) |
+        (problem_is_symmetric(p) ? IS_SYMMETRIC : 0) | (problem_reads_c(p) ? READS_C : 0);
+    return (Workload){problem_m(p) << type_is_complex(p->a.type),
+                      problem_n(p) << type_is_complex(p->b.type),
+                      problem_k(p),
+                      problem_batch(p),
+                      traits,
+                      p->arithmetic,
+                      *gpu};
 }
 
 Workload workload_transposed(const Workload *work) {
@@ -35,13 +46,33 @@ Workload workload_transposed(const Workload *work) {
     transposed.n = work->m;
     transposed.arithmetic.a = work->arithmetic.b;
     transposed.arithmetic.b = work->arithmetic.a;
+    if (__builtin_parityll(work->traits & COMPLEX_TRAITS)) transposed.traits ^= COMPLEX_TRAITS;
     return transposed;
+}
+
+int workload_written_size(const Workload *work, const Choice *choice) {
+    return type_size(choice->partition.slices > 1 ? choice->kernel->sum_type
+                                                  : type_part(work->arithmetic.result));
+}
+
+double workload_bytes(const Workload *work, const Choice *choice, int a_size, int b_size) {
+    const int64_t slices = choice->partition.slices;
+    const double passes = slices == 1 && (work->traits & READS_C) ? 2 : (double)slices;
+    return ((double)work->m * a_size + (double)work->n * b_size) * (double)work->k *
+               (double)work->batch +
+           workload_results(work) * passes * workload_written_size(work, choice);
 }
 
 double workload_blocks(const Workload *work, const Choice *choice) {
     const Kernel *kernel = choice->kernel;
     const Cluster cluster = choice->partition.cluster;
-    return (double)round_up(ceil_div(work->m, kernel->tile_m), cluster.m) *
-           (double)round_up(ceil_div(work->n, kernel->tile_n), cluster.n) * cluster.k *
-           (double)work->batch * (double)choice->partition.slices;
+    const bool swaps = kernel->gpu.strands > 0 && work->m > work->n;
+    const double down = (double)ceil_div(swaps ? work->n : work->m,
+                                         (int64_t)kernel->tile_m * cluster.m),
+                 across = (double)ceil_div(swaps ? work->m : work->n,
+                                           (int64_t)kernel->tile_n * cluster.n);
+    const double clusters =
+        choice->is_triangular ? (down * across + fmax(down, across)) / 2 : down * across;
+    return clusters * cluster.m * cluster.n * cluster.k * (double)work->batch *
+           (double)choice->partition.slices;
 }

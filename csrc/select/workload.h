@@ -16,12 +16,21 @@ typedef enum {
     IS_REPRODUCIBLE = 32,
     ALLOWS_FP16X3 = 64,
     NAMES_KERNEL = 128,
+    A_IS_COMPLEX = 256,
+    B_IS_COMPLEX = 512,
+    COMPLEX_TRAITS = A_IS_COMPLEX | B_IS_COMPLEX,
+    IS_SYMMETRIC = 1024,
+    READS_C = 2048,
+    A_IS_MISALIGNED = 4096, // its pitch is no multiple of GPU_ALIGNMENT
+    B_IS_MISALIGNED = 8192,
+    // The sums must not depend on these, so they only choose among kernels that round alike.
+    LATE_TRAITS = LAYOUT_TRAITS | READS_C | A_IS_MISALIGNED | B_IS_MISALIGNED,
 } Trait;
 
 // It has no padding, so that it can be compared as bytes.
 typedef struct {
-    int64_t m, n, k;
-    int64_t batch; // of real products
+    int64_t m, n; // a complex row or column counts twice
+    int64_t k, batch;
     int64_t traits;
     Arithmetic arithmetic;
     GpuTraits gpu;
@@ -32,20 +41,27 @@ static_assert(sizeof(Workload) == 5 * sizeof(int64_t) + sizeof(Arithmetic) + siz
 
 Workload workload_of(const Problem *problem, const Options *options, const GpuTraits *gpu);
 
-// Its LAYOUT_TRAITS stay as they are.
+// Its LATE_TRAITS stay as they are.
 Workload workload_transposed(const Workload *work);
 
 static inline EpilogueClass workload_epilogue_class(const Workload *work) {
     return work->traits & (HAS_VECTORS | ACTIVATES) ? EPILOGUE_FULL : EPILOGUE_LINEAR;
 }
 
-// Both count elements.
+// Both count real numbers.
 static inline double workload_operands(const Workload *work) {
     return (double)(work->m + work->n) * (double)work->k * (double)work->batch;
 }
 
 static inline double workload_results(const Workload *work) {
-    return (double)work->m * (double)work->n * (double)work->batch;
+    const double sums = (double)work->m * (double)work->n * (double)work->batch;
+    return (work->traits & COMPLEX_TRAITS) == COMPLEX_TRAITS ? sums / 2 : sums;
 }
+
+// Of each number that a kernel writes.
+int workload_written_size(const Workload *work, const Choice *choice);
+
+// That a kernel reads and writes at the least, if it reads operands of these sizes.
+double workload_bytes(const Workload *work, const Choice *choice, int a_size, int b_size);
 
 double workload_blocks(const Workload *work, const Choice *choice);

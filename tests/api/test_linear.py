@@ -345,7 +345,7 @@ def test_packed_copies_are_bounded_and_can_be_released():
     keys, query = (tcgemm.to_device(sample((n, 65))) for n in (300, 1))
     gc.collect()
     before = tcgemm.memory_info().used
-    with tcgemm.options(backend="gpu"):
+    with tcgemm.options(backend="wmma"):  # which cannot read these in place
         for count in range(1, 301, 3):
             tcgemm.linear(query, keys[:count])
     assert 0 < tcgemm.memory_info().used - before < 20 * keys.nbytes

@@ -101,13 +101,13 @@ def test_the_terms_that_lose_most_stay_within_the_error_bound(split, k):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 2**-111, 1e-45])
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, (1e-45, 1e33)])
 def test_what_cannot_be_split_goes_to_simt(split, value):
-    if "fp16x3" in split and np.isfinite(value):
+    if "fp16x3" in split and np.isfinite(value).all():
         pytest.skip("scaling takes care of small values")
     for operand, layout, k_slices in zip((0, 1, 0, 1), LAYOUTS, (1, 1, 3, 3), strict=True):
         pair = list(map(in_layout, operands(70, 90, 384, "f4"), layout))
-        pair[operand][-1, -1] = value
+        pair[operand][-1, -2:] = value
         results = [tcgemm.to_device(sample((70, 90), "f4")) for _ in range(2)]
         for backend, c in zip((split, "simt"), results, strict=True):
             partition = (1, 1, 1), k_slices
@@ -115,9 +115,37 @@ def test_what_cannot_be_split_goes_to_simt(split, value):
         assert_same(results[0], results[1].numpy())
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("value", [2**-111, 1e-45])
+def test_one_tiny_value_changes_no_other_row_or_column(split, value):
+    """On Hopper they would change if simt took over."""
+    a, b = operands(70, 90, 384, "f4")
+    expected = tcgemm.gemm(a, b)[:-1, :-1]
+    for x in (a, b):
+        x[-1, -1] = value
+        assert_same(tcgemm.gemm(a, b)[:-1, :-1], expected)
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**60])
+def test_tiny_values_keep_every_digit(split, scale):
+    if "fp16x3" in split:
+        pytest.skip("it keeps 22")
+    x = (sample((40, 150), np.int32) // 256 * 2.0 ** np.arange(-149, -109)[:, None]).astype("f4")
+    eye = np.eye(150, dtype="f4") * np.float32(scale)
+    assert_same(tcgemm.gemm(x, eye), x * np.float32(scale))
+    assert_same(tcgemm.gemm(eye, x.T, _partition=((1, 1, 1), 2)), x.T * np.float32(scale))
+
+
+def test_a_sharp_softmax_stays_within_the_error_bound(split):
+    a, b = operands(60, 50, 300, "f4")
+    a = np.exp(40 * (a - a.max(1, keepdims=True)))
+    b[:, 0] = a.argmax(1)[0] != np.arange(300)  # so one sum has only the small terms
+    assert 0 < a[a > 0].min() < 2.0**-140
+    assert_gemm_close(tcgemm.gemm(a, b), a, b, precision="fp16x3" if "fp16x3" in split else None)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_nan_among_zeros(split, layout, place):
-    """Nothing that the fallback packs may be taken for an operand flag."""
     for operand in (0, 1):
         pair = np.zeros((2, 41, 41), "f4")
         pair[:, -1, -1], pair[operand, 20, 20] = 3, np.nan

@@ -83,6 +83,17 @@ def test_blocks_that_store_one_tile_while_they_sum_the_next(kernel, k):
     assert_same(result, (2 * expected - np.arange(n)).astype(kernel.sum_type))
 
 
+@pytest.mark.parametrize("k", [24, 150])
+@pytest.mark.parametrize("cluster", [ALONE, *PAIRS])
+@pytest.mark.parametrize("name", ["wgmma_f16_128x64", "wgmma_f16_64x32", "wgmma_f32_128x128"])
+def test_an_operand_that_all_tiles_share_stays_in_the_stages(name, cluster, k):
+    a, b, expected = integer_problem(400_000, 24, k)
+    x, y = (tcgemm.to_device(each, "f2" if "f16" in name else "f4") for each in (a, b))
+    keywords = {"backend": name, "_partition": (cluster, 1)}
+    assert_same(tcgemm.gemm(x, y, **keywords), expected)
+    assert_same(tcgemm.gemm(y.T, x.T, **keywords), expected.T)
+
+
 @pytest.mark.parametrize("cluster", [ALONE, *PAIRS])
 @pytest.mark.parametrize("name", ["wgmma_f32_128x128", "wgmma_f32_128x192"])
 def test_c_is_read_before_its_stage_is_filled_again(name, cluster):

@@ -63,7 +63,7 @@ def test_equal_terms_whose_rounding_errors_all_point_one_way(where, reproducible
 
 @pytest.mark.gpu
 def test_nor_do_those_of_thousands_of_chunks_along_k():
-    a = np.full(10**6, 0.37, np.float16)
+    a = np.full(2 * 10**6, 0.37, np.float16)
     keywords = {"backend": "gpu", "memory_limit": 8 << 10}
     assert tcgemm.explain(a, a, **keywords).tiles > 2000
     assert tcgemm.gemm(a, a, **keywords) == pytest.approx(len(a) * float(a[0]) ** 2, rel=1e-5)
@@ -104,7 +104,7 @@ def test_the_cpus_slices_of_k_with_an_epilogue_and_threads(shape, dtype):
 @pytest.mark.parametrize("gpu", [H100, T4])
 @pytest.mark.parametrize("k", [K_SLICE, K_SLICE + 1, 10**6, 10**7])
 def test_no_plan_leaves_a_longer_sum_in_the_tensor_cores(k, gpu, reproducible):
-    a = np.broadcast_to(np.float16(1), (2048, k))
-    plan = tcgemm.explain(a, a.T, reproducible=reproducible, _pretend_gpu=gpu)
+    a, b = (np.broadcast_to(np.float16(1), shape) for shape in ((2048, k), (k, 2048)))
+    plan = tcgemm.explain(a, b, reproducible=reproducible, _pretend_gpu=gpu)
     assert plan.splits * K_SLICE >= k
     assert (plan.splits == 1) == (k == K_SLICE)

@@ -23,7 +23,7 @@ def plan_and_passes(a, b, gpu=H100, **keywords):
     __tracebackhide__ = True  # or a failure would print them
     plan = tcgemm.explain(a, b, _pretend_gpu=gpu, **keywords)
     uploaded = {copy.array: copy.nbytes for copy in plan.copies if copy.action == "upload"}
-    return plan, (uploaded["a"] / a.nbytes, uploaded["b"] / b.nbytes)
+    return plan, (uploaded["a"] / a.nbytes, uploaded.get("b", 0) / b.nbytes)
 
 
 @pytest.mark.parametrize("gpu", [T4, H100])
@@ -37,6 +37,16 @@ def test_each_byte_goes_up_once_if_one_operand_or_the_result_fits(m, n, k, dtype
     assert passes == (1, 1)
     assert plan.tiles > 1
     assert plan.workspace < 16 * GIB
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("shape", [(500, 500), (16384, 4096), (1024, 1 << 20), (40, 2000, 2000)])
+def test_an_operand_times_its_own_transpose_goes_up_once(shape, dtype):
+    for x in (
+        phantom(*shape, dtype=dtype),
+        phantom(*shape[:-2], shape[-1], shape[-2], dtype=dtype).mT,
+    ):
+        assert plan_and_passes(x, x.mT, (*H100[:3], 64 * GIB))[1] == (1, 0)
 
 
 def test_a_small_product_stays_whole():
@@ -58,11 +68,12 @@ def test_slower_kernels_get_smaller_chunks():
     assert plans[1].tiles > 10 * plans[0].tiles
 
 
-@pytest.mark.parametrize("gpu", [T4, H100])
-@pytest.mark.parametrize("k", [10**5, 10**6])
-def test_k_is_cut_where_small_chunks_would_leave_the_gpu_idle(k, gpu):
-    x = phantom(k, 1024, dtype=np.float64)
-    plan, passes = plan_and_passes(x.T, x, gpu, backend="simt")
+@pytest.mark.parametrize(
+    ("k", "n", "gpu"), [(10**5, 1024, T4), (10**6, 1024, T4), (10**6, 2048, (*H100[:3], 80 * GIB))]
+)
+def test_k_is_cut_where_small_chunks_would_leave_the_gpu_idle(k, n, gpu):
+    x, y = (phantom(k, n, dtype=np.float64) for _ in range(2))
+    plan, passes = plan_and_passes(x.T, y, gpu, backend="simt")
     assert passes == (1, 1)
     assert plan.splits >= plan.tiles - 1 > 1
 
@@ -70,9 +81,11 @@ def test_k_is_cut_where_small_chunks_would_leave_the_gpu_idle(k, gpu):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("k", [1 << shift for shift in range(14, 21, 2)])
 def test_no_layout_changes_how_k_is_cut(dtype, k):
-    x, y = phantom(1000, k, dtype=dtype), phantom(k, 1000, dtype=dtype)
+    def layouts(rows, columns):
+        return phantom(rows, columns, dtype=dtype), phantom(columns, rows, dtype=dtype).T
+
     roomy = (*H100[:3], 256 * GIB)
-    plans = [plan_and_passes(a, b, roomy)[0] for a in (x, y.T) for b in (y, x.T)]
+    plans = [plan_and_passes(a, b, roomy)[0] for a in layouts(1000, k) for b in layouts(k, 1000)]
     assert len({(plan.tiles, plan.splits) for plan in plans}) == 1
 
 
@@ -99,7 +112,8 @@ def test_the_operand_that_chunks_share_is_split_once(dtype):
     plan = tcgemm.explain(x, x, _pretend_gpu=H100)
     split = {copy.array: copy.nbytes for copy in plan.copies if copy.action == "split"}
     assert plan.tiles > 10
-    assert split["a"] == split["b"] <= 1.5 * x.nbytes
+    once, real_form = 1.5 * x.nbytes, 2 if dtype == "complex64" else 1
+    assert real_form * split["a"] == split["b"] <= real_form * once
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

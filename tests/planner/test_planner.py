@@ -141,7 +141,7 @@ def test_a_layers_copies_have_its_arguments_names():
 def test_the_narrowest_kernel_that_loses_nothing(
     a_type, b_type, precision, on_t4, on_a100, on_h100
 ):
-    for size in (100, 3000):
+    for size in (400, 3000):
         a, b = np.empty((size, size), a_type), np.empty((size, size), b_type)
         for gpu, family in [(T4, on_t4), (A100, on_a100), (H100, on_h100)]:
             kernel = tcgemm.explain(a, b, precision=precision, _pretend_gpu=gpu).kernel
@@ -169,9 +169,25 @@ def test_wgmma_is_refused_on_any_other_architecture(gpu):
         plan(gpu, 512, 512, 512, backend="wgmma")
 
 
-def test_sizes_past_wgmmas_counters_go_to_wmma():
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "int32", "int64"])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape", "family"),
+    [
+        ((1, 3_000_000), (3_000_000, 1), "thin"),
+        ((3, 500_000), (500_000, 2), "thin"),
+        ((1_000_000, 4), (4, 4), "small"),
+        ((200_000, 3, 3), (200_000, 3, 3), "small"),
+    ],
+)
+def test_what_memory_bounds_takes_no_tile(a_shape, b_shape, family, dtype, gpu):
+    a, b = np.empty(a_shape, dtype), np.empty(b_shape, dtype)
+    assert family in tcgemm.explain(a, b, backend="gpu", _pretend_gpu=gpu).kernel
+
+
+def test_sizes_past_wgmmas_counters_go_elsewhere():
     a, b = np.broadcast_to(h(1), (2, 2**31)), np.broadcast_to(h(1), (2**31, 2))
-    assert tcgemm.explain(a, b, _pretend_gpu=H100).backend == "wmma"
+    assert tcgemm.explain(a, b, _pretend_gpu=H100).backend in ("wmma", "simt")
     with pytest.raises(ValueError, match="this large; use backend='auto'"):
         tcgemm.explain(a, b, backend="wgmma", _pretend_gpu=H100)
 

@@ -93,8 +93,9 @@ def test_a_long_k_is_cut(dtype, keywords):
 @pytest.mark.large
 def test_a_tall_gram_matrix_is_cut_along_k_alone():
     x = sample((100_000, 1024), np.int8).astype(np.float64)
-    assert tcgemm.explain(x.T, x, backend="simt").splits > 8
-    assert_same(chunked_gemm(x.T, x, backend="simt"), x.T @ x)
+    plan = tcgemm.explain(x.T, x, memory_limit=200 * MIB)
+    assert plan.splits >= plan.tiles - 1 > 1
+    assert_same(chunked_gemm(x.T, x, memory_limit=200 * MIB), x.T @ x)
 
 
 def test_sums_of_a_cut_k_are_not_narrowed_on_the_way():
@@ -165,7 +166,7 @@ def test_out_may_be_an_operand_or_c(place, limit):
             limit = {}  # the copy of out would be on the device
         assert_same(tcgemm.gemm(*make(out), out=out, **limit), expected)
     out = place(x.copy())
-    chunked_gemm(x[:, :16], y[:16], out, out=out, memory_limit=150 * KIB)
+    chunked_gemm(x[:, :16], y[:16], out, out=out, memory_limit=100 * KIB)
     assert_same(out, x[:, :16] @ y[:16] + x)
 
 

@@ -5,8 +5,9 @@
 
 Status clear(void *address, int64_t bytes, void *stream);
 Status launch_split(const Split *split, void *stream);
-Status launch_combine(const Combine *combine, void *stream);
+Status launch_mirror(const Mirror *mirror, void *stream);
 
 // The float that was split, from a line of its components. `largest` is null unless they are
 // scaled.
-double joined_components(Line line, int64_t k, int64_t block, const float *largest);
+double joined_components(Line line, int64_t k, int64_t block, const float *largest,
+                         uint64_t findings);

@@ -14,7 +14,7 @@
 #include "select/architecture.h"
 #include "streams.h"
 
-enum { TILE_K = 16 };
+enum { TILE_K = 16, HANDOFF_BYTES = 64 };
 
 // Integers are summed in 64 bits, and floats in float64 with a rounding wherever the GPU has one.
 typedef union {
@@ -75,6 +75,15 @@ static void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape
     cpu_finish_line(&p, BACKEND_CPU, sums, at, 0, count);
 }
 
+// Takes sums[i][j], the products of a's part i and b's part j, which are zeros if there is none.
+static Line combine_parts(double *complex_sums, Number sums[2][2][MAX_EPILOGUE_LINE], int count) {
+    for (int64_t i = 0; i < count; i++) {
+        complex_sums[2 * i] = sums[0][0][i].real - sums[1][1][i].real;
+        complex_sums[2 * i + 1] = sums[0][1][i].real + sums[1][0][i].real;
+    }
+    return dense_line(complex_sums, TYPE_C128);
+}
+
 typedef struct {
     Launch launch;
     Type sum;
@@ -90,14 +99,23 @@ add_products(Number *restrict sums, Number a, const Number *restrict b, Type sum
     for (int i = 0; i < count && !is_float; i++) sums[i].integer += a.integer * b[i].integer;
 }
 
+static void sum_products(Number *sums, const Number *a, const Number *b, int64_t depth, Type sum,
+                         int count) {
+    for (int64_t k = 0; k < depth; k++) {
+        add_products(sums, a[k], b + k * count, sum, count);
+        if (k == depth - 1 || (sum == TYPE_F16 && k % 16 == 15)) round_numbers(sums, sum, count);
+    }
+}
+
 // From a's row or b's column `line`, at `k`, and on along K for a or along N for b.
 static void read_operand(Number *numbers, const Launch *at, Role operand, int64_t matrix,
-                         int64_t line, int64_t k, int64_t count) {
+                         int64_t line, int64_t k, int64_t count, int64_t part) {
     const bool is_a = operand == ROLE_A;
     const Matrices *x = is_a ? &at->a : &at->b;
     if (at->predicate.kind != PREDICATE_IF_SPLIT) {
-        read_numbers(numbers, element(x, &at->shape, matrix, is_a ? line : k, is_a ? k : line),
-                     x->column_stride, x->type, count);
+        char *first = element(x, &at->shape, matrix, is_a ? line : k, is_a ? k : line);
+        const Type type = type_part(x->type);
+        read_numbers(numbers, first + part * type_size(type), x->column_stride, type, count);
         return;
     }
     for (int64_t i = 0; i < count; i++) {
@@ -106,7 +124,8 @@ static void read_operand(Number *numbers, const Launch *at, Role operand, int64_
                                  is_a ? x->column_stride : x->row_stride, x->type, false};
         const char *largest = element(&at->largest[operand], &at->shape, matrix, row, column);
         numbers[i].real =
-            joined_components(components, is_a ? k + i : k, TILE_K, (const float *)largest);
+            joined_components(components, is_a ? k + i : k, TILE_K, (const float *)largest,
+                              *at->predicate.operand_flags[operand]);
     }
 }
 
@@ -123,20 +142,30 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t slice, i
         first = (int64_t)digits.first * at->predicate.digit_depth;
         depth = (int64_t)digits.count * at->predicate.digit_depth;
     }
-    Number *a = malloc(depth * (count + 1) * sizeof *a), *b = a + depth;
-    for (int64_t k = 0; k < depth; k++)
-        read_operand(b + k * count, at, ROLE_B, matrix, column, first + k, count);
+    const int a_parts = 1 + type_is_complex(at->a.type), b_parts = 1 + type_is_complex(at->b.type);
+    Number *a = malloc(depth * (b_parts * count + 1) * sizeof *a), *b = a + depth;
+    for (int64_t k = 0; k < b_parts * depth; k++)
+        read_operand(b + k * count, at, ROLE_B, matrix, column, first + k % depth, count,
+                     k / depth);
+    // Of a triangle, it leaves out as much as any kernel may.
+    const int64_t parts_across = at->is_triangular ? shape->n / shape->m : 1;
     for (int64_t row = 0; row < shape->m; row++) {
-        read_operand(a, at, ROLE_A, matrix, row, first, depth);
-        Number sums[MAX_EPILOGUE_LINE];
-        memset(sums, 0, count * sizeof *sums);
-        for (int64_t k = 0; k < depth; k++) {
-            add_products(sums, a[k], b + k * count, job->sum, count);
-            if (k == depth - 1 || (job->sum == TYPE_F16 && k % 16 == 15))
-                round_numbers(sums, job->sum, count);
+        const int written =
+            at->is_triangular ? (int)min((row + 1) * parts_across - column, count) : count;
+        if (written <= 0) continue;
+        Number sums[2][2][MAX_EPILOGUE_LINE];
+        for (int i = 0; i < (a_parts * b_parts > 1 ? 4 : 1); i++)
+            memset(sums[i / 2][i % 2], 0, count * sizeof(Number));
+        for (int i = 0; i < a_parts; i++) {
+            read_operand(a, at, ROLE_A, matrix, row, first, depth, i);
+            for (int j = 0; j < b_parts; j++)
+                sum_products(sums[i][j], a, b + j * depth * count, depth, job->sum, count);
         }
+        double combined[2 * MAX_EPILOGUE_LINE];
         finish_line(&at->epilogue, shape, matrix, row, column, slice * shape->slice_stride,
-                    numbers_line(sums, job->sum), count);
+                    a_parts * b_parts > 1 ? combine_parts(combined, sums, count)
+                                          : numbers_line(sums[0][0], job->sum),
+                    written);
     }
     free(a);
 }
@@ -144,7 +173,9 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t slice, i
 static void multiply(const void *argument) {
     const Multiply *job = argument;
     const ResultShape *shape = &job->launch.shape;
+    const StreamK *stream_k = &job->launch.stream_k;
     if (!predicate_holds(&job->launch.predicate)) return;
+    if (stream_k->blocks > 0) memset(stream_k->states, 0, (size_t)stream_k->blocks * HANDOFF_BYTES);
     for (int64_t index = 0; index < count_matrices(shape) * shape->slices; index++) {
         for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
             multiply_strip(job, index / shape->slices, index % shape->slices, column,
@@ -172,11 +203,16 @@ static bool has_true_extents(const DeviceEpilogue *epilogue, const ResultShape *
     return true;
 }
 
-static Status launch_summing_in(Type sum, const Launch *launch, void *stream) {
+static Status launch_summing_in(Type sum, bool takes_any_strides, const Launch *launch,
+                                void *stream) {
     TRY(attempt("launch_multiply"));
     const int64_t k = launch->k;
-    if (!is_readable(&launch->a, launch->shape.m, k, launch->a_major == K_MAJOR) ||
-        !is_readable(&launch->b, k, launch->shape.n, launch->b_major == MN_MAJOR) ||
+    const bool is_packed =
+        is_readable(&launch->a, launch->shape.m, k, launch->a_major == K_MAJOR) &&
+        is_readable(&launch->b, k, launch->shape.n, launch->b_major == MN_MAJOR);
+    const bool is_complex = type_is_complex(launch->a.type) || type_is_complex(launch->b.type);
+    if ((!takes_any_strides && (!is_packed || is_complex)) ||
+        is_complex != type_is_complex(launch->epilogue.d.type) ||
         launch->shape.slices != ceil_div(k, launch->slice_depth) ||
         !has_true_extents(&launch->epilogue, &launch->shape)) {
         return fail(STATUS_DEVICE_ERROR, "a kernel was given a launch that no GPU kernel takes");
@@ -184,16 +220,19 @@ static Status launch_summing_in(Type sum, const Launch *launch, void *stream) {
     return enqueue(stream, multiply, &(Multiply){*launch, sum}, sizeof(Multiply));
 }
 
-#define DEFINE_LAUNCHER(sum)                                                                       \
-    static Status launch_##sum(const Launch *launch, void *stream) {                               \
-        return launch_summing_in(TYPE_##sum, launch, stream);                                      \
+#define DEFINE_LAUNCHER(kind, sum)                                                                 \
+    static Status launch_##kind##_##sum(const Launch *launch, void *stream) {                      \
+        return launch_summing_in(TYPE_##sum, BACKEND_##kind == BACKEND_SIMT, launch, stream);      \
     }
 
-DEFINE_LAUNCHER(F16)
-DEFINE_LAUNCHER(F32)
-DEFINE_LAUNCHER(F64)
-DEFINE_LAUNCHER(I32)
-DEFINE_LAUNCHER(I64)
+DEFINE_LAUNCHER(WMMA, F16)
+DEFINE_LAUNCHER(WMMA, F32)
+DEFINE_LAUNCHER(WMMA, I32)
+DEFINE_LAUNCHER(SIMT, F16)
+DEFINE_LAUNCHER(SIMT, F32)
+DEFINE_LAUNCHER(SIMT, F64)
+DEFINE_LAUNCHER(SIMT, I32)
+DEFINE_LAUNCHER(SIMT, I64)
 
 // The rate is low, so that small products are cut into chunks too.
 #define ROW(kernel_name, kind, operands, packed, sum, layouts)                                     \
@@ -208,7 +247,7 @@ DEFINE_LAUNCHER(I64)
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
      .rate = 4,                                                                                    \
-     GPU_SIDE(layouts, launch_##sum, launch_##sum)}
+     GPU_SIDE(kind, layouts, launch_##kind##_##sum, launch_##kind##_##sum)}
 
 // These are slower than simt, so that only a named back end runs them.
 #define SPLIT_ROW(kernel_name, type, component, launcher, layouts, kind)                           \
@@ -223,10 +262,13 @@ DEFINE_LAUNCHER(I64)
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
      .rate = 2,                                                                                    \
-     GPU_SIDE(layouts, launch_##launcher, NULL)}
+     GPU_SIDE(WMMA, layouts, launch_WMMA_##launcher, NULL)}
 
-#define GPU_SIDE(layouts, ...)                                                                     \
-    .gpu = {.architecture = &PORTABLE_ARCHITECTURE,                                                \
+#define GPU_SIDE(kind, layouts, ...)                                                               \
+    .gpu = {.architecture =                                                                        \
+                BACKEND_##kind == BACKEND_SIMT ? &STRIDED_ARCHITECTURE : &PORTABLE_ARCHITECTURE,   \
+            .handoff_bytes = BACKEND_##kind == BACKEND_SIMT ? HANDOFF_BYTES : 0,                   \
+            .threads = 128,                                                                        \
             .blocks_per_multiprocessor = 1,                                                        \
             .stages_per_step = 1,                                                                  \
             .majors = (layouts),                                                                   \
@@ -239,11 +281,11 @@ void register_kernels(void) {
         ROW("wmma_tf32_32x32", WMMA, TYPE_BIT(TYPE_TF32), NONE, F32, K_MAJOR),
         ROW("wmma_f16_sum16_32x32", WMMA, TYPE_BIT(TYPE_F16), NONE, F16, K_MAJOR | MN_MAJOR),
         ROW("wmma_i8_32x32", WMMA, TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), NONE, I32, K_MAJOR),
-        ROW("simt_f32_32x32", SIMT, TYPE_BIT(TYPE_F32), NONE, F32, MN_MAJOR),
-        ROW("simt_f16_sum16_32x32", SIMT, TYPE_BIT(TYPE_F16), F32, F16, MN_MAJOR),
-        ROW("simt_f64_32x32", SIMT, TYPE_BIT(TYPE_F64), NONE, F64, MN_MAJOR),
-        ROW("simt_i32_32x32", SIMT, TYPE_BIT(TYPE_I32), NONE, I32, MN_MAJOR),
-        ROW("simt_i64_32x32", SIMT, TYPE_BIT(TYPE_I64), NONE, I64, MN_MAJOR),
+        ROW("simt_f32_32x32", SIMT, TYPE_BIT(TYPE_F32), NONE, F32, K_MAJOR | MN_MAJOR),
+        ROW("simt_f16_sum16_32x32", SIMT, TYPE_BIT(TYPE_F16), F32, F16, K_MAJOR | MN_MAJOR),
+        ROW("simt_f64_32x32", SIMT, TYPE_BIT(TYPE_F64), NONE, F64, K_MAJOR | MN_MAJOR),
+        ROW("simt_i32_32x32", SIMT, TYPE_BIT(TYPE_I32), NONE, I32, K_MAJOR | MN_MAJOR),
+        ROW("simt_i64_32x32", SIMT, TYPE_BIT(TYPE_I64), NONE, I64, K_MAJOR | MN_MAJOR),
         SPLIT_ROW("wmma_f32_32x32", F32, BF16, F32, K_MAJOR | MN_MAJOR, SPLIT_FLOATS),
         SPLIT_ROW("wmma_fp16x3_32x32", F32, F16, F32, K_MAJOR | MN_MAJOR, SPLIT_FLOATS),
         SPLIT_ROW("wmma_i32_32x32", I32, I8, I32, K_MAJOR, SPLIT_INTEGERS),
@@ -266,7 +308,9 @@ static void unwrap(const Finish *job, Number *totals, int64_t matrix, int64_t ro
     }
 }
 
-static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t column, int count) {
+// Returns their type. The sums are `offset` bytes past those of the real parts.
+static Type add_slices(const Finish *job, Number *totals, int64_t offset, int64_t matrix,
+                       int64_t row, int64_t column, int count) {
     const ResultShape *shape = &job->shape;
     const Type type = job->sums.type, total = job->is_unsigned ? TYPE_U64 : type;
     const Type added_in = type == TYPE_F32 && job->adds_in_float64 ? TYPE_F64 : type;
@@ -274,11 +318,12 @@ static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t c
         job->predicate.kind == PREDICATE_DIAGONAL
             ? (int)min(diagonals_in_use(&job->predicate), job->predicate.diagonal + 1)
             : 1;
-    Number totals[MAX_EPILOGUE_LINE], parts[MAX_EPILOGUE_LINE];
+    Number parts[MAX_EPILOGUE_LINE];
     memset(totals, 0, count * sizeof *totals);
     for (int64_t slice = 0; slice < diagonals * shape->slices; slice++) {
         read_numbers(parts,
-                     element(&job->sums, shape, matrix, row, column) + slice * shape->slice_stride,
+                     element(&job->sums, shape, matrix, row, column) + offset +
+                         slice * shape->slice_stride,
                      job->sums.column_stride, type, count);
         const Number weight = {.integer = UINT64_C(1) << 8 * (slice / shape->slices)};
         add_products(totals, type_is_float(type) ? (Number){.real = 1} : weight, parts, added_in,
@@ -287,8 +332,23 @@ static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t c
     if (added_in != type) round_numbers(totals, type, count);
     const bool unwraps = job->estimates.data && predicate_holds(&job->estimate_predicate);
     if (unwraps) unwrap(job, totals, matrix, row, column, count);
-    finish_line(&job->epilogue, shape, matrix, row, column, 0,
-                numbers_line(totals, unwraps ? TYPE_F64 : total), count);
+    return unwraps ? TYPE_F64 : total;
+}
+
+static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t column, int count) {
+    const int64_t of_a = job->to_imaginary[ROLE_A], of_b = job->to_imaginary[ROLE_B];
+    Number totals[2][2][MAX_EPILOGUE_LINE];
+    Line line =
+        numbers_line(totals[0][0], add_slices(job, totals[0][0], 0, matrix, row, column, count));
+    for (int parts = 1; parts < 4 && (of_a || of_b); parts++) {
+        const int i = parts / 2, j = parts % 2;
+        memset(totals[i][j], 0, count * sizeof(Number));
+        if ((!i || of_a) && (!j || of_b))
+            add_slices(job, totals[i][j], i * of_a + j * of_b, matrix, row, column, count);
+    }
+    double combined[2 * MAX_EPILOGUE_LINE];
+    if (of_a || of_b) line = combine_parts(combined, totals, count);
+    finish_line(&job->epilogue, &job->shape, matrix, row, column, 0, line, count);
 }
 
 static void finish_all(const void *argument) {

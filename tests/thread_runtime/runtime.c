@@ -256,5 +256,5 @@ const Runtime runtime = {
     .launch_quantize = launch_quantize,
     .launch_finish = launch_finish,
     .launch_split = launch_split,
-    .launch_combine = launch_combine,
+    .launch_mirror = launch_mirror,
 };

@@ -7,11 +7,52 @@
 
 #include "gpu/kernels/kernels.h"
 
+#ifdef __CUDA_ARCH__
+constexpr int COMPILED_ARCHITECTURE = __CUDA_ARCH__ / 10;
+#else
+constexpr int COMPILED_ARCHITECTURE = 0;
+#endif
+
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
 __host__ __device__ inline int64_t matrix_count(const ResultShape &shape) {
     return shape.batch[0] * shape.batch[1] * shape.batch[2];
+}
+
+// A kernel takes the parts of a complex operand as separate lines. This is log2 of their number.
+__host__ __device__ inline int part_bits(const Matrices &matrices) {
+    return matrices.type >= TYPE_C64;
+}
+
+// The real lines of a, and of b.
+__host__ __device__ inline int64_t real_rows(const Launch &launch) {
+    return launch.shape.m << part_bits(launch.a);
+}
+
+__host__ __device__ inline int64_t real_columns(const Launch &launch) {
+    return launch.shape.n << part_bits(launch.b);
+}
+
+// An operand as lines along K: a's rows, or b's columns.
+struct OperandLines {
+    int64_t count; // of real lines
+    int64_t stride, k_stride;
+    int part_bits;
+};
+
+inline OperandLines lines_of(const Launch &launch, Role operand) {
+    const Matrices &a = launch.a, &b = launch.b;
+    return operand == ROLE_A
+               ? OperandLines{real_rows(launch), a.row_stride, a.column_stride, part_bits(a)}
+               : OperandLines{real_columns(launch), b.column_stride, b.row_stride, part_bits(b)};
+}
+
+// Whether all its matrices, and all their lines that lie `pitch` apart, start on such a boundary.
+inline bool is_aligned(const Matrices &matrices, int64_t pitch, int bytes) {
+    int64_t offsets = reinterpret_cast<intptr_t>(matrices.data) | pitch;
+    for (const int64_t stride : matrices.batch_strides) offsets |= stride;
+    return offsets % bytes == 0;
 }
 
 // Takes the next digit off a mixed-radix number.
@@ -82,6 +123,13 @@ struct Geometry {
     int cluster_size = 1;
     bool starts_early = false; // the kernel calls griddepcontrol_wait
 };
+
+// Blocks that start early crowd onto whichever multiprocessors are free first. This much shared
+// memory each, if it is more than they need, leaves room on each for only its share of a wave.
+inline int shared_bytes_to_spread(const Launch &launch, int64_t wave, int needed) {
+    const int64_t each = ceil_div(wave, launch.multiprocessors);
+    return max(int(launch.most_shared_bytes / (each + 1)) + 1, needed);
+}
 
 // Once on each GPU, lets a kernel have all the shared memory there is, and finds out whether the
 // code that runs there can wait for the previous kernel.

@@ -13,6 +13,7 @@ extern "C" {
 #include "plan/algorithms/algorithms.h"
 #include "problem/formulas/components.h"
 #include "select/architecture.h"
+#include "select/architectures/small_box.h"
 
 extern const Kernel WGMMA_WIDE_KERNELS[];
 extern const Kernel WGMMA_MEDIUM_KERNELS[];
@@ -26,11 +27,13 @@ extern const Kernel WMMA_F16_KERNELS[];
 extern const Kernel WMMA_F16_SUM16_KERNELS[];
 extern const Kernel WMMA_I8_KERNELS[];
 extern const Kernel SIMT_KERNELS[];
+extern const Kernel THIN_KERNELS[];
+extern const Kernel SMALL_KERNELS[];
 
 Status launch_copy(const DeviceCopy *copy, void *stream);
 Status launch_quantize(const Quantization *job, void *stream);
 Status launch_split(const Split *job, void *stream);
-Status launch_combine(const Combine *job, void *stream);
+Status launch_mirror(const Mirror *job, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
 
 // `doing` completes "CUDA failed while ...".

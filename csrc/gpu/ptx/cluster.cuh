@@ -84,10 +84,6 @@ template <int COUNT> __device__ __forceinline__ void setmaxnreg_inc() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// For a value that is the same in every lane. The compiler then knows that, and keeps it in a
-// register instead of working it out again at each use.
-__device__ __forceinline__ uint32_t uniform(uint32_t value) { return __shfl_sync(~0U, value, 0); }
-
 // Read anew each time, so that the compiler keeps nothing that follows from it in a register.
 __device__ __forceinline__ unsigned read_lane() {
     unsigned lane;

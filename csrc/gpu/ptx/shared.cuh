@@ -9,6 +9,16 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// For a value that is the same in every lane. The compiler then knows that, and keeps it in a
+// register instead of working it out again at each use.
+__device__ __forceinline__ uint32_t uniform(uint32_t value) { return __shfl_sync(~0U, value, 0); }
+
+// The same for any value, even one that ptxas could work out from constants and special registers.
+// It would do that in every step of a loop, to save the register. The whole warp calls this.
+__device__ __forceinline__ uint32_t held(uint32_t value) {
+    return __shfl_sync(~0U, value, threadIdx.x);
+}
+
 // These move four matrices of 8 rows x 16 bytes. Lane i gives the address of row i % 8 of matrix
 // i / 8, and holds word i % 4 of row i / 4 of each.
 __device__ __forceinline__ void ldmatrix(uint32_t (&to)[4], uint32_t row) {

@@ -174,7 +174,7 @@ __device__ __forceinline__ float copied(uint32_t sum) {
 DEFINE_WIDTH(16)  DEFINE_WIDTH(32)  DEFINE_WIDTH(64)  DEFINE_WIDTH(96)
 DEFINE_WIDTH(128) DEFINE_WIDTH(144) DEFINE_WIDTH(160) DEFINE_WIDTH(176)
 DEFINE_WIDTH(192) DEFINE_WIDTH(208) DEFINE_WIDTH(224) DEFINE_WIDTH(240)
-DEFINE_WIDTH(256)
+DEFINE_WIDTH(256) DEFINE_WIDTH(80)
 
 // The same for float16 accumulators, two to a register, which take the registers of half the width.
 #define DEFINE_WIDTH_IN_HALF(N, HALF_N)                                                            \

@@ -49,11 +49,13 @@ static void register_kernels(void) {
 #if !defined(TCGEMM_ARCH) || TCGEMM_ARCH >= 80
     kernels_register(WMMA_BF16_KERNELS);
     kernels_register(WMMA_TF32_KERNELS);
+    kernels_register(WMMA_F64_KERNELS);
 #endif
     kernels_register(WMMA_F16_SUM16_KERNELS);
     kernels_register(WMMA_I8_KERNELS);
-    kernels_register(WMMA_F64_KERNELS);
     kernels_register(SIMT_KERNELS);
+    kernels_register(THIN_KERNELS);
+    kernels_register(SMALL_KERNELS);
 }
 
 static Status synchronize_device(void) {
@@ -223,5 +225,5 @@ const Runtime runtime = {
     .launch_quantize = launch_quantize,
     .launch_split = launch_split,
     .launch_finish = launch_finish,
-    .launch_combine = launch_combine,
+    .launch_mirror = launch_mirror,
 };

@@ -75,7 +75,7 @@ typedef struct {
     Status (*launch_quantize)(const Quantization *quantization, void *stream);
     Status (*launch_split)(const Split *split, void *stream);
     Status (*launch_finish)(const Finish *finish, void *stream);
-    Status (*launch_combine)(const Combine *combine, void *stream);
+    Status (*launch_mirror)(const Mirror *mirror, void *stream);
 } Runtime;
 
 extern const Runtime runtime;

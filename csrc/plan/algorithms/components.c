@@ -4,8 +4,12 @@
 
 #include "base/integers.h"
 #include "plan/operands.h"
-#include "plan/sums.h"
 #include "select/architecture.h"
+#include "select/fitted.h"
+#include "select/passes.h"
+
+FITTED(SPLIT_LAUNCHES, 17500)
+FITTED(SPLIT_BYTES_PER_CYCLE, 1010)
 
 static bool is_scaled(Type component) { return component == TYPE_F16; }
 
@@ -32,12 +36,14 @@ static void reserve(Plan *plan, Components *components, Role operand, const View
 }
 
 // Returns whether an earlier plan has left the components there.
-static bool place(Plan *plan, Components *components, Role operand, const View *from, Type type) {
+static bool place(Plan *plan, const Problem *p, Components *components, Role operand,
+                  const View *from, Type type) {
+    const Role callers = problem_role(p, operand);
     const int64_t start = plan->device_workspace_bytes;
     reserve(plan, components, operand, from, type);
-    plan->derived_bytes[operand] = plan->device_workspace_bytes - start;
+    plan->derived_bytes[callers] = plan->device_workspace_bytes - start;
     const Retained *retained = &plan->retained;
-    if (retained->operand != operand || plan->derived_bytes[operand] > retained->bytes)
+    if (retained->operand != callers || plan->derived_bytes[callers] > retained->bytes)
         return false;
     plan->device_workspace_bytes = retained->offset;
     reserve(plan, components, operand, from, type);
@@ -52,11 +58,14 @@ static void split(Plan *plan, const Problem *p, const Kernel *kernel, Components
     view_collapse(&from);
     from.shape[k_axis_of(view, operand)] = view->shape[k_axis_of(view, operand)];
     components->majors[operand] = best_major(kernel, view, operand);
-    if (!place(plan, components, operand, &from, kernel->packed_type)) {
+    View real = from;
+    lengthen_to_real_form(&real, operand, components->forms[operand]);
+    if (!place(plan, p, components, operand, &real, kernel->packed_type)) {
         Step *step = plan_add_move(plan, STEP_SPLIT, role_name(p, operand), to, &from);
         Move *move = &step->move;
         move->operand = operand;
         move->major = components->majors[operand];
+        move->form = components->forms[operand];
         move->components = components->counts[operand];
         move->components_fall = operand == ROLE_B && to->type == TYPE_I8;
         move->block = components->block;
@@ -64,7 +73,9 @@ static void split(Plan *plan, const Problem *p, const Kernel *kernel, Components
         if (is_scaled(to->type)) step_set_view(step, &move->scales, &components->largest[operand]);
         step_set_view(step, &step->operand_flags[operand], &components->flags[operand]);
     }
-    view_broadcast(&components->largest[operand], view);
+    view_copy(&real, view);
+    lengthen_to_real_form(&real, operand, components->forms[operand]);
+    view_broadcast(&components->largest[operand], &real);
     for (int axis = 0; axis < row_axis(to); axis++) {
         if (to->shape[axis] == 1) to->strides[axis] = 0;
         to->shape[axis] = view->shape[axis];
@@ -74,7 +85,15 @@ static void split(Plan *plan, const Problem *p, const Kernel *kernel, Components
 void plan_split_operands(Plan *plan, const Problem *p, const Kernel *kernel,
                          Components *components) {
     split(plan, p, kernel, components, ROLE_A);
-    split(plan, p, kernel, components, ROLE_B);
+    // b's digits fall, and its real form is not a's.
+    if (!p->is_symmetric || p->b.type != TYPE_F32) {
+        split(plan, p, kernel, components, ROLE_B);
+        return;
+    }
+    view_copy_transposed(&components->views[ROLE_B], &components->views[ROLE_A]);
+    view_copy_transposed(&components->largest[ROLE_B], &components->largest[ROLE_A]);
+    view_copy(&components->flags[ROLE_B], &components->flags[ROLE_A]);
+    components->majors[ROLE_B] = components->majors[ROLE_A];
 }
 
 void step_reads_components(Step *step, const Components *components, Predicate predicate) {
@@ -90,10 +109,10 @@ void step_reads_components(Step *step, const Components *components, Predicate p
 }
 
 double split_cost(const Choice *choice, const Workload *work, int diagonals) {
-    const double LAUNCH = 3500, BYTES_PER_CYCLE = 1400;
     const double size = type_size(choice->kernel->sum_type);
     const double bytes =
         workload_operands(work) * (size + fmax(size, 6)) + workload_results(work) * 8 * diagonals;
-    return (5 + diagonals) * LAUNCH + bytes / BYTES_PER_CYCLE +
-           choice->kernel->gpu.architecture->cycles(choice, work) + finish_cost(choice, work);
+    return SPLIT_LAUNCHES + diagonals * pass_cycles(0) + bytes / SPLIT_BYTES_PER_CYCLE +
+           choice->kernel->gpu.architecture->cycles(choice, work) +
+           cycles_after_kernel(choice, work);
 }

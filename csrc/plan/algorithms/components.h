@@ -9,6 +9,7 @@ typedef struct {
     // K is cut into blocks, and each block becomes one for each component.
     int64_t block;
     int counts[2];
+    RealForm forms[2];
 
     // Of a and of b, from plan_split_operands.
     View views[2], flags[2];
@@ -16,7 +17,7 @@ typedef struct {
     Major majors[2];
 } Components;
 
-// The operands are on the GPU, and the block and the counts are filled in.
+// The operands are on the GPU, and the block, the counts and the forms are filled in.
 void plan_split_operands(Plan *plan, const Problem *problem, const Kernel *kernel,
                          Components *components);
 

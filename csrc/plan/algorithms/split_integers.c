@@ -83,6 +83,7 @@ static void emit(Plan *plan, Problem *p, const Choice *choice) {
     const Arithmetic *arithmetic = &p->arithmetic;
     const int bytes = bytes_that_matter(arithmetic);
     Components digits;
+    digits.forms[ROLE_A] = digits.forms[ROLE_B] = (RealForm){0};
     digits.block = choice->slice_depth;
     digits.counts[ROLE_A] = (int)min(digits_of(arithmetic->a), bytes);
     digits.counts[ROLE_B] = (int)min(digits_of(arithmetic->b), bytes);
@@ -94,6 +95,7 @@ static void emit(Plan *plan, Problem *p, const Choice *choice) {
     sums.predicate = (Predicate){PREDICATE_DIAGONAL, .diagonal = diagonals - 1};
     for (int diagonal = 0; diagonal < diagonals; diagonal++)
         multiply_diagonal(plan, p, choice, &digits, &sums, diagonal);
+    plan_add_mirror(plan, p, choice, &sums.view, sums.slices * diagonals);
     step_set_flags(
         plan_add_finish(plan, p, &sums, plan_estimates(plan, p, choice, digits.flags, &estimates)),
         digits.flags);

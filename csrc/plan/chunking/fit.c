@@ -35,8 +35,10 @@ static double seconds_after_uploads(const Chunking *chunking) {
 
 static double seconds_if_whole(const Chunking *chunking) {
     double seconds = seconds_after_uploads(chunking);
-    for (Role input = 0; input <= ROLE_C; input++)
+    for (Role input = 0; input <= ROLE_C; input++) {
+        if (input == ROLE_B && problem_is_symmetric(chunking->problem)) continue;
         seconds += predict_upload_seconds(&chunking->problem->views[input], chunking->gpu);
+    }
     return seconds;
 }
 
@@ -67,6 +69,10 @@ static void cut_into(LoopNest *nest, int64_t count, bool cuts_k) {
         cut_loop(nest, k_loop(nest), max(count, 2), LEAST_EDGE);
         return;
     }
+    if (nest->is_symmetric && count > 1) {
+        cut_loop(nest, inner_loop(nest), (int64_t)sqrt(2 * (double)count), FULL_EDGE);
+        return;
+    }
     for (int loop = inner_loop(nest); loop >= outer_loop(nest) && count > 1; loop--) {
         cut_loop(nest, loop, count, FULL_EDGE);
         count /= loop_count(nest, loop);
@@ -76,9 +82,11 @@ static void cut_into(LoopNest *nest, int64_t count, bool cuts_k) {
 // The outermost loop across which an input is to be kept, or -1.
 static int first_kept_loop(const LoopNest *nest, Role input, Keeping keeping) {
     if (keeping == KEEP_NOTHING || !problem_reads(&nest->problem, input)) return -1;
+    if (nest->is_symmetric && input != ROLE_A) return -1;
     int first = -1;
     for (int loop = inner_loop(nest); loop >= 0; loop--) {
-        if (loop_shares(nest, loop, input)) {
+        const bool serves_as_b = nest->is_symmetric && keeping == KEEP_ALL_SHARED;
+        if (loop_shares(nest, loop, input) || (serves_as_b && loop_shares(nest, loop, ROLE_B))) {
             first = loop;
         } else if (loop_is_cut(nest, loop) && keeping == KEEP_ONE_PART) {
             break;
@@ -104,7 +112,7 @@ __attribute__((noinline)) static void retain_derived(LoopNest *nest, const Probl
     plan_begin_trial(&trial, store->device);
     plan_product(&trial, chunk, &nest->choice);
 
-    const Role outer = ROLE_B - nest->inner;
+    const Role outer = problem_role(chunk, nest->inner == ROLE_A ? ROLE_B : ROLE_A);
     const int64_t bytes = min(trial.derived_bytes[outer], IMPOSSIBLE_SIZE);
     nest->retained = (Retained){outer, store->device_workspace_bytes, bytes, false};
     store->device_workspace_bytes += bytes;
@@ -120,25 +128,30 @@ static void keep_estimates(Chunking *chunking, const Problem *chunk, Plan *store
     estimate_into(&part, &nest->estimates, true);
     nest->estimates_choice =
         search_gpu_kernels(&part, &(Options){.backends = BACKEND_BIT(BACKEND_SIMT)}, chunking->gpu);
+    nest->estimates_choice.stream_k_blocks = 0;
 }
 
 // Chooses the nest's kernel, and reserves what it keeps in `store`.
 static void furnish(Chunking *chunking, Keeping keeping, Plan *store) {
     LoopNest *nest = &chunking->nest;
+    int64_t *edges = &nest->chunk[outer_loop(nest)];
+    if (nest->is_symmetric) edges[0] = edges[1] = min(edges[0], edges[1]);
     Problem part;
     first_box(nest, MAX_LOOPS, &part);
     const bool cuts_k = loop_is_cut(nest, k_loop(nest));
     if (nest_has_estimates(nest)) keep_estimates(chunking, &part, store);
-    if (cuts_k) {
+    if (cuts_k || (nest->is_symmetric && loop_is_cut(nest, outer_loop(nest)))) {
         view_copy(&nest->sums, &part.d);
         const bool would_drift = part.arithmetic.sum == TYPE_F32 &&
                                  loop_count(nest, k_loop(nest)) > MAX_VOLUNTARY_SLICES;
-        nest->sums.type = would_drift ? TYPE_F64 : part.arithmetic.sum;
+        const Type sum = would_drift ? TYPE_F64 : part.arithmetic.sum;
+        nest->sums.type = problem_has_complex_operand(&part) ? type_complex(sum) : sum;
         plan_reserve(store, &nest->sums, store->device, view_lay_out(&nest->sums));
         accumulate_into(&part, &nest->sums, true);
     }
     nest->choice =
         search_for_chunk(&part, chunking->options, chunking->gpu, chunking->choice, cuts_k);
+    nest->choice.stream_k_blocks = 0; // whose workspace would not shrink with the chunks
     nest->retained = (Retained){0};
     if (!cuts_k && loop_is_cut(nest, inner_loop(nest))) retain_derived(nest, &part, store);
     FOR_EACH_ROLE (input, problem_roles(&nest->problem)) {
@@ -238,7 +251,7 @@ static double count_passes(const Chunking *chunking, const Problem *chunk) {
     double elements = 0, brought = 0;
     for (Role input = ROLE_A; input <= ROLE_B; input++) {
         if (is_read_in_place(chunking, chunk, input)) continue;
-        const Kept *kept = &nest->kept[input];
+        const Kept *kept = &nest->kept[nest->is_symmetric ? ROLE_A : input];
         double size = (double)view_size(&nest->problem.views[input]);
         elements += size;
         for (int loop = outer_loop(nest); loop <= inner_loop(nest); loop++) {
@@ -283,11 +296,13 @@ static void begin_nest(Chunking *chunking) {
     LoopNest *nest = &chunking->nest;
     Problem *p = &nest->problem;
     problem_copy(p, chunking->problem);
+    p->is_chunk = true;
+    // Integers are exactly symmetric anyway, so those with estimates may do without.
+    nest->is_symmetric = p->is_of_symmetric = problem_is_symmetric(p) && !problem_may_wrap(p);
     // The larger operand flows past the smaller. Whole rows of the result go down fastest.
-    nest->inner =
-        predict_upload_seconds(&p->b, chunking->gpu) > predict_upload_seconds(&p->a, chunking->gpu)
-            ? ROLE_B
-            : ROLE_A;
+    const bool b_is_larger =
+        predict_upload_seconds(&p->b, chunking->gpu) > predict_upload_seconds(&p->a, chunking->gpu);
+    nest->inner = b_is_larger || nest->is_symmetric ? ROLE_B : ROLE_A;
     chunking->stages_result = problem_overwrites_input(p);
     if (!chunking->stages_result) return;
     view_lay_out_like(&p->d, &chunking->problem->d);
@@ -311,8 +326,7 @@ bool chunking_fit(Chunking *chunking, int64_t budget) {
     chunking->load_bytes = min(budget / CHUNKS_SHARE / CHUNKS_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(chunking, count, false, budget);
     // A row's scale depends on all of it.
-    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_x(p) &&
-                           !p->is_reproducible && !problem_is_complex(p);
+    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_x(p) && !p->is_reproducible;
     if (keeping_k > worth_cutting_k && may_cut_k) {
         if (fit(chunking, count, true, budget) * worth_cutting_k < keeping_k) return true;
         if (isfinite(keeping_k)) fit(chunking, count, false, budget);

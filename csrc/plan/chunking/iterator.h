@@ -9,8 +9,8 @@ typedef struct {
     bool samples; // skips plans that need no more workspace than the others
     bool has_ended;
     Box box;
-    bool is_estimating; // the box's sums are planned, and their estimates come next
-    RoleSet unloaded;   // the inputs that the box may yet need a part of
+    bool is_repeating; // the box has had one plan; its estimates, or its mirror image, come next
+    RoleSet unloaded;  // the inputs that the box may yet need a part of
     Role loading;
     Slabs load;
     int64_t next_slab;

@@ -24,7 +24,8 @@ int64_t loop_count(const LoopNest *nest, int loop) {
 double count_all_chunks(const LoopNest *nest) {
     double count = 1;
     for (int loop = 0; loop <= k_loop(nest); loop++) count *= (double)loop_count(nest, loop);
-    return count;
+    const double rows = (double)loop_count(nest, outer_loop(nest));
+    return nest->is_symmetric ? count * (rows + 1) / (2 * rows) : count;
 }
 
 bool loop_shares(const LoopNest *nest, int loop, Role input) {
@@ -39,6 +40,13 @@ void box_measure(Box *box, const LoopNest *nest) {
     for (int loop = 0; loop <= k_loop(nest); loop++) {
         box->length[loop] = min(nest->chunk[loop], loop_length(nest, loop) - box->start[loop]);
     }
+}
+
+void box_mirror(Box *box, const LoopNest *nest) {
+    const int64_t row = box->start[outer_loop(nest)];
+    box->start[outer_loop(nest)] = box->start[inner_loop(nest)];
+    box->start[inner_loop(nest)] = row;
+    box_measure(box, nest);
 }
 
 void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_loop, View *view) {

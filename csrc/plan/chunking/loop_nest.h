@@ -18,10 +18,13 @@ typedef struct {
     Problem problem;
     Choice choice;
     Role inner; // a if the loop over M is inside that over N, else b
+    // If so, the loop over M is the outer one, chunks are square, and only those on and below the
+    // diagonal are multiplied. What is kept of a serves as b too.
+    bool is_symmetric;
     int64_t chunk[MAX_LOOPS];
     Kept kept[ROLE_COUNT];
     Retained retained;
-    View sums; // if K is cut, where a chunk's sums grow until they are finished
+    View sums; // where a chunk's sums wait, if K is cut or they are to be finished twice
     // If those may wrap, each chunk is then multiplied again in float64: see
     // problem/formulas/unwrap.h.
     View estimates;
@@ -48,6 +51,12 @@ bool loop_shares(const LoopNest *nest, int loop, Role input);
 typedef struct {
     int64_t start[MAX_LOOPS], length[MAX_LOOPS];
 } Box;
+
+static inline bool box_has_mirror_image(const Box *box, const LoopNest *nest) {
+    return nest->is_symmetric && box->start[inner_loop(nest)] != box->start[outer_loop(nest)];
+}
+
+void box_mirror(Box *box, const LoopNest *nest);
 
 // Gives `box` the lengths of the chunk that begins at its starts.
 void box_measure(Box *box, const LoopNest *nest);

@@ -23,13 +23,3 @@
         result[0] += c[0];                                                                         \
         result[1] += c[1];                                                                         \
     }
-
-// The same, from the products ar * br, ar * bi, ai * br and ai * bi.
-#define DEFINE_COMBINATION(name, Number, times)                                                    \
-    DEFINE_COMPLEX_EPILOGUE(name##_epilogue, Number, times)                                        \
-    PORTABLE void name(Number result[2], const Number products[4], Scalar alpha, Scalar beta,      \
-                       Number c[2]) {                                                              \
-        result[0] = products[0] - products[3];                                                     \
-        result[1] = products[1] + products[2];                                                     \
-        name##_epilogue(result, alpha, beta, c);                                                   \
-    }

@@ -8,6 +8,22 @@
 #include "base/float_bits.h"
 #include "base/types.h"
 
+// A complex product is a real one, if the parts of a's elements alternate along K, and those of b's
+// along N. Where both are complex, each element of b becomes (real, imaginary; -imaginary, real).
+typedef struct {
+    int line_bits, k_bits; // 1 if that axis is twice as long as the operand's
+} RealForm;
+
+// `origin` is a matrix of float32, or of complex64 if its form doubles an axis.
+PORTABLE float real_form_at(RealForm form, const char *origin, int64_t line, int64_t line_stride,
+                            int64_t k, int64_t k_stride) {
+    const int of_line = (int)line & form.line_bits, of_k = (int)k & form.k_bits;
+    const char *element =
+        origin + (line >> form.line_bits) * line_stride + (k >> form.k_bits) * k_stride;
+    const float part = ((const float *)element)[of_line ^ of_k];
+    return form.line_bits && of_k && !of_line ? -part : part;
+}
+
 // How many of these a float32 is split into.
 #define FLOAT_COMPONENTS(type) ((type) == TYPE_BF16 ? 3 : 2)
 
@@ -25,11 +41,21 @@ PORTABLE uint64_t three_bfloat16(float x) {
            float_bits(last) >> 16;
 }
 
-// Below 2^-110, a float32's last digit is less than any bfloat16.
-PORTABLE bool fits_three_bfloat16(float x) {
+// What a split notes about an operand's floats. These are or-ed together.
+#define FOUND_TINY (UINT64_C(1) << 32) // below 2^-110, its last digit is less than any bfloat16
+#define FOUND_NOT_FINITE (UINT64_C(1) << 33) // the lower bits each stand for eight exponents
+
+PORTABLE uint64_t findings_about(float x) {
     const uint32_t exponent = float_bits(x) >> 23 & 0xFF;
-    return x == 0 || (exponent >= 127 - 110 && exponent < 0xFF);
+    return (exponent == 0xFF ? FOUND_NOT_FINITE : 0) |
+           (x != 0 && exponent < 127 - 110 ? FOUND_TINY : 0) | 1U << exponent / 8;
 }
+
+// An operand with a tiny value is split again, times this power of two. No component is then
+// subnormal.
+enum { TINY_SHIFT = 23 };
+
+PORTABLE int bfloat16_shift(uint64_t findings) { return findings & FOUND_TINY ? TINY_SHIFT : 0; }
 
 // The power of two that brings a line's largest magnitude to between 2^14 and 2^15.
 PORTABLE int float16_shift(float largest) { return 127 + 14 - (int)(float_bits(largest) >> 23); }

@@ -5,6 +5,7 @@
 #include "python/inspect/tuned.h"
 #include "python/products/products.h"
 #include "python/products/run.h"
+#include "select/workload.h"
 
 typedef Status Inspection(Execution *execution, PyObject **result);
 
@@ -52,6 +53,16 @@ static Status list_candidates(Execution *execution, PyObject **survey) {
     return raised_unless(*survey);
 }
 
+static Status pack_workload(Execution *execution, PyObject **bytes) {
+    TRY(execution_choose_untuned(execution));
+    const Workload work =
+        workload_of(execution->problem, &execution->context->options, execution->gpu);
+    *bytes = PyBytes_FromStringAndSize((const char *)&work, sizeof work);
+    return raised_unless(*bytes);
+}
+
+static Status workload(Call *call, PyObject **bytes) { return inspect(pack_workload, call, bytes); }
+
 static Status explain(Call *call, PyObject **fields) {
     return inspect(describe_plan, call, fields);
 }
@@ -67,4 +78,8 @@ PyObject *py_explain(FASTCALL_PARAMETERS) {
 
 PyObject *py_survey(FASTCALL_PARAMETERS) {
     return call_named_product((Action){"tune", 0, survey}, values, count, names);
+}
+
+PyObject *py_workload(FASTCALL_PARAMETERS) {
+    return call_named_product((Action){"workload", 0, workload}, values, count, names);
 }

@@ -5,3 +5,4 @@
 
 PyObject *py_explain(FASTCALL_PARAMETERS);
 PyObject *py_survey(FASTCALL_PARAMETERS);
+PyObject *py_workload(FASTCALL_PARAMETERS); // as bytes, for py_predict

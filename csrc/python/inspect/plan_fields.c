@@ -36,7 +36,7 @@ static bool is_same_kind(const Copies *x, const Copies *y) {
 
 static bool is_fused(const Plan *plan) {
     for (const Step *step = plan->first; step; step = step->next) {
-        if (step->kind == STEP_FINISH || step->kind == STEP_COMBINE) return false;
+        if (step->kind == STEP_FINISH) return false;
     }
     return true;
 }

@@ -1,6 +1,6 @@
 // The epilogue as a pass of its own: for result types that the kernels do not write, and for split
 // K, whose slices of partial sums it adds in a fixed order.
-#include "gpu/kernels/epilogue/strided.cuh"
+#include "gpu/kernels/epilogue/complex.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "problem/formulas/unwrap.h"
 
@@ -20,8 +20,12 @@ __device__ Total add_slices(const ResultShape &shape, const char *sum) {
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++, sum += shape.slice_stride)
             parts[i] = i < left ? read<Stored>(sum) : Stored();
+        if constexpr (std::is_same_v<Total, float>) {
+            total += add_pairwise<float, AT_ONCE>([&](int i) { return float(parts[i]); });
+        } else {
 #pragma unroll
-        for (const Stored part : parts) total += Total(part);
+            for (const Stored part : parts) total += Total(part);
+        }
     }
     return total;
 }
@@ -96,6 +100,33 @@ __device__ void write_bits(const uint64_t (&bits)[COUNT], const ResultRun &run) 
     }
 }
 
+template <class Number, int COUNT>
+__device__ void finish_complex(Complex<Number> (&totals)[COUNT], const DeviceEpilogue &epilogue,
+                               const ResultRun &run) {
+    if (sizeof(Number) == 4 || epilogue.d.type == TYPE_C64)
+        return finish_complex_run<float>(totals, epilogue, run);
+    finish_complex_run<Number>(totals, epilogue, run);
+}
+
+template <class Number>
+__device__ Complex<Number> complex_total(const Finish &finish, const char *sum,
+                                         const BatchIndex &matrix, int64_t row, int64_t column) {
+    const int64_t of_a = finish.to_imaginary[ROLE_A], of_b = finish.to_imaginary[ROLE_B];
+    Number totals[4] = {};
+#pragma unroll 1
+    for (int parts = 0; parts < 4; parts++) {
+        const int i = parts / 2, j = parts % 2;
+        if ((i && !of_a) || (j && !of_b)) continue;
+        const Number total =
+            total_as<Number>(finish, sum + i * of_a + j * of_b, matrix, row, column);
+#pragma unroll
+        for (int own = 0; own < 4; own++) totals[own] = own == parts ? total : totals[own];
+    }
+    return combine_parts<Number>(of_a, of_b, [&](bool i, bool j) {
+        return i ? (j ? totals[3] : totals[2]) : j ? totals[1] : totals[0];
+    });
+}
+
 // `size` is that of the result's elements.
 template <class Number, int COUNT, class Inputs>
 __device__ void finish_totals(Number (&totals)[COUNT], const Inputs &inputs, int size) {
@@ -140,8 +171,22 @@ __global__ void finish_kernel(const Finish finish, const int size) {
             const int64_t at = column + min(i, run.count - 1) * across;
             totals[i] = unwrapped<Number>(finish, wrapped.values[i], matrix, row, at);
         }
+        if constexpr (std::is_floating_point_v<Number>) {
+            if (part_bits(epilogue.d)) {
+                Complex<Number> widened[COUNT];
+#pragma unroll
+                for (int i = 0; i < COUNT; i++) widened[i] = {totals[i], 0};
+                return finish_complex(widened, epilogue, run);
+            }
+        }
         finish_totals(totals, LinearInputs<COUNT>{epilogue, run}, size);
     } else {
+        if constexpr (std::is_floating_point_v<Number>) {
+            if (part_bits(epilogue.d)) {
+                Complex<Number> total[] = {complex_total<Number>(finish, sum, matrix, row, column)};
+                return finish_complex(total, epilogue, run);
+            }
+        }
         totals[0] = total_as<Number>(finish, sum, matrix, row, column);
         finish_totals(totals, FullInputs<1>{{epilogue, run}, matrix, row, column}, size);
     }

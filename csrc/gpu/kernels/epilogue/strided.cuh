@@ -31,9 +31,19 @@ template <int COUNT> struct LinearInputs {
             for (int i = 0; i < COUNT; i++) act(i, Number(addends[i]));
         });
     }
+
+    template <class Number> __device__ void store(const Number (&values)[COUNT]) const {
+        with_stored_type<Number>(epilogue.d.type, [&](auto zero) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                if (i < run.count)
+                    write_global(run.d + i * run.d_stride, decltype(zero)(values[i]));
+            }
+        });
+    }
 };
 
-// The run lies along a row. Scaled operands have no wide sums, whose kernels have no register to
+// The run lies along a column. Scaled operands have no wide sums, whose kernels have no register to
 // spare.
 template <int COUNT, bool MAY_BE_SCALED = true> struct FullInputs : LinearInputs<COUNT> {
     static constexpr EpilogueClass CLASS = EPILOGUE_FULL;
@@ -60,7 +70,7 @@ template <int COUNT, bool MAY_BE_SCALED = true> struct FullInputs : LinearInputs
         const char *at =
             role == ROLE_X_SCALE ? matrix.element(vector, 0, 0) : vector.data; // only x has a batch
         const bool is_row = vector.extent == EXTENT_ROW;
-        at += (is_row ? column + i : row) * (is_row ? vector.column_stride : vector.row_stride);
+        at += (is_row ? column : row + i) * (is_row ? vector.column_stride : vector.row_stride);
         if (role != ROLE_BIAS)
             return vector.type == TYPE_F32 ? read_global<float>(at) : read_global<Number>(at);
         with_stored_type<Number>(
@@ -69,23 +79,6 @@ template <int COUNT, bool MAY_BE_SCALED = true> struct FullInputs : LinearInputs
     }
 };
 
-template <class Stored, class Number, int COUNT>
-__device__ __forceinline__ void write_results(const Vector<Number, COUNT> &numbers,
-                                              const ResultRun &run) {
-    Vector<Stored, COUNT> stored;
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) stored.values[i] = Stored(numbers.values[i]);
-    if (COUNT == QUAD && run.count >= QUAD && run.d_stride == sizeof(Stored) &&
-        reinterpret_cast<uintptr_t>(run.d) % alignof(Quad<Stored>) == 0) {
-        write_global(run.d, stored);
-        return;
-    }
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        if (i < run.count) write_global(run.d + i * run.d_stride, stored.values[i]);
-    }
-}
-
 template <class Number, class Sum, int COUNT, class Inputs>
 __device__ __forceinline__ void finish_run_in(const Vector<Sum, COUNT> &sums,
                                               const Inputs &inputs) {
@@ -93,9 +86,7 @@ __device__ __forceinline__ void finish_run_in(const Vector<Sum, COUNT> &sums,
 #pragma unroll
     for (int i = 0; i < COUNT; i++) numbers.values[i] = Number(sums.values[i]);
     apply_epilogue(inputs.epilogue, numbers.values, inputs);
-    with_stored_type<Number>(inputs.epilogue.d.type, [&](auto stored) {
-        write_results<decltype(stored)>(numbers, inputs.run);
-    });
+    inputs.store(numbers.values);
 }
 
 // From a kernel's sums to the result.

@@ -13,6 +13,9 @@ struct MmaWarp {
     static constexpr int DOWN = Shape::WARP_M / 16, ACROSS = Shape::WARP_N / 8;
     using TileA = SharedTile<A, Shape::M, STEP, A_MAJOR>;
     using TileB = SharedTile<B, Shape::N, STEP, B_MAJOR>;
+    template <class Tile> using Fetcher = TileFetcher<Tile, Shape::THREADS>;
+    static constexpr bool TAKES_COMPLEX = false;
+    static constexpr int RUN_BYTES = 0;
 
     struct Fragments {
         uint32_t a[DOWN][4];

@@ -4,23 +4,17 @@
 #include "gpu/kernels/grid.cuh"
 #include "gpu/ptx/cp_async.cuh"
 
-#if __CUDA_ARCH__ >= 800
-constexpr bool HAS_CP_ASYNC = true;
-#else
-constexpr bool HAS_CP_ASYNC = false;
-#endif
-
 constexpr int CHUNK_BYTES = GPU_ALIGNMENT;
 
 // EXTENT x DEPTH elements, where the extent is along M or N. Lines run along the operand's own
 // contiguous axis, and each is padded so that those which a warp reads together cover all the
-// banks: eight lines of one chunk, or four of two where elements have 8 bytes.
+// banks: eight lines of one chunk.
 template <class Element, int EXTENT, int DEPTH, Major MAJOR> struct SharedTile {
     static constexpr bool IS_K_MAJOR = MAJOR == K_MAJOR;
     static constexpr int ELEMENT_BYTES = sizeof(Element);
     static constexpr int LINES = IS_K_MAJOR ? EXTENT : DEPTH;
     static constexpr int LINE_BYTES = (IS_K_MAJOR ? DEPTH : EXTENT) * ELEMENT_BYTES;
-    static constexpr int PITCH_BYTES = LINE_BYTES + (ELEMENT_BYTES == 8 ? 2 : 1) * CHUNK_BYTES;
+    static constexpr int PITCH_BYTES = LINE_BYTES + CHUNK_BYTES;
     static constexpr int PITCH = PITCH_BYTES / ELEMENT_BYTES;
 
     alignas(2 * CHUNK_BYTES) Element lines[LINES][PITCH];
@@ -32,6 +26,7 @@ template <class Element, int EXTENT, int DEPTH, Major MAJOR> struct SharedTile {
 
 // A thread's share of moving an operand into tiles, one step of K after another. What lies outside
 // the operand arrives as zeros, so any M, N and K will do.
+// The operand's lines must be contiguous, and aligned.
 template <class Tile, int THREADS> class TileFetcher {
     static constexpr int CHUNKS_PER_LINE = Tile::LINE_BYTES / CHUNK_BYTES;
     static constexpr int LINES_PER_PASS = THREADS / CHUNKS_PER_LINE;
@@ -39,11 +34,25 @@ template <class Tile, int THREADS> class TileFetcher {
     static_assert(PASSES * THREADS == Tile::LINES * CHUNKS_PER_LINE);
 
   public:
+    static constexpr bool TAKES_ANY_STRIDES = false;
+
+    // What the launcher works out.
+    struct Plan {
+        int64_t pitch;
+    };
+
+    static Plan make_plan(const Launch &launch, Role operand) {
+        const OperandLines lines = lines_of(launch, operand);
+        return {Tile::IS_K_MAJOR ? lines.stride : lines.k_stride};
+    }
+
     // `extent` and `depth` are how far the operand goes on from `origin`, the tile's first element.
-    __device__ TileFetcher(const char *origin, int64_t pitch, int extent, int depth)
-        : source(origin + first_line() * pitch + first_byte()), pitch(pitch),
+    __device__ TileFetcher(const Plan &plan, const char *origin, int extent, int depth)
+        : source(origin + first_line() * plan.pitch + first_byte()), pitch(plan.pitch),
           lines_left((Tile::IS_K_MAJOR ? extent : depth) - first_line()),
           bytes_left((Tile::IS_K_MAJOR ? depth : extent) * Tile::ELEMENT_BYTES - first_byte()) {}
+
+    __device__ static const Tile &view(Tile &tile) { return tile; }
 
     // Starts one of `parts` equal parts of this step.
     __device__ void start(Tile &tile, int part, int parts) {

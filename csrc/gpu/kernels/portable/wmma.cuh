@@ -19,6 +19,9 @@ template <class Shape_, class Element, class Sum_, Major A_MAJOR, Major B_MAJOR>
     static constexpr int STEP = Shape::STEP_BYTES / sizeof(Element);
     using TileA = SharedTile<Element, Shape::M, STEP, A_MAJOR>;
     using TileB = SharedTile<Element, Shape::N, STEP, B_MAJOR>;
+    template <class Tile> using Fetcher = TileFetcher<Tile, Shape::THREADS>;
+    static constexpr bool TAKES_COMPLEX = false;
+    static constexpr int RUN_BYTES = 0;
 
     template <class Use, class T, class Layout = void>
     using Fragment = nvcuda::wmma::fragment<Use, SIDE, SIDE, K_BLOCK, T, Layout>;

@@ -18,9 +18,9 @@ template <class Shape> constexpr Kernel byte_row(const char *name, float rate) {
 }
 
 constexpr Kernel WMMA_I8_KERNELS[] = {
-    byte_row<WideBlock>("wmma_i8_128x256", 1900),
-    byte_row<SquareBlock>("wmma_i8_128x128", 1400),
-    byte_row<SmallBlock>("wmma_i8_64x64", 950),
+    byte_row<WideBlock>("wmma_i8_128x256", 2440),
+    byte_row<SquareBlock>("wmma_i8_128x128", 1200),
+    byte_row<SmallBlock>("wmma_i8_64x64", 745),
     on_digits(byte_row<SquareBlock>("wmma_i32_128x128", 1400), TYPE_I32),
     on_digits(byte_row<SquareBlock>("wmma_i64_128x128", 1400), TYPE_I64),
     {},

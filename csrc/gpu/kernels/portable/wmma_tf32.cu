@@ -8,8 +8,8 @@ template <class Shape> constexpr Kernel tf32_row(const char *name, float rate) {
 }
 
 constexpr Kernel WMMA_TF32_KERNELS[] = {
-    tf32_row<WideBlock>("wmma_tf32_128x256", 475),
-    tf32_row<SquareBlock>("wmma_tf32_128x128", 350),
-    tf32_row<SmallBlock>("wmma_tf32_64x64", 240),
+    tf32_row<WideBlock>("wmma_tf32_128x256", 705),
+    tf32_row<SquareBlock>("wmma_tf32_128x128", 358),
+    tf32_row<SmallBlock>("wmma_tf32_64x64", 256),
     {},
 };

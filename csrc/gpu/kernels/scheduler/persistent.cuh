@@ -75,8 +75,12 @@ __device__ __forceinline__ TilePlace PersistentScheduler<M, N>::Tile::place() co
     uint32_t across = schedule.per_band.take(band);
     const Divisor height =
         band < schedule.full_bands ? schedule.band_height : schedule.last_band_height;
-    const uint32_t down = band * schedule.band_height.value + height.take(across);
+    uint32_t down = schedule.folded_rows + band * schedule.band_height.value + height.take(across);
     if (band % 2) across = schedule.units_across - 1 - across;
+    if (schedule.folded_rows && across > down) {
+        down = schedule.units_across - 2 - down;
+        across = schedule.units_across - 1 - across;
+    }
 
     TilePlace place;
     const int row = (down * cluster.m + own.m) * M, column = (across * cluster.n + own.n) * N;

@@ -1,25 +1,8 @@
 // How a persistent kernel's tiles are shared out, as its launcher works it out.
 #pragma once
 
+#include "gpu/kernels/divisor.cuh"
 #include "gpu/kernels/grid.cuh"
-
-// Division by a number known at launch, as a multiplication. Good below 2^31.
-struct Divisor {
-    uint32_t value, multiplier, shift;
-
-    Divisor() = default;
-    explicit Divisor(int64_t divisor)
-        : value(divisor), shift(divisor == 1 ? 0 : 64 - __builtin_clzll(divisor - 1)) {
-        multiplier = (((uint64_t{1} << shift) - value) << 32) / value + 1;
-    }
-
-    // Leaves the quotient in `number`, and returns the remainder.
-    __device__ uint32_t take(uint32_t &number) const {
-        const uint32_t whole = number;
-        number = (__umulhi(whole, multiplier) + whole) >> shift;
-        return whole - number * value;
-    }
-};
 
 // The work is numbered in units, each one tile for every block of a cluster.
 struct Schedule {
@@ -27,6 +10,9 @@ struct Schedule {
     uint32_t units, clusters;
     uint32_t units_across, full_bands;
     Divisor per_matrix, per_band, band_height, last_band_height, middle_batch, last_batch, slices;
+    // For a triangle of D x D units: D / 2. Its first so many rows, turned about, complete the
+    // others to a rectangle, which is what the units are counted in.
+    uint32_t folded_rows;
     int last_row, last_column; // where a tile may start
     int steps;                 // of each tile; those past the end of K bring zeros
 };
@@ -54,13 +40,16 @@ inline Schedule make_schedule(const Launch &launch, TileSide rows, TileSide colu
     constexpr int BAND_ROWS = 2048;
     const ResultShape &shape = launch.shape;
     const Cluster cluster = launch.cluster;
-    const int64_t down = ceil_div(shape.m, rows.length * cluster.m);
-    const int64_t across = ceil_div(shape.n, columns.length * cluster.n);
+    const int64_t all_rows = ceil_div(shape.m, rows.length * cluster.m);
+    const int64_t folded = launch.is_triangular ? all_rows / 2 : 0, down = all_rows - folded;
+    const int64_t across =
+        launch.is_triangular ? 2 * folded + 1 : ceil_div(shape.n, columns.length * cluster.n);
     const int64_t band = min(BAND_ROWS / (rows.length * cluster.m), down);
     Schedule schedule;
     schedule.cluster = cluster;
     schedule.units = down * across * matrix_count(shape) * shape.slices;
     schedule.units_across = across;
+    schedule.folded_rows = folded;
     schedule.last_row = rows.last_start(shape.m);
     schedule.last_column = columns.last_start(shape.n);
     schedule.full_bands = down / band;

@@ -26,6 +26,7 @@ struct TmaLoad {
     int shared_lines;           // if a pair shares the tile, each loads this many lines of each box
     int steps_per_prefetch;     // of a box of c, to L2
     int last_batch[KERNEL_BATCH_AXES]; // 0 along a broadcast axis
+    uint32_t first_resident_unit;      // from which on the stages already hold it
 };
 
 // A tile of c follows its operands through the stages, as boxes of one line for each row.

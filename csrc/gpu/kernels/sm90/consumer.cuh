@@ -112,6 +112,7 @@ template <class Shape> class Consumer {
     __device__ __forceinline__ void finish(const Tile &tile) {
         if constexpr (Shape::MAINLOOP == Mainloop::OF_COMPONENTS) {
             if (arguments.largest[ROLE_A].data) unscale(accumulators, arguments, own_place(tile));
+            unshift(accumulators, arguments.predicate);
         }
         if constexpr (HAS_VECTORS) {
             // The vectors' multiply-adds then put each value straight where the store holds it.

@@ -93,7 +93,10 @@ template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes
              Shape::BLOCKS,
              1,
              majors,
-             {launch_hopper_gemm<Shape>, launcher_of_full_epilogue<Shape>()}},
+             {launch_hopper_gemm<Shape>, launcher_of_full_epilogue<Shape>()},
+             Shape::THREADS,
+             0,
+             0},
             {}};
 }
 

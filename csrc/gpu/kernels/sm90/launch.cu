@@ -145,7 +145,7 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
 void describe_epilogue(Arguments &arguments, const Launch &launch) {
     const DeviceEpilogue &epilogue = launch.epilogue;
     const bool is_float = type_is_float(epilogue.type);
-    arguments.has_alpha = is_float ? epilogue.alpha.real != 1 : epilogue.alpha.integer != 1;
+    arguments.has_alpha = epilogue.has_alpha;
     arguments.changes_sums =
         arguments.has_alpha || arguments.loads_c || (is_float && arguments.has_integer_sums);
     arguments.defers_activation =
@@ -238,6 +238,26 @@ int size_stages(Arguments &arguments, const HopperKernel &kernel, const Launch &
     return arguments.all_stages_bytes + after_stages;
 }
 
+// An operand that all tiles have in common is loaded for only one round of the stages. Otherwise
+// all multiprocessors would queue for the same few lines of L2.
+void keep_operands_resident(Arguments &arguments, const HopperKernel &kernel,
+                            const Launch &launch) {
+    const Schedule &schedule = arguments.schedule;
+    const ResultShape &shape = launch.shape;
+    const int64_t tiles = arguments.stages / schedule.steps; // in a round
+    for (const Role operand : {ROLE_A, ROLE_B}) {
+        TmaLoad &load = arguments.loads[operand];
+        const int *last = load.last_batch;
+        const bool is_one_tile =
+            operand == ROLE_A ? shape.m <= kernel.tile_m : shape.n <= kernel.tile_n;
+        const bool stays = is_one_tile && (last[0] | last[1] | last[2]) == 0 && shape.slices == 1 &&
+                           !arguments.loads_c && launch.predicate.kind != PREDICATE_DIAGONAL &&
+                           tiles >= 2 && tiles * schedule.clusters < schedule.units;
+        if (stays) arguments.stages = tiles * schedule.steps;
+        load.first_resident_unit = stays ? tiles * schedule.clusters : UINT32_MAX;
+    }
+}
+
 // Leaves the geometry without shared memory if there is no room to load c by TMA.
 Status describe_output(Arguments &arguments, Geometry &geometry, const HopperKernel &kernel,
                        const Launch &launch, bool loads_c) {
@@ -277,5 +297,6 @@ Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *
     if (geometry.shared_bytes == 0)
         TRY(describe_output(arguments, geometry, kernel, launch, false));
     pace_transfers(arguments, kernel);
+    keep_operands_resident(arguments, kernel, launch);
     return kernel.start(geometry, stream, arguments);
 }

@@ -143,3 +143,14 @@ __device__ __forceinline__ void unscale(uint32_t (&accumulators)[COUNT], const A
         ptx::scale_by_power_of_two(accumulators[i], -both);
     }
 }
+
+// Undoes the shift of bfloat16 components, if there was one.
+template <int COUNT>
+__device__ __forceinline__ void unshift(uint32_t (&accumulators)[COUNT],
+                                        const Predicate &predicate) {
+    const int shift = bfloat16_shift(*predicate.operand_flags[ROLE_A]) +
+                      bfloat16_shift(*predicate.operand_flags[ROLE_B]);
+    if (shift == 0) return;
+#pragma unroll
+    for (uint32_t &sum : accumulators) ptx::scale_by_power_of_two(sum, -shift);
+}

@@ -30,6 +30,10 @@ template <class Shape> class Producer {
         if (!ptx::elect_sync()) return;
         ptx::griddepcontrol_wait();
         for (const Tile tile : scheduler) {
+            if (tile.unit >= load.first_resident_unit) {
+                pass_steps(tile.steps.count);
+                continue;
+            }
             if (!tile.is_first()) corner = first_corner(tile);
             load_operand(tile, corner);
             if (has_c()) load_c(tile);
@@ -110,6 +114,13 @@ template <class Shape> class Producer {
                 }
             });
             full.arrive_expecting(load.bytes);
+        } while (--count > 0);
+    }
+
+    __device__ void pass_steps(int count) {
+#pragma unroll 1
+        do {
+            stages.wait_until_empty().full().arrive_expecting(0);
         } while (--count > 0);
     }
 

@@ -12,14 +12,14 @@ constexpr int LINES = 32, RUNS = 8, THREADS = LINES * RUNS; // of a block
 
 // Each of these three turns a value into its components, which lie side by side in one word from
 // the least significant up, and returns what it finds.
-struct ThreeBfloats {
+template <bool SHIFTS> struct ThreeBfloats {
     using Stored = float;
     using Component = uint16_t;
     static constexpr int MOST_COMPONENTS = 3;
 
     __device__ static uint64_t split(const Split &, float x, int64_t, uint64_t &components) {
-        components = three_bfloat16(x);
-        return !fits_three_bfloat16(x);
+        components = three_bfloat16(SHIFTS ? x * (1 << TINY_SHIFT) : x);
+        return SHIFTS ? 0 : findings_about(x);
     }
 };
 
@@ -33,7 +33,7 @@ struct TwoHalves {
         const float scaled = ldexpf(x, float16_shift(job.largest[line]));
         const half high = scaled, low = scaled - float(high);
         components = uint32_t{__half_as_ushort(high)} << 16 | __half_as_ushort(low);
-        return !isfinite(x);
+        return isfinite(x) ? 0 : FOUND_NOT_FINITE;
     }
 };
 
@@ -67,20 +67,51 @@ __device__ void report(uint64_t *flags, uint64_t found) {
         atomicOr(reinterpret_cast<unsigned long long *>(flags), found);
 }
 
+// `outer` and `inner` count along the copy's last two axes.
+__device__ float read_float(const Split &job, const char *matrix, int64_t outer, int64_t inner) {
+    const int64_t *strides = job.copy.from.strides;
+    return job.k_is_last
+               ? real_form_at(job.form, matrix, outer, strides[LAST - 1], inner, strides[LAST])
+               : real_form_at(job.form, matrix, inner, strides[LAST], outer, strides[LAST - 1]);
+}
+
+// Zeros follow the `left` values that the line still has.
+template <class Stored, int RUN>
+__device__ PackedRun<Stored, RUN> read_run(const Split &job, const char *matrix, int64_t line,
+                                           int64_t start, int64_t left) {
+    if constexpr (std::is_same_v<Stored, float>) {
+        if (job.form.line_bits || job.form.k_bits) {
+            __builtin_assume(start % RUN == 0 && __isGlobal(matrix));
+            PackedRun<float, RUN> run;
+#pragma unroll
+            for (int i = 0; i < RUN; i++)
+                run.words.values[i] =
+                    i < left ? float_bits(read_float(job, matrix, line, start + i)) : 0;
+            return run;
+        }
+    }
+    const int64_t *strides = job.copy.from.strides;
+    return PackedRun<Stored, RUN>::read(matrix + line * strides[LAST - 1] + start * strides[LAST],
+                                        strides[LAST], left);
+}
+
+struct Blocks {
+    int64_t across, down, count;
+};
+
+// Returns what this thread finds.
 template <class Cutter>
-__global__ void __launch_bounds__(THREADS)
-    split_kernel(const Split job, const int64_t across, const int64_t down) {
+__device__ __forceinline__ uint64_t split_block(const Split &job, const Blocks &blocks,
+                                                int64_t number) {
     using Component = typename Cutter::Component;
     constexpr int RUN = GPU_ALIGNMENT / sizeof(Component);
-    ptx::launch_dependents();
     const DeviceCopy &copy = job.copy;
     // Where `from` runs the other way, eight neighbouring lanes share its sectors.
     const int own_run = copy.transposes ? threadIdx.x / 8 % RUNS : threadIdx.x % RUNS;
     const int own_line =
         copy.transposes ? threadIdx.x / (8 * RUNS) * 8 + threadIdx.x % 8 : threadIdx.x / RUNS;
-    int64_t number = block_number();
-    const int64_t start = (take_digit(number, across) * RUNS + own_run) * RUN;
-    const int64_t line = take_digit(number, down) * LINES + own_line;
+    const int64_t start = (take_digit(number, blocks.across) * RUNS + own_run) * RUN;
+    const int64_t line = take_digit(number, blocks.down) * LINES + own_line;
     const int64_t first_largest = number * copy.shape[job.k_is_last ? LAST - 1 : LAST];
     const Origins matrix = take_origins<LAST - 1>(copy, number);
     ptx::griddepcontrol_wait();
@@ -88,9 +119,8 @@ __global__ void __launch_bounds__(THREADS)
     uint64_t found = 0;
     if (number == 0 && start < padded_length(job, true) && line < padded_length(job, false)) {
         const int64_t left = line < copy.shape[LAST - 1] ? copy.shape[LAST] - start : 0;
-        const auto values = PackedRun<typename Cutter::Stored, RUN>::read(
-            matrix.from + line * copy.from.strides[LAST - 1] + start * copy.from.strides[LAST],
-            copy.from.strides[LAST], left);
+        const auto values =
+            read_run<typename Cutter::Stored, RUN>(job, matrix.from, line, start, left);
         uint64_t components[RUN];
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
@@ -114,7 +144,23 @@ __global__ void __launch_bounds__(THREADS)
             write_global(to + place * job.block * k_stride, run);
         }
     }
-    report(job.flags, found);
+    return found;
+}
+
+template <class Cutter>
+__global__ void __launch_bounds__(THREADS) split_kernel(const Split job, const Blocks blocks) {
+    ptx::launch_dependents();
+    report(job.flags, split_block<Cutter>(job, blocks, block_number()));
+}
+
+// It seldom has anything to do, so it has few blocks.
+__global__ void __launch_bounds__(THREADS) shifting_kernel(const Split job, const Blocks blocks) {
+    ptx::launch_dependents();
+    ptx::griddepcontrol_wait();
+    if (!bfloat16_shift(__ldcg(job.flags))) return;
+#pragma unroll 1
+    for (int64_t number = blockIdx.x; number < blocks.count; number += gridDim.x)
+        split_block<ThreeBfloats<true>>(job, blocks, number);
 }
 
 // A thread looks at this many of a line's values. Where the line is contiguous, a warp shares it.
@@ -132,7 +178,6 @@ __global__ void __launch_bounds__(THREADS)
         job.k_is_last ? inner / WARP * WARP * SCANNED + inner % WARP : outer * SCANNED;
     float *to = job.largest + number * copy.shape[line_axis] + line;
     const char *from = take_origins<LAST - 1>(copy, number).from;
-    from += line * copy.from.strides[line_axis];
     ptx::griddepcontrol_wait();
     if (number > 0) return;
 
@@ -140,9 +185,10 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int i = 0; i < SCANNED; i++) {
         const int64_t k = first + i * step;
-        if (k < copy.shape[k_axis])
-            largest =
-                max(largest, read_global<int>(from + k * copy.from.strides[k_axis]) & INT32_MAX);
+        if (k >= copy.shape[k_axis]) continue;
+        const float x = real_form_at(job.form, from, line, copy.from.strides[line_axis], k,
+                                     copy.from.strides[k_axis]);
+        largest = max(largest, __float_as_int(x) & INT32_MAX);
     }
     if (job.k_is_last) largest = largest_in_warp(largest);
     if (!job.k_is_last || threadIdx.x % WARP == 0) atomicMax(reinterpret_cast<int *>(to), largest);
@@ -160,18 +206,33 @@ Status find_largest(const Split &job, void *stream) {
     return launch_kernel<scan_kernel>({blocks, THREADS, 0, 1, true}, stream, job, across, down);
 }
 
-template <class Cutter> Status launch_with(const Split &job, void *stream) {
+template <class Cutter> Blocks count_blocks(const Split &job) {
     constexpr int64_t WIDTH = RUNS * GPU_ALIGNMENT / sizeof(typename Cutter::Component);
     const int64_t across = ceil_div(padded_length(job, true), WIDTH),
                   down = ceil_div(padded_length(job, false), LINES);
-    return launch_kernel<split_kernel<Cutter>>(
-        {count_matrices(job) * across * down, THREADS, 0, 1, true}, stream, job, across, down);
+    return {across, down, count_matrices(job) * across * down};
+}
+
+template <class Cutter> Status launch_with(const Split &job, void *stream) {
+    const Blocks blocks = count_blocks<Cutter>(job);
+    return launch_kernel<split_kernel<Cutter>>({blocks.count, THREADS, 0, 1, true}, stream, job,
+                                               blocks);
+}
+
+Status shift_if_tiny(const Split &job, void *stream) {
+    constexpr int MOST_BLOCKS = 512;
+    const Blocks blocks = count_blocks<ThreeBfloats<true>>(job);
+    return launch_kernel<shifting_kernel>({min(blocks.count, MOST_BLOCKS), THREADS, 0, 1, true},
+                                          stream, job, blocks);
 }
 
 } // namespace
 
 Status launch_split(const Split *job, void *stream) {
-    if (job->copy.to.type == TYPE_BF16) return launch_with<ThreeBfloats>(*job, stream);
+    if (job->copy.to.type == TYPE_BF16) {
+        if (job->shifts) return shift_if_tiny(*job, stream);
+        return launch_with<ThreeBfloats<false>>(*job, stream);
+    }
     if (job->copy.to.type == TYPE_F16) {
         TRY(find_largest(*job, stream));
         return launch_with<TwoHalves>(*job, stream);

@@ -1,0 +1,41 @@
+#include "select/passes.h"
+
+#include <math.h>
+
+#include "select/fitted.h"
+
+Fitted *fitted_constants;
+
+FITTED(PASS_LAUNCH, 5120)
+FITTED(PASS_BYTES_PER_CYCLE, 2260)
+FITTED(FINISH_LAUNCH, 4830)
+FITTED(FINISH_EACH_SLICE, 31.1)
+FITTED(FINISH_BYTES_PER_CYCLE, 4.13) // on each multiprocessor
+
+double pass_cycles(double bytes) { return PASS_LAUNCH + bytes / PASS_BYTES_PER_CYCLE; }
+
+double cycles_after_kernel(const Choice *choice, const Workload *work) {
+    const Kernel *kernel = choice->kernel;
+    const double slices = (double)choice->partition.slices;
+    const double written = workload_results(work) * slices * workload_written_size(work, choice);
+    const double mirroring = choice->is_triangular ? pass_cycles(written) : 0;
+    const bool breaks_symmetry = choice->is_triangular && (work->traits & (READS_C | HAS_VECTORS));
+    if (slices == 1 && kernel->gpu.launch[workload_epilogue_class(work)] && !breaks_symmetry)
+        return mirroring;
+    const double bytes = workload_results(work) * slices * type_size(kernel->sum_type);
+    return mirroring + FINISH_LAUNCH + FINISH_EACH_SLICE * slices +
+           bytes / FINISH_BYTES_PER_CYCLE / work->gpu.multiprocessors;
+}
+
+double overlapped_cycles(const double limits[], int count) {
+    double cubes = 0;
+    for (int i = 0; i < count; i++) cubes += limits[i] * limits[i] * limits[i];
+    return cbrt(cubes);
+}
+
+double cycles_in_waves(const Choice *choice, const Workload *work, BlocksCycles *cycles_of) {
+    const double blocks = workload_blocks(work, choice);
+    const double last =
+        fmod(blocks, work->gpu.multiprocessors * choice->kernel->gpu.blocks_per_multiprocessor);
+    return cycles_of(choice, work, blocks - last) + cycles_of(choice, work, last);
+}
