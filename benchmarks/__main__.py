@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import tcgemm
-from benchmarks import device, epilogue, hopper, host, layers, wide
+from benchmarks import device, epilogue, hopper, host, layers, survey, wide
 from benchmarks.tables import Table, print_as_markdown, verdict
 
 SIZE = 4096
@@ -43,6 +43,10 @@ TABLES: dict[str, Callable[[], Table]] = {
     "classes": hopper.classes,
     "others": hopper.others,
     "unseen": hopper.unseen,
+    "survey": survey.survey,
+    "fresh": survey.fresh,
+    "memory": survey.memory_bound,
+    "symmetric": survey.symmetric,
     "portable": portable_kernels,
     "epilogue": epilogue.epilogues,
     "layers": layers.layers,
@@ -52,23 +56,26 @@ TABLES: dict[str, Callable[[], Table]] = {
     "numpy-wide": host.wide_types,
     "numpy-others": host.others,
 }
+PLOTS = {"shapes": hopper.plot, "survey": survey.plot}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(TABLES)} (default: all)")
-    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also plot the shapes")
+    parser.add_argument(
+        "--plots", type=Path, metavar="FOLDER", help=f"for those of {' and '.join(PLOTS)}"
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in TABLES]:
         parser.error(f"there is no table {unknown[0]!r}; choose from {', '.join(TABLES)}")
     cache = tempfile.TemporaryDirectory()  # an empty one, so that nothing is tuned
     os.environ["XDG_CACHE_HOME"] = cache.name
     print(f"{tcgemm.info()}\nPyTorch {torch.__version__}")
-    for table in map(TABLES.__getitem__, arguments.names or TABLES):
-        print(f"\n{table.__doc__}\n")
-        print_as_markdown(table())
-    if arguments.plot:
-        hopper.plot(arguments.plot)
+    for name in arguments.names or TABLES:
+        print(f"\n{TABLES[name].__doc__}\n")
+        print_as_markdown(TABLES[name]())
+        if arguments.plots and name in PLOTS:
+            PLOTS[name](arguments.plots / f"{name}.svg")
     cache.cleanup()
 
 

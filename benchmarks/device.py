@@ -15,6 +15,7 @@ from tcgemm._timing import Timer, gpu_stream, take_turns
 ROTATED_BYTES = 160 << 20  # about three times an H100's L2 cache
 MOST_SETS = 512
 ROUNDS = 15
+ALPHA, BETA = 0.5, 0.25
 CALLS_OF_LARGE, CALLS_OF_SMALL = 4, 16  # the fewest in a graph
 
 
@@ -27,10 +28,17 @@ class Case:
     out_dtype: str
     layout: str = "CF"  # the order of a and of b; "CF" makes both K-major
     batch: int = 1
+    has_c: bool = False  # so it is ALPHA * a @ b + BETA * out
 
     @property
     def operations(self) -> int:
         return 2 * self.batch * self.m * self.n * self.k
+
+    @property
+    def moved_bytes(self) -> int:
+        operands = (self.m + self.n) * self.k * self.stored_type.itemsize
+        result = self.m * self.n * getattr(torch, self.out_dtype).itemsize
+        return int(self.batch * (operands + result * (1 + self.has_c)))
 
     @property
     def shape(self) -> str:
@@ -91,6 +99,13 @@ def _pytorch(a: Any, b: Any, out: Any) -> None:
         multiply(a, b, out_dtype=out.dtype, out=out)
 
 
+def _pytorch_with_c(a: Any, b: Any, out: Any) -> None:
+    if len(a) == 1:
+        out[0].addmm_(a[0], b[0], alpha=ALPHA, beta=BETA)
+    else:
+        out.baddbmm_(a, b, alpha=ALPHA, beta=BETA)
+
+
 def numbered(candidates: list[cublaslt.Product]) -> dict[str, cublaslt.Product]:
     return {f"cuBLASLt {index}": each for index, each in enumerate(candidates)}
 
@@ -102,17 +117,20 @@ class Contest:
         self.case = case
         self.precision = "tf32" if case.dtype == "tf32" else None
         result_type = getattr(torch, case.out_dtype)
-        size, out_size = case.stored_type.itemsize, result_type.itemsize
-        set_bytes = case.batch * ((case.m + case.n) * case.k * size + case.m * case.n * out_size)
-        sets = min(max(math.ceil(ROTATED_BYTES / set_bytes), 2), MOST_SETS)
+        sets = min(max(math.ceil(ROTATED_BYTES / case.moved_bytes), 2), MOST_SETS)
         a = _random(sets, (case.batch, case.m, case.k), case.stored_type, case.layout[0])
         b = _random(sets, (case.batch, case.k, case.n), case.stored_type, case.layout[1])
-        out = [a[0].new_empty((case.batch, case.m, case.n), dtype=result_type) for _ in a]
+        out = [a[0].new_zeros((case.batch, case.m, case.n), dtype=result_type) for _ in a]
         self.tensors = list(zip(a, b, out, strict=True))
         self.arrays = [tuple(map(tcgemm.to_device, tensors)) for tensors in self.tensors]
         wide = torch.complex128 if result_type.is_complex else torch.float64
         self.expected = a[0].to(wide) @ b[0].to(wide)
         self.initial_out: Any = 0  # what `out` holds when a contender is checked
+        if case.has_c:
+            # As large as a @ b, or the check could miss its absence. Each replay adds to the last
+            # one's result, which stays finite and random as beta is below 1.
+            self.initial_out = torch.randn_like(out[0]) * math.sqrt(case.k)
+            self.expected = ALPHA * self.expected + BETA * self.initial_out.to(wide)
 
     def timer(self, name: str, multiply: Callable[[int], object]) -> Timer:
         """Checks `multiply` first. It takes the number of a set."""
@@ -132,14 +150,21 @@ class Contest:
         calls = sets * math.ceil(fewest / sets)
         return graph_timer(lambda call: multiply(call % sets), calls)
 
+    def arguments(self, index: int) -> dict[str, Any]:
+        """Those of `gemm`, for one set."""
+        a, b, out = self.arrays[index]
+        terms = {"c": out, "alpha": ALPHA, "beta": BETA} if self.case.has_c else {}
+        return {"a": a, "b": b, "out": out, "precision": self.precision, **terms}
+
     def ours(self, **options: Any) -> Timer:
-        keywords = {"stream": stream().cuda_stream, "precision": self.precision, **options}
+        options["stream"] = stream().cuda_stream
+        calls = [self.arguments(index) | options for index in range(len(self.arrays))]
+        return self.timer("tcgemm", lambda index: tcgemm.gemm(**calls[index]))
 
-        def multiply(index: int) -> None:
-            a, b, out = self.arrays[index]
-            tcgemm.gemm(a, b, out=out, **keywords)
-
-        return self.timer("tcgemm", multiply)
+    def pytorch(self) -> dict[str, Timer]:
+        torch.backends.cuda.matmul.allow_tf32 = self.precision is not None
+        timer = self._peer("PyTorch", _pytorch_with_c if self.case.has_c else _pytorch)
+        return {"PyTorch": timer} if timer else {}
 
     def _peer(self, name: str, product: cublaslt.Product) -> Timer | None:
         try:
@@ -176,11 +201,13 @@ class Outcome:
         return self.peer_seconds / self.seconds
 
 
+def race(contest: Contest, peers: dict[str, Timer], rounds: int, **options: Any) -> Outcome:
+    seconds = take_turns({"tcgemm": contest.ours(**options), **peers}, rounds)
+    peer = min(peers, key=seconds.__getitem__, default=None)
+    plan = tcgemm.explain(**contest.arguments(0) | options)
+    return Outcome(plan.kernel, seconds["tcgemm"], peer, seconds[peer] if peer else math.nan)
+
+
 def measure(case: Case, **options: Any) -> Outcome:
     contest = Contest(case)
-    peers = contest.best_peers()
-    seconds = take_turns({"tcgemm": contest.ours(**options), **peers}, ROUNDS)
-    peer = min(peers, key=seconds.__getitem__, default=None)
-    a, b, out = contest.arrays[0]
-    plan = tcgemm.explain(a, b, out=out, precision=contest.precision, **options)
-    return Outcome(plan.kernel, seconds["tcgemm"], peer, seconds[peer] if peer else math.nan)
+    return race(contest, contest.best_peers(), ROUNDS, **options)

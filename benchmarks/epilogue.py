@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 from torch.nn.functional import linear
 
 import tcgemm
-from benchmarks.device import ROUNDS, Case, Contest, Outcome, stream
+from benchmarks.device import ROUNDS, Case, Contest, Outcome, race, stream
 from benchmarks.layers import float_contest
 from benchmarks.shape_lists import listed
 from benchmarks.tables import Table, verdict
@@ -19,7 +18,6 @@ from tcgemm._timing import take_turns
 
 FLOAT_TYPES = "float16", "bfloat16"
 
-ALPHA, BETA = 0.5, 0.25
 WITH_C_MEAN_TARGET, WITH_C_WORST_TARGET = 1, 0.85
 
 INT8_EPILOGUES = [("int32", 3), ("float32", 1), ("float32", 0.003)]  # the result's type, alpha
@@ -45,32 +43,10 @@ def _summary_row(name: str, ratio: float, target: float) -> Sequence[str]:
     return f"**{name}**", "", "", "", "", f"{ratio:.3f}", verdict(ratio, target)
 
 
-def _pytorch_with_c(a: Any, b: Any, c: Any) -> None:
-    if len(a) == 1:
-        c[0].addmm_(a[0], b[0], alpha=ALPHA, beta=BETA)
-    else:
-        c.baddbmm_(a, b, alpha=ALPHA, beta=BETA)
-
-
 def _measure_with_c(case: Case) -> Outcome:
-    """Each replay adds to the last one's result. As beta is below 1, c tends to a multiple of
-    a @ b, and so stays finite and random."""
     contest = Contest(case)
-    for _, _, c in contest.tensors:
-        c.normal_(std=math.sqrt(case.k))  # as large as a @ b, or the check could miss its absence
-    contest.initial_out = contest.tensors[0][2].clone()
-    contest.expected = ALPHA * contest.expected + BETA * contest.initial_out.double()
-
-    def multiply(index: int) -> None:
-        a, b, c = contest.arrays[index]
-        tcgemm.gemm(a, b, c, alpha=ALPHA, beta=BETA, out=c, stream=stream().cuda_stream)
-
-    peer = "`addmm_`" if case.batch == 1 else "`baddbmm_`"
-    peers = contest.fastest_two({peer: _pytorch_with_c})
-    seconds = take_turns({"tcgemm": contest.timer("tcgemm", multiply), **peers}, ROUNDS)
-    a, b, c = contest.arrays[0]
-    kernel = _describe(tcgemm.explain(a, b, c, alpha=ALPHA, beta=BETA, out=c))
-    return Outcome(kernel, seconds["tcgemm"], peer if peers else None, seconds.get(peer, math.nan))
+    outcome = race(contest, contest.pytorch(), ROUNDS)
+    return dataclasses.replace(outcome, kernel=_describe(tcgemm.explain(**contest.arguments(0))))
 
 
 def _with_c() -> Table:

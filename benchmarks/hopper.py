@@ -21,7 +21,7 @@ from tcgemm._timing import take_turns
 TYPES = [("float16", "float16"), ("float16", "float32"), ("int8", "int32")]
 TYPE_NAMES = [" to ".join(pair) for pair in TYPES]
 CLASS_TARGETS = {"large": 1, "layer": 1, "batched": 1, "skinny": 1.03, "small": 1.05, "ragged": 2.5}
-SHAPE_TARGET = 0.9
+SHAPE_TARGET = 0.92
 RANDOM_SHAPES = 30
 
 measure = functools.cache(device.measure)

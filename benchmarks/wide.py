@@ -14,8 +14,21 @@ SIZE = 8192
 ROUNDS = 3
 
 
-def _against_cublas(dtype: str, **variants: dict[str, Any]) -> tuple[dict[str, float], float]:
-    contest = Contest(Case(SIZE, SIZE, SIZE, dtype, dtype, "CC"))
+def _contest(dtype: str) -> Contest:
+    return Contest(Case(SIZE, SIZE, SIZE, dtype, dtype, "CC"))
+
+
+def _with_sharp_softmax() -> Contest:
+    """Each row of `a` runs from about 1 down through the subnormals to 0."""
+    contest = _contest("float32")
+    for a, _, _ in contest.tensors:
+        a.copy_(torch.softmax(20 * a, dim=-1))
+    a, b, _ = contest.tensors[0]
+    contest.expected = a.double() @ b.double()
+    return contest
+
+
+def _against_cublas(contest: Contest, **variants: dict[str, Any]) -> tuple[dict[str, float], float]:
     peers = contest.best_peers()
     ours = {name: contest.ours(**options) for name, options in variants.items()}
     seconds = take_turns(ours | peers, ROUNDS)
@@ -54,11 +67,13 @@ def speeds() -> Table:
             target,
         )
 
-    seconds, peer = _against_cublas("float32", whole={}, fp16x3={"precision": "fp16x3"})
+    seconds, peer = _against_cublas(_contest("float32"), whole={}, fp16x3={"precision": "fp16x3"})
     yield row("float32", seconds["whole"], "cuBLAS SGEMM", peer, 1.8)
     yield row('float32 with `"fp16x3"`', seconds["fp16x3"], "cuBLAS SGEMM", peer, 3.2)
+    seconds, peer = _against_cublas(_with_sharp_softmax(), tcgemm={})
+    yield row("float32, a sharp softmax as `a`", seconds["tcgemm"], "cuBLAS SGEMM", peer, 1.8)
     for dtype, name, target in [("float64", "DGEMM", 0.9), ("complex64", "CGEMM", 1.6)]:
-        seconds, peer = _against_cublas(dtype, tcgemm={})
+        seconds, peer = _against_cublas(_contest(dtype), tcgemm={})
         yield row(dtype, seconds["tcgemm"], f"cuBLAS {name}", peer, target)
     for product, values, target in [
         ("int32 over its full range", (torch.int32, -(2**31), 2**31 - 1), 5),
