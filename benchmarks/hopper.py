@@ -14,6 +14,7 @@ import torch
 import tcgemm
 from benchmarks import device
 from benchmarks.device import Case, Contest, Outcome
+from benchmarks.plots import plot_ratios
 from benchmarks.shape_lists import listed
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row, verdict
 from tcgemm._timing import take_turns
@@ -144,24 +145,9 @@ def unseen() -> Table:
 
 
 def plot(path: Path) -> None:
-    from matplotlib import pyplot as plt
-
-    rows = list(_listed(*TYPES[0]))
-    figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
-    for name, pair, marker in zip(TYPE_NAMES, TYPES, "os^", strict=True):
-        ratios = [measure(case).ratio for _, case in _listed(*pair)]
-        axes.plot(ratios, range(len(rows)), marker, label=name, alpha=0.75)
-    axes.axvline(1, color="black", linewidth=0.8)
-    ticks = [0.9, 1, 1.25, 1.5, 2, 3, 4, 6]
-    axes.set_xscale("log")
-    axes.set_xticks(ticks, map(str, ticks))
-    axes.set_yticks(range(len(rows)), [f"{name}: {case.shape}" for name, case in rows])
-    axes.minorticks_off()
-    axes.invert_yaxis()
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.supxlabel(
-        f"times as fast as the best of cuBLASLt and PyTorch, on an {tcgemm.info().gpus[0].name}"
-    )
-    with plt.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
+    series = {
+        name: [(measure(case).ratio, row) for row, (_, case) in enumerate(_listed(*pair))]
+        for name, pair in zip(TYPE_NAMES, TYPES, strict=True)
+    }
+    rows = [f"{name}: {case.shape}" for name, case in _listed(*TYPES[0])]
+    plot_ratios(path, rows, series, "the best of cuBLASLt and PyTorch")

@@ -11,6 +11,7 @@ import torch
 import tcgemm
 from benchmarks import device
 from benchmarks.device import Case, Contest, Outcome
+from benchmarks.plots import plot_ratios
 from benchmarks.shape_lists import drawn, listed
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row, verdict
 from tcgemm._timing import take_turns
@@ -134,27 +135,9 @@ def symmetric() -> Table:
 
 
 def plot(path: Path) -> None:
-    from matplotlib import pyplot as plt
-
-    rows = list(_surveyed())
-    figure, axes = plt.subplots(figsize=(8, 9), layout="constrained")
-    for dtype, marker in zip(TYPES, "ov^sDP", strict=True):
-        points = [
-            (measure(case).ratio, height)
-            for height, (_, cases) in enumerate(rows)
-            for case in cases
-            if case.dtype == dtype and measure(case).peer
-        ]
-        axes.plot(*zip(*points, strict=True), marker, label=dtype, alpha=0.7, markersize=4)
-    axes.axvline(1, color="black", linewidth=0.8)
-    ticks = [0.8, 1, 1.5, 2, 3, 5, 10, 20, 50, 100]
-    axes.set_xscale("log")
-    axes.set_xticks(ticks, map(str, ticks))
-    axes.set_yticks(range(len(rows)), [f"{name}: {cases[0].shape}" for name, cases in rows])
-    axes.minorticks_off()
-    axes.invert_yaxis()
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.supxlabel(f"times as fast as PyTorch, on an {tcgemm.info().gpus[0].name}")
-    with plt.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
+    shapes = list(_surveyed())
+    series: dict[str, list[tuple[float, int]]] = {dtype: [] for dtype in TYPES}
+    for row, (_, cases) in enumerate(shapes):
+        for case in cases:
+            series[case.dtype].append((measure(case).ratio, row))
+    plot_ratios(path, [f"{name}: {cases[0].shape}" for name, cases in shapes], series, "PyTorch")
