@@ -43,6 +43,7 @@ LONG, GRAM = np.ones((8, 2500), np.int8), np.full((8, 8), 2500, np.int32)
 SQUARE, SQUARED = np.ones((200, 200), np.float32), np.full((200, 200), 200, np.float32)
 OVERWRITTEN = SQUARE.copy()
 FULL_SCALE = np.full((4, 8), 127, np.float32)
+FULL_SCALE_GRAM = FULL_SCALE @ FULL_SCALE.T
 QUANTIZED = tcgemm.Quantized(B.T.astype(np.int8), np.ones((128, 1), np.float32))
 LAYER = FULL_SCALE @ B
 ROWS = np.arange(1 << 17, dtype=np.int64)
@@ -99,6 +100,7 @@ def layers():
 def algorithms():
     check(tcgemm.gemm(COMPLEX, COMPLEX, backend="wmma"), COMPLEX_SQUARED)
     check(tcgemm.gemm(ROWS[:9], ROWS[:9], backend="wmma"), np.int64(204))
+    check(tcgemm.gemm(FULL_SCALE, FULL_SCALE.T, backend="wmma"), FULL_SCALE_GRAM)
 
 
 def copies():
