@@ -4,6 +4,7 @@
 #include "base/integers.h"
 #include "select/architecture.h"
 #include "select/fitted.h"
+#include "select/passes.h"
 
 FITTED(START, 206)
 FITTED(BYTES_PER_CYCLE, 2780)
@@ -114,13 +115,10 @@ static double cluster_cycles(const Choice *choice, const Workload *work, double 
 }
 
 // The limits overlap, but not perfectly, unless the tensor cores' part is long enough to settle in.
-static double overlapped(double tensor, const double others[], int count) {
-    double largest = tensor, cubes = tensor * tensor * tensor;
-    for (int i = 0; i < count; i++) {
-        largest = fmax(largest, others[i]);
-        cubes += others[i] * others[i] * others[i];
-    }
-    return largest + (cbrt(cubes) - largest) / (1 + tensor / SETTLING_CYCLES);
+static double overlapped(double tensor, const double limits[], int count) {
+    double largest = 0;
+    for (int i = 0; i < count; i++) largest = fmax(largest, limits[i]);
+    return largest + (overlapped_cycles(limits, count) - largest) / (1 + tensor / SETTLING_CYCLES);
 }
 
 // Once power limits the clock, a multiprocessor that idles in the last wave lets the others run
@@ -156,7 +154,7 @@ static double cycles(const Choice *choice, const Workload *work) {
     const double readers = (double)max(ceil_div(work->m, (int64_t)kernel->tile_m * cluster.m),
                                        ceil_div(work->n, (int64_t)kernel->tile_n * cluster.n));
     const double memory = device_memory_cycles(choice, work, blocks);
-    const double limits[] = {readers * EACH_READER, copying, writing, l2, memory};
+    const double limits[] = {tensor, readers * EACH_READER, copying, writing, l2, memory};
     const double near_limit = fmin(fmax(3 * memory / tensor - 0.75, 0), 1);
     const double waiting =
         steps * ((is_paired ? PAIR_SLOWDOWN * near_limit * memory / (steps + SHORT_K_STEPS) : 0) +
