@@ -187,7 +187,9 @@ def test_what_memory_bounds_takes_no_tile(a_shape, b_shape, family, dtype, gpu):
 
 def test_sizes_past_wgmmas_counters_go_elsewhere():
     a, b = np.broadcast_to(h(1), (2, 2**31)), np.broadcast_to(h(1), (2**31, 2))
-    assert tcgemm.explain(a, b, _pretend_gpu=H100).backend in ("wmma", "simt")
+    assert tcgemm.explain(a, b, _pretend_gpu=H100).backend == "simt"
+    x, y = np.broadcast_to(h(1), (256, 2**31)), np.broadcast_to(h(1), (2**31, 128))
+    assert tcgemm.explain(x, y, _pretend_gpu=H100).backend == "wmma"
     with pytest.raises(ValueError, match="this large; use backend='auto'"):
         tcgemm.explain(a, b, backend="wgmma", _pretend_gpu=H100)
 
