@@ -31,20 +31,16 @@ def dtype(request):
         yield np.dtype(name)
 
 
-def numbers(shape, dtype="complex64", seed=0):
-    return (sample(shape, "f8", seed) + 1j * sample(shape, "f8", seed + 100)).astype(dtype)
-
-
 def whole_numbers(shape, dtype="complex64", seed=0):
     """Their products are exact."""
-    return np.round(3 * numbers(shape, dtype, seed))
+    return np.round(3 * sample(shape, dtype, seed))
 
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("size", [(1, 1, 1), (5, 7, 130), (70, 6, 65), (3, 131, 64), (130, 67, 33)])
 def test_every_layout_gives_the_same_bits(dtype, place, size):
     m, n, k = size
-    a, b, c = numbers((m, k), dtype, 1), numbers((k, n), dtype, 2), numbers((m, n), dtype, 3)
+    a, b, c = sample((m, k), dtype, 1), sample((k, n), dtype, 2), sample((m, n), dtype, 3)
     scalars = {"alpha": 0.5 - 2j, "beta": np.complex64(1j)}
     expected = tcgemm.gemm(a, b, c, **scalars)
     assert expected.dtype == dtype
@@ -162,7 +158,7 @@ def test_the_result_is_a_plain_array_in_c_order_or_else_out():
 
 
 def test_reproducible_holds_beside_a_precision():
-    a, b = numbers((70, 300), seed=1), numbers((300, 70), seed=2)
+    a, b = sample((70, 300), "c8", 1), sample((300, 70), "c8", 2)
     with tcgemm.options(reproducible=True, precision="fp16"):
         assert_same(tcgemm.matmul(a[5], b), tcgemm.matmul(a, b)[5])
 
@@ -172,7 +168,7 @@ def test_reproducible_holds_beside_a_precision():
     [
         ("alpha is 1j.*out_dtype is complex", {"alpha": 1j}),
         ("c is complex128.*must be complex too", {"c": 1j}),
-        ("cannot be float32; it must be complex", {"a": numbers((2, 2)), "out_dtype": "f4"}),
+        ("cannot be float32; it must be complex", {"a": sample((2, 2), "c8"), "out_dtype": "f4"}),
     ],
 )
 def test_nothing_loses_its_imaginary_part(message, keywords):
@@ -182,7 +178,7 @@ def test_nothing_loses_its_imaginary_part(message, keywords):
 
 @pytest.mark.parametrize("name", COMPLEX_TYPES)
 def test_device_arrays(name):
-    x = numbers((70, 50), name)
+    x = sample((70, 50), name)
     array = tcgemm.to_device(x)
     assert_same(array.T.copy()[::2], x.T[::2])
     assert_same(pickle.loads(pickle.dumps(array)), x)

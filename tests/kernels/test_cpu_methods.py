@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from support.arrays import in_layout
-from support.cpu import in_each_layout, normal, whole, with_each_float_kernel
+from support.arrays import in_layout, sample
+from support.cpu import in_each_layout, whole, with_each_float_kernel
 from support.processes import run_script
 from support.reference import assert_same
 
@@ -67,7 +67,7 @@ def test_a_dot_product_takes_nothing_from_past_its_end(kernel, dtype):
 @pytest.mark.parametrize("k", [100_000, 3_000_000])
 def test_a_long_float32_dot_product_is_no_worse_than_numpys(dtype, k):
     """Terms of one sign make a running sum drift the most."""
-    a, b = (abs(normal((k,), "f4", seed)).astype(dtype) for seed in (1, 2))
+    a, b = (abs(sample((k,), "f4", seed)).astype(dtype) for seed in (1, 2))
     exact = a.real.astype("f8") @ b.real.astype("f8")
     error = abs(complex(tcgemm.matmul(a, b, backend="cpu")) - exact)
     # NumPy's may happen to be the nearest float32, which only luck would match.
@@ -87,7 +87,7 @@ def test_shares_of_k_take_each_term_once_and_then_the_epilogue(kernel, dtype, m,
 @pytest.mark.parametrize(("m", "n", "k"), LONG_PRODUCTS)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_shares_of_k_change_no_bit_with_the_layout_or_threads(dtype, m, n, k):
-    assert_only_the_shape_sets_the_bits(normal((m, k), dtype, 1), normal((k, n), dtype, 2), "cpu")
+    assert_only_the_shape_sets_the_bits(sample((m, k), dtype, 1), sample((k, n), dtype, 2), "cpu")
 
 
 def test_a_single_dot_product_shares_the_threads():
@@ -100,7 +100,7 @@ def test_a_single_dot_product_shares_the_threads():
 
 def test_a_reproducible_element_is_the_same_as_a_dot_product():
     for k in (100, 300_001):
-        a, b = normal((9, k), "f4", 1), normal((k, 9), "f4", 2)
+        a, b = sample((9, k), "f4", 1), sample((k, 9), "f4", 2)
         with tcgemm.options(backend="cpu", reproducible=True):
             assert_same([tcgemm.gemm(row, b[:, 0]) for row in a], tcgemm.gemm(a, b)[:, 0])
 
@@ -110,7 +110,7 @@ def test_the_order_of_out_changes_no_bit_where_two_methods_meet(kernel, dtype):
     """A column-major `out` swaps M and N, which must not change the order of addition."""
     sides = itertools.product((2, 3, 8, 9), (8, 9, 12, 13, 24, 25, 48, 49, 129), (63, 64, 256, 257))
     for m, n, k in sides:
-        a, b = normal((m, k), dtype, 1), normal((k, n), dtype, 2)
+        a, b = sample((m, k), dtype, 1), sample((k, n), dtype, 2)
         out = tcgemm.gemm(a, b, out=np.empty((m, n), dtype, "F"), backend=kernel)
         assert_same(out, tcgemm.gemm(a, b, backend=kernel))
 
@@ -127,12 +127,12 @@ def test_complex_products_by_each_method(kernel, dtype, real_operand):
         for order in "CF":
             result = tcgemm.gemm(a, in_layout(b, order), c, alpha=2 - 1j, beta=1j, backend=kernel)
             assert_same(result, (2 - 1j) * (a @ b) + 1j * c)
-        a, b = normal(a.shape, a.dtype, 1), normal(b.shape, b.dtype, 2)
+        a, b = sample(a.shape, a.dtype, 1), sample(b.shape, b.dtype, 2)
         assert_only_the_shape_sets_the_bits(a, b, kernel)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), SHAPES_OF_EACH_METHOD)
 def test_a_complex_product_needs_neither_a_workspace_nor_numpy(m, n, k):
-    a, b = normal((m, k), "c8"), normal((k, n), "c8")
+    a, b = sample((m, k), "c8"), sample((k, n), "c8")
     plan = tcgemm.explain(tcgemm.matmul, a, b, device="cpu")
     assert (plan.backend, plan.workspace) == ("cpu", 0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.arrays import sample
-from support.cpu import in_each_layout, normal, whole, with_each_float_kernel
+from support.cpu import in_each_layout, whole, with_each_float_kernel
 from support.reference import assert_product, assert_same
 
 import tcgemm
@@ -19,7 +19,7 @@ def on_the_cpu():
 @pytest.mark.parametrize("shape", [(7, 20), (5, 300), (203, 130), (2, 131, 530), (70, 4500)])
 @with_each_float_kernel()
 def test_it_is_exactly_symmetric_and_has_the_bits_of_the_whole_product(kernel, dtype, shape):
-    x = normal(shape, dtype)
+    x = sample(shape, dtype)
     expected = tcgemm.gemm(x, x.mT.copy(), backend=kernel)
     assert_same(expected, expected.mT)
     # With x in Fortran order, this is `y.T @ y` for a y in C order.

@@ -17,15 +17,9 @@ TYPES = ["float16", "float32", "float64", "complex64", "complex128", "int8", "in
 GPU_KERNELS = [k for k in tcgemm.kernels() if k.available and k.backend not in ("cpu", "emulated")]
 
 
-def numbers(shape, dtype, seed=0):
-    if np.dtype(dtype).kind != "c":
-        return sample(shape, dtype, seed)
-    return (sample(shape, "f8", seed) + 1j * sample(shape, "f8", seed + 100)).astype(dtype)
-
-
 def whole_numbers(shape, dtype, seed=0):
     """Their products are exact."""
-    return np.round(numbers(shape, np.result_type(dtype, "f4"), seed)).astype(dtype)
+    return np.round(sample(shape, np.result_type(dtype, "f4"), seed)).astype(dtype)
 
 
 def exact_square(x):
@@ -37,7 +31,7 @@ def exact_square(x):
 @pytest.mark.parametrize("shape", [(70, 300), (3, 333, 90), (130, 9000)])
 def test_the_result_is_exactly_symmetric(dtype, shape, place):
     for order in "CF":
-        values = in_layout(numbers(shape, dtype), order)
+        values = in_layout(sample(shape, dtype), order)
         x = place(values)
         result = np.asarray(tcgemm.gemm(x, x.mT, backend="gpu"))
         assert_same(result, result.mT)
@@ -78,7 +72,7 @@ def test_every_kernel_leaves_no_tile_out(kernel):
 @pytest.mark.parametrize("dtype", TYPES[:5])
 @pytest.mark.parametrize("shape", [(2900, 700), (520, 20000), (9, 700, 400)])
 def test_host_chunks_and_the_device_give_the_same_bits(dtype, shape):
-    x = numbers(shape, dtype)
+    x = sample(shape, dtype)
     on_device = tcgemm.to_device(x)
     result = tcgemm.gemm(on_device, on_device.mT).numpy()
     assert_same(result, result.mT)

@@ -27,11 +27,6 @@ needs_real_kernels = pytest.mark.skipif(not MEMORY_BOUND, reason="the thread run
 COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
 
 
-def numbers(shape, dtype, seed):
-    x = sample(shape, "f8", seed) + 1j * sample(shape, "f8", seed + 100)
-    return x.astype(dtype) if np.dtype(dtype).kind == "c" else sample(shape, dtype, seed)
-
-
 def pairs_of_types(name):
     real = STRIDED[name].sum_type
     takes_complex = real in COMPLEX_OF and not name.endswith("1x1")
@@ -69,8 +64,8 @@ def test_every_layout_is_read_in_place_and_gives_the_same_bits(name):
         else [(2, 37, 70, 203), (2, 37, 72, 24), (3, 6, 1, 9)]
     )
     for (a_type, b_type), (batch, m, n, k) in itertools.product(pairs_of_types(name), sizes):
-        a, b = numbers((batch, m, k), a_type, 1), numbers((batch, k, n), b_type, 2)
-        c = numbers((batch, m, n), np.result_type(a, b), 3)
+        a, b = sample((batch, m, k), a_type, 1), sample((batch, k, n), b_type, 2)
+        c = sample((batch, m, n), np.result_type(a, b), 3)
         keywords = {"alpha": 2, "beta": 3, "backend": name, "_partition": (ALONE, 1)}
         expected = tcgemm.gemm(a, b, c, out_dtype=c.dtype, **keywords)
         check(expected, a, b, c, alpha=2, beta=3)
@@ -84,8 +79,8 @@ def test_every_layout_is_read_in_place_and_gives_the_same_bits(name):
 @pytest.mark.parametrize("name", STRIDED)
 def test_complex_products_in_slices(name):
     for a_type, b_type in pairs_of_types(name)[1:]:
-        a, b = numbers((7, 5000), a_type, 1), numbers((5000, 35), b_type, 2)
-        c, scalars = numbers(35, np.result_type(a, b), 3), {"alpha": 1 - 2j, "beta": 1j}
+        a, b = sample((7, 5000), a_type, 1), sample((5000, 35), b_type, 2)
+        c, scalars = sample(35, np.result_type(a, b), 3), {"alpha": 1 - 2j, "beta": 1j}
         result = tcgemm.gemm(a, b, c, **scalars, backend=name, _partition=(ALONE, 3))
         check(result, a, b, c, **scalars)
 
@@ -132,7 +127,7 @@ def test_boxes_of_every_shape_give_the_bits_of_the_tiles(dtype):
         ((3030, 2), (2, 4204)),
         ((301, 256), (256, 203)),
     ]:
-        a, b = numbers(a_shape, dtype, 1), numbers(b_shape, dtype, 2)
+        a, b = sample(a_shape, dtype, 1), sample(b_shape, dtype, 2)
         expected = tcgemm.gemm(a, b, backend=f"{family}_64x64", _partition=(ALONE, 1))
         keywords = {"backend": f"{family}_small_16x16", "_partition": (ALONE, 1)}
         assert_same(tcgemm.gemm(tcgemm.to_device(a), tcgemm.to_device(b), **keywords), expected)

@@ -8,13 +8,15 @@ def is_integer(dtype):
 
 
 def sample(shape, dtype=np.float16, seed=0):
-    """Normal floats, or integers over their type's whole range."""
+    """Normal floats or complex numbers, or integers over their type's whole range."""
     random, dtype = np.random.default_rng(seed), np.dtype(dtype)
     if dtype.kind == "b":
         return np.asarray(random.random(shape) < 0.3)
     if is_integer(dtype):
         limits = np.iinfo(dtype)
         return np.asarray(random.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+    if dtype.kind == "c":
+        return (sample(shape, "f8", seed) + 1j * sample(shape, "f8", seed + 100)).astype(dtype)
     return np.asarray(random.standard_normal(shape)).astype(dtype)
 
 

@@ -20,15 +20,9 @@ def with_each_float_kernel(*dtypes):
     return pytest.mark.parametrize(("kernel", "dtype"), pairs)
 
 
-def normal(shape, dtype, seed=0):
-    if np.dtype(dtype).kind != "c":
-        return sample(shape, dtype, seed)
-    return sample((*shape, 2), "f8", seed).view("c16")[..., 0].astype(dtype)
-
-
 def whole(shape, dtype, seed=0):
     """Small integers make every sum exact, so that one lost or stray term shows."""
-    return np.round(normal(shape, dtype, seed))
+    return np.round(sample(shape, dtype, seed))
 
 
 def in_each_layout(x):
