@@ -21,7 +21,8 @@ static double packing_cost(const Kernel *kernel, const Workload *work, Role oper
     const bool aligns = !architecture->reads_any_strides && lines > 1 &&
                         (work->traits & (operand == ROLE_A ? A_IS_MISALIGNED : B_IS_MISALIGNED));
     const double elements = (double)lines * (double)work->k * (double)work->batch;
-    return widens || aligns ? pass_cycles(elements * (type_size(type) + wide)) : 0;
+    const bool transposes = !(kernel->gpu.majors & K_MAJOR);
+    return widens || aligns || transposes ? pass_cycles(elements * (type_size(type) + wide)) : 0;
 }
 
 static double cost(const Choice *choice, const Workload *work) {

@@ -78,4 +78,6 @@ const Architecture STRIDED_ARCHITECTURE = {
     .cycles = cycles,
     .takes_triangle = takes_triangle,
     .reads_any_strides = true,
+    .alignment = GPU_ALIGNMENT, // for a row that takes only MN-major operands
+    .reads_backwards = true,
 };

@@ -171,8 +171,10 @@ using TallBlock = BlockShape<128, 32, 64, 32, 32, 3, 4>;
 using TinyBlock = BlockShape<32, 32, 128, 16, 32, 3, 8>;
 using LongWordBlock = BlockShape<64, 64, 64, 32, 32, 3, 2>; // 8-byte sums need more registers
 
-constexpr KernelFamily family(Type type) {
-    return {BACKEND_SIMT, TYPE_BIT(type), TYPE_NONE, type, K_MAJOR | MN_MAJOR};
+// Products for the largest tile repay transposing an operand first, which spares it the narrow
+// copies.
+constexpr KernelFamily family(Type type, unsigned majors = K_MAJOR | MN_MAJOR) {
+    return {BACKEND_SIMT, TYPE_BIT(type), TYPE_NONE, type, majors};
 }
 
 constexpr KernelFamily HALF_SUMS = {BACKEND_SIMT, TYPE_BIT(TYPE_F16), TYPE_F32, TYPE_F16,
@@ -182,7 +184,7 @@ constexpr KernelFamily HALF_SUMS = {BACKEND_SIMT, TYPE_BIT(TYPE_F16), TYPE_F32, 
 
 // Integers are unsigned here, so that their sums wrap.
 constexpr Kernel SIMT_KERNELS[] = {
-    pipelined_row<SimtWarp<LargeBlock, float>>("simt_f32_128x128", family(TYPE_F32), 125),
+    pipelined_row<SimtWarp<LargeBlock, float>>("simt_f32_128x128", family(TYPE_F32, MN_MAJOR), 125),
     pipelined_row<SimtWarp<SmallBlock, float>>("simt_f32_64x64", family(TYPE_F32), 86.7),
     pipelined_row<SimtWarp<FlatBlock, float>>("simt_f32_32x128", family(TYPE_F32), 86),
     pipelined_row<SimtWarp<TallBlock, float>>("simt_f32_128x32", family(TYPE_F32), 71.2),
