@@ -38,7 +38,7 @@ struct ThinPlan {
 };
 
 // A thread's way along K through one operand.
-template <class Sum> class PatchReader {
+template <class Sum, int LINES = QUAD> class PatchReader {
   public:
     __device__ PatchReader(const Side &side, const BatchIndex &matrix, int64_t line, int64_t k,
                            int k_between_lines)
@@ -56,7 +56,8 @@ template <class Sum> class PatchReader {
                                         at + side.to_third_quad + side.to_second_quad};
 #pragma unroll
             for (int i = 0; i < QUAD; i++) {
-                const auto quad = i < lines ? read_global<Quad<Stored>>(from[i]) : Quad<Stored>{};
+                const auto quad =
+                    i < LINES && i < lines ? read_global<Quad<Stored>>(from[i]) : Quad<Stored>{};
 #pragma unroll
                 for (int j = 0; j < QUAD; j++) bits[i * QUAD + j] = quad.values[j];
             }
@@ -65,7 +66,7 @@ template <class Sum> class PatchReader {
 
     // Waits for the patch, and moves on to the next.
     __device__ void take(int depth, int step) {
-        if (order(depth) == Quads::ALONG_LINES)
+        if (LINES == QUAD && order(depth) == Quads::ALONG_LINES)
             reorder([](int k, int line) { return line * QUAD + k; });
         if (order(depth) == Quads::PAIRS_ALONG_K)
             reorder([](int i, int j) { return (i / 2 * 2 + j % 2) * QUAD + i % 2 * 2 + j / 2; });
@@ -106,7 +107,8 @@ template <class Sum> class PatchReader {
             const char *from = first + (line & side.part_bits) * sizeof(Stored);
 #pragma unroll
             for (int k = 0; k < QUAD; k++, from += k_stride())
-                bits[line * QUAD + k] = line < lines && k < depth ? read_global<Stored>(from) : 0;
+                bits[line * QUAD + k] =
+                    line < LINES && line < lines && k < depth ? read_global<Stored>(from) : 0;
             if (line % 2 || !side.part_bits) first += line_stride();
         }
     }
@@ -118,15 +120,15 @@ struct ThinTile {
     int64_t few, many, slice; // the first two count real lines
 };
 
-template <class Sum>
+template <int LINES, class Sum>
 __device__ __forceinline__ void sum_strand(Sum (&sums)[PATCH], const Launch &launch,
                                            const ThinPlan &plan, const ThinTile &tile, int group,
                                            int strand) {
     const int run = QUAD * THREADS >> plan.group_bits, between = plan.is_dot ? run : 0;
     const int step = plan.is_dot ? QUAD * run : run;
     const int64_t begin = tile.slice * launch.slice_depth, k = begin + strand * QUAD;
-    PatchReader<Sum> few(plan.few, tile.matrix, tile.few, k, between),
-        many(plan.many, tile.matrix, tile.many + group * QUAD, k, between);
+    PatchReader<Sum, LINES> few(plan.few, tile.matrix, tile.few, k, between);
+    PatchReader<Sum> many(plan.many, tile.matrix, tile.many + group * QUAD, k, between);
     const int few_lines = plan.is_dot ? QUAD : min(plan.few.lines - tile.few, QUAD);
 #pragma unroll 1
     for (int left = min(launch.k - begin, launch.slice_depth) - strand * QUAD; left > 0;
@@ -136,14 +138,15 @@ __device__ __forceinline__ void sum_strand(Sum (&sums)[PATCH], const Launch &lau
         few.take(left, step);
         many.take(left, step);
 #pragma unroll
-        for (int i = 0; i < QUAD; i++) {
+        for (int i = 0; i < LINES; i++) {
             if (i >= few_lines) break;
 #pragma unroll
             for (int j = 0; j < PATCH; j++)
                 sums[i * QUAD + j % QUAD] += few(i, j / QUAD) * many(j % QUAD, j / QUAD);
         }
     }
-    if (plan.is_dot) sums[0] = add_pairwise<Sum, QUAD>([&](int i) { return sums[i * QUAD + i]; });
+    if (LINES == QUAD && plan.is_dot)
+        sums[0] = add_pairwise<Sum, QUAD>([&](int i) { return sums[i * QUAD + i]; });
 }
 
 // Wider sums have no registers for it, and leave it to the finish step.
@@ -182,8 +185,9 @@ __device__ __forceinline__ void finish_element(const Sum (&totals)[QUAD][WIDEST]
 
 template <class Sum> constexpr int BLOCKS = sizeof(Sum) == 8 ? 2 : 3;
 
-template <class Sum>
-__global__ void __launch_bounds__(THREADS, BLOCKS<Sum>)
+// LINES are the most that the operand with fewer has in a tile. With two, another block has room.
+template <class Sum, int LINES>
+__global__ void __launch_bounds__(THREADS, BLOCKS<Sum> + (LINES < QUAD))
     thin_kernel(const __grid_constant__ Launch launch, const __grid_constant__ ThinPlan plan) {
     __shared__ Sum strands[PATCH][SEGMENTS][SEGMENT + 1], totals[QUAD][WIDEST];
     __shared__ ThinTile kept; // so that it takes no registers meanwhile
@@ -203,11 +207,11 @@ __global__ void __launch_bounds__(THREADS, BLOCKS<Sum>)
     ptx::griddepcontrol_wait();
 
     Sum sums[PATCH] = {};
-    sum_strand(sums, launch, plan, tile, group, strand);
+    sum_strand<LINES>(sums, launch, plan, tile, group, strand);
     ptx::launch_dependents();
     const int used = min(plan.few.lines - tile.few, QUAD) * QUAD, slot = group * each + strand;
 #pragma unroll
-    for (int i = 0; i < PATCH; i++) {
+    for (int i = 0; i < LINES * QUAD; i++) {
         if (i < used) strands[i][slot / SEGMENT][slot % SEGMENT] = sums[i];
     }
     __syncthreads();
@@ -266,8 +270,12 @@ template <class Sum, int FEW, int MANY> Status launch_thin(const Launch *launch,
     plan.lanes_run_along_k = magnitude(many.column_stride) <= magnitude(many.row_stride);
     plan.blocks =
         plan.few.tiles * plan.many.tiles * matrix_count(launch->shape) * launch->shape.slices;
-    return launch_kernel<thin_kernel<Sum>>({plan.blocks, THREADS, 0, 1, true}, stream, *launch,
-                                           plan);
+    const Geometry geometry = {plan.blocks, THREADS, 0, 1, true};
+    if constexpr (std::is_same_v<Sum, float> && FEW > 1) {
+        if (plan.few.lines <= 2)
+            return launch_kernel<thin_kernel<Sum, 2>>(geometry, stream, *launch, plan);
+    }
+    return launch_kernel<thin_kernel<Sum, QUAD>>(geometry, stream, *launch, plan);
 }
 
 // The tile's M stands for the operand with fewer lines.
