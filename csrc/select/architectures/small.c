@@ -46,10 +46,14 @@ SmallBox small_box(SmallProduct product, int multiprocessors) {
     const int64_t sums =
         sums_in_box((double)product.batch * (double)fewer * (double)more / multiprocessors);
     const int64_t lines = room / (depth | 1) - PADDING;
-    const int shorter = share_of(fewer, min(lines / 2, (int64_t)sqrt((double)sums)));
-    const int longer = share_of(more, min(lines - shorter, sums / shorter));
+    // Where writing is nearly all the work, long rows suit device memory best.
+    const int64_t side = min(lines / 2, (int64_t)sqrt((double)sums));
+    const bool is_outer = depth <= 2 && fewer > side;
+    const int shorter = share_of(is_outer ? product.rows : fewer, is_outer ? min(side, 32) : side);
+    const int longer =
+        share_of(is_outer ? product.columns : more, min(lines - shorter, sums / shorter));
 
-    const bool is_wide = product.rows < product.columns;
+    const bool is_wide = is_outer || product.rows < product.columns;
     // Pairs of an odd row are stored one number at a time, which a short K does not repay.
     const bool takes_pairs =
         product.is_complex || (fewer > 1 && (product.columns % 2 == 0 || depth > SHORT_K));
