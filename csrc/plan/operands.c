@@ -72,7 +72,7 @@ static bool reads_in_place(const Kernel *kernel, const View *view, Type input_ty
     const bool rounds =
         architecture->rounds_to_tf32 && view->type == TYPE_F32 && input_type == TYPE_TF32;
     if (view->type != input_type && !rounds) return false;
-    if (architecture->reads_any_strides && (kernel->gpu.majors & K_MAJOR)) return true;
+    if (architecture->reads_any_strides) return true;
     int64_t offsets = (intptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->shape[axis] == 1) continue;

@@ -58,6 +58,7 @@ def check(result, a, b, c=None, **scalars):
 @pytest.mark.sanitize
 @pytest.mark.parametrize("name", STRIDED)
 def test_every_layout_is_read_in_place_and_gives_the_same_bits(name):
+    may_be_packed = {"a", "b"} if name == "simt_f32_128x128" else set()  # its products repay that
     sizes = (
         [(2, 3, 5, 4203)]
         if name.endswith("1x1")
@@ -72,8 +73,8 @@ def test_every_layout_is_read_in_place_and_gives_the_same_bits(name):
         of_a, of_b = list(device_views(a)), list(device_views(b))
         for index, out in enumerate(device_views(c)):
             views = of_a[index], of_b[(3 * index + 2) % len(of_b)], out
-            if name != "simt_f32_128x128":  # whose products repay packing
-                assert not tcgemm.explain(*views, out=out, **keywords).copies
+            copies = tcgemm.explain(*views, out=out, **keywords).copies
+            assert {copy.array for copy in copies} <= may_be_packed
             assert_same(tcgemm.gemm(*views, out=out, **keywords), expected)
 
 

@@ -64,7 +64,7 @@ static bool takes_triangle(const Choice *choice, const Workload *work) {
     return true;
 }
 
-// For types of 16 bits and less, and tf32.
+// For types of 16 bits and less, tf32, and any row that takes operands in one order only.
 const Architecture PORTABLE_ARCHITECTURE = {
     ON_EVERY_GPU,
     .cycles = cycles,
@@ -78,6 +78,4 @@ const Architecture STRIDED_ARCHITECTURE = {
     .cycles = cycles,
     .takes_triangle = takes_triangle,
     .reads_any_strides = true,
-    .alignment = GPU_ALIGNMENT, // for a row that takes only MN-major operands
-    .reads_backwards = true,
 };

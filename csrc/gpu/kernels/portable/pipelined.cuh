@@ -230,6 +230,8 @@ constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate
         family.operand_types & (TYPE_BIT(TYPE_BF16) | TYPE_BIT(TYPE_TF32));
     // Sums of 64-bit integers leave a float epilogue to the finish step.
     Launcher *full = std::is_same_v<typename Warp::Sum, uint64_t> ? nullptr : launch;
+    const bool is_strided =
+        FetcherA<Warp>::TAKES_ANY_STRIDES && family.majors == (K_MAJOR | MN_MAJOR);
     int handoff_bytes = 0;
     if constexpr (MAY_STREAM_K<Warp>) handoff_bytes = Handoff<Warp>::BYTES;
     return {name,
@@ -243,7 +245,7 @@ constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate
             Shape::N,
             Warp::STEP,
             rate,
-            {FetcherA<Warp>::TAKES_ANY_STRIDES ? &STRIDED_ARCHITECTURE : &PORTABLE_ARCHITECTURE,
+            {is_strided ? &STRIDED_ARCHITECTURE : &PORTABLE_ARCHITECTURE,
              turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE,
              sizeof(SharedMemory<Warp>),
              Shape::BLOCKS,
