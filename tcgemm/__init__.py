@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from tcgemm import _built, _core, _hooks, _host_limits, _pickles  # noqa: F401
 from tcgemm._array.device_array import DeviceArray, empty, to_device
 from tcgemm._array.quantized import Quantized, quantize
-from tcgemm._core import empty_cache, gemm, linear, matmul, synchronize
+from tcgemm._core import empty_cache, synchronize
 from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._inspect.machine import Info, Kernel, info, kernels, memory_info
 from tcgemm._inspect.plan import Plan, explain
 from tcgemm._options import options
+from tcgemm._products import gemm, linear, matmul
 from tcgemm._tune.tuning import Tuning, tune
 from tcgemm._version import __version__
 
@@ -45,9 +46,10 @@ __all__ = [
 if TYPE_CHECKING:
     from tcgemm import dask as dask
     from tcgemm import testing
+    from tcgemm import torch as torch
 else:
     # Hidden from type checkers, which would take it to mean that every name exists.
-    _LAZY_MODULES = ("dask", "testing")
+    _LAZY_MODULES = ("dask", "testing", "torch")
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY_MODULES:

@@ -1,8 +1,14 @@
-"""Everything that the C module calls back, none of it on the path of a plain product."""
+"""Everything that the C module calls back, none of it on the path of NumPy's or our arrays."""
 
 from tcgemm._array.device_array import DeviceArray
 from tcgemm._array.labels import check_labels, check_labels_for_numpy
-from tcgemm._array.libraries import current_streams, note_write
+from tcgemm._array.libraries import (
+    allocate_beside,
+    current_streams,
+    in_kind_of,
+    keeps_bfloat16,
+    note_write,
+)
 from tcgemm._array.operands import (
     as_operand,
     as_output,
@@ -12,6 +18,7 @@ from tcgemm._array.operands import (
     numpy_matmul,
 )
 from tcgemm._array.quantized import Quantized
+from tcgemm._array.spellings import plain_device, plain_dtype, plain_scalar, plain_stream
 from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._inspect.plan import log_plan
 from tcgemm._options import option_defaults
@@ -23,13 +30,16 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Quantized",
+    "allocate_beside",
     "as_operand",
     "as_output",
     "check_int8",
     "check_labels",
     "check_labels_for_numpy",
     "current_streams",
+    "in_kind_of",
     "in_numpys_type",
+    "keeps_bfloat16",
     "load_tuned",
     "log_plan",
     "make_reporter",
@@ -37,4 +47,8 @@ __all__ = [
     "note_write",
     "numpy_matmul",
     "option_defaults",
+    "plain_device",
+    "plain_dtype",
+    "plain_scalar",
+    "plain_stream",
 ]

@@ -1,15 +1,23 @@
-"""The products that `explain` and `tune` take."""
+"""The table of products, and their public functions."""
 
+import functools
+import inspect
+import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+from numpy import ndarray
 
-from tcgemm import _core
+from tcgemm import _core, _torch
+from tcgemm._array.libraries import detached, keeps_bfloat16
 from tcgemm._array.operands import matmul_loop
+from tcgemm._options import options
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 Arguments = dict[str, Any]  # of a product, all by name
 
+_ABSENT = object()
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
 
 
@@ -18,8 +26,9 @@ class Product(NamedTuple):
     positional: tuple[str, ...]  # the first two are the operands
     addends: tuple[str, ...]  # arrays that broadcast to the result
     reference: str  # its function in _tune/references.py, which is slow to import
-    # Given the arguments of a call, the changes that let a copy of it run on device arrays.
-    for_device: Callable[[Arguments], Arguments] = lambda arguments: {}
+    # Given a call's imported arguments, and its first operand as it was given, the changes that let
+    # a copy of it run on device arrays.
+    for_device: Callable[[Arguments, Any], Arguments] = lambda arguments, first: {}
     has_weight: bool = False  # the second operand is N x K, and a call may keep a packed copy of it
 
     @property
@@ -36,43 +45,86 @@ class Product(NamedTuple):
         return [keywords.pop(name) for name in self.operands], keywords
 
 
-def _gemm_for_device(arguments: Arguments) -> Arguments:
+def _gemm_for_device(arguments: Arguments, first: Any) -> Arguments:
     """Only a host array's values can be checked against int8's range, and they have been."""
     if arguments.get("precision") != "int8":
         return {}
     return {name: x.astype(np.int8) for name in "ab" if (x := arguments[name]).dtype != np.int8}
 
 
-def _matmul_for_device(arguments: Arguments) -> Arguments:
+def _matmul_for_device(arguments: Arguments, first: Any) -> Arguments:
     """The operands' types set the result's, so that is settled before they are narrowed."""
     a, b, get = arguments["a"], arguments["b"], arguments.get
     dtype = matmul_loop(a, b, get("out"), get("dtype"))
+    is_unnamed = get("dtype") is None and get("out") is None
+    if is_unnamed and keeps_bfloat16(first) and a.dtype.name == b.dtype.name == "bfloat16":
+        dtype = a.dtype
     if dtype.kind in "bu":  # which cannot hold int8, so no precision changes the operands
         return {"dtype": dtype, "precision": None}
-    return {"dtype": dtype, **_gemm_for_device(arguments)}
+    return {"dtype": dtype, **_gemm_for_device(arguments, first)}
 
+
+def _is_for_pytorch(first: Any) -> bool:
+    """Tensors in other places are only read, as any library's arrays are."""
+    torch = sys.modules["torch"]
+    try:
+        return isinstance(first, torch.Tensor) or torch.compiler.is_dynamo_compiling()
+    except AttributeError:  # it is still being imported
+        return False
+
+
+def _public(row: Product, function: _Function) -> _Function:
+    """It is a Python function so that torch.compile can follow it, with nothing registered."""
+    name, positional = row.name, row.positional
+
+    @functools.wraps(function)
+    def product(a: Any = _ABSENT, b: Any = _ABSENT, /, *rest: Any, **keywords: Any) -> Any:
+        if type(a) is ndarray is type(b) and not rest and not keywords:
+            return function(a, b)  # the lines below would show in a tiny product's time
+        arguments = (a, b, *rest) if b is not _ABSENT else () if a is _ABSENT else (a,)
+        if "torch" in sys.modules and _is_for_pytorch(
+            a if arguments else keywords.get(positional[0])
+        ):
+            return _torch.calls.call_product(name, positional, arguments, keywords)
+        return function(*arguments, **keywords)
+
+    listed = inspect.cleandoc(options.__doc__ or "").split("\n\n")[-1]
+    product.__doc__ = f"{function.__doc__}\n\n{_ABOUT_OPTIONS}\n\n{listed}"
+    return cast(_Function, product)
+
+
+_ABOUT_OPTIONS = "An option that is left out comes from tcgemm.options, if that has set it."
 
 _GEMM = Product(_core.gemm, ("a", "b", "c"), ("c",), "check_gemm", _gemm_for_device)
-_PRODUCTS = (
-    _GEMM,
-    Product(_core.matmul, ("a", "b", "out"), (), "check_matmul", _matmul_for_device),
-    Product(
-        _core.linear, ("x", "weight", "bias"), ("bias", "residual"), "check_linear", has_weight=True
-    ),
+_MATMUL = Product(_core.matmul, ("a", "b", "out"), (), "check_matmul", _matmul_for_device)
+_LINEAR = Product(
+    _core.linear, ("x", "weight", "bias"), ("bias", "residual"), "check_linear", has_weight=True
+)
+gemm = _public(_GEMM, _core.gemm)
+matmul = _public(_MATMUL, _core.matmul)
+linear = _public(_LINEAR, _core.linear)
+_PRODUCTS: tuple[tuple[Callable[..., Any], Product], ...] = (
+    (gemm, _GEMM),
+    (matmul, _MATMUL),
+    (linear, _LINEAR),
 )
 
 
-def find_product(
-    function: str, first: Any, rest: tuple[Any, ...]
-) -> tuple[Product, tuple[Any, ...]]:
-    """Return the product that a call means, and the positional arguments that are for it."""
-    for product in _PRODUCTS:
-        if first is product.function:
-            return product, rest
-    may_mean_product = callable(first) or isinstance(first, str)
-    if may_mean_product and not any(hasattr(first, name) for name in _ARRAY_PROTOCOLS):
-        *names, last = (f"tcgemm.{product.name}" for product in _PRODUCTS)
-        raise TypeError(
-            f"{function}: product is {first!r}, but it must be {', '.join(names)} or {last}"
-        )
-    return _GEMM, (first, *rest)
+def find_call(
+    function: str, first: Any, rest: tuple[Any, ...], keywords: Arguments
+) -> tuple[Product, tuple[Any, ...], Arguments]:
+    """Return the product that a call of `explain` or `tune` means, and what that would be given."""
+    row = next((row for public, row in _PRODUCTS if first is public or first is row.function), None)
+    if row is None:
+        may_mean_product = callable(first) or isinstance(first, str)
+        if may_mean_product and not any(hasattr(first, name) for name in _ARRAY_PROTOCOLS):
+            *names, last = (f"tcgemm.{row.name}" for _, row in _PRODUCTS)
+            raise TypeError(
+                f"{function}: product is {first!r}, but it must be {', '.join(names)} or {last}"
+            )
+        row, rest = _GEMM, (first, *rest)
+    rest, keywords = tuple(map(detached, rest)), {k: detached(x) for k, x in keywords.items()}
+    first = rest[0] if rest else keywords.get(row.positional[0])
+    if "torch" in sys.modules and _is_for_pytorch(first):
+        rest, keywords = _torch.calls.with_settings(row.positional, rest, keywords)
+    return row, rest, keywords

@@ -200,7 +200,7 @@ class _Arithmetic:
 
     def _type(self, is_final: bool) -> np.dtype[Any]:
         # Integers need no wider type: wrapping each partial sum gives what wrapping once would.
-        is_widened = self.result_type == np.float16 and not is_final
+        is_widened = self.result_type.name in ("float16", "bfloat16") and not is_final
         return np.dtype(np.float32) if is_widened else self.result_type
 
     @in_default_float_mode
@@ -232,7 +232,7 @@ class _Arithmetic:
         return x if np.can_cast(x.dtype, self.result_type) else x.astype(self.result_type)
 
     def _gemm_can_add(self, a: _Block, b: _Block) -> bool:
-        if self.result_type in (np.float16, np.float32, np.float64):
+        if self.result_type.name in ("float16", "bfloat16", "float32", "float64"):
             # gemm would sum two integer operands as integers, which can wrap.
             return not {a.dtype.kind, b.dtype.kind} <= set("biu")
         return self.result_type.kind in "iu"

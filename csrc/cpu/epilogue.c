@@ -52,6 +52,12 @@ static bool apply_vectors_and_activation(const Problem *problem, Values *sums, c
         }
     }
 #undef COMBINE
+    const int64_t to_preactivation = problem->epilogue.to_preactivation;
+    if (to_preactivation) {
+        convert_line(view_line(&problem->d, at[ROLE_D] + to_preactivation, axis),
+                     dense_line(sums, problem->arithmetic.epilogue), problem->arithmetic.result,
+                     count);
+    }
     if (is_double) activate_doubles(problem->epilogue.activation, sums->f64, count);
     if (!is_double) activate_floats(problem->epilogue.activation, sums->f32, count);
     return overflowed;

@@ -12,6 +12,7 @@
 
 // A new result is in C order, where the first operand is.
 static Status lay_out_new_result(Problem *p) {
+    p->has_new_result = true;
     p->d.data = NULL;
     p->d.type = p->arithmetic.result;
     p->d.device = p->a.device;

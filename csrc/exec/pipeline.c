@@ -50,15 +50,15 @@ static Status queue_uploads(TransferQueue *queue, Chunk *chunk) {
     return STATUS_OK;
 }
 
-// A plan has at most one download, as its last step.
+// No other step of a plan depends on its downloads, and if it has any, it ends with one.
 static Status launch(TransferQueue *queue, Chunk *chunk) {
-    const Step *last = chunk->plan.last;
     TRY(transfers_await_uploads(queue));
     for (const Step *step = chunk->plan.first; step; step = step->next) {
         if (!step_is_transfer(step)) TRY(gpu_launch_step(queue->scope, step));
+        if (step->kind == STEP_DOWNLOAD)
+            TRY(transfers_download(queue, &step->move.to, &step->move.from));
     }
-    TRY(last->kind == STEP_DOWNLOAD ? transfers_download(queue, &last->move.to, &last->move.from)
-                                    : transfers_mark(queue));
+    if (chunk->plan.last->kind != STEP_DOWNLOAD) TRY(transfers_mark(queue));
     chunk->tickets[DOWN] = transfers_ticket(queue, DOWN);
     return STATUS_OK;
 }

@@ -52,11 +52,16 @@ static Status run_in_workspace(Runner runner, Plan *plan, const Chunking *chunki
     return status;
 }
 
-static Status allocate_workspace(const GpuScope *scope, const Plan *plan, Chunking *chunking,
+int64_t submission_workspace_bytes(const Submission *submission) {
+    return is_chunked(submission->chunking) ? chunking_workspace_bytes(submission->chunking)
+                                            : submission->plan->device_workspace_bytes;
+}
+
+static Status allocate_workspace(const GpuScope *scope, const Submission *submission,
                                  char **workspace, int64_t *bytes) {
+    Chunking *chunking = submission->chunking;
     while (true) {
-        *bytes = is_chunked(chunking) ? chunking_workspace_bytes(chunking)
-                                      : plan->device_workspace_bytes;
+        *bytes = submission_workspace_bytes(submission);
         const Status status = *bytes > 0 ? pool_allocate(scope, *bytes, workspace) : STATUS_OK;
         if (status != STATUS_OUT_OF_MEMORY || !chunking || !chunking->gpu ||
             scope->stream.capturing)
@@ -68,10 +73,9 @@ static Status allocate_workspace(const GpuScope *scope, const Plan *plan, Chunki
 }
 
 static Status run_with_workspace(Runner runner, Submission *submission) {
-    char *workspace = NULL;
-    int64_t bytes = 0;
-    TRY(allocate_workspace(runner.scope, submission->plan, submission->chunking, &workspace,
-                           &bytes));
+    char *workspace = submission->workspace;
+    int64_t bytes = 0; // from the pool
+    if (!workspace) TRY(allocate_workspace(runner.scope, submission, &workspace, &bytes));
     submission->has_started = true;
     const Status status =
         run_in_workspace(runner, submission->plan, submission->chunking, workspace);

@@ -32,6 +32,7 @@ typedef struct {
     bool has_alpha; // other than 1
     Scalar alpha, beta;
     Matrices inputs[EPILOGUE_VECTOR_COUNT]; // see VECTOR_INPUT
+    int64_t to_preactivation;
 } DeviceEpilogue;
 
 #define VECTOR_INPUT(epilogue, role) ((epilogue).inputs[(role) - ROLE_BIAS])

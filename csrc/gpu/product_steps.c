@@ -52,7 +52,8 @@ static DeviceEpilogue device_epilogue(const Problem *p, int64_t loop_index) {
                              .c = matrices(&p->c, loop_index),
                              .vectors = epilogue->vectors,
                              .alpha = epilogue->alpha,
-                             .beta = epilogue->beta};
+                             .beta = epilogue->beta,
+                             .to_preactivation = epilogue->to_preactivation};
     result.has_alpha =
         type_is_float(result.type) ? epilogue->alpha.real != 1 : epilogue->alpha.integer != 1;
     result.c.extent = extent_of(&result.c);

@@ -43,8 +43,24 @@ static bool stage_result(Plan *plan, Problem *p, const View *result, int place) 
         return false;
     }
     p->d.type = p->arithmetic.result;
-    plan_reserve(plan, &p->d, place, view_lay_out_like(&p->d, result));
+    const int64_t bytes = view_lay_out_like(&p->d, result);
+    plan_reserve(plan, &p->d, place, bytes);
+    if (p->epilogue.to_preactivation) {
+        View preactivation;
+        plan_reserve(plan, &preactivation, place, bytes);
+        p->epilogue.to_preactivation = (intptr_t)preactivation.data - (intptr_t)p->d.data;
+    }
     return true;
+}
+
+static void deliver_result(Plan *plan, const Problem *problem, const View *staged,
+                           const Epilogue *epilogue) {
+    plan_add_copy(plan, "out", &problem->d, staged);
+    if (!epilogue->to_preactivation) return;
+    View to = problem->d, from = *staged;
+    to.data += problem->epilogue.to_preactivation;
+    from.data += epilogue->to_preactivation;
+    plan_add_copy(plan, "out", &to, &from);
 }
 
 void plan_product(Plan *plan, const Problem *problem, const Choice *given) {
@@ -64,7 +80,7 @@ void plan_product(Plan *plan, const Problem *problem, const Choice *given) {
     view_copy(&result, &p.d);
     choice->kernel->algorithm->emit(plan, &p, choice);
     if (!is_staged) return;
-    plan_add_copy(plan, "out", &problem->d, &result);
+    deliver_result(plan, problem, &result, &p.epilogue);
     plan->overwrites_input = problem_overwrites_input(problem);
 }
 
@@ -75,7 +91,7 @@ void plan_finish(Plan *plan, const Problem *problem, const PartialSums *sums,
     bring_epilogue_inputs(plan, &p, problem_roles(&p));
     const bool is_staged = stage_result(plan, &p, &problem->d, plan->device);
     plan_add_finish(plan, &p, sums, estimates);
-    if (is_staged) plan_add_copy(plan, "out", &problem->d, &p.d);
+    if (is_staged) deliver_result(plan, problem, &p.d, &p.epilogue);
 }
 
 bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choice, Role input,

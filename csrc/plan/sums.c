@@ -19,8 +19,9 @@ bool can_fuse(const Problem *p, const Choice *choice) {
     const bool has_every_sum =
         view_rows(&p->a) == problem_m(p) && view_columns(&p->b) == problem_n(p);
     const bool breaks_symmetry = problem_reads_c(p) || p->epilogue.vectors;
+    const bool can_mirror = !breaks_symmetry && !p->epilogue.to_preactivation;
     return choice->partition.slices == 1 && has_every_sum && has_type && writes_type(p) &&
-           !(must_mirror(p, choice) && breaks_symmetry) &&
+           (can_mirror || !must_mirror(p, choice)) &&
            kernel->gpu.launch[epilogue_class(&p->epilogue)];
 }
 

@@ -62,9 +62,12 @@ typedef struct {
     RoleSet vectors; // those that it has
     Activation activation;
     Scalar alpha, beta;
+    // If not 0, what goes into the activation is stored too, for its derivative. That array has d's
+    // type and strides, and lies so many bytes from d. So it follows every view of d that is taken.
+    int64_t to_preactivation;
 } Epilogue;
 
-static const Epilogue PLAIN_EPILOGUE = {0, ACTIVATION_NONE, {1, 1, 0}, {0, 0, 0}};
+static const Epilogue PLAIN_EPILOGUE = {0, ACTIVATION_NONE, {1, 1, 0}, {0, 0, 0}, 0};
 
 // How much of a matrix an input really has. The rest is repeats of that.
 typedef enum { EXTENT_FULL, EXTENT_ROW, EXTENT_COLUMN } Extent;

@@ -5,7 +5,7 @@
 void problem_begin(Problem *p, const char *const names[ROLE_COUNT]) {
     p->epilogue = PLAIN_EPILOGUE;
     p->names = names;
-    p->transposed = p->is_reproducible = p->spares_c = p->scales_x = false;
+    p->transposed = p->is_reproducible = p->has_new_result = p->spares_c = p->scales_x = false;
     p->is_symmetric = p->is_of_symmetric = p->is_chunk = false;
 }
 
@@ -188,6 +188,7 @@ bool problem_updates_c(const Problem *p) {
 }
 
 bool problem_overwrites_input(const Problem *p) {
+    if (p->has_new_result) return false;
     FOR_EACH_ROLE (role, problem_roles(p)) {
         if (role == ROLE_D || !views_overlap(&p->d, &p->views[role])) continue;
         if (role != ROLE_C || p->spares_c || !views_coincide(&p->d, &p->c)) return true;

@@ -17,6 +17,7 @@ typedef struct Problem {
     const char *const *names; // of the roles, as the caller knows them
     bool transposed;          // normalizing turned it into d.T = b.T @ a.T
     bool is_reproducible;     // so the order of a sum may depend on K and the types alone
+    bool has_new_result;      // which no input can overlap
     bool spares_c;            // d is built in a copy even if it is c itself
     bool scales_x;            // the caller's a is yet to get a scale for each row, and be rounded
     // Planning sets these.

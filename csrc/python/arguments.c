@@ -25,6 +25,7 @@ static const char *const SPELLINGS[KEY_COUNT] = {
     [KEY_DTYPE] = "dtype",
     [KEY_SHAPE] = "shape",
     [KEY_CANDIDATE] = "_candidate",
+    [KEY_PREACTIVATION] = "_preactivation",
     [KEY_PRETEND_GPU] = "_pretend_gpu",
     [KEY_PARTITION] = "_partition",
     [KEY_AXES] = "axes",

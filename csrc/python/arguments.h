@@ -33,6 +33,7 @@ typedef enum {
 
     FIRST_PRIVATE_KEY,
     KEY_CANDIDATE = FIRST_PRIVATE_KEY, // for tune
+    KEY_PREACTIVATION,                 // for autograd
 
     // For tests and benchmarks.
     KEY_PRETEND_GPU,

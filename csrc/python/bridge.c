@@ -4,12 +4,14 @@ Hooks hooks;
 
 PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {
 #define TAKE(name) ((hooks.name = PyObject_GetAttrString(source, #name)) != NULL)
-    const bool complete = TAKE(DeviceArray) && TAKE(BackendUnavailable) && TAKE(DeviceError) &&
-                          TAKE(option_defaults) && TAKE(as_operand) && TAKE(as_output) &&
-                          TAKE(check_int8) && TAKE(matmul_loop) && TAKE(numpy_matmul) &&
-                          TAKE(in_numpys_type) && TAKE(log_plan) && TAKE(make_reporter) &&
-                          TAKE(Quantized) && TAKE(load_tuned) && TAKE(current_streams) &&
-                          TAKE(note_write) && TAKE(check_labels) && TAKE(check_labels_for_numpy);
+    const bool complete =
+        TAKE(DeviceArray) && TAKE(BackendUnavailable) && TAKE(DeviceError) &&
+        TAKE(option_defaults) && TAKE(as_operand) && TAKE(as_output) && TAKE(check_int8) &&
+        TAKE(matmul_loop) && TAKE(numpy_matmul) && TAKE(in_numpys_type) && TAKE(log_plan) &&
+        TAKE(make_reporter) && TAKE(Quantized) && TAKE(load_tuned) && TAKE(current_streams) &&
+        TAKE(note_write) && TAKE(check_labels) && TAKE(check_labels_for_numpy) &&
+        TAKE(allocate_beside) && TAKE(in_kind_of) && TAKE(keeps_bfloat16) && TAKE(plain_dtype) &&
+        TAKE(plain_device) && TAKE(plain_stream) && TAKE(plain_scalar);
 #undef TAKE
     return complete ? Py_NewRef(Py_None) : NULL;
 }
@@ -59,7 +61,7 @@ static bool is_named(PyArray_Descr *dtype, const char *name) {
     return same;
 }
 
-Type type_of_dtype(PyArray_Descr *dtype) {
+static Type search_type_table(PyArray_Descr *dtype) {
     // The ml_dtypes types get their numbers at run time, and their kinds are not to be trusted.
     const bool in_numpy = dtype->type_num < NPY_USERDEF;
     for (Type type = 0; type < TYPE_COUNT; type++) {
@@ -70,6 +72,14 @@ Type type_of_dtype(PyArray_Descr *dtype) {
     return TYPE_NONE;
 }
 
+Type type_of_dtype(PyArray_Descr *dtype) {
+    static Type found[NPY_NTYPES_LEGACY]; // TYPE_BOOL, the first, is quick to find again
+    if (dtype->type_num < 0 || dtype->type_num >= NPY_NTYPES_LEGACY)
+        return search_type_table(dtype);
+    if (found[dtype->type_num] == TYPE_BOOL) found[dtype->type_num] = search_type_table(dtype);
+    return found[dtype->type_num];
+}
+
 Status parse_type(PyObject *value, const char *name, Type *type) {
     PyArray_Descr *dtype = NULL;
     // NumPy knows the names of ml_dtypes' types only once that has been imported.
@@ -77,7 +87,12 @@ Status parse_type(PyObject *value, const char *name, Type *type) {
         if (!TYPES[*type].in_numpy && *type != TYPE_TF32 && is_text(value, type_name(*type)))
             return STATUS_OK;
     }
-    *type = PyArray_DescrConverter(value, &dtype) ? type_of_dtype(dtype) : TYPE_NONE;
+    const bool is_numpys = PyArray_DescrCheck(value) || PyType_Check(value);
+    PyObject *plain =
+        is_numpys ? Py_NewRef(value) : PyObject_CallFunctionObjArgs(hooks.plain_dtype, value, NULL);
+    TRY(raised_unless(plain));
+    *type = PyArray_DescrConverter(plain, &dtype) ? type_of_dtype(dtype) : TYPE_NONE;
+    Py_DECREF(plain);
     Py_XDECREF((PyObject *)dtype);
     if (*type != TYPE_NONE) return STATUS_OK;
     return fail_on_value(

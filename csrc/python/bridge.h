@@ -30,6 +30,8 @@ typedef struct {
         *in_numpys_type, *log_plan;
     PyObject *make_reporter, *Quantized, *load_tuned;
     PyObject *current_streams, *note_write, *check_labels, *check_labels_for_numpy;
+    PyObject *allocate_beside, *in_kind_of, *keeps_bfloat16;
+    PyObject *plain_dtype, *plain_device, *plain_stream, *plain_scalar;
 } Hooks;
 
 extern Hooks hooks;
@@ -58,7 +60,8 @@ Status fail_on_value(Status status, const char *name, PyObject *value, const cha
 // TYPE_NONE for a dtype that is not in the type table.
 Type type_of_dtype(PyArray_Descr *dtype);
 
-// The same, from anything that numpy.dtype takes, but an unknown type is an error.
+// The same, from anything that numpy.dtype takes or from another library's type, but an unknown
+// type is an error.
 Status parse_type(PyObject *value, const char *name, Type *type);
 
 // A new reference.

@@ -3,6 +3,7 @@
 #include "cpu/cpu.h"
 #include "python/arrays/array.h"
 #include "python/arrays/dlpack.h"
+#include "python/arrays/exchange.h"
 #include "python/arrays/owners.h"
 #include "python/arrays/storage.h"
 #include "python/inspect/cost_model.h"
@@ -12,33 +13,35 @@
 #include "python/options.h"
 #include "python/products/products.h"
 
+// Each product's docstring ends in the options' own: see tcgemm/_products.py.
+#define OPTIONS                                                                                    \
+    "backend='auto', precision=None, accumulate=None, reproducible=False, device=None, "           \
+    "stream=None, threads=None, memory_limit=None, progress=None)\n--\n\n"
+
 PyDoc_STRVAR(
     GEMM_DOC,
-    "gemm(a, b, c=None, *, alpha=1, beta=None, out=None, out_dtype=None, **options)\n--\n\n"
+    "gemm(a, b, c=None, *, alpha=1, beta=None, out=None, out_dtype=None, " OPTIONS
     "Return alpha * a @ b + beta * c.\n\n"
     "Shapes follow numpy.matmul, and c broadcasts to the result. beta defaults to 1 when c\n"
     "is given. The result has the type of the sum (float32 for float16; int32 for int8, or\n"
-    "int64 where that could wrap) unless out_dtype or out names another. It lives where a\n"
-    "lives unless out is given.\n"
-    "See tcgemm.options for the options.");
+    "int64 where that could wrap) unless out_dtype or out names another. It is of a's kind,\n"
+    "and on a's device, unless out is given.");
 
-PyDoc_STRVAR(MATMUL_DOC, "matmul(a, b, /, out=None, *, dtype=None, **options)\n--\n\n"
-                         "Return a @ b, with the result type and the rules of numpy.matmul.\n\n"
-                         "The result lives where a lives unless out is given.\n"
-                         "See tcgemm.options for the options.");
+PyDoc_STRVAR(MATMUL_DOC,
+             "matmul(a, b, /, out=None, *, dtype=None, " OPTIONS
+             "Return a @ b, with the result type and the rules of numpy.matmul.\n\n"
+             "The result is of a's kind, and on a's device, unless out is given. Of PyTorch's or\n"
+             "JAX's bfloat16 it is bfloat16, as in those libraries.");
 
 PyDoc_STRVAR(
     LINEAR_DOC,
-    "linear(x, weight, bias=None, *, activation=None, residual=None, out=None, out_dtype=None, "
-    "**options)\n--\n\n"
-    "Return activation(x @ weight.T + bias) + residual.\n\n"
-    "weight is (out_features, in_features), and x is rounded to its type, with a scale for each\n"
-    "row where that type has less range. With a Quantized weight x keeps 16 bits, unless "
-    "precision\n"
-    "is 'int8' or 'fp8'. activation is None, 'relu', 'gelu', 'gelu_tanh', 'silu', 'tanh' or\n"
-    "'sigmoid'. The result has x's type unless out_dtype or out names another, and lives where x\n"
-    "lives unless out is given.\n"
-    "See tcgemm.options for the options.");
+    "linear(x, weight, bias=None, *, activation=None, residual=None, out=None, "
+    "out_dtype=None, " OPTIONS "Return activation(x @ weight.T + bias) + residual.\n\n"
+    "weight is (out_features, in_features), and x is rounded to its type, with a scale for\n"
+    "each row where that type has less range. With a Quantized weight x keeps 16 bits, unless\n"
+    "precision is 'int8' or 'fp8'. activation is None, 'relu', 'gelu', 'gelu_tanh', 'silu',\n"
+    "'tanh' or 'sigmoid'. The result has x's type unless out_dtype or out names another. It is\n"
+    "of x's kind, and on x's device, unless out is given.");
 
 #define FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS
 
@@ -63,6 +66,7 @@ static PyMethodDef functions[] = {
     {"from_dlpack", py_from_dlpack, METH_VARARGS, NULL},
     {"is_exchange_table", py_is_exchange_table, METH_O, NULL},
     {"current_work_stream", py_current_work_stream, METH_VARARGS, NULL},
+    {"trust_exchange", py_trust_exchange, METH_VARARGS, NULL},
     {"stop_releasing", py_stop_releasing, METH_NOARGS, NULL},
     {"synchronize", py_synchronize, METH_NOARGS,
      "Wait for all work on the GPUs that tcgemm has used."},

@@ -52,8 +52,8 @@ static Status parse_count(PyObject *value, const char *name, const char *expecte
                          expected);
 }
 
-static Status parse_device(Options *options, PyObject *value) {
-    static const char EXPECTED[] = "a GPU's index or 'cpu'";
+static Status parse_plain_device(Options *options, PyObject *value) {
+    static const char EXPECTED[] = "a GPU's index, 'cpu', 'cuda:0' or an array library's device";
     if (is_text(value, "cpu")) {
         options->device = HOST;
         return STATUS_OK;
@@ -65,22 +65,34 @@ static Status parse_device(Options *options, PyObject *value) {
     return STATUS_OK;
 }
 
-static Status parse_stream(Options *options, PyObject *value) {
-    static const char EXPECTED[] = "a CUDA stream's handle, or an object with __cuda_stream__";
-    PyObject *version_and_handle = NULL;
-    PyObject *handle = value;
-    if (!PyLong_Check(value) && PyObject_HasAttrString(value, "__cuda_stream__")) {
-        version_and_handle = PyObject_CallMethod(value, "__cuda_stream__", NULL);
-        TRY(raised_unless(version_and_handle));
-        handle = PyTuple_GetItem(version_and_handle, 1);
-    }
+static Status parse_handle(Options *options, PyObject *value) {
+    static const char EXPECTED[] =
+        "a CUDA stream's handle, an array library's stream, or an object with __cuda_stream__";
     Py_ssize_t address = 0;
-    const Status status = handle ? parse_count(handle, "stream", EXPECTED, 0, &address)
-                                 : fail_on_value(STATUS_TYPE_ERROR, "stream", value, EXPECTED);
-    Py_XDECREF(version_and_handle);
+    TRY(parse_count(value, "stream", EXPECTED, 0, &address));
     options->stream = (void *)address; // NOLINT(performance-no-int-to-ptr)
     options->names_stream = true;
+    return STATUS_OK;
+}
+
+typedef Status Parser(Options *options, PyObject *value);
+
+// `translate` turns other libraries' objects into what `parse` takes, and returns the rest.
+static Status parse_translated(Options *options, PyObject *value, PyObject *translate,
+                               Parser *parse) {
+    if (PyLong_Check(value) || is_text(value, "cpu")) return parse(options, value);
+    PyObject *plain = PyObject_CallFunctionObjArgs(translate, value, NULL);
+    const Status status = plain ? parse(options, plain) : STATUS_RAISED;
+    Py_XDECREF(plain);
     return status;
+}
+
+static Status parse_device(Options *options, PyObject *value) {
+    return parse_translated(options, value, hooks.plain_device, parse_plain_device);
+}
+
+static Status parse_stream(Options *options, PyObject *value) {
+    return parse_translated(options, value, hooks.plain_stream, parse_handle);
 }
 
 static Status parse_threads(Options *options, PyObject *value) {
@@ -103,7 +115,7 @@ static Status parse_progress(Options *options, PyObject *value) {
 }
 
 static Status parse_all(Options *options, Arguments arguments, PyObject *defaults) {
-    static Status (*const PARSERS[OPTION_COUNT])(Options *, PyObject *) = {
+    static Parser *const PARSERS[OPTION_COUNT] = {
         [KEY_BACKEND] = parse_backend,       [KEY_PRECISION] = parse_precision,
         [KEY_ACCUMULATE] = parse_accumulate, [KEY_REPRODUCIBLE] = parse_reproducible,
         [KEY_DEVICE] = parse_device,         [KEY_STREAM] = parse_stream,

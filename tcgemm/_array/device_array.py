@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tcgemm import _core
 from tcgemm._array import geometry
 from tcgemm._array.quantized import Quantized
+from tcgemm._array.spellings import plain_dtype
 from tcgemm._float_mode import in_default_float_mode
 
 if TYPE_CHECKING:
@@ -246,7 +247,7 @@ def to_device(
         if device is None and source.device != "cpu":
             options["device"] = source.device
         is_there = source.device == _core.device("to_device", **options)
-        if is_there and (dtype is None or source.dtype == dtype):
+        if is_there and (dtype is None or source.dtype == plain_dtype(dtype)):
             return source
     wanted = source.dtype if dtype is None else dtype
     result = _core.empty("to_device", source.shape, wanted, source, **options)

@@ -6,17 +6,27 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tcgemm import _core
+
+Shape = tuple[int, ...]
 
 
 class Library(NamedTuple):
     current_stream: Callable[[int], int] | None = None  # on a GPU
     is_stream_ordered: bool = False  # it reuses memory in that stream's order, so none need be held
     is_immutable: bool = False
+    keeps_bfloat16: bool = False  # in its own matmul
+    obstacle: Callable[[Any], str | None] = lambda x: None  # to reading it, with the cure
+    wants_gradient: Callable[[Any], bool] = lambda x: False
     resolved: Callable[[Any], Any] = lambda x: x  # with its values in memory as they are meant
     exporting: Callable[[int], AbstractContextManager[Any]] = nullcontext  # from a GPU
     note_write: Callable[[Any], None] = lambda x: None
     has_started_cuda: Callable[[], bool] = lambda: True
+    # A result comes from the first of these, as (array, address), or goes through the second.
+    allocate_beside: Callable[[Any, Shape, np.dtype[Any]], tuple[Any, int] | None] = lambda *_: None
+    adopt: Callable[[Any, Any], Any] = lambda first, result: result
 
 
 def _work_stream_of(kind: type) -> Callable[[int], int] | None:
@@ -33,18 +43,95 @@ def _torch(torch: Any) -> Library:
     def stream_before_the_table(device: int) -> int:
         return int(torch.cuda.current_stream(device).cuda_stream)
 
+    def obstacle(x: Any) -> str | None:
+        if x.is_nested:
+            return "is a nested tensor; pad it, or multiply each of its unbind()"
+        if x.is_meta:
+            return "is a meta tensor, which has no data; only a product of such tensors takes it"
+        if x.is_quantized:
+            return "is a quantized tensor; pass its dequantize()"
+        if x.layout != torch.strided:
+            return f"has the layout {x.layout}; pass its to_dense()"
+        if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            kind = type(x).__name__
+            return f"is a {kind}, a subclass with no storage that tcgemm can read; unwrap it"
+        if not torch._C._has_storage(x):
+            return "has no storage, as inside torch.func; there, make the first operand a tensor"
+        return None
+
+    def resolved(x: Any) -> Any:
+        if x._is_zerotensor():  # as some of autograd's formulas give
+            return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
+        return x.resolve_conj().resolve_neg() if x.is_conj() or x.is_neg() else x
+
+    def wants_gradient(x: Any) -> bool:
+        return bool(x.requires_grad and torch.is_grad_enabled())
+
+    def is_plain(x: Any) -> bool:
+        return not (
+            x.is_neg()
+            or x.is_conj()
+            or (has_names and x.has_names())
+            or (x.requires_grad and torch.is_grad_enabled())
+        )
+
+    @functools.cache
+    def own_type(dtype: np.dtype[Any]) -> Any:
+        return getattr(torch, dtype.name)
+
+    # The exchange table's allocator would give a tensor that record_stream ignores.
+    def allocate_beside(x: Any, shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int]:
+        lengths = shape or [()]  # which it parses faster than a tuple
+        array = torch.empty(*lengths, dtype=own_type(dtype), device=x.device)
+        return array, array.data_ptr()
+
+    has_names = hasattr(torch.Tensor, "has_names")
+    if table := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None):
+        _core.trust_exchange((torch.Tensor, torch.nn.Parameter), table, is_plain)
     return Library(
         _work_stream_of(torch.Tensor) or stream_before_the_table,
         is_stream_ordered=True,
-        resolved=lambda x: x.resolve_conj().resolve_neg() if x.is_conj() or x.is_neg() else x,
+        keeps_bfloat16=True,
+        obstacle=obstacle,
+        wants_gradient=wants_gradient,
+        resolved=resolved,
         exporting=torch.cuda.device,  # it exports only from its current one
         note_write=move_version,
         has_started_cuda=torch.cuda.is_initialized,
+        allocate_beside=allocate_beside,
     )
 
 
 def _cupy(cupy: Any) -> Library:
-    return Library(lambda device: cupy.cuda.get_current_stream(device).ptr, is_stream_ordered=True)
+    def allocate_beside(x: Any, shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int]:
+        with x.device:
+            array = cupy.empty(shape, dtype)
+        return array, array.data.ptr
+
+    return Library(
+        lambda device: cupy.cuda.get_current_stream(device).ptr,
+        is_stream_ordered=True,
+        allocate_beside=allocate_beside,
+    )
+
+
+def _jax(jax: Any) -> Library:
+    def adopt(first: Any, result: Any) -> Any:
+        # By default, JAX would cut 64 bits down to 32 in silence.
+        with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
+            if not isinstance(result, np.ndarray):
+                return jax.dlpack.from_dlpack(result)
+            everywhere = jax.sharding.PartitionSpec()
+            mesh = getattr(first.sharding, "mesh", None)
+            place = jax.NamedSharding(mesh, everywhere) if mesh else next(iter(first.devices()))
+            return jax.device_put(result, place)
+
+    return _immutable(jax)._replace(keeps_bfloat16=True, adopt=adopt)
+
+
+def _jax_tracer(_: Any) -> Library:
+    cure = "multiply concrete arrays, outside jax.jit, grad and vmap"
+    return Library(obstacle=lambda x: f"is a JAX tracer, and tracers are not supported; {cure}")
 
 
 def _immutable(_: Any) -> Library:
@@ -56,7 +143,8 @@ def _immutable(_: Any) -> Library:
 _LIBRARIES: dict[str, tuple[str, Callable[[Any], Library]]] = {
     "torch": ("Tensor", _torch),
     "cupy": ("ndarray", _cupy),
-    "jax": ("Array", _immutable),
+    "jax.core": ("Tracer", _jax_tracer),
+    "jax": ("Array", _jax),
     "tensorflow": ("Tensor", _immutable),
     "pyarrow": ("Array", _immutable),
 }
@@ -97,3 +185,33 @@ def current_streams(lender: Any, device: int, is_exported: bool) -> list[int]:
 
 def note_write(x: Any) -> None:
     library_of(x).note_write(x)
+
+
+def allocate_beside(first: Any, shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int] | None:
+    kind: type = type(first)
+    return _library_of_class(kind).allocate_beside(first, shape, dtype)
+
+
+def in_kind_of(first: Any, result: Any) -> Any:
+    return library_of(first).adopt(first, result)
+
+
+def keeps_bfloat16(first: Any) -> bool:
+    return library_of(first).keeps_bfloat16
+
+
+def detached(x: Any) -> Any:
+    """For functions that only look at an array, or that have no derivative."""
+    return x.detach() if getattr(x, "requires_grad", False) is True else x
+
+
+def check_readable(function: str, name: str, x: Any) -> None:
+    library = library_of(x)
+    if obstacle := library.obstacle(x):
+        raise TypeError(f"{function}: {name} {obstacle}")
+    if library.wants_gradient(x):
+        raise RuntimeError(
+            f"{function}: {name} requires a gradient, which this call would lose. Only a product "
+            "whose first operand is a tensor has one, and not with out= or NumPy's keywords. "
+            "Pass its detach(), or use torch.no_grad()"
+        )

@@ -13,8 +13,9 @@ from tcgemm._array.device_array import (
     NO_ORDERING,
     DeviceArray,
 )
-from tcgemm._array.libraries import library_of
+from tcgemm._array.libraries import check_readable, detached, library_of
 from tcgemm._array.quantized import Quantized
+from tcgemm._array.spellings import plain_dtype
 
 Imported = NDArray[Any] | DeviceArray
 
@@ -33,6 +34,8 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
         raise TypeError(f"{function}: {cause}")
 
     if not isinstance(x, np.ndarray):
+        check_readable(function, name, x)
+        x = detached(x)
         try:
             if (foreign := _from_protocols(x, stream)) is not None:
                 return foreign
@@ -223,8 +226,16 @@ def check_int8(function: str, name: str, x: Imported) -> None:
 
 
 def matmul_loop(a: Imported, b: Imported, out: Imported | None, dtype: Any) -> Any:
-    """The type that numpy.matmul would compute in. Raises what it would raise."""
+    """The type that numpy.matmul would compute in, or bfloat16, for which it has no loop.
+
+    Raises what it would raise.
+    """
     dtypes = (a.dtype, b.dtype, None if out is None else out.dtype)
+    dtype = plain_dtype(dtype)
+    if "bfloat16" in (getattr(dtype, "name", None), getattr(dtype, "__name__", None)):
+        numpy_matmul.resolve_dtypes((*dtypes[:2], None), signature=(None, None, np.float32))
+        if out is None or out.dtype == dtype:
+            return np.dtype(dtype)
     return numpy_matmul.resolve_dtypes(dtypes, signature=(None, None, dtype))[2]
 
 

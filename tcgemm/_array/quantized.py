@@ -10,6 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tcgemm import _core
 from tcgemm._array.labels import check_axes
+from tcgemm._array.libraries import detached
+from tcgemm._array.spellings import plain_dtype
 from tcgemm._float_mode import in_default_float_mode
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class Quantized:
 
     @in_default_float_mode
     def __post_init__(self) -> None:
-        values, scale = (_core.operand("Quantized", x) for x in (self.values, self.scale))
+        values, scale = (_core.operand("Quantized", detached(x)) for x in (self.values, self.scale))
         _check_type("Quantized: values", values.dtype)
         if not np.can_cast(scale.dtype, np.float64):
             raise TypeError(f"Quantized: scale is {scale.dtype}, but it must be a real type")
@@ -87,9 +89,9 @@ def quantize(weight: Any, dtype: DTypeLike = np.int8, *, axis: int | None = 0) -
     """
     import ml_dtypes  # noqa: F401 (it teaches NumPy the name "float8_e4m3fn")
 
-    dtype = np.dtype(dtype)
+    dtype = np.dtype(plain_dtype(dtype))
     _check_type("quantize: dtype", dtype)
-    source = _core.operand("quantize", weight)
+    source = _core.operand("quantize", detached(weight))
     if not np.can_cast(source.dtype, np.float64):
         raise TypeError(f"quantize: weight is {source.dtype}, but it must be a real type")
     with np.errstate(over="ignore"):

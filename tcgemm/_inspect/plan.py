@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tcgemm import _core
 from tcgemm._inspect.display import Rows, Table, byte_size
-from tcgemm._products import find_product
+from tcgemm._products import find_call, gemm
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,12 +55,12 @@ def _plan(fields: dict[str, Any]) -> Plan:
     return Plan(**{**fields, "copies": tuple(map(Plan.Copy._make, fields["copies"]))})
 
 
-def explain(product: Any = _core.gemm, *arguments: Any, **keywords: Any) -> Plan:
+def explain(product: Any = gemm, *arguments: Any, **keywords: Any) -> Plan:
     """Return the plan that `product(*arguments, **keywords)` would follow. Nothing runs.
 
     `product` is `gemm`, `matmul` or `linear`. Left out, as in `explain(a, b)`, it is `gemm`.
     """
-    row, arguments = find_product("explain", product, arguments)
+    row, arguments, keywords = find_call("explain", product, arguments, keywords)
     return _plan(_core.explain(row.name, *arguments, **keywords))
 
 

@@ -31,7 +31,7 @@ class Trial:
         for name in *inputs, "out":
             if not isinstance(given.get(name), Quantized | None):
                 given[name] = _core.operand("tune", given[name], **self._place)
-        given |= product.for_device(given)
+        given |= product.for_device(given, arguments[product.operands[0]])
         # A tuned configuration serves any memory_limit, so it is timed on the whole product.
         self._keywords = given | self._place
         self._keywords.update(progress=False, memory_limit=None)

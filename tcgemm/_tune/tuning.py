@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tcgemm import _core
 from tcgemm._inspect.display import Rows, Table
 from tcgemm._inspect.plan import explain
-from tcgemm._products import find_product
+from tcgemm._products import find_call, gemm
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -60,7 +60,7 @@ class Tuning(Table):
         return super()._repr_html_() + "".join(f"<p>{html.escape(n)}</p>" for n in self._notes)
 
 
-def tune(product: Any = _core.gemm, *arguments: Any, **keywords: Any) -> Tuning:
+def tune(product: Any = gemm, *arguments: Any, **keywords: Any) -> Tuning:
     """Time every kernel and split of K that could run this call, and remember the fastest.
 
     `product` is `gemm`, `matmul` or `linear`. Left out, as in `tune(a, b)`, it is `gemm`.
@@ -74,7 +74,7 @@ def tune(product: Any = _core.gemm, *arguments: Any, **keywords: Any) -> Tuning:
     from tcgemm._tune.race import race
     from tcgemm._tune.trial import Trial
 
-    row, arguments = find_product("tune", product, arguments)
+    row, arguments, keywords = find_call("tune", product, arguments, keywords)
     # The arguments as they are given must pass first, so that errors are about them.
     device, *_ = _core.survey(row.name, *arguments, **keywords)
     store.load()

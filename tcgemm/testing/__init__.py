@@ -12,7 +12,9 @@ import numpy as np
 
 from tcgemm import _formats
 from tcgemm._array.labels import check_labels
+from tcgemm._array.libraries import detached
 from tcgemm._array.operands import as_operand
+from tcgemm._array.spellings import plain_dtype
 from tcgemm._float_mode import in_default_float_mode
 from tcgemm.testing import _bound, _mismatch
 
@@ -111,9 +113,7 @@ def _is_acceptable(
 
 
 def _on_host(function: str, name: str, x: Any) -> NDArray[Any]:
-    if getattr(x, "requires_grad", False):  # PyTorch refuses to export such a tensor
-        x = x.detach()
-    imported = as_operand(function, name, x, 0, defers=False)
+    imported = as_operand(function, name, detached(x), 0, defers=False)
     array = contextvars.Context().run(np.asarray, imported)  # a download reads tcgemm.options
     return array.astype(_number_type(function, name, array.dtype), copy=False)
 
@@ -205,7 +205,11 @@ def _result_types(
     function: str, product: _bound.Product, *given: DTypeLike | None
 ) -> list[np.dtype[Any]]:
     """The types that the result passes through: those given, or else gemm's own."""
-    types = [_number_type(function, "out_dtype", np.dtype(t)) for t in given if t is not None]
+    types = [
+        _number_type(function, "out_dtype", np.dtype(plain_dtype(t)))
+        for t in given
+        if t is not None
+    ]
     first, *rest = types = types or [product.sum_type]
     if product.is_complex and any(dtype.kind != "c" for dtype in types):
         raise TypeError(f"{function}: the product is complex, so the result cannot be {first}")

@@ -58,7 +58,7 @@ class Sparse:
         ({"threads": 0}, ValueError, "threads is 0"),
         ({"threads": 1.5}, TypeError, "threads is 1.5"),
         ({"device": -1}, ValueError, "device is -1"),
-        ({"device": "cuda"}, ValueError, "device is 'cuda'"),
+        ({"device": "tpu"}, ValueError, "device is 'tpu'"),
         ({"stream": "fast"}, TypeError, "stream is 'fast'"),
         ({"aplha": 2}, TypeError, "a keyword is 'aplha', but it must be one of"),
         on_gpu({"device": 99}, ValueError, "device is 99, but the last GPU here is"),

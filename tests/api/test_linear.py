@@ -406,3 +406,17 @@ def test_a_refused_call_names_its_cause_and_writes_nothing(error, message, chang
     with pytest.raises(error, match=message):
         tcgemm.linear(**{"x": X, "weight": W, "out": out, **changes})
     assert not out.any()
+
+
+@pytest.mark.parametrize("memory_limit", [None, 200_000])
+@pytest.mark.parametrize("shape", ["tall", "deep", "symmetric", "batched"])
+def test_the_preactivation_follows_the_result_through_every_plan(backend, shape, memory_limit):
+    random = np.random.default_rng(0)
+    m, n, k = {"deep": (20, 24, 9000), "symmetric": (300, 300, 40)}.get(shape, (500, 136, 40))
+    x, weight = (random.integers(-2, 3, (rows, k)).astype("f2") for rows in (m, n))
+    weight = x if shape == "symmetric" else weight
+    x = x.reshape(5, -1, k).swapaxes(0, 1) if shape == "batched" else x
+    keywords = {"activation": "relu", "out_dtype": "f4", "memory_limit": memory_limit}
+    result, kept = tcgemm.linear(x, weight, _preactivation=True, **keywords)
+    assert_same(kept, x.astype("f4") @ weight.T.astype("f4"))
+    assert_same(result, np.maximum(kept, 0))

@@ -46,10 +46,10 @@ def pandas():
 def test_pytorchs_lazy_negation_and_conjugation(torch, device):
     z = torch.tensor([[1 + 2j, 3 + 4j]], device=device)
     negated, ones = z.conj().imag, torch.ones(2, 1, device=device)
-    assert np.asarray(tcgemm.matmul(negated, ones)) == -6
-    assert np.asarray(tcgemm.matmul(z, z.mH)) == 30
-    assert_same(tcgemm.gemm(ones[:1], z, z.conj()), np.complex64([[2, 6]]))
-    assert_same(tcgemm.linear(ones[:1], ones, negated[0], residual=negated), np.float32([[-3, -7]]))
+    assert tcgemm.matmul(negated, ones) == -6
+    assert tcgemm.matmul(z, z.mH) == 30
+    assert_same(tcgemm.gemm(ones[:1], z, z.conj()).cpu(), np.complex64([[2, 6]]))
+    assert tcgemm.linear(ones[:1], ones, negated[0], residual=negated).tolist() == [[-3, -7]]
     assert_same(tcgemm.to_device(negated), np.float32([[-2, -4]]))
     tcgemm.testing.assert_gemm_close(np.float32([[-6]]), negated, ones)
     for out in z.conj(), negated:

@@ -54,7 +54,8 @@ class ExactLayer:
         self.bias = random.integers(-9, 10, n).astype("f4")
         self.bias_types = itertools.cycle(["f2", "f4", "bfloat16"])
         self.residual = random.integers(-9, 10, (*batch, m, n)).astype("f4")
-        self.activated = np.maximum(x @ (scale * weight).T + self.bias, 0)
+        self.preactivation = x @ (scale * weight).T + self.bias
+        self.activated = np.maximum(self.preactivation, 0)
         weight = weight.astype(dtype)
         self.weight = tcgemm.Quantized(weight, scale) if dtype.itemsize == 1 else weight
         # A gap after each matrix keeps a batch from being folded into the rows.
@@ -71,6 +72,15 @@ class ExactLayer:
             self.x, self.weight, bias, activation=activation, **self.options, **keywords
         )
 
+    def assert_keeps_preactivation(self, dtype, residual=None, **keywords):
+        """A DeviceArray's result has no second array, so x is taken from the host."""
+        result, kept = tcgemm.linear(
+            self.x.numpy(), self.weight, self.bias, activation="relu", residual=residual,
+            out_dtype=dtype, _preactivation=True, **self.options, **keywords,
+        )  # fmt: skip
+        assert_same(kept, self.preactivation.astype(dtype))
+        assert_same(result, (self.activated + (0 if residual is None else residual)).astype(dtype))
+
 
 @kernels(lambda kernel: "mma_i32" not in kernel.name and "mma_i64" not in kernel.name)
 def test_sizes_around_the_tile(kernel):
@@ -79,6 +89,8 @@ def test_sizes_around_the_tile(kernel):
         layer = ExactLayer(kernel, m, n, min(depth + 5, 150), batch=(2,))
         assert_same(layer(residual=layer.residual), layer.activated + layer.residual)
         assert_same(layer(out_dtype="f2"), layer.activated.astype("f2"))
+        layer.assert_keeps_preactivation("f4", layer.residual)
+        layer.assert_keeps_preactivation("f2")
 
 
 @kernels(fuses_on_hopper)
@@ -142,3 +154,17 @@ def test_the_finish_step_gives_the_same_bits_as_a_kernel(kernel, activation):
             for k_slices in (1, 2)
         )
         assert_same(fused, finished)
+
+
+@pytest.mark.parametrize(("whole_tiles", "steps"), [(1, 1), (13, 9)], ids=["short", "long"])
+@kernels(lambda kernel: fuses_on_hopper(kernel) or kernel.name == "wgmma_f32_128x128")
+def test_the_preactivation_leaves_beside_the_result(kernel, whole_tiles, steps):
+    is_split = kernel.name == "wgmma_f32_128x128"
+    clusters = CLUSTERS[:3] if kernel.sum_type == "float16" or is_split else CLUSTERS[:4]
+    cases = itertools.cycle(itertools.product(("f2", "bfloat16", "f4"), clusters))
+    for m, n in overhanging_shapes(kernel, whole_tiles)[:: 1 if steps == 1 else 2]:
+        layer = ExactLayer(kernel, m, n, (steps + 1) * kernel.tile[2])
+        for dtype, cluster in itertools.islice(cases, 4):
+            layer.assert_keeps_preactivation(dtype, _partition=(cluster, 1))
+    layer.assert_keeps_preactivation("bfloat16", layer.residual)
+    layer.assert_keeps_preactivation("f2", _partition=(CLUSTERS[0], 2))

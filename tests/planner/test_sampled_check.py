@@ -9,15 +9,15 @@ from support.cases import ALL_TYPES
 from support.layers import QUANTIZING
 
 import tcgemm
-from tcgemm._products import find_product
+from tcgemm._products import find_call
 from tcgemm._tune.check import SampledCheck
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
 def check(function, out, **arguments):
-    product, _ = find_product("tune", function, ())
-    arguments |= product.for_device(arguments | {"out": out})
+    product, *_ = find_call("tune", function, (), {})
+    arguments |= product.for_device(arguments | {"out": out}, None)
     arrays = (name for name in (*product.operands, *product.addends) if name in arguments)
     placed = {name: tcgemm.to_device(arguments[name]) for name in arrays}
     SampledCheck(product, arguments | placed | {"out": tcgemm.to_device(out)})()

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +15,7 @@ from tcgemm import _core
 class Array:
     """A subclass has a `stream`, which is its library's current one."""
 
-    stream = 0
+    stream, allocated = 0, ()
 
     def __init__(self, values, device=0):
         self.memory = tcgemm.to_device(np.asarray(values), device=device)
@@ -28,6 +28,16 @@ class Array:
         assert stream == -1, "tcgemm orders the streams itself"
         return self.memory.__dlpack__(stream=-1, **keywords)
 
+    @classmethod
+    def empty(cls, shape, dtype, device=0):
+        array = object.__new__(cls)
+        array.memory = _core.empty("empty", shape, dtype, device=device, stream=cls.stream)
+        cls.allocated = (*cls.allocated, shape)
+        return array
+
+    def data_ptr(self):
+        return self.memory._share(None)
+
     def _raw(self):
         """A view of which tcgemm knows no earlier use."""
         return _core.from_dlpack(self.memory.__dlpack__(stream=-1), None, self.stream, False)
@@ -39,21 +49,34 @@ class Array:
         tcgemm.synchronize()
         return self.memory.numpy()
 
+    numpy = values
+
 
 def like_cupy(monkeypatch):
-    kind = type("ndarray", (Array,), {"stream": controls.new_stream()})
+    class kind(Array):
+        stream, device = controls.new_stream(), nullcontext()
+        data = property(lambda self: SimpleNamespace(ptr=self.data_ptr()))
+
     cuda = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=kind.stream))
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=kind, cuda=cuda))
+    monkeypatch.setitem(
+        sys.modules, "cupy", SimpleNamespace(ndarray=kind, empty=kind.empty, cuda=cuda)
+    )
     return kind
 
 
 def like_torch(monkeypatch):
-    """As before the exchange table. It exports only from its current device."""
+    """As before the exchange table. It exports only from its current device.
+
+    It is only what the core sees of PyTorch, so a tensor can be the first operand only there.
+    """
     state = SimpleNamespace(device=0)
 
     class Tensor(Array):
         stream, version = controls.new_stream(), 0
-        is_conj = is_neg = is_inference = staticmethod(lambda: False)
+        is_conj = is_neg = is_inference = _is_zerotensor = staticmethod(lambda: False)
+        is_nested = is_meta = is_quantized = requires_grad = False
+        layout, __torch_dispatch__ = "strided", None
+        device = property(lambda self: self.memory.device)
 
         def __dlpack__(self, **keywords):
             if self.memory.device != state.device:
@@ -75,9 +98,17 @@ def like_torch(monkeypatch):
         is_initialized=lambda: True,
     )
     autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))
-    monkeypatch.setitem(
-        sys.modules, "torch", SimpleNamespace(Tensor=Tensor, cuda=cuda, autograd=autograd)
+    torch = SimpleNamespace(
+        Tensor=Tensor,
+        cuda=cuda,
+        autograd=autograd,
+        empty=lambda *shape, dtype, device: Tensor.empty(shape, dtype, device),
+        float32=np.float32,
+        uint8=np.uint8,
+        strided="strided",
+        _C=SimpleNamespace(_has_storage=lambda x: True),
     )
+    monkeypatch.setitem(sys.modules, "torch", torch)
     return Tensor
 
 

@@ -68,7 +68,7 @@ static void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape
     }
     at[ROLE_D] += offset;
     p.epilogue = (Epilogue){epilogue->vectors, epilogue->activation, epilogue->alpha,
-                            at[ROLE_C] ? epilogue->beta : SCALAR_ZERO};
+                            at[ROLE_C] ? epilogue->beta : SCALAR_ZERO, epilogue->to_preactivation};
     p.arithmetic.epilogue = epilogue->type;
     p.arithmetic.result = p.d.type;
 

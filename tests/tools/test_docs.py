@@ -191,6 +191,9 @@ def test_the_index_has_every_public_name():
     assert {name for name in INDEXED if "." not in name} <= public
 
 
+OPTIONS = re.search(r"`\*\*options` stands for `(.*?)`", INDEX, re.DOTALL)[1].replace("\n", " ")
+
+
 def parameters(function):
     return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
 
@@ -199,7 +202,10 @@ def parameters(function):
 def test_the_index_has_the_true_signature(name):
     if (module := name.partition(".")[0]) in LIBRARIES:
         pytest.importorskip(module)
-    documented = eval(f"lambda {INDEXED[name]}: None", {"np": np, "gemm": tcgemm.gemm})
+    signature = INDEXED[name]
+    if name in ("gemm", "matmul", "linear"):
+        signature = signature.replace("**options", OPTIONS)
+    documented = eval(f"lambda {signature}: None", {"np": np, "gemm": tcgemm.gemm})
     assert parameters(documented) == parameters(pkgutil.resolve_name(f"tcgemm.{name}"))
 
 

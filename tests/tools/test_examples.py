@@ -8,12 +8,13 @@ import runpy
 import numpy as np
 import pytest
 from support import ROOT
+from support.hub import is_cached, require_the_hub
 from support.processes import run_python, run_script
 
 import tcgemm
 
 EXAMPLES = ROOT / "examples"
-WITH_THEIR_OWN_TESTS = {"minilm.py", "digits_mlp.py"}
+WITH_THEIR_OWN_TESTS = {"minilm.py", "digits_mlp.py", "transformer.py"}
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_FILES = ["model.safetensors", "tokenizer.json"]
@@ -24,24 +25,6 @@ def require(*packages):
     """Unlike importorskip, this imports nothing, so a package that is there but broken fails."""
     if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
         pytest.skip(f"needs {', '.join(missing)}")
-
-
-def require_the_hub():
-    """Asks once, because a download would retry for minutes."""
-    pytest.importorskip("huggingface_hub", minversion="2")
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-    from huggingface_hub.utils import httpx
-
-    try:
-        get_hf_file_metadata(hf_hub_url(MODEL, MODEL_FILES[0]), timeout=10)
-    except (OSError, httpx.TransportError) as error:
-        pytest.skip(f"cannot fetch {MODEL}: {error!r}")
-
-
-def is_model_cached():
-    from huggingface_hub import try_to_load_from_cache
-
-    return all(isinstance(try_to_load_from_cache(MODEL, name), str) for name in MODEL_FILES)
 
 
 def run_example(name, **environment):
@@ -61,12 +44,24 @@ def test_example(name):
     assert run_example(name)
 
 
+def test_the_transformer_learns_alike_both_ways():
+    require("torch")
+    output = run_example("transformer.py")
+    measured = r" +(\S+) s, loss (\S+) to (\S+)$"
+    (seconds, *theirs), (our_seconds, *ours) = (
+        numbers(f"^{name}{measured}", output) for name in ("PyTorch", "tcgemm")
+    )
+    assert ours == pytest.approx(theirs, rel=0.02)
+    assert ours[1] < 0.8 * ours[0]
+    assert min(seconds, our_seconds) > 0
+
+
 def test_minilm_agrees_with_numpy_in_float16_and_int8():
     require(*MODEL_PACKAGES)
-    if is_model_cached():
+    if is_cached(MODEL, MODEL_FILES):
         output = run_example("minilm.py", HF_HUB_OFFLINE="1")
     else:
-        require_the_hub()
+        require_the_hub(MODEL)
         output = run_example("minilm.py")
 
     assert numbers(r"^(\d+) sentences", output) == [100]
@@ -81,7 +76,7 @@ def test_minilm_agrees_with_numpy_in_float16_and_int8():
 
 def test_minilm_in_numpy_agrees_with_the_reference_implementation():
     require(*MODEL_PACKAGES, "sentence_transformers")
-    require_the_hub()
+    require_the_hub(MODEL)
     from sentence_transformers import SentenceTransformer
 
     minilm = runpy.run_path(str(EXAMPLES / "minilm.py"))

@@ -58,7 +58,7 @@ Status buffer_mark_used(Buffer *buffer, const Stream *stream, bool libraries_fol
     buffer->is_with_owner = buffer->loan.is_stream_ordered && libraries_follow;
     if (stream->capturing) {
         buffer->exported = true; // the graph may be replayed on any stream
-    } else {
+    } else if (!buffer->is_with_owner || !buffer->loan.is_for_one_call) {
         // Another thread may have used the buffer meanwhile, and the event must cover that too.
         status = switch_stream(buffer, stream);
         const bool leaves_event = stream->id != LEGACY_STREAM.id || buffer->loan.owner;

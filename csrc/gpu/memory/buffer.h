@@ -19,6 +19,7 @@ typedef struct {
     // The library uses and reuses it in the order of its current stream, which each call orders
     // itself with. Otherwise it is ready in the order of `stream`.
     bool is_stream_ordered;
+    bool is_for_one_call; // so no later use will ask what came before it
     void *stream;
 } Loan;
 

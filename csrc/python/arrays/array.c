@@ -102,37 +102,51 @@ static Status check_ends(const View *view) {
     return STATUS_OK;
 }
 
-static Status locate(View *view) {
+static Status check_readable(const View *view) {
     int count = 0;
     TRY(gpu_count(&count));
     if (view->device >= count) return gpu_check(view->device);
-    if (view_size(view) == 0) return STATUS_OK;
     uintptr_t low_bits = (uintptr_t)view->data;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->shape[axis] > 1) low_bits |= view->strides[axis];
     }
-    if (low_bits % type_size(view->type) != 0) {
-        return fail(STATUS_VALUE_ERROR, "a device array's address and strides must be multiples "
-                                        "of its element size; copy it first");
-    }
+    if (low_bits % type_size(view->type) == 0 || view_size(view) == 0) return STATUS_OK;
+    return fail(STATUS_VALUE_ERROR, "a device array's address and strides must be multiples "
+                                    "of its element size; copy it first");
+}
+
+static Status locate(View *view) {
+    TRY(check_readable(view));
+    if (view_size(view) == 0) return STATUS_OK;
     TRY(runtime.device_of_address(view->data, &view->device));
     if (view->device != HOST) return check_ends(view);
     return fail(STATUS_VALUE_ERROR, "the array claims to be on a GPU, but %p is not device memory",
                 (void *)view->data);
 }
 
+static Status take_loan(const View *view, const Loan *loan, bool read_only, PyObject *lender,
+                        PyObject **array) {
+    Buffer *buffer = NULL;
+    TRY(buffer_borrow(view->device, loan, &buffer));
+    Py_INCREF((PyObject *)loan->owner);
+    TRY(adopt_buffer(view, buffer, read_only, array));
+    PyCapsule_SetContext(((Array *)*array)->owner, Py_NewRef(lender));
+    return STATUS_OK;
+}
+
 Status array_borrow(View *view, PyObject *owner, bool read_only, PyObject *lender, PyObject *stream,
                     PyObject **array) {
     TRY(locate(view));
     const Loan loan = {owner, view_span(view), stream == Py_None,
-                       stream == Py_None ? NULL : PyLong_AsVoidPtr(stream)};
+                       .stream = stream == Py_None ? NULL : PyLong_AsVoidPtr(stream)};
     TRY(raised_unless(!PyErr_Occurred()));
-    Buffer *buffer = NULL;
-    TRY(buffer_borrow(view->device, &loan, &buffer));
-    Py_INCREF(owner);
-    TRY(adopt_buffer(view, buffer, read_only, array));
-    PyCapsule_SetContext(((Array *)*array)->owner, Py_NewRef(lender));
-    return STATUS_OK;
+    return take_loan(view, &loan, read_only, lender, array);
+}
+
+Status array_borrow_for_call(const View *view, PyObject *lender, PyObject **array) {
+    TRY(check_readable(view));
+    const Loan loan = {lender, view_span(view), .is_stream_ordered = true, .is_for_one_call = true};
+    return take_loan(view, &loan, false, lender, array);
 }
 
 static Status parse_integers(PyObject *value, const char *name, int64_t *integers, int *count) {

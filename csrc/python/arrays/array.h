@@ -33,6 +33,10 @@ Status admit_foreign(View *view, bool has_strides);
 Status array_borrow(View *view, PyObject *owner, bool read_only, PyObject *lender, PyObject *stream,
                     PyObject **array);
 
+// The same, from a library that orders its memory by its current stream, and knows where that lies.
+// The array must not outlast the call.
+Status array_borrow_for_call(const View *view, PyObject *lender, PyObject **array);
+
 // The other library's array that an imported one, or NULL, stands for on a GPU; or NULL.
 PyObject *array_lender(PyObject *array);
 

@@ -3,19 +3,9 @@
 
 #include "base/integers.h"
 #include "python/arrays/array.h"
+#include "python/arrays/host_array.h"
 
 // The layout of these is fixed by DLPack 1.
-typedef struct {
-    void *data;
-    int32_t device_kind, device_index;
-    int32_t rank;
-    uint8_t type_code, type_bits;
-    uint16_t type_lanes;
-    int64_t *shape;
-    int64_t *strides; // in elements; NULL for C order
-    uint64_t byte_offset;
-} Tensor;
-
 typedef struct Legacy {
     Tensor tensor;
     void *context;
@@ -30,15 +20,6 @@ typedef struct Versioned {
     Tensor tensor;
 } Versioned;
 
-// The table of C functions that DLPack 1.3 puts on a producer's type.
-typedef struct Exchange {
-    uint32_t major, minor;
-    const struct Exchange *older;
-    void *unused[4];
-    int (*current_work_stream)(int32_t device_kind, int32_t device_index, void **stream);
-} Exchange;
-
-enum { KIND_CPU = 1, KIND_CUDA = 2, KIND_PINNED = 3, KIND_MANAGED = 13 };
 enum { FLAG_READ_ONLY = 1, FLAG_IS_COPY = 2 };
 
 // A consumer renames the capsule when it takes the tensor over.
@@ -138,7 +119,7 @@ static int64_t stride_in_bytes(int64_t stride, int size) {
     return may_be_unsigned ? (int64_t)bytes : saturating_product(stride, size);
 }
 
-static Status read_tensor(const Tensor *tensor, View *view) {
+Status dlpack_read_tensor(const Tensor *tensor, View *view) {
     const int kind = tensor->device_kind;
     const bool on_host = kind == KIND_CPU || kind == KIND_PINNED;
     if (!on_host && kind != KIND_CUDA && kind != KIND_MANAGED) {
@@ -176,19 +157,6 @@ static Status read_tensor(const Tensor *tensor, View *view) {
     return admit_foreign(view, tensor->strides != NULL);
 }
 
-static Status wrap_host_memory(const View *view, PyObject *owner, bool read_only, PyObject **made) {
-    PyArray_Descr *dtype = dtype_of_type(view->type);
-    TRY(raised_unless(dtype));
-    PyObject *array =
-        PyArray_NewFromDescr(&PyArray_Type, dtype, view->rank, view->shape, view->strides,
-                             view->data, read_only ? 0 : NPY_ARRAY_WRITEABLE, NULL);
-    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0) {
-        Py_CLEAR(array);
-    }
-    *made = array;
-    return raised_unless(array);
-}
-
 // `*owner` is a second capsule, which is never renamed. It calls the deleter when the last view is
 // gone, or at once if the tensor is refused.
 static Status take_over(PyObject *capsule, PyObject *lender, PyObject *stream, bool read_only,
@@ -209,10 +177,11 @@ static Status take_over(PyObject *capsule, PyObject *lender, PyObject *stream, b
         return fail(STATUS_VALUE_ERROR, "the capsule is of version %u, not 1", versioned->major);
     }
     View view = {0};
-    TRY(read_tensor(is_versioned ? &versioned->tensor : &((Legacy *)managed)->tensor, &view));
+    TRY(dlpack_read_tensor(is_versioned ? &versioned->tensor : &((Legacy *)managed)->tensor,
+                           &view));
     // To write to a copy would change nothing that the producer sees.
     read_only |= is_versioned && (versioned->flags & (FLAG_READ_ONLY | FLAG_IS_COPY));
-    return view.device == HOST ? wrap_host_memory(&view, *owner, read_only, array)
+    return view.device == HOST ? host_array_wrap(&view, *owner, read_only, array)
                                : array_borrow(&view, *owner, read_only, lender, stream, array);
 }
 
@@ -225,27 +194,4 @@ PyObject *py_from_dlpack(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (status != STATUS_OK) raise_status("DLPack", status);
     Py_XDECREF(owner);
     return array;
-}
-
-static const Exchange *find_exchange(PyObject *capsule) {
-    static const char NAME[] = "dlpack_exchange_api";
-    const Exchange *table =
-        PyCapsule_IsValid(capsule, NAME) ? PyCapsule_GetPointer(capsule, NAME) : NULL;
-    while (table && table->major != 1) table = table->older;
-    return table;
-}
-
-PyObject *py_is_exchange_table(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    return PyBool_FromLong(find_exchange(capsule) != NULL);
-}
-
-PyObject *py_current_work_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *capsule = NULL;
-    int device = 0;
-    if (!PyArg_ParseTuple(arguments, "Oi", &capsule, &device)) return NULL;
-    const Exchange *table = find_exchange(capsule);
-    if (!table) return PyErr_Format(PyExc_TypeError, "DLPack: %R is no exchange table", capsule);
-    void *stream = NULL;
-    return table->current_work_stream(KIND_CUDA, device, &stream) == 0 ? PyLong_FromVoidPtr(stream)
-                                                                       : NULL;
 }

@@ -63,3 +63,16 @@ Status host_array_allocate(const View *view, bool is_filled_by_gpu, PyObject **a
     Py_DECREF(usual);
     return status;
 }
+
+Status host_array_wrap(const View *view, PyObject *owner, bool read_only, PyObject **made) {
+    PyArray_Descr *dtype = dtype_of_type(view->type);
+    TRY(raised_unless(dtype));
+    PyObject *array =
+        PyArray_NewFromDescr(&PyArray_Type, dtype, view->rank, view->shape, view->strides,
+                             view->data, read_only ? 0 : NPY_ARRAY_WRITEABLE, NULL);
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0) {
+        Py_CLEAR(array);
+    }
+    *made = array;
+    return raised_unless(array);
+}

@@ -1,5 +1,7 @@
 #include "python/arrays/streams.h"
 
+#include "python/arrays/exchange.h"
+
 // The legacy stream has two names.
 static void *plain_handle(void *stream) { return (uintptr_t)stream == 1 ? NULL : stream; }
 
@@ -16,6 +18,11 @@ static Status add_peer(Options *options, void *stream) {
 
 Status streams_add_peers(Options *options, const Buffer *buffer, int device, PyObject *lender) {
     if (!lender && !buffer_is_exported(buffer)) return STATUS_OK;
+    if (!buffer_is_exported(buffer) && exchange_is_trusted(lender)) {
+        void *stream = NULL;
+        TRY(exchange_current_stream(device, &stream));
+        return add_peer(options, plain_handle(stream));
+    }
     PyObject *streams =
         PyObject_CallFunction(hooks.current_streams, "OiO", lender ? lender : Py_None, device,
                               buffer_is_exported(buffer) ? Py_True : Py_False);

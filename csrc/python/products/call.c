@@ -1,5 +1,6 @@
 #include "python/products/call.h"
 
+#include "python/arrays/exchange.h"
 #include "python/options.h"
 
 PyObject *call_product(const Product *product, Action action, PyObject *const *values,
@@ -9,7 +10,8 @@ PyObject *call_product(const Product *product, Action action, PyObject *const *v
     Call call;
     call.product = product;
     call.function = action.function;
-    call.is_left_to_numpy = false;
+    call.is_left_to_numpy = call.keeps_preactivation = call.library_allocates = false;
+    call.result = call.preactivation = NULL;
     for (Role role = 0; role < ROLE_COUNT; role++) call.arrays[role] = call.foreign[role] = NULL;
     problem_begin(&call.problem, product->names);
     Signature signature = product->signature;
@@ -23,11 +25,15 @@ PyObject *call_product(const Product *product, Action action, PyObject *const *v
     // Raising comes first, because freeing an array may replace the status's message.
     if (status != STATUS_OK) result = raise_status(call.function, status);
     for (Role role = 0; role < ROLE_COUNT; role++) Py_XDECREF(call.arrays[role]);
+    Py_XDECREF(call.result);
+    Py_XDECREF(call.preactivation);
     float_mode_leave(&callers_mode);
     return result;
 }
 
 Status call_import(Call *call, Role input, PyObject *value) {
+    TRY(exchange_import(value, &call->arrays[input]));
+    if (call->arrays[input]) return STATUS_OK;
     TRY(import_operand(call->function, role_name(&call->problem, input), value,
                        &call->context.options, call->product->special, &call->arrays[input]));
     if (call->arrays[input] != value) call->foreign[input] = value;
@@ -39,8 +45,11 @@ Status call_import_out(Call *call) {
     // NumPy's functions also take their outputs as a tuple.
     if (*out && PyTuple_Check(*out) && PyTuple_Size(*out) == 1) *out = PyTuple_GetItem(*out, 0);
     if (!is_given(*out)) return STATUS_OK;
-    TRY(import_output(call->function, *out, &call->context.options, call->product->special,
-                      &call->out));
+    TRY(exchange_import(*out, &call->out));
+    if (!call->out) {
+        TRY(import_output(call->function, *out, &call->context.options, call->product->special,
+                          &call->out));
+    }
     if (call->out != *out) call->foreign[ROLE_D] = *out;
     return STATUS_OK;
 }

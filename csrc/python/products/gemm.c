@@ -19,7 +19,7 @@ static Status parse_complex(PyObject *value, const char *name, Type result, Scal
     return STATUS_OK;
 }
 
-static Status parse_scalar(PyObject *value, const char *name, Type result, Scalar *scalar) {
+static Status parse_number(PyObject *value, const char *name, Type result, Scalar *scalar) {
     const bool is_scalar = !PyArray_Check(value) || PyArray_NDIM((PyArrayObject *)value) == 0;
     if (is_scalar && is_complex(value)) return parse_complex(value, name, result, scalar);
     *scalar = (Scalar){is_scalar ? PyFloat_AsDouble(value) : 0, 0, 0};
@@ -37,6 +37,16 @@ static Status parse_scalar(PyObject *value, const char *name, Type result, Scala
     scalar->integer = PyLong_AsUnsignedLongLongMask(exact);
     Py_DECREF(exact);
     return STATUS_OK;
+}
+
+static Status parse_scalar(const Call *call, PyObject *value, const char *name, Scalar *scalar) {
+    const Type result = call->problem.arithmetic.result;
+    if (PyFloat_Check(value) || PyLong_Check(value))
+        return parse_number(value, name, result, scalar);
+    PyObject *plain = PyObject_CallFunction(hooks.plain_scalar, "ssO", call->function, name, value);
+    const Status status = plain ? parse_number(plain, name, result, scalar) : STATUS_RAISED;
+    Py_XDECREF(plain);
+    return status;
 }
 
 static Status describe_c(Call *call) {
@@ -84,8 +94,8 @@ static Status describe_gemm(Call *call) {
     PyObject *alpha = call->arguments[KEY_ALPHA];
     PyObject *beta = call->arguments[KEY_BETA];
     if (call->c) p->epilogue.beta = SCALAR_ONE;
-    if (alpha) TRY(parse_scalar(alpha, "alpha", p->arithmetic.result, &p->epilogue.alpha));
-    if (is_given(beta)) TRY(parse_scalar(beta, "beta", p->arithmetic.result, &p->epilogue.beta));
+    if (alpha) TRY(parse_scalar(call, alpha, "alpha", &p->epilogue.alpha));
+    if (is_given(beta)) TRY(parse_scalar(call, beta, "beta", &p->epilogue.beta));
     TRY(describe_c(call));
     const bool may_widen = result == TYPE_NONE && p->arithmetic.result == TYPE_I32;
     return may_widen ? widen_default_result(call) : STATUS_OK;

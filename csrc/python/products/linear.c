@@ -122,6 +122,11 @@ static Status describe_linear(Call *call) {
     Epilogue *epilogue = &call->problem.epilogue;
     TRY(import_arrays(call));
     TRY(parse_activation(call->arguments[KEY_ACTIVATION], &epilogue->activation));
+    call->keeps_preactivation = call->arguments[KEY_PREACTIVATION] == Py_True;
+    if (call->keeps_preactivation && (epilogue->activation == ACTIVATION_NONE || call->out ||
+                                      is_device_array(call->arguments[KEY_X])))
+        return fail(STATUS_VALUE_ERROR,
+                    "_preactivation needs an activation, no out, and no DeviceArray as x");
     TRY(describe_operands(call));
     if (call->c) epilogue->beta = SCALAR_ONE;
     if (call->c) TRY(describe_addend(call, ROLE_C));
@@ -138,7 +143,8 @@ const Product LINEAR = {
                   3,
                   2,
                   PRODUCT_KEYS | KEY_BIT(KEY_X) | KEY_BIT(KEY_WEIGHT) | KEY_BIT(KEY_BIAS) |
-                      KEY_BIT(KEY_ACTIVATION) | KEY_BIT(KEY_RESIDUAL) | KEY_BIT(KEY_OUT_DTYPE)},
+                      KEY_BIT(KEY_ACTIVATION) | KEY_BIT(KEY_RESIDUAL) | KEY_BIT(KEY_OUT_DTYPE) |
+                      KEY_BIT(KEY_PREACTIVATION)},
     .names = {"x", "weight", "residual", "out", "bias", "scale"},
     .has_weight = true,
     .describe = describe_linear,

@@ -41,10 +41,22 @@ static Status pass_to_numpy(const Call *call, PyObject **result) {
     return raised_unless(*result);
 }
 
+// NumPy has no loop for bfloat16, so it gives float32. Other libraries have one.
+static Status keep_bfloat16(const Call *call, Type *loop) {
+    PyObject *first = call_foreign_first(call);
+    if (!first || array_element_type(call->a) != TYPE_BF16 ||
+        array_element_type(call->b) != TYPE_BF16)
+        return STATUS_OK;
+    PyObject *answer = PyObject_CallFunctionObjArgs(hooks.keeps_bfloat16, first, NULL);
+    if (answer == Py_True) *loop = TYPE_BF16;
+    return discard_result(answer);
+}
+
 // The type that NumPy would compute in, or TYPE_NONE if no kernel has it.
 static Status find_loop(const Call *call, Type *loop) {
     PyObject *dtype = call->arguments[KEY_DTYPE];
     *loop = type_promote(array_element_type(call->a), array_element_type(call->b));
+    TRY(keep_bfloat16(call, loop));
     if (!is_given(dtype) && (!call->out || array_element_type(call->out) == *loop))
         return STATUS_OK;
     // Casts are involved, so let NumPy allow or refuse them.
@@ -72,7 +84,8 @@ static Status spell_as_numpy(const Call *call, PyObject **result) {
     PyObject *dtype = call->arguments[KEY_DTYPE], *ours = *result;
     const bool may_differ = is_given(dtype) || is_long_long(call->a) || is_long_long(call->b) ||
                             was_subclass(call, ROLE_A) || was_subclass(call, ROLE_B);
-    if (!may_differ || is_given(call->arguments[KEY_OUT]) || is_device_array(ours))
+    if (!may_differ || is_given(call->arguments[KEY_OUT]) ||
+        !(PyArray_Check(ours) || PyArray_IsScalar(ours, Generic)))
         return STATUS_OK;
     *result = PyObject_CallFunctionObjArgs(hooks.in_numpys_type, ours, call->a, call->b,
                                            dtype ? dtype : Py_None, call->arguments[KEY_A],

@@ -1,23 +1,11 @@
 #include "python/products/run.h"
 
 #include "exec/execute.h"
-#include "python/arrays/host_array.h"
 #include "python/arrays/packed_copies.h"
 #include "python/inspect/tuned.h"
 #include "python/products/packed_weight.h"
+#include "python/products/results.h"
 #include "python/supervise.h"
-
-static Status allocate_result(Context *context, View *result, int64_t bytes, bool comes_from_gpu) {
-    Call *call = (Call *)context;
-    if (is_device_array(call->a)) {
-        TRY(array_allocate(result, bytes, context->options.stream, &call->out));
-        context->buffers[ROLE_D] = buffer_of(call->out);
-        return STATUS_OK;
-    }
-    TRY(host_array_allocate(result, comes_from_gpu, &call->out));
-    result->data = PyArray_DATA((PyArrayObject *)call->out);
-    return STATUS_OK;
-}
 
 static Status find_tuned(const Context *context, const Problem *problem, int device,
                          Choice *choice) {
@@ -35,12 +23,16 @@ static Status supervise_call(const Context *context, Submission *submission) {
     const Call *call = (const Call *)context;
     PyObject *lender = array_lender(call->out);
     TRY(note_write(lender ? lender : call->foreign[ROLE_D]));
-    return supervise(call->function, submission);
+    PyObject *workspace = NULL;
+    TRY(call_borrow_workspace(call, submission, &workspace));
+    const Status status = supervise(call->function, submission);
+    Py_XDECREF(workspace);
+    return status;
 }
 
 Status call_fill_context(Call *call) {
     static const Embedder EMBEDDER = {count_gpus_without_gil, warn_once_of_unusable_gpu,
-                                      allocate_result,        find_tuned,
+                                      call_allocate_result,   find_tuned,
                                       reuse_packed,           supervise_call};
     Context *context = &call->context;
     context->embedder = &EMBEDDER;
@@ -62,9 +54,5 @@ Status call_run(Call *call, PyObject **result) {
     // Afterwards, since another call may have packed it while it was being written.
     if (context->has_result) packed_copies_drop(context->buffers[ROLE_D]);
     TRY(status);
-
-    *result = Py_NewRef(context->has_result ? call->arguments[KEY_OUT] : call->out);
-    if (!context->has_result && !is_device_array(*result))
-        *result = PyArray_Return((PyArrayObject *)*result);
-    return raised_unless(*result);
+    return call_deliver(call, result);
 }

@@ -3,9 +3,10 @@
 // that it does not multiply the kernels.
 //
 // A kernel says where its inputs come from by an object, Inputs, which has:
-//   CLASS                  EPILOGUE_LINEAR leaves the next two out
+//   CLASS                  EPILOGUE_LINEAR leaves the next three out
 //   for_each_vector(act)   calls act(i, weight scale, x scale, bias) for each value, if need be
-//   defers_activation()    true if the kernel applies it later, and nothing follows it
+//   defers_activation()    true if the kernel applies it later, with all that follows it
+//   store_preactivation(values)  if the epilogue asks for that
 //   has_alpha()            false if alpha is 1, or has been applied
 //   for_each_c<Number>(act)  calls act(i, c) for each value, if it has a c
 #pragma once
@@ -46,7 +47,10 @@ __device__ __forceinline__ void apply_epilogue(const DeviceEpilogue &epilogue,
                 values[i] = fma(values[i] * weight_scale, x_scale, bias);
             });
         if (inputs.defers_activation()) return;
-        if (epilogue.activation != ACTIVATION_NONE) activate(epilogue.activation, values);
+        if (epilogue.activation != ACTIVATION_NONE) {
+            inputs.store_preactivation(values);
+            activate(epilogue.activation, values);
+        }
     }
     if (inputs.has_alpha()) {
 #pragma unroll

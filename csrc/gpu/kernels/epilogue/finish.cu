@@ -127,19 +127,36 @@ __device__ Complex<Number> complex_total(const Finish &finish, const char *sum,
     });
 }
 
-// `size` is that of the result's elements.
-template <class Number, int COUNT, class Inputs>
-__device__ void finish_totals(Number (&totals)[COUNT], const Inputs &inputs, int size) {
-    apply_epilogue(inputs.epilogue, totals, inputs);
-    uint64_t bits[COUNT];
-    with_encoder<Number>(inputs.epilogue.d.type, [&](auto encode) {
+// The finish step writes every type.
+template <class Inputs> struct OfAnyType : Inputs {
+    int size; // of the result's elements
+
+    template <class Number, int COUNT>
+    __device__ void store(const Number (&values)[COUNT], int64_t past_d = 0) const {
+        uint64_t bits[COUNT];
+        with_encoder<Number>(this->epilogue.d.type, [&](auto encode) {
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) bits[i] = encode(totals[i]);
-    });
-    if (size == 1) write_bits<uint8_t>(bits, inputs.run);
-    if (size == 2) write_bits<uint16_t>(bits, inputs.run);
-    if (size == 4) write_bits<uint32_t>(bits, inputs.run);
-    if (size == 8) write_bits<uint64_t>(bits, inputs.run);
+            for (int i = 0; i < COUNT; i++) bits[i] = encode(values[i]);
+        });
+        ResultRun run = this->run;
+        run.d += past_d;
+        if (size == 1) write_bits<uint8_t>(bits, run);
+        if (size == 2) write_bits<uint16_t>(bits, run);
+        if (size == 4) write_bits<uint32_t>(bits, run);
+        if (size == 8) write_bits<uint64_t>(bits, run);
+    }
+
+    template <class Number, int COUNT>
+    __device__ void store_preactivation(const Number (&values)[COUNT]) const {
+        if (this->epilogue.to_preactivation) store(values, this->epilogue.to_preactivation);
+    }
+};
+
+template <class Number, int COUNT, class Inputs>
+__device__ void finish_totals(Number (&totals)[COUNT], const Inputs &given, int size) {
+    const OfAnyType<Inputs> inputs = {given, size};
+    apply_epilogue(inputs.epilogue, totals, inputs);
+    inputs.store(totals);
 }
 
 // Diagonals come with large results, where a thread that takes several elements is much faster.

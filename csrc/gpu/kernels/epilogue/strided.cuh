@@ -32,14 +32,20 @@ template <int COUNT> struct LinearInputs {
         });
     }
 
-    template <class Number> __device__ void store(const Number (&values)[COUNT]) const {
+    template <class Number>
+    __device__ void store(const Number (&values)[COUNT], int64_t past_d = 0) const {
         with_stored_type<Number>(epilogue.d.type, [&](auto zero) {
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
                 if (i < run.count)
-                    write_global(run.d + i * run.d_stride, decltype(zero)(values[i]));
+                    write_global(run.d + past_d + i * run.d_stride, decltype(zero)(values[i]));
             }
         });
+    }
+
+    template <class Number>
+    __device__ void store_preactivation(const Number (&values)[COUNT]) const {
+        if (epilogue.to_preactivation) store(values, epilogue.to_preactivation);
     }
 };
 

@@ -74,14 +74,18 @@ struct Arguments {
     Word word;
     bool has_integer_sums, result_is_large, is_transposed;
     bool changes_sums, has_alpha; // before they are stored
-    bool defers_activation;       // so nothing follows it
+    bool defers_activation;       // to the way out
+    bool sends_preactivation;     // through TMA: each subtile of it comes before that of the result
     bool loads_c;                 // through the stages
     Schedule schedule;
     TmaLoad loads[PRODUCER_WARPS]; // a, then b
     TmaLoadOfC c;
     Activation deferred_activation; // worked out here, or ptxas would copy each part once more
     alignas(64) DeviceEpilogue epilogue;
-    CUtensorMap operand_maps[PRODUCER_WARPS], result_map, c_map;
+    CUtensorMap operand_maps[PRODUCER_WARPS], result_map;
+    union {
+        CUtensorMap c_map, preactivation_map;
+    };
     Predicate predicate;
     Matrices largest[2];
 };

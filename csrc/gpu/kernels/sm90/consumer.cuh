@@ -157,8 +157,8 @@ template <class Shape> class Consumer {
         if (arguments.word == Word::NONE) {
             const TilePlace place = own_place(tile);
             if (place.row < arguments.m && int(warp) * WARP_ROWS >= place.repeated_rows)
-                store_directly<MAY_STORE_INTEGERS>(values, place, arguments,
-                                                   {own_subtile_rows().start});
+                store_directly<Shape::EPILOGUE, MAY_STORE_INTEGERS>(values, place, arguments,
+                                                                    {own_subtile_rows().start});
             if constexpr (HAS_VECTORS && !IS_CUDA_12) {
 #pragma unroll
                 for (uint32_t &sum : accumulators) sum = 0; // which frees their registers for that

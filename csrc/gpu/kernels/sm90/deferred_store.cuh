@@ -96,26 +96,18 @@ template <class Shape> class DeferredStore {
         }
     }
 
+    __device__ __forceinline__ static void hand_over(const Stage &buffer) {
+        __syncwarp();
+        buffer.full().arrive_if(ptx::read_lane() == 0);
+    }
+
     template <bool IS_HELD> __device__ __forceinline__ void send_next(const uint32_t *values) {
-        StageCursor following = buffers;
-        Stage buffer;
-        bool fills_buffer = true;
         if constexpr (Shape::EPILOGUE == EPILOGUE_FULL) {
-            float part[SUBTILE_WORDS];
-            with_next_part<false, IS_HELD>(values, [&](const uint32_t *from) {
-#pragma unroll
-                for (int i = 0; i < SUBTILE_WORDS; i++) part[i] = ptx::copied(from[i]);
-            });
-            activate(arguments.deferred_activation, part);
-            buffer = following.wait_until_empty();
-            const unsigned half = unsigned(waiting) % 2;
-            with_word([&](const auto &word) {
-                write<std::decay_t<decltype(word)>>(
-                    {buffer.start}, reinterpret_cast<const uint32_t *>(part), 2 * half);
-            });
-            fills_buffer = half == 1 || !holds_two(arguments.word);
+            activate_and_send<IS_HELD>(values);
         } else {
             // Where writing is the limit, a buffer should be filled as soon as it is free.
+            StageCursor following = buffers;
+            Stage buffer;
             with_word([&](const auto &word) {
                 using Packed = std::decay_t<decltype(word)>;
                 with_next_part<std::is_class_v<Packed>, IS_HELD>(values, [&](const uint32_t *from) {
@@ -123,11 +115,34 @@ template <class Shape> class DeferredStore {
                     write<Packed>({buffer.start}, from, 0);
                 });
             });
+            waiting--;
+            hand_over(buffer);
+            buffers = following;
+        }
+    }
+
+    // A part of halves fills only half a buffer, and the next part finds the same buffers again.
+    template <bool IS_HELD>
+    __device__ __forceinline__ void activate_and_send(const uint32_t *values) {
+        float part[SUBTILE_WORDS];
+        with_next_part<false, IS_HELD>(values, [&](const uint32_t *from) {
+#pragma unroll
+            for (int i = 0; i < SUBTILE_WORDS; i++) part[i] = ptx::copied(from[i]);
+        });
+        StageCursor following = buffers;
+        const unsigned half = unsigned(waiting) % 2;
+        const bool fills_buffer = half == 1 || !holds_two(arguments.word);
+#pragma unroll 1
+        for (int left = 1 + arguments.sends_preactivation; left > 0; left--) {
+            if (left == 1) activate(arguments.deferred_activation, part);
+            const Stage buffer = following.wait_until_empty();
+            with_word([&](const auto &word) {
+                write<std::decay_t<decltype(word)>>(
+                    {buffer.start}, reinterpret_cast<const uint32_t *>(part), 2 * half);
+            });
+            if (fills_buffer) hand_over(buffer);
         }
         waiting--;
-        if (!fills_buffer) return;
-        __syncwarp();
-        buffer.full().arrive_if(ptx::read_lane() == 0);
-        buffers = following;
+        if (fills_buffer) buffers = following;
     }
 };

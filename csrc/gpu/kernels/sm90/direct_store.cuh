@@ -1,12 +1,11 @@
-// The way out for a result or a c whose strides or alignment TMA does not take. The tensor cores
-// wait for it.
+// The way out for a result or a c that TMA cannot move. The tensor cores wait for it.
 #pragma once
 
 #include "gpu/kernels/epilogue/strided.cuh"
 #include "gpu/kernels/scheduler/persistent.cuh"
 #include "gpu/kernels/sm90/subtile.cuh"
 
-// All that is left of the epilogue is a c that was not loaded by TMA.
+// After the activation, all that is left of the epilogue is a c that was not loaded by TMA.
 struct UnstagedInputs : LinearInputs<WARP_ROWS> {
     bool has_c;
 
@@ -19,7 +18,7 @@ struct UnstagedInputs : LinearInputs<WARP_ROWS> {
 
 // `place` is that of one warp's rows. Each lane takes one column of a subtile, so that the warp's
 // accesses coalesce at any alignment.
-template <bool MAY_BE_INTEGERS, int COUNT>
+template <EpilogueClass CLASS, bool MAY_BE_INTEGERS, int COUNT>
 __device__ __forceinline__ void store_directly(const uint32_t (&values)[COUNT],
                                                const TilePlace &place, const Arguments &arguments,
                                                SubtileRows buffer) {
@@ -48,8 +47,16 @@ __device__ __forceinline__ void store_directly(const uint32_t (&values)[COUNT],
             if (MAY_BE_INTEGERS && arguments.epilogue.type == TYPE_I32) {
                 finish_run_in<uint32_t>(column, inputs);
             } else {
-                finish_run_in<float>(reinterpret_cast<const Vector<float, WARP_ROWS> &>(column),
-                                     inputs);
+                float numbers[WARP_ROWS];
+#pragma unroll
+                for (int row = 0; row < WARP_ROWS; row++)
+                    numbers[row] = __uint_as_float(column.values[row]);
+                if constexpr (CLASS == EPILOGUE_FULL) {
+                    inputs.store_preactivation(numbers);
+                    activate(arguments.deferred_activation, numbers);
+                }
+                apply_epilogue(arguments.epilogue, numbers, inputs);
+                inputs.store(numbers);
             }
         }
         run.c += WARP * c.column_stride;

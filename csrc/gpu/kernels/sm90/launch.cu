@@ -129,17 +129,29 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
     Matrices &d = arguments.epilogue.d;
     const int size = type_size(d.type);
     const bool has_unstaged_c = launch.epilogue.c.data && !arguments.loads_c;
+    const int64_t to_preactivation = launch.epilogue.to_preactivation;
+    // Halves of both arrays wait in buffers at once.
+    const bool can_send_both =
+        to_preactivation % GPU_ALIGNMENT == 0 && (size > 2 || kernel.subtile_buffers > 1);
     const bool is_stored_by_tma = suits_tma(d) && shape.n * size % GPU_ALIGNMENT == 0 &&
-                                  kernel.tile_n * size >= LINE_BYTES && !has_unstaged_c;
+                                  kernel.tile_n * size >= LINE_BYTES && !has_unstaged_c &&
+                                  (!to_preactivation || can_send_both);
+    arguments.sends_preactivation = is_stored_by_tma && to_preactivation;
     arguments.result_is_large = shape.m * shape.n * matrix_count(shape) * size > CACHED_BYTES;
     arguments.word = !is_stored_by_tma     ? Word::NONE
                      : d.type == TYPE_F16  ? Word::TWO_F16
                      : d.type == TYPE_BF16 ? Word::TWO_BF16
                                            : Word::WHOLE;
     if (!is_stored_by_tma) return STATUS_OK;
-    return make_tensor_map(arguments.result_map, {d, shape.n, shape.m, d.row_stride},
-                           {shape.batch[0], shape.batch[1], shape.batch[2] * shape.slices},
-                           WARPGROUP_ROWS);
+    const auto describe = [&](CUtensorMap &map, int64_t past_d) {
+        Matrices output = d;
+        output.data += past_d;
+        return make_tensor_map(map, {output, shape.n, shape.m, d.row_stride},
+                               {shape.batch[0], shape.batch[1], shape.batch[2] * shape.slices},
+                               WARPGROUP_ROWS);
+    };
+    if (to_preactivation) TRY(describe(arguments.preactivation_map, to_preactivation));
+    return describe(arguments.result_map, 0);
 }
 
 void describe_epilogue(Arguments &arguments, const Launch &launch) {
@@ -148,8 +160,7 @@ void describe_epilogue(Arguments &arguments, const Launch &launch) {
     arguments.has_alpha = epilogue.has_alpha;
     arguments.changes_sums =
         arguments.has_alpha || arguments.loads_c || (is_float && arguments.has_integer_sums);
-    arguments.defers_activation =
-        arguments.word != Word::NONE && !arguments.has_alpha && !epilogue.c.data;
+    arguments.defers_activation = !arguments.has_alpha && !arguments.loads_c;
     arguments.deferred_activation =
         arguments.defers_activation ? epilogue.activation : ACTIVATION_NONE;
 }
@@ -293,7 +304,9 @@ Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *
 
     Geometry geometry = {};
     const Matrices &c = launch.epilogue.c;
-    if (c.data && suits_tma(c)) TRY(describe_output(arguments, geometry, kernel, launch, true));
+    // Only the ways out store a preactivation, and a c from the stages would be added before them.
+    if (c.data && suits_tma(c) && !launch.epilogue.to_preactivation)
+        TRY(describe_output(arguments, geometry, kernel, launch, true));
     if (geometry.shared_bytes == 0)
         TRY(describe_output(arguments, geometry, kernel, launch, false));
     pace_transfers(arguments, kernel);

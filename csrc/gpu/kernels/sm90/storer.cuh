@@ -22,14 +22,19 @@ __device__ __forceinline__ void store_subtiles(const Arguments &arguments,
             const ptx::BoxCorner corner = {place.column + min(first, Shape::N - columns),
                                            row,
                                            {place.group[0], place.group[1], place.in_result}};
-            const Stage subtile = subtiles.wait_until_full();
-            // A subtile that is only partly repeated stores the same bits twice. The launcher sees
-            // to it that there is none where c is the result.
-            if (has_new_rows && min(first + columns, Shape::N) > place.repeated_columns) {
-                ptx::tma_store(arguments.result_map, corner, subtile.start, policy);
-                ptx::tma_store_wait_read();
-            }
-            subtile.empty().arrive_if(true);
+            const auto store_next = [&](const CUtensorMap &map) {
+                const Stage subtile = subtiles.wait_until_full();
+                // A subtile that is only partly repeated stores the same bits twice. The launcher
+                // sees to it that there is none where c is the result.
+                if (has_new_rows && min(first + columns, Shape::N) > place.repeated_columns) {
+                    ptx::tma_store(map, corner, subtile.start, policy);
+                    ptx::tma_store_wait_read();
+                }
+                subtile.empty().arrive_if(true);
+            };
+            if (Shape::EPILOGUE == EPILOGUE_FULL && arguments.sends_preactivation)
+                store_next(arguments.preactivation_map);
+            store_next(arguments.result_map);
         }
     }
 }

@@ -26,6 +26,9 @@ template <class Shape> struct TileInputs {
         return arguments.defers_activation;
     }
 
+    // Where there is one to store, the activation is deferred.
+    template <class Values> __device__ static void store_preactivation(const Values &) {}
+
     __device__ __forceinline__ bool has_alpha() const { return arguments.has_alpha; }
 
     template <class Number, class Action>

@@ -1,0 +1,103 @@
+"""Eager PyTorch programs, with tcgemm and without. The clock is the host's, and has no graphs."""
+
+import copy
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+import tcgemm
+from benchmarks.tables import RATIO_HEADER, Table, ratio_row
+from tcgemm._timing import Timer, take_turns
+
+ROUNDS = 11
+Step = Callable[[], Any]
+
+
+def _timer(step: Step, calls: int) -> Timer:
+    def seconds() -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            step()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    return seconds
+
+
+def _race(ours: Step, theirs: Step, calls: int, tolerance: float) -> tuple[float, float]:
+    """Each step returns a tensor, and their first ones must agree."""
+    actual, expected = ours().double(), theirs().double()
+    assert (actual - expected).norm() <= tolerance * expected.norm()
+    seconds = take_turns({"ours": _timer(ours, calls), "theirs": _timer(theirs, calls)}, ROUNDS)
+    return seconds["ours"], seconds["theirs"]
+
+
+def _training_step(model: nn.Module, x: Any) -> Step:
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+
+    def step() -> Any:
+        optimizer.zero_grad()
+        functional.mse_loss(model(x), x).backward()
+        optimizer.step()
+        return model[0].weight.grad
+
+    return step
+
+
+def mlp_steps(tokens: int, width: int, hidden: int, dtype: Any, fuses: bool = False) -> list[Step]:
+    """Ours and PyTorch's."""
+    layers = nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width)
+    theirs = nn.Sequential(*layers).to("cuda", dtype)
+    ours = tcgemm.torch.convert(copy.deepcopy(theirs))
+    if fuses:
+        ours[0].activation = "gelu"
+        del ours[1]
+    x = torch.randn(tokens, width, device="cuda", dtype=dtype)
+    return [_training_step(model, x) for model in (ours, theirs)]
+
+
+def peak_bytes(is_ours: bool, dtype: Any) -> int:
+    """Of the model, its data and 100 steps, in PyTorch's allocator and tcgemm's pool together."""
+    tcgemm.empty_cache()
+    before = torch.cuda.memory_allocated()
+    step = mlp_steps(8192, 2048, 8192, dtype)[0 if is_ours else 1]
+    torch.cuda.reset_peak_memory_stats()
+    for _ in range(100):
+        step()
+    pool = tcgemm.memory_info()  # which keeps what it has had
+    return int(torch.cuda.max_memory_allocated() - before + pool.used + pool.cached)
+
+
+def training() -> Table:
+    """Calls and training steps on tensors, over PyTorch's speed with its defaults."""
+    yield RATIO_HEADER
+    tolerances = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
+    for name, tolerance in tolerances.items():
+        a, b = torch.randn(2, 64, 64, device="cuda", dtype=getattr(torch, name))
+        calls = (functools.partial(each, a, b) for each in (tcgemm.matmul, torch.matmul))
+        ours, theirs = _race(next(calls), next(calls), 2000, tolerance)
+        yield ratio_row(f"a call, 64³, {name} ({ours * 1e6:.1f} µs)", "`matmul`", theirs / ours, 1)
+
+    large, small = (8192, 2048, 8192), (256, 256, 1024)
+    for sizes, name, fuses, target in [
+        (large, "float32", False, 1.8),
+        (large, "bfloat16", False, 0.97),
+        (small, "bfloat16", False, 0.65),
+        (large, "float32", True, None),
+        (large, "bfloat16", True, None),
+    ]:
+        first, second = mlp_steps(*sizes, getattr(torch, name), fuses)
+        ours, theirs = _race(first, second, 10 if sizes == large else 100, tolerances[name])
+        shown = f"a step, {' x '.join(map(str, sizes))}, {name}{', `gelu` fused' * fuses}"
+        yield ratio_row(f"{shown} ({ours * 1e3:.2f} ms)", "`nn.Linear`", theirs / ours, target)
+
+    for name, most in ("bfloat16", 1.15), ("float32", 1.5):
+        own, peer = (peak_bytes(is_ours, getattr(torch, name)) for is_ours in (True, False))
+        verdict = f"at most {most:.2f}{', **missed**' * (own > most * peer)}"
+        yield f"peak memory, {name} ({own >> 20} MiB)", "`nn.Linear`", f"{own / peer:.2f}", verdict

@@ -1,0 +1,77 @@
+#include "python/products/results.h"
+
+#include "python/arrays/host_array.h"
+
+// Leaves `*array` NULL if the first operand's library has no allocator.
+static Status allocate_in_library(const Call *call, View *view, PyObject **array) {
+    PyObject *first = call_foreign_first(call);
+    if (!first) return STATUS_OK;
+    PyObject *pair = PyObject_CallFunction(hooks.allocate_beside, "ONN", first,
+                                           tuple_of_integers(view->shape, view->rank),
+                                           dtype_of_type(view->type));
+    if (pair && pair != Py_None) {
+        *array = Py_XNewRef(PyTuple_GetItem(pair, 0));
+        view->data = *array ? PyLong_AsVoidPtr(PyTuple_GetItem(pair, 1)) : NULL;
+    }
+    Py_XDECREF(pair);
+    return raised_unless(!PyErr_Occurred());
+}
+
+static Status allocate(Call *call, View *view, int64_t bytes, bool comes_from_gpu,
+                       PyObject **array) {
+    Context *context = &call->context;
+    TRY(allocate_in_library(call, view, array));
+    if (*array) {
+        call->library_allocates = true;
+        // Nothing else tells the library when its new array is ready.
+        if (view->device != HOST) context->options.names_stream = false;
+    } else if (is_device_array(call->a)) {
+        TRY(array_allocate(view, bytes, context->options.stream, array));
+        context->buffers[ROLE_D] = buffer_of(*array);
+    } else {
+        TRY(host_array_allocate(view, comes_from_gpu, array));
+        view->data = PyArray_DATA((PyArrayObject *)*array);
+    }
+    return STATUS_OK;
+}
+
+Status call_allocate_result(Context *context, View *result, int64_t bytes, bool comes_from_gpu) {
+    Call *call = (Call *)context;
+    TRY(allocate(call, result, bytes, comes_from_gpu, &call->result));
+    if (!call->keeps_preactivation) return STATUS_OK;
+    View beside;
+    view_copy(&beside, result);
+    TRY(allocate(call, &beside, bytes, comes_from_gpu, &call->preactivation));
+    call->problem.epilogue.to_preactivation = (intptr_t)beside.data - (intptr_t)result->data;
+    return STATUS_OK;
+}
+
+Status call_borrow_workspace(const Call *call, Submission *submission, PyObject **owner) {
+    *owner = NULL;
+    const int64_t length = submission_workspace_bytes(submission);
+    if (length == 0 || !call->library_allocates || !is_device_array(call->a)) return STATUS_OK;
+    View bytes = {.type = TYPE_U8, .rank = 1, .shape = {length}};
+    const Status status = allocate_in_library(call, &bytes, owner);
+    submission->workspace = bytes.data;
+    // PyTorch's lack of memory is a RuntimeError. The pool then has smaller chunks to try.
+    if (status == STATUS_OK ||
+        !(PyErr_ExceptionMatches(PyExc_MemoryError) || PyErr_ExceptionMatches(PyExc_RuntimeError)))
+        return status;
+    PyErr_Clear();
+    return STATUS_OK;
+}
+
+static PyObject *in_kind(const Call *call, PyObject *array) {
+    if (call->library_allocates) return Py_NewRef(array);
+    PyObject *first = call_foreign_first(call);
+    array = first ? PyObject_CallFunctionObjArgs(hooks.in_kind_of, first, array, NULL)
+                  : Py_NewRef(array);
+    return array && PyArray_CheckExact(array) ? PyArray_Return((PyArrayObject *)array) : array;
+}
+
+Status call_deliver(const Call *call, PyObject **returned) {
+    *returned = call->out ? Py_NewRef(call->arguments[KEY_OUT]) : in_kind(call, call->result);
+    if (*returned && call->preactivation)
+        *returned = Py_BuildValue("NO", *returned, call->preactivation);
+    return raised_unless(*returned);
+}

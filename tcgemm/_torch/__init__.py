@@ -1,0 +1,14 @@
+"""Products of tensors. These modules import PyTorch, so each is loaded when it is first named."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tcgemm._torch import calls as calls
+    from tcgemm._torch import operators as operators
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("calls", "operators"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")

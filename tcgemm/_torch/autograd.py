@@ -1,0 +1,197 @@
+"""Takes a product the quickest way that autograd, and whatever else is watching, allows."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch._C._functorch import is_legacy_batchedtensor
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from tcgemm import _core, _torch
+from tcgemm._array.quantized import Quantized
+from tcgemm._options import Options, option_defaults
+from tcgemm._torch.gradients import RULES, Gemm, Gradients, Input, Rule, Saved, needs_preactivation
+from tcgemm._torch.tensors import copy_to_tensor
+
+Keywords = dict[str, Any]
+
+UNSET_OPTIONS: Keywords = dict.fromkeys(Options.__annotations__)
+_FOLLOWED_BACKWARDS = ("backend", "precision", "reproducible", "device", "threads", "memory_limit")
+
+
+def wants_gradient(arrays: Sequence[Any]) -> bool:
+    if torch.is_grad_enabled():
+        for x in arrays:
+            if getattr(x, "requires_grad", False) is True:
+                return True
+    return False
+
+
+def is_transformed() -> bool:
+    """By torch.func or forward-mode differentiation, whose tensors show no sign of it."""
+    if is_dynamo_compiling():
+        return False
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def may_differentiate(arrays: Sequence[Any]) -> bool:
+    """torch.jit.trace demands the same graph with gradients on and off."""
+    return wants_gradient(arrays) or is_transformed() or torch.jit.is_tracing()
+
+
+def is_watched() -> bool:
+    """By a compiler, a tracer or a dispatch mode. They see only what is called as an operator."""
+    return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or bool(_get_tracing_state())
+
+
+def is_undisturbed() -> bool:
+    return not (is_watched() or is_transformed())
+
+
+def run(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
+    if len(arrays) > 3:  # no product takes more by position
+        return rule.function(*arrays[:3], **{rule.inputs[3]: arrays[3]}, **keywords)
+    return rule.function(*arrays, **keywords)
+
+
+def multiply(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
+    """The first array is a tensor. Returns all the rule's outputs."""
+    if is_transformed():
+        return _Transformed.apply(*_with_tensors(rule, arrays), _Call(rule, keywords))
+    if (is_watched() or arrays[0].is_meta) and _torch.operators.takes(rule, arrays, keywords):
+        return _torch.operators.call(rule, arrays, keywords)
+    return multiply_eagerly(rule, arrays, keywords)
+
+
+def multiply_eagerly(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
+    """The last arrays may be left out."""
+    if not wants_gradient(arrays):
+        return run(rule, arrays, keywords)
+    absent = (None,) * (len(rule.inputs) - len(arrays))
+    return _Eager.apply(*_with_tensors(rule, arrays), *absent, (rule, keywords))
+
+
+def _with_tensors(rule: Rule, arrays: Sequence[Any]) -> Sequence[Any]:
+    """Another library's operand is copied, since autograd could not see it change."""
+    if isinstance(arrays[1], (Tensor, Quantized)):
+        return arrays
+    first, second, *addends = arrays
+    return first, copy_to_tensor(rule.name, second, first.device), *addends
+
+
+def save(ctx: Any, rule: Rule, arrays: Sequence[Any], keywords: Keywords, outputs: Any) -> None:
+    wanted = ctx.needs_input_grad
+    ctx.inputs = [Input.of(x) if wanted[i] else None for i, x in enumerate(arrays)]
+    ctx.rule, ctx.keywords = rule, keywords
+    first, second = arrays[0] if wanted[1] else None, arrays[1] if wanted[0] else None
+    ctx.quantized = second if isinstance(second, Quantized) else None
+    output = None
+    if rule.outputs > 1:
+        output = outputs[1]
+    elif (name := keywords.get("activation")) and not needs_preactivation(name, arrays[-1]):
+        output = outputs
+    ctx.save_for_backward(first, None if ctx.quantized else second, output)
+    ctx.set_materialize_grads(False)
+
+
+def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+    rule, keywords = ctx.rule, ctx.keywords
+    if grads[0] is None and grads[-1] is None:
+        return (None,) * len(rule.inputs)
+    gemm = _gemm_for(keywords, grads)
+    first, second, output = ctx.saved_tensors
+    saved = Saved(ctx.inputs, (first, ctx.quantized or second), output, keywords)
+    gradients: Gradients = rule.backward(gemm, saved, *grads)
+    return gradients
+
+
+def _gemm_for(keywords: Keywords, grads: Sequence[Tensor | None]) -> Gemm:
+    """With the forward call's options, whichever are in force now."""
+    options = dict(UNSET_OPTIONS) if option_defaults() else {}
+    if keywords:
+        options |= {name: keywords[name] for name in _FOLLOWED_BACKWARDS if name in keywords}
+        if options.get("precision") in ("int8", "fp8"):  # which are for a quantized weight
+            options["precision"] = None
+
+    way: Callable[[Rule, Sequence[Any], Keywords], Any] = multiply
+    if is_undisturbed():
+        for grad in grads:
+            if grad is not None and (grad.is_meta or is_legacy_batchedtensor(grad)):
+                way = _torch.operators.call  # whose fallback serves is_grads_batched
+        if way is multiply and not torch.is_grad_enabled():
+            return functools.partial(_core.gemm, **options)
+    return lambda a, b, **settings: way(RULES["gemm"], (a, b, None), settings | options)
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        *arrays, (rule, keywords) = arguments
+        outputs = run(rule, arrays, keywords)
+        save(ctx, rule, arrays, keywords, outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        return *backward(ctx, *grads), None
+
+
+@dataclass
+class _Call:
+    """torch.func would take a tuple or a dict apart."""
+
+    rule: Rule
+    keywords: Keywords
+
+
+class _Transformed(torch.autograd.Function):
+    """The form that torch.func needs. PyTorch takes three times as long to call it."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        *arrays, call = arguments
+        if is_watched() and _torch.operators.takes(call.rule, arrays, call.keywords):
+            return _torch.operators.call(call.rule, arrays, call.keywords)
+        return run(call.rule, arrays, call.keywords)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        *arrays, call = inputs
+        save(ctx, call.rule, arrays, call.keywords, output)
+
+    backward = _Eager.backward
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> None:
+        raise NotImplementedError(
+            "tcgemm's products have no forward-mode derivatives; use torch.func.jacrev or vjp"
+        )
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Any, int]:
+        *given, call = arguments
+        rule, mapped = call.rule, [axis is not None for axis in axes[:-1]]
+        arrays = [x if i is None else x.movedim(i, 0) for x, i in zip(given, axes, strict=False)]
+        ranks = [getattr(x, "ndim", 2) - m for x, m in zip(arrays[:2], mapped, strict=False)]
+        if mapped[0] and not any(mapped[1:]) and ranks[0] > 0 and ranks[1] <= 2:
+            return multiply(rule, arrays, call.keywords), 0
+        if "weight" not in rule.inputs and min(ranks) >= 2 and any(mapped[:2]):
+            # The mapped axis becomes the first of the batch.
+            for i, x in enumerate(arrays):
+                if mapped[i]:
+                    arrays[i] = x[:, *(None,) * (max(ranks) + 1 - x.ndim)]
+            return multiply(rule, arrays, call.keywords), 0
+        each = [
+            multiply(
+                rule, [x[i] if m else x for x, m in zip(arrays, mapped, strict=True)], call.keywords
+            )
+            for i in range(info.batch_size)
+        ]
+        return torch.stack(each) if rule.outputs == 1 else tuple(
+            map(torch.stack, zip(*each, strict=True))
+        ), 0

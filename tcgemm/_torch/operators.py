@@ -1,0 +1,141 @@
+"""The products as operators of PyTorch's dispatcher, for compilers, tracers and meta tensors."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.fx.experimental.proxy_tensor import get_innermost_proxy_mode
+
+from tcgemm._array.spellings import plain_dtype
+from tcgemm._torch import autograd
+from tcgemm._torch.autograd import Keywords
+from tcgemm._torch.gradients import RULES, Rule
+from tcgemm._torch.tensors import torch_dtype
+
+_OPTIONS = {
+    "backend": "str",
+    "precision": "str",
+    "accumulate": "str",
+    "reproducible": "bool",
+    "threads": "int",
+    "memory_limit": "int",
+    "runs_on": "str",  # PyTorch would take a `device` for that of the result
+}
+_VALUES = {
+    "str": (str,),
+    "bool": (bool,),
+    "int": (int,),
+    "Scalar": (int, float, complex, torch.SymInt, torch.SymFloat),
+}
+_library = torch.library.Library("tcgemm", "DEF")
+
+
+def _obstacle(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> str | None:
+    for name, x in zip(rule.inputs, arrays, strict=True):
+        if not isinstance(x, Tensor) and (x is not None or name in rule.inputs[:2]):
+            return f"{name} is no tensor"
+    for name, value in keywords.items():
+        kind = rule.settings.get(name) or _OPTIONS.get(name)
+        if value is None or kind == "ScalarType" or (name == "progress" and value is False):
+            continue
+        if name == "device" and isinstance(value, (int, str, torch.device)):
+            continue
+        if kind is None or not isinstance(value, _VALUES[kind]):
+            return f"of its {name}"
+    return None
+
+
+def takes(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> bool:
+    """If not, the call may go unseen; but a trace would then hold its result as a constant."""
+    obstacle = _obstacle(rule, arrays, keywords)
+    if obstacle is None or is_dynamo_compiling():
+        return obstacle is None
+    if torch.jit.is_tracing() or get_innermost_proxy_mode():
+        raise TypeError(f"{rule.name}: this call cannot be traced, because {obstacle}")
+    return False
+
+
+def call(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
+    settings = {}
+    for name, value in keywords.items():
+        if value is None or name == "progress":
+            continue
+        if name == "device":
+            settings["runs_on"] = f"cuda:{value}" if isinstance(value, int) else str(value)
+        else:
+            settings[name] = (
+                torch_dtype(value) if rule.settings.get(name) == "ScalarType" else value
+            )
+    return getattr(torch.ops.tcgemm, rule.name).default(*arrays, **settings)
+
+
+def _keywords(settings: Keywords) -> Keywords:
+    """Every option gets a value, so that those in force when a graph runs change nothing."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    device = given.pop("runs_on", None)
+    return autograd.UNSET_OPTIONS | given | {"device": device}
+
+
+def _run(rule: Rule, *arrays: Tensor | None, **settings: Any) -> Any:
+    with torch.no_grad():  # autograd has had its turn
+        return autograd.run(rule, arrays, _keywords(settings))
+
+
+def _result_shape(rule: Rule, a: Tensor, b: Tensor) -> tuple[int, ...]:
+    problem = f"{rule.name}: {rule.inputs[0]} is {tuple(a.shape)} and {rule.inputs[1]} is {tuple(b.shape)}"
+    if "weight" in rule.inputs and b.ndim != 2:
+        raise ValueError(f"{problem}, but that must be (out_features, in_features)")
+    b = b.mT if "weight" in rule.inputs else b
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2:][0]:
+        raise ValueError(f"{problem}, which cannot be multiplied")
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return *batch, *a.shape[-2:-1], *b.shape[1:][-1:]
+
+
+def _result_type(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> torch.dtype:
+    """Asks the core, with a product that has no elements. Only sums of bytes go by K."""
+    a, b, *addends = arrays
+    k = int(a.shape[-1]) if a.itemsize == 1 or keywords["precision"] == "int8" else 1
+    shapes = (0, k), (0, k) if "weight" in rule.inputs else (k, 0), *[(0,)] * len(addends)
+    empty = [
+        x if x is None else np.empty(shape, plain_dtype(x.dtype))
+        for x, shape in zip(arrays, shapes, strict=True)
+    ]
+    if "dtype" in rule.settings and a.dtype is b.dtype is torch.bfloat16:
+        keywords = {"dtype": torch.bfloat16} | keywords
+    outputs = autograd.run(rule, empty, keywords | {"backend": "cpu", "device": None})
+    return torch_dtype((outputs if rule.outputs == 1 else outputs[0]).dtype)
+
+
+def _describe(rule: Rule, *arrays: Any, **settings: Any) -> Any:
+    a, b, *addends = arrays
+    shape = _result_shape(rule, a, b)
+    for name, x in zip(rule.inputs[2:], addends, strict=True):
+        if x is not None:
+            (x.reshape(-1) if name == "bias" else x).expand(shape)  # which raises unless it fits
+    dtype = _result_type(rule, arrays, _keywords(settings))
+    outputs = tuple(a.new_empty(shape, dtype=dtype) for _ in range(rule.outputs))
+    return outputs if rule.outputs > 1 else outputs[0]
+
+
+def _register(rule: Rule) -> None:
+    def save(ctx: Any, inputs: Any, keyword_only_inputs: Keywords, output: Any) -> None:
+        autograd.save(ctx, rule, inputs, _keywords(keyword_only_inputs), output)
+
+    arrays = [f"Tensor{'?' * (i >= 2)} {name}" for i, name in enumerate(rule.inputs)]
+    settings = [f"{kind}? {name}=None" for name, kind in (rule.settings | _OPTIONS).items()]
+    outputs = ", ".join(["Tensor"] * rule.outputs)
+    schema = f"{rule.name}({', '.join([*arrays, '*', *settings])}) -> ({outputs})"
+    _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(rule.name, functools.partial(_run, rule), "CompositeExplicitAutograd")
+    name = f"tcgemm::{rule.name}"
+    torch.library.register_fake(name, functools.partial(_describe, rule), lib=_library)
+    torch.library.register_autograd(name, autograd.backward, setup_context=save, lib=_library)
+
+
+for _rule in RULES.values():
+    _register(_rule)

@@ -1,0 +1,84 @@
+"""What a call's surroundings add to its arguments: `tcgemm.options`, and PyTorch's own settings."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tcgemm._array.quantized import Quantized
+from tcgemm._options import option_defaults
+
+_PRECISIONS = {"tf32": "tf32", "bf16": "bf16", "high": "tf32", "medium": "bf16"}
+_AUTOCAST_PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+_AUTOCAST_TYPES = (torch.float32, *_AUTOCAST_PRECISIONS)
+
+if hasattr(torch._C, "_get_fp32_precision_getter"):
+    # From 2.9 on, the public getter raises in a program that sets a back end's own precision.
+    _on_gpu = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
+    _on_cpu = functools.partial(torch._C._get_fp32_precision_getter, "mkldnn", "matmul")
+else:
+    _on_cpu = torch.get_float32_matmul_precision
+
+    def _on_gpu() -> str:  # type: ignore[misc]
+        return "tf32" if torch.backends.cuda.matmul.allow_tf32 else "highest"
+
+
+def __getattr__(name: str) -> Any:
+    """torch.compile cannot trace these reads. But it guards a module's attributes, so as one of
+    those, a change makes it compile again."""
+    if name != "for_compiler":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return tuple((option_defaults() or {}).items()), _on_cpu(), _on_gpu()
+
+
+def are_default(first: Tensor) -> bool:
+    """If so, `apply` would change nothing."""
+    if option_defaults() or torch._C._is_any_autocast_enabled():
+        return False
+    return first.dtype is not torch.float32 or (
+        (_on_gpu() if first.is_cuda else _on_cpu()) not in _PRECISIONS
+    )
+
+
+def apply(given: dict[str, Any], operands: tuple[str, ...], snapshot: Any = None) -> None:
+    """Change a call's arguments, all by name, to what they mean here. A compiler passes its
+    snapshot of `for_compiler`."""
+    if defaults := dict(snapshot[0]) if snapshot else option_defaults():
+        for name, value in defaults.items():
+            given.setdefault(name, value)
+    first = given[operands[0]]
+    if "precision" in given or not isinstance(first, Tensor):
+        return
+    if snapshot or torch._C._is_any_autocast_enabled():
+        _autocast(given, operands)
+    if given[operands[0]].dtype is torch.float32 is getattr(given[operands[1]], "dtype", None):
+        is_cuda = first.is_cuda
+        setting = snapshot[1 + is_cuda] if snapshot else _on_gpu() if is_cuda else _on_cpu()
+        if setting in _PRECISIONS:
+            given["precision"] = _PRECISIONS[setting]
+
+
+def _is_eligible(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype in _AUTOCAST_TYPES
+
+
+def _autocast(given: dict[str, Any], operands: tuple[str, ...]) -> None:
+    """As in PyTorch, float64, `out` and `dtype` are exempt. Addends apply in float32 anyway."""
+    device = given[operands[0]].device.type
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return
+    names = [name for name in operands if not isinstance(given[name], Quantized)]
+    if (
+        given.get("out") is not None
+        or given.get("dtype") is not None
+        or not all(_is_eligible(given[name]) for name in names)
+    ):
+        return
+    dtype = torch.get_autocast_dtype(device)
+    for name in names:
+        given[name] = given[name].to(dtype)
+    if len(names) == len(operands):  # which rounds the gradient of a float32 result too
+        given["precision"] = _AUTOCAST_PRECISIONS.get(dtype)
+    if isinstance(residual := given.get("residual"), Tensor) and given.get("out_dtype") is None:
+        given["out_dtype"] = torch.promote_types(dtype, residual.dtype)  # as `+` would
