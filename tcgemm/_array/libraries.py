@@ -11,6 +11,7 @@ import numpy as np
 from tcgemm import _core
 
 Shape = tuple[int, ...]
+Allocation = tuple[Any, int]  # an array, and its address
 
 
 class Library(NamedTuple):
@@ -24,8 +25,8 @@ class Library(NamedTuple):
     exporting: Callable[[int], AbstractContextManager[Any]] = nullcontext  # from a GPU
     note_write: Callable[[Any], None] = lambda x: None
     has_started_cuda: Callable[[], bool] = lambda: True
-    # A result comes from the first of these, as (array, address), or goes through the second.
-    allocate_beside: Callable[[Any, Shape, np.dtype[Any]], tuple[Any, int] | None] = lambda *_: None
+    # A result comes from the first of these, or goes through the second.
+    allocate: Callable[[Shape, Shape, np.dtype[Any], int], Allocation] | None = None
     adopt: Callable[[Any, Any], Any] = lambda first, result: result
 
 
@@ -79,12 +80,18 @@ def _torch(torch: Any) -> Library:
     def own_type(dtype: np.dtype[Any]) -> Any:
         return getattr(torch, dtype.name)
 
-    # The exchange table's allocator would give a tensor that record_stream ignores.
-    def allocate_beside(x: Any, shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int]:
-        lengths = shape or [()]  # which it parses faster than a tuple
-        array = torch.empty(*lengths, dtype=own_type(dtype), device=x.device)
+    # torch.empty takes as long as a launch, so this is the way of PyTorch's own compiled code. The
+    # exchange table's allocator would give a tensor that record_stream ignores.
+    def allocate(shape: Shape, strides: Shape, dtype: np.dtype[Any], device: int) -> Allocation:
+        if device < 0:
+            array = compiled._empty_strided_cpu(shape, strides, own_type(dtype))
+        elif device == torch._C._cuda_getDevice():
+            array = compiled._empty_strided_cuda(shape, strides, own_type(dtype))
+        else:
+            array = torch.empty(shape, dtype=own_type(dtype), device=device)
         return array, array.data_ptr()
 
+    compiled = torch._C._dynamo.guards
     has_names = hasattr(torch.Tensor, "has_names")
     if table := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None):
         _core.trust_exchange((torch.Tensor, torch.nn.Parameter), table, is_plain)
@@ -98,20 +105,20 @@ def _torch(torch: Any) -> Library:
         exporting=torch.cuda.device,  # it exports only from its current one
         note_write=move_version,
         has_started_cuda=torch.cuda.is_initialized,
-        allocate_beside=allocate_beside,
+        allocate=allocate,
     )
 
 
 def _cupy(cupy: Any) -> Library:
-    def allocate_beside(x: Any, shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int]:
-        with x.device:
+    def allocate(shape: Shape, strides: Shape, dtype: np.dtype[Any], device: int) -> Allocation:
+        with cupy.cuda.Device(device):
             array = cupy.empty(shape, dtype)
         return array, array.data.ptr
 
     return Library(
         lambda device: cupy.cuda.get_current_stream(device).ptr,
         is_stream_ordered=True,
-        allocate_beside=allocate_beside,
+        allocate=allocate,
     )
 
 
@@ -187,9 +194,13 @@ def note_write(x: Any) -> None:
     library_of(x).note_write(x)
 
 
-def allocate_beside(first: Any, shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int] | None:
+def allocate_beside(
+    first: Any, shape: Shape, strides: Shape, dtype: np.dtype[Any], device: int
+) -> Allocation | None:
+    """The strides are those of C order, in elements. The host is device -1."""
     kind: type = type(first)
-    return _library_of_class(kind).allocate_beside(first, shape, dtype)
+    allocate = _library_of_class(kind).allocate
+    return allocate(shape, strides, dtype, device) if allocate else None
 
 
 def in_kind_of(first: Any, result: Any) -> Any:

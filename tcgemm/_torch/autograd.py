@@ -25,10 +25,9 @@ _FOLLOWED_BACKWARDS = ("backend", "precision", "reproducible", "device", "thread
 
 
 def wants_gradient(arrays: Sequence[Any]) -> bool:
-    if torch.is_grad_enabled():
-        for x in arrays:
-            if getattr(x, "requires_grad", False) is True:
-                return True
+    for x in arrays:
+        if getattr(x, "requires_grad", False) is True:
+            return torch.is_grad_enabled()
     return False
 
 
@@ -50,7 +49,14 @@ def is_watched() -> bool:
 
 
 def is_undisturbed() -> bool:
-    return not (is_watched() or is_transformed())
+    """Neither of those. It is spelled out, since every call asks it."""
+    return not (
+        is_dynamo_compiling()
+        or _len_torch_dispatch_stack()
+        or _get_tracing_state()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
 
 
 def run(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
@@ -65,13 +71,11 @@ def multiply(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
         return _Transformed.apply(*_with_tensors(rule, arrays), _Call(rule, keywords))
     if (is_watched() or arrays[0].is_meta) and _torch.operators.takes(rule, arrays, keywords):
         return _torch.operators.call(rule, arrays, keywords)
-    return multiply_eagerly(rule, arrays, keywords)
+    return (record if wants_gradient(arrays) else run)(rule, arrays, keywords)
 
 
-def multiply_eagerly(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
-    """The last arrays may be left out."""
-    if not wants_gradient(arrays):
-        return run(rule, arrays, keywords)
+def record(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
+    """Runs it as a node of autograd's graph. The last arrays may be left out."""
     absent = (None,) * (len(rule.inputs) - len(arrays))
     return _Eager.apply(*_with_tensors(rule, arrays), *absent, (rule, keywords))
 

@@ -35,12 +35,14 @@ def call_product(
     # Sorting the arguments takes as long as a small product, and the plainest calls need none.
     if (
         not keywords
-        and 2 <= len(arguments) <= min(len(rule.inputs), len(positional))
+        and (len(arguments) == 2 or (len(arguments) == 3 and name != "matmul"))
         and autograd.is_undisturbed()
         and settings.are_default(arguments[0])
         and not arguments[0].is_meta
     ):
-        return autograd.multiply_eagerly(rule, arguments, keywords)
+        if autograd.wants_gradient(arguments):
+            return autograd.record(rule, arguments, keywords)
+        return rule.function(*arguments)
 
     is_compiling = is_dynamo_compiling()
     given = _by_name(positional, arguments, keywords)

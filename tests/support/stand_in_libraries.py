@@ -54,10 +54,12 @@ class Array:
 
 def like_cupy(monkeypatch):
     class kind(Array):
-        stream, device = controls.new_stream(), nullcontext()
+        stream = controls.new_stream()
         data = property(lambda self: SimpleNamespace(ptr=self.data_ptr()))
 
-    cuda = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=kind.stream))
+    cuda = SimpleNamespace(
+        get_current_stream=lambda device: SimpleNamespace(ptr=kind.stream), Device=nullcontext
+    )
     monkeypatch.setitem(
         sys.modules, "cupy", SimpleNamespace(ndarray=kind, empty=kind.empty, cuda=cuda)
     )
@@ -76,7 +78,6 @@ def like_torch(monkeypatch):
         is_conj = is_neg = is_inference = _is_zerotensor = staticmethod(lambda: False)
         is_nested = is_meta = is_quantized = requires_grad = False
         layout, __torch_dispatch__ = "strided", None
-        device = property(lambda self: self.memory.device)
 
         def __dlpack__(self, **keywords):
             if self.memory.device != state.device:
@@ -98,15 +99,22 @@ def like_torch(monkeypatch):
         is_initialized=lambda: True,
     )
     autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))
+    compiled = SimpleNamespace(
+        _empty_strided_cuda=lambda shape, _, dtype: Tensor.empty(shape, dtype, state.device)
+    )
     torch = SimpleNamespace(
         Tensor=Tensor,
         cuda=cuda,
         autograd=autograd,
-        empty=lambda *shape, dtype, device: Tensor.empty(shape, dtype, device),
+        empty=Tensor.empty,
         float32=np.float32,
         uint8=np.uint8,
         strided="strided",
-        _C=SimpleNamespace(_has_storage=lambda x: True),
+        _C=SimpleNamespace(
+            _has_storage=lambda x: True,
+            _cuda_getDevice=lambda: state.device,
+            _dynamo=SimpleNamespace(guards=compiled),
+        ),
     )
     monkeypatch.setitem(sys.modules, "torch", torch)
     return Tensor

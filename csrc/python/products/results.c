@@ -6,9 +6,12 @@
 static Status allocate_in_library(const Call *call, View *view, PyObject **array) {
     PyObject *first = call_foreign_first(call);
     if (!first) return STATUS_OK;
-    PyObject *pair = PyObject_CallFunction(hooks.allocate_beside, "ONN", first,
-                                           tuple_of_integers(view->shape, view->rank),
-                                           dtype_of_type(view->type));
+    int64_t strides[MAX_RANK];
+    for (int axis = 0; axis < view->rank; axis++)
+        strides[axis] = view->strides[axis] / type_size(view->type);
+    PyObject *pair = PyObject_CallFunction(
+        hooks.allocate_beside, "ONNNi", first, tuple_of_integers(view->shape, view->rank),
+        tuple_of_integers(strides, view->rank), dtype_of_type(view->type), view->device);
     if (pair && pair != Py_None) {
         *array = Py_XNewRef(PyTuple_GetItem(pair, 0));
         view->data = *array ? PyLong_AsVoidPtr(PyTuple_GetItem(pair, 1)) : NULL;
@@ -50,7 +53,11 @@ Status call_borrow_workspace(const Call *call, Submission *submission, PyObject 
     *owner = NULL;
     const int64_t length = submission_workspace_bytes(submission);
     if (length == 0 || !call->library_allocates || !is_device_array(call->a)) return STATUS_OK;
-    View bytes = {.type = TYPE_U8, .rank = 1, .shape = {length}};
+    View bytes = {.type = TYPE_U8,
+                  .device = submission->plan->device,
+                  .rank = 1,
+                  .shape = {length},
+                  .strides = {1}};
     const Status status = allocate_in_library(call, &bytes, owner);
     submission->workspace = bytes.data;
     // PyTorch's lack of memory is a RuntimeError. The pool then has smaller chunks to try.
