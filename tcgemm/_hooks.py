@@ -2,13 +2,7 @@
 
 from tcgemm._array.device_array import DeviceArray
 from tcgemm._array.labels import check_labels, check_labels_for_numpy
-from tcgemm._array.libraries import (
-    allocate_beside,
-    current_streams,
-    in_kind_of,
-    keeps_bfloat16,
-    note_write,
-)
+from tcgemm._array.libraries import current_streams, note_write, result_rules
 from tcgemm._array.operands import (
     as_operand,
     as_output,
@@ -30,16 +24,13 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Quantized",
-    "allocate_beside",
     "as_operand",
     "as_output",
     "check_int8",
     "check_labels",
     "check_labels_for_numpy",
     "current_streams",
-    "in_kind_of",
     "in_numpys_type",
-    "keeps_bfloat16",
     "load_tuned",
     "log_plan",
     "make_reporter",
@@ -51,4 +42,5 @@ __all__ = [
     "plain_dtype",
     "plain_scalar",
     "plain_stream",
+    "result_rules",
 ]

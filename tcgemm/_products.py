@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from tcgemm import _core, _torch
-from tcgemm._array.libraries import detached, keeps_bfloat16
+from tcgemm._array.libraries import detached, library_of
 from tcgemm._array.operands import matmul_loop
 from tcgemm._options import options
 
@@ -57,7 +57,11 @@ def _matmul_for_device(arguments: Arguments, first: Any) -> Arguments:
     a, b, get = arguments["a"], arguments["b"], arguments.get
     dtype = matmul_loop(a, b, get("out"), get("dtype"))
     is_unnamed = get("dtype") is None and get("out") is None
-    if is_unnamed and keeps_bfloat16(first) and a.dtype.name == b.dtype.name == "bfloat16":
+    if (
+        is_unnamed
+        and library_of(first).keeps_bfloat16
+        and a.dtype.name == b.dtype.name == "bfloat16"
+    ):
         dtype = a.dtype
     if dtype.kind in "bu":  # which cannot hold int8, so no precision changes the operands
         return {"dtype": dtype, "precision": None}

@@ -4,14 +4,14 @@ Hooks hooks;
 
 PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {
 #define TAKE(name) ((hooks.name = PyObject_GetAttrString(source, #name)) != NULL)
-    const bool complete =
-        TAKE(DeviceArray) && TAKE(BackendUnavailable) && TAKE(DeviceError) &&
-        TAKE(option_defaults) && TAKE(as_operand) && TAKE(as_output) && TAKE(check_int8) &&
-        TAKE(matmul_loop) && TAKE(numpy_matmul) && TAKE(in_numpys_type) && TAKE(log_plan) &&
-        TAKE(make_reporter) && TAKE(Quantized) && TAKE(load_tuned) && TAKE(current_streams) &&
-        TAKE(note_write) && TAKE(check_labels) && TAKE(check_labels_for_numpy) &&
-        TAKE(allocate_beside) && TAKE(in_kind_of) && TAKE(keeps_bfloat16) && TAKE(plain_dtype) &&
-        TAKE(plain_device) && TAKE(plain_stream) && TAKE(plain_scalar);
+    const bool complete = TAKE(DeviceArray) && TAKE(BackendUnavailable) && TAKE(DeviceError) &&
+                          TAKE(option_defaults) && TAKE(as_operand) && TAKE(as_output) &&
+                          TAKE(check_int8) && TAKE(matmul_loop) && TAKE(numpy_matmul) &&
+                          TAKE(in_numpys_type) && TAKE(log_plan) && TAKE(make_reporter) &&
+                          TAKE(Quantized) && TAKE(load_tuned) && TAKE(current_streams) &&
+                          TAKE(note_write) && TAKE(check_labels) && TAKE(check_labels_for_numpy) &&
+                          TAKE(result_rules) && TAKE(plain_dtype) && TAKE(plain_device) &&
+                          TAKE(plain_stream) && TAKE(plain_scalar);
 #undef TAKE
     return complete ? Py_NewRef(Py_None) : NULL;
 }

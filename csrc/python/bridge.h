@@ -30,8 +30,7 @@ typedef struct {
         *in_numpys_type, *log_plan;
     PyObject *make_reporter, *Quantized, *load_tuned;
     PyObject *current_streams, *note_write, *check_labels, *check_labels_for_numpy;
-    PyObject *allocate_beside, *in_kind_of, *keeps_bfloat16;
-    PyObject *plain_dtype, *plain_device, *plain_stream, *plain_scalar;
+    PyObject *result_rules, *plain_dtype, *plain_device, *plain_stream, *plain_scalar;
 } Hooks;
 
 extern Hooks hooks;

@@ -25,9 +25,10 @@ class Library(NamedTuple):
     exporting: Callable[[int], AbstractContextManager[Any]] = nullcontext  # from a GPU
     note_write: Callable[[Any], None] = lambda x: None
     has_started_cuda: Callable[[], bool] = lambda: True
-    # A result comes from the first of these, or goes through the second.
+    # A result comes from the first of these, or goes through the second. The first takes a shape,
+    # the strides of C order in elements, a type and a device, which is -1 for the host.
     allocate: Callable[[Shape, Shape, np.dtype[Any], int], Allocation] | None = None
-    adopt: Callable[[Any, Any], Any] = lambda first, result: result
+    adopt: Callable[[Any, Any], Any] | None = None  # of the first operand and the result
 
 
 def _work_stream_of(kind: type) -> Callable[[int], int] | None:
@@ -161,11 +162,16 @@ def _array_class(name: str) -> type | None:
     return getattr(sys.modules.get(name), _LIBRARIES[name][0], None)
 
 
+@functools.cache  # for good, since the core borrows from the rows
+def _describe(name: str, base: type) -> Library:
+    return _LIBRARIES[name][1](sys.modules[name])
+
+
 @functools.lru_cache(maxsize=64)
 def _library_of_class(kind: type) -> Library:
-    for name, (_, describe) in _LIBRARIES.items():
+    for name in _LIBRARIES:
         if (base := _array_class(name)) and issubclass(kind, base):
-            return describe(sys.modules[name])
+            return _describe(name, base)
     return Library(_work_stream_of(kind))
 
 
@@ -194,21 +200,9 @@ def note_write(x: Any) -> None:
     library_of(x).note_write(x)
 
 
-def allocate_beside(
-    first: Any, shape: Shape, strides: Shape, dtype: np.dtype[Any], device: int
-) -> Allocation | None:
-    """The strides are those of C order, in elements. The host is device -1."""
-    kind: type = type(first)
-    allocate = _library_of_class(kind).allocate
-    return allocate(shape, strides, dtype, device) if allocate else None
-
-
-def in_kind_of(first: Any, result: Any) -> Any:
-    return library_of(first).adopt(first, result)
-
-
-def keeps_bfloat16(first: Any) -> bool:
-    return library_of(first).keeps_bfloat16
+def result_rules(first: Any) -> tuple[Any, Any, bool]:
+    library = library_of(first)
+    return library.allocate, library.adopt, library.keeps_bfloat16
 
 
 def detached(x: Any) -> Any:

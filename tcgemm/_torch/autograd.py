@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -33,8 +33,6 @@ def wants_gradient(arrays: Sequence[Any]) -> bool:
 
 def is_transformed() -> bool:
     """By torch.func or forward-mode differentiation, whose tensors show no sign of it."""
-    if is_dynamo_compiling():
-        return False
     return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
@@ -45,14 +43,13 @@ def may_differentiate(arrays: Sequence[Any]) -> bool:
 
 def is_watched() -> bool:
     """By a compiler, a tracer or a dispatch mode. They see only what is called as an operator."""
-    return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or bool(_get_tracing_state())
+    return _len_torch_dispatch_stack() > 0 or bool(_get_tracing_state())
 
 
 def is_undisturbed() -> bool:
     """Neither of those. It is spelled out, since every call asks it."""
     return not (
-        is_dynamo_compiling()
-        or _len_torch_dispatch_stack()
+        _len_torch_dispatch_stack()
         or _get_tracing_state()
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
@@ -142,6 +139,8 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        if is_dynamo_compiling():  # a compiled function has called backward()
+            return cast(Gradients, torch.compiler.disable(_Eager.backward)(ctx, *grads))
         return *backward(ctx, *grads), None
 
 

@@ -31,6 +31,8 @@ def call_product(
     name: str, positional: tuple[str, ...], arguments: tuple[Any, ...], keywords: Keywords
 ) -> Any:
     """The first operand is a tensor, unless torch.compile is tracing."""
+    if is_dynamo_compiling():
+        return _torch.dynamo.trace(name, positional, arguments, keywords)
     rule = RULES[name]
     # Sorting the arguments takes as long as a small product, and the plainest calls need none.
     if (
@@ -44,34 +46,23 @@ def call_product(
             return autograd.record(rule, arguments, keywords)
         return rule.function(*arguments)
 
-    is_compiling = is_dynamo_compiling()
     given = _by_name(positional, arguments, keywords)
     if given is None or (name == "matmul" and len(arguments) < 2):
         return rule.function(*arguments, **keywords)  # which says what is wrong
-    settings.apply(given, positional[:2], settings.for_compiler if is_compiling else None)
+    settings.apply(given, positional[:2])
     arrays = [given.pop(each, None) for each in rule.inputs]
     if given.get("out") is None:
         given.pop("out", None)
 
-    is_differentiable = isinstance(arrays[0], Tensor) and given.keys() <= _KEYWORDS[name]
-    if is_differentiable and name == "gemm" and _has_live_scalars(given):
-        return _scaled_by_tensors(arrays, given)
-    is_unseen = autograd.is_watched() and not _torch.operators.takes(rule, arrays, given)
-    if is_unseen and is_compiling:
-        return torch.compiler.disable(_between_graphs)(name, positional, arguments, keywords)
-    if not is_differentiable:
+    if not given.keys() <= _KEYWORDS[name]:
+        if autograd.is_watched():
+            _torch.operators.check_unrecorded(rule, arrays, given)
         return autograd.run(rule, arrays, given)  # which refuses a tensor that wants a gradient
+    if name == "gemm" and _has_live_scalars(given):
+        return _scaled_by_tensors(arrays, given)
     if given.get("activation") is not None and autograd.may_differentiate(arrays[:3]):
         return _activated(rule, arrays, given)
     return autograd.multiply(rule, arrays, given)
-
-
-def _between_graphs(
-    name: str, positional: tuple[str, ...], arguments: tuple[Any, ...], keywords: Keywords
-) -> Any:
-    if isinstance(arguments[0] if arguments else keywords[positional[0]], Tensor):
-        return call_product(name, positional, arguments, keywords)
-    return RULES[name].function(*arguments, **keywords)
 
 
 def _activated(rule: Rule, arrays: list[Any], keywords: Keywords) -> Any:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.proxy_tensor import get_innermost_proxy_mode
 
-from tcgemm._array.spellings import plain_dtype
+from tcgemm._array.spellings import plain_device, plain_dtype
 from tcgemm._torch import autograd
 from tcgemm._torch.autograd import Keywords
 from tcgemm._torch.gradients import RULES, Rule
@@ -40,22 +39,27 @@ def _obstacle(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> str | No
             return f"{name} is no tensor"
     for name, value in keywords.items():
         kind = rule.settings.get(name) or _OPTIONS.get(name)
-        if value is None or kind == "ScalarType" or (name == "progress" and value is False):
+        if value is None or kind == "ScalarType" or name == "device":
             continue
-        if name == "device" and isinstance(value, (int, str, torch.device)):
+        if name == "progress" and value is False:
             continue
         if kind is None or not isinstance(value, _VALUES[kind]):
             return f"of its {name}"
     return None
 
 
-def takes(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> bool:
-    """If not, the call may go unseen; but a trace would then hold its result as a constant."""
-    obstacle = _obstacle(rule, arrays, keywords)
-    if obstacle is None or is_dynamo_compiling():
-        return obstacle is None
+def check_unrecorded(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> None:
+    """A call that no operator takes may go unseen, but not by a trace, which would hold its result
+    as a constant."""
     if torch.jit.is_tracing() or get_innermost_proxy_mode():
+        obstacle = _obstacle(rule, arrays, keywords)
         raise TypeError(f"{rule.name}: this call cannot be traced, because {obstacle}")
+
+
+def takes(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> bool:
+    if _obstacle(rule, arrays, keywords) is None:
+        return True
+    check_unrecorded(rule, arrays, keywords)
     return False
 
 
@@ -65,7 +69,8 @@ def call(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
         if value is None or name == "progress":
             continue
         if name == "device":
-            settings["runs_on"] = f"cuda:{value}" if isinstance(value, int) else str(value)
+            device = plain_device(value)
+            settings["runs_on"] = device if isinstance(device, str) else f"cuda:{device}"
         else:
             settings[name] = (
                 torch_dtype(value) if rule.settings.get(name) == "ScalarType" else value

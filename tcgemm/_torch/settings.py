@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled
 
 from tcgemm._array.quantized import Quantized
 from tcgemm._options import option_defaults
@@ -24,39 +25,43 @@ else:
         return "tf32" if torch.backends.cuda.matmul.allow_tf32 else "highest"
 
 
-def __getattr__(name: str) -> Any:
-    """torch.compile cannot trace these reads. But it guards a module's attributes, so as one of
-    those, a change makes it compile again."""
-    if name != "for_compiler":
+def __getattr__(name: str) -> str:
+    """`fingerprint` stands for the settings in force, or is empty if no graph could obey them.
+
+    torch.compile cannot trace their reads. But it guards a module's attributes, so as one of those,
+    a change makes it compile again.
+    """
+    if name != "fingerprint":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return tuple((option_defaults() or {}).items()), _on_cpu(), _on_gpu()
+    defaults = option_defaults() or {}
+    is_recordable = defaults.get("stream") is None and not defaults.get("progress")
+    return f"{defaults} {_on_cpu()} {_on_gpu()}" if is_recordable else ""
+
+
+def _float32_precision(first: Tensor) -> str | None:
+    return _PRECISIONS.get(_on_gpu() if first.is_cuda else _on_cpu())
 
 
 def are_default(first: Tensor) -> bool:
     """If so, `apply` would change nothing."""
-    if option_defaults() or torch._C._is_any_autocast_enabled():
+    if option_defaults() or _is_any_autocast_enabled():
         return False
-    return first.dtype is not torch.float32 or (
-        (_on_gpu() if first.is_cuda else _on_cpu()) not in _PRECISIONS
-    )
+    return first.dtype is not torch.float32 or _float32_precision(first) is None
 
 
-def apply(given: dict[str, Any], operands: tuple[str, ...], snapshot: Any = None) -> None:
-    """Change a call's arguments, all by name, to what they mean here. A compiler passes its
-    snapshot of `for_compiler`."""
-    if defaults := dict(snapshot[0]) if snapshot else option_defaults():
+def apply(given: dict[str, Any], operands: tuple[str, ...]) -> None:
+    """Change a call's arguments, all by name, to what they mean here. The first is a tensor."""
+    if defaults := option_defaults():
         for name, value in defaults.items():
             given.setdefault(name, value)
-    first = given[operands[0]]
-    if "precision" in given or not isinstance(first, Tensor):
+    if "precision" in given:
         return
-    if snapshot or torch._C._is_any_autocast_enabled():
+    if _is_any_autocast_enabled():
         _autocast(given, operands)
-    if given[operands[0]].dtype is torch.float32 is getattr(given[operands[1]], "dtype", None):
-        is_cuda = first.is_cuda
-        setting = snapshot[1 + is_cuda] if snapshot else _on_gpu() if is_cuda else _on_cpu()
-        if setting in _PRECISIONS:
-            given["precision"] = _PRECISIONS[setting]
+    first, second = given[operands[0]], given[operands[1]]
+    are_float32 = first.dtype is torch.float32 is getattr(second, "dtype", None)
+    if are_float32 and (precision := _float32_precision(first)):
+        given["precision"] = precision
 
 
 def _is_eligible(x: Any) -> bool:

@@ -1,6 +1,6 @@
 """Between other arrays and types, and PyTorch's."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,11 +12,9 @@ from tcgemm import _core
 def torch_dtype(dtype: Any) -> torch.dtype:
     if isinstance(dtype, torch.dtype):
         return dtype
-    # NumPy knows bfloat16's name only once ml_dtypes is imported, and torch.compile no dtype.
-    name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", None)
-    is_spelled_alike = isinstance(name, str) and (name[-1:].isdigit() or "float8" in name)
-    found = getattr(torch, name, None) if is_spelled_alike else None  # type: ignore[arg-type]
-    return found if isinstance(found, torch.dtype) else getattr(torch, np.dtype(dtype).name)
+    import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
+
+    return cast(torch.dtype, getattr(torch, np.dtype(dtype).name))
 
 
 def copy_to_tensor(function: str, x: Any, device: torch.device) -> Tensor:

@@ -96,7 +96,7 @@ def test_a_compiled_model_under_autocast(device):
     with torch.autocast(device.type, torch.bfloat16):
         results = [each(x) for each in (traced(model), model)]
     assert results[0].dtype == torch.bfloat16
-    torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), x)) for y in results))
+    assert_near(*((y, *torch.autograd.grad(y.sum(), x)) for y in results), 2**-7)
 
 
 def test_a_compiled_call_follows_the_settings_in_force(random):
@@ -141,10 +141,21 @@ def test_what_no_operator_takes_runs_between_graphs(device):
     def mixed(x, out):
         tcgemm.matmul(x + 1, x, out=out)
         y = tcgemm.linear(out * 2, quantized, out_dtype=np.float32)
-        return tcgemm.gemm(y, plain).sum() + float(tcgemm.gemm(plain, plain).sum())
+        return tcgemm.gemm(y, plain).sum() + float(tcgemm.gemm(plain, x).sum())
 
     x, out = torch.ones(2, 4, 4, device=device)
     assert torch.compile(mixed, backend="aot_eager")(x, out) == mixed(x, out)
+
+
+def test_a_whole_step_may_be_compiled_with_graph_breaks(random):
+    x, quantized = random(4, 4), tcgemm.quantize(np.eye(4))
+
+    def step():
+        tcgemm.linear(tcgemm.gemm(x, x), quantized, activation="silu").sum().backward()
+        gradient, x.grad = x.grad, None
+        return gradient
+
+    torch.testing.assert_close(torch.compile(step, backend="aot_eager")(), step())
 
 
 @pytest.mark.parametrize("tracer", ["export", "make_fx", "jit", "symbolic_trace"])

@@ -35,7 +35,7 @@ static Status make_array(const View *view, PyObject *owner, Buffer *buffer, bool
     array->owner = Py_NewRef(owner);
     array->buffer = buffer;
     array->read_only = read_only;
-    array->view = *view;
+    view_copy(&array->view, view);
     *made = (PyObject *)array;
     return STATUS_OK;
 }

@@ -143,11 +143,10 @@ Status dlpack_read_tensor(const Tensor *tensor, View *view) {
         return fail(STATUS_VALUE_ERROR, "the array's byte_offset, %llu, is beyond any memory",
                     (unsigned long long)tensor->byte_offset);
     }
-    *view = (View){
-        .data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL,
-        .device = on_host ? HOST : tensor->device_index,
-        .rank = tensor->rank,
-    };
+    view->data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
+    view->device = on_host ? HOST : tensor->device_index;
+    view->swapped = view->in_workspace = view->is_staged = false;
+    view->rank = tensor->rank;
     TRY(read_type(tensor, &view->type));
     for (int axis = 0; axis < view->rank; axis++) {
         view->shape[axis] = tensor->shape[axis];

@@ -47,7 +47,7 @@ Type array_element_type(PyObject *array) {
 
 Status describe_array(PyObject *array, const char *name, View *view) {
     if (is_device_array(array)) {
-        *view = ((Array *)array)->view;
+        view_copy(view, &((Array *)array)->view);
         return STATUS_OK;
     }
     PyArrayObject *host = (PyArrayObject *)array;

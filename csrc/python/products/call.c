@@ -10,7 +10,8 @@ PyObject *call_product(const Product *product, Action action, PyObject *const *v
     Call call;
     call.product = product;
     call.function = action.function;
-    call.is_left_to_numpy = call.keeps_preactivation = call.library_allocates = false;
+    call.is_left_to_numpy = call.keeps_preactivation = false;
+    call.library = (Library){0};
     call.result = call.preactivation = NULL;
     for (Role role = 0; role < ROLE_COUNT; role++) call.arrays[role] = call.foreign[role] = NULL;
     problem_begin(&call.problem, product->names);
@@ -32,6 +33,9 @@ PyObject *call_product(const Product *product, Action action, PyObject *const *v
 }
 
 Status call_import(Call *call, Role input, PyObject *value) {
+    // This comes first, since a library's row is what trusts its exchange table.
+    if (input == ROLE_A && !PyArray_CheckExact(value) && !is_device_array(value))
+        TRY(library_of(value, &call->library));
     TRY(exchange_import(value, &call->arrays[input]));
     if (call->arrays[input]) return STATUS_OK;
     TRY(import_operand(call->function, role_name(&call->problem, input), value,

@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "exec/context.h"
 #include "python/arguments.h"
+#include "python/arrays/library.h"
 #include "python/arrays/operand.h"
 
 typedef struct Call Call;
@@ -39,7 +40,7 @@ struct Call {
     // New arrays, or NULL. With the second, the call returns both.
     PyObject *result, *preactivation;
     bool keeps_preactivation;
-    bool library_allocates; // that of the first operand does
+    Library library; // of the first operand
     Problem problem;
     Partition forced;
     bool is_left_to_numpy; // so the problem may be incomplete
@@ -55,12 +56,6 @@ typedef struct {
 // Parses and describes a call, and acts on it. Returns the result, or raises.
 PyObject *call_product(const Product *product, Action action, PyObject *const *values,
                        Py_ssize_t count, PyObject *names);
-
-// As it was given, if it is neither an ndarray nor a DeviceArray; or NULL.
-static inline PyObject *call_foreign_first(const Call *call) {
-    PyObject *first = call->arguments[call->product->signature.positional[0]];
-    return first == call->a ? NULL : first;
-}
 
 Status call_import(Call *call, Role input, PyObject *value);
 Status call_import_out(Call *call); // if it was given

@@ -41,22 +41,11 @@ static Status pass_to_numpy(const Call *call, PyObject **result) {
     return raised_unless(*result);
 }
 
-// NumPy has no loop for bfloat16, so it gives float32. Other libraries have one.
-static Status keep_bfloat16(const Call *call, Type *loop) {
-    PyObject *first = call_foreign_first(call);
-    if (!first || array_element_type(call->a) != TYPE_BF16 ||
-        array_element_type(call->b) != TYPE_BF16)
-        return STATUS_OK;
-    PyObject *answer = PyObject_CallFunctionObjArgs(hooks.keeps_bfloat16, first, NULL);
-    if (answer == Py_True) *loop = TYPE_BF16;
-    return discard_result(answer);
-}
-
 // The type that NumPy would compute in, or TYPE_NONE if no kernel has it.
 static Status find_loop(const Call *call, Type *loop) {
     PyObject *dtype = call->arguments[KEY_DTYPE];
-    *loop = type_promote(array_element_type(call->a), array_element_type(call->b));
-    TRY(keep_bfloat16(call, loop));
+    const Type a = array_element_type(call->a), b = array_element_type(call->b);
+    *loop = a == TYPE_BF16 && b == a && call->library.keeps_bfloat16 ? a : type_promote(a, b);
     if (!is_given(dtype) && (!call->out || array_element_type(call->out) == *loop))
         return STATUS_OK;
     // Casts are involved, so let NumPy allow or refuse them.

@@ -2,17 +2,14 @@
 
 #include "python/arrays/host_array.h"
 
-// Leaves `*array` NULL if the first operand's library has no allocator.
 static Status allocate_in_library(const Call *call, View *view, PyObject **array) {
-    PyObject *first = call_foreign_first(call);
-    if (!first) return STATUS_OK;
     int64_t strides[MAX_RANK];
     for (int axis = 0; axis < view->rank; axis++)
         strides[axis] = view->strides[axis] / type_size(view->type);
     PyObject *pair = PyObject_CallFunction(
-        hooks.allocate_beside, "ONNNi", first, tuple_of_integers(view->shape, view->rank),
+        call->library.allocate, "NNNi", tuple_of_integers(view->shape, view->rank),
         tuple_of_integers(strides, view->rank), dtype_of_type(view->type), view->device);
-    if (pair && pair != Py_None) {
+    if (pair) {
         *array = Py_XNewRef(PyTuple_GetItem(pair, 0));
         view->data = *array ? PyLong_AsVoidPtr(PyTuple_GetItem(pair, 1)) : NULL;
     }
@@ -23,9 +20,8 @@ static Status allocate_in_library(const Call *call, View *view, PyObject **array
 static Status allocate(Call *call, View *view, int64_t bytes, bool comes_from_gpu,
                        PyObject **array) {
     Context *context = &call->context;
-    TRY(allocate_in_library(call, view, array));
-    if (*array) {
-        call->library_allocates = true;
+    if (call->library.allocate) {
+        TRY(allocate_in_library(call, view, array));
         // Nothing else tells the library when its new array is ready.
         if (view->device != HOST) context->options.names_stream = false;
     } else if (is_device_array(call->a)) {
@@ -52,7 +48,8 @@ Status call_allocate_result(Context *context, View *result, int64_t bytes, bool 
 Status call_borrow_workspace(const Call *call, Submission *submission, PyObject **owner) {
     *owner = NULL;
     const int64_t length = submission_workspace_bytes(submission);
-    if (length == 0 || !call->library_allocates || !is_device_array(call->a)) return STATUS_OK;
+    if (length == 0 || !call->library.allocate || call->out || !is_device_array(call->a))
+        return STATUS_OK;
     View bytes = {.type = TYPE_U8,
                   .device = submission->plan->device,
                   .rank = 1,
@@ -69,11 +66,11 @@ Status call_borrow_workspace(const Call *call, Submission *submission, PyObject 
 }
 
 static PyObject *in_kind(const Call *call, PyObject *array) {
-    if (call->library_allocates) return Py_NewRef(array);
-    PyObject *first = call_foreign_first(call);
-    array = first ? PyObject_CallFunctionObjArgs(hooks.in_kind_of, first, array, NULL)
-                  : Py_NewRef(array);
-    return array && PyArray_CheckExact(array) ? PyArray_Return((PyArrayObject *)array) : array;
+    PyObject *first = call->arguments[call->product->signature.positional[0]];
+    if (call->library.adopt)
+        return PyObject_CallFunctionObjArgs(call->library.adopt, first, array, NULL);
+    Py_INCREF(array);
+    return PyArray_CheckExact(array) ? PyArray_Return((PyArrayObject *)array) : array;
 }
 
 Status call_deliver(const Call *call, PyObject **returned) {
