@@ -2,12 +2,14 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: build tools run test wheel lint format clean
+.PHONY: build tools frameworks run test wheel lint format clean
 
 build: $(VENV)/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 tools: $(VENV)/linters
+
+frameworks: $(VENV)/frameworks
 
 run: build
 	$(BIN)/python -m tcgemm $(ARGS)
@@ -53,4 +55,9 @@ $(VENV)/testers: $(VENV)/installed
 
 $(VENV)/linters: $(VENV)/testers
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[lint,audit]'
+	touch $@
+
+# Their tests skip without them. Where pip's index has a CPU build of PyTorch, that is enough.
+$(VENV)/frameworks: $(VENV)/testers
+	$(BIN)/pip install --quiet 'torch==2.13.0' 'transformers>=5' jax
 	touch $@

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tcgemm._array.device_array import DeviceArray
-from tcgemm._options import Device, Options, PlainOptions
+from tcgemm._options import Device, ForeignType, Options, PlainOptions
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]
 
@@ -28,6 +28,7 @@ class Array:
     ) -> DeviceArray: ...
     def _share(self, stream: int | None, /) -> int: ...
 
+_TypeLike: TypeAlias = DTypeLike | ForeignType
 _Array: TypeAlias = NDArray[Any] | DeviceArray
 _Floats: TypeAlias = NDArray[np.float16 | np.float32 | np.float64]
 _NarrowFloats: TypeAlias = NDArray[np.float16 | np.float32]
@@ -69,7 +70,7 @@ def gemm(
     c: Any = None,
     *,
     out: _Out,
-    out_dtype: DTypeLike | None = None,
+    out_dtype: _TypeLike | None = None,
     **keywords: Unpack[_Gemm],
 ) -> _Out: ...
 @overload
@@ -79,7 +80,7 @@ def gemm(
     c: Any = None,
     *,
     out: None = None,
-    out_dtype: DTypeLike | None = None,
+    out_dtype: _TypeLike | None = None,
     **keywords: Unpack[_Gemm],
 ) -> DeviceArray: ...
 @overload
@@ -147,7 +148,7 @@ def gemm(
     c: Any = None,
     *,
     out: None = None,
-    out_dtype: DTypeLike | None = None,
+    out_dtype: _TypeLike | None = None,
     **keywords: Unpack[_Gemm],
 ) -> NDArray[Any]: ...
 @overload
@@ -157,12 +158,12 @@ def gemm(
     c: Any = None,
     *,
     out: Any = None,
-    out_dtype: DTypeLike | None = None,
+    out_dtype: _TypeLike | None = None,
     **keywords: Unpack[_Gemm],
 ) -> Any: ...
 @overload
 def matmul(
-    a: Any, b: Any, /, out: _Out, *, dtype: DTypeLike | None = None, **options: Unpack[Options]
+    a: Any, b: Any, /, out: _Out, *, dtype: _TypeLike | None = None, **options: Unpack[Options]
 ) -> _Out: ...
 @overload
 def matmul(
@@ -171,7 +172,7 @@ def matmul(
     /,
     out: None = None,
     *,
-    dtype: DTypeLike | None = None,
+    dtype: _TypeLike | None = None,
     **options: Unpack[Options],
 ) -> DeviceArray: ...
 @overload
@@ -199,12 +200,12 @@ def matmul(
     /,
     out: None = None,
     *,
-    dtype: DTypeLike | None = None,
+    dtype: _TypeLike | None = None,
     **options: Unpack[Options],
 ) -> NDArray[Any]: ...
 @overload
 def matmul(
-    a: Any, b: Any, /, out: Any = None, *, dtype: DTypeLike | None = None, **options: Any
+    a: Any, b: Any, /, out: Any = None, *, dtype: _TypeLike | None = None, **options: Any
 ) -> Any: ...
 @overload
 def linear(
@@ -213,7 +214,7 @@ def linear(
     bias: Any = None,
     *,
     out: _Out,
-    out_dtype: DTypeLike | None = None,
+    out_dtype: _TypeLike | None = None,
     **keywords: Unpack[_Layer],
 ) -> _Out: ...
 @overload
@@ -223,7 +224,7 @@ def linear(
     bias: Any = None,
     *,
     out: None = None,
-    out_dtype: DTypeLike | None = None,
+    out_dtype: _TypeLike | None = None,
     **keywords: Unpack[_Layer],
 ) -> DeviceArray: ...
 @overload
@@ -253,7 +254,7 @@ def linear(
     bias: Any = None,
     *,
     out: Any = None,
-    out_dtype: DTypeLike | None = None,
+    out_dtype: _TypeLike | None = None,
     **keywords: Unpack[_Layer],
 ) -> Any: ...
 def synchronize() -> None: ...
@@ -268,7 +269,7 @@ def device(function: str, /, **options: Unpack[Options]) -> Device: ...
 def empty(
     function: str,
     shape: int | Sequence[int],
-    dtype: DTypeLike,
+    dtype: _TypeLike,
     in_order_of: NDArray[Any] | DeviceArray = ...,
     /,
     **options: Unpack[Options],

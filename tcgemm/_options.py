@@ -11,7 +11,27 @@ class HasCudaStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
+class _TorchDevice(Protocol):
+    @property
+    def type(self) -> str: ...
+
+
+class _NumberedDevice(Protocol):
+    """CuPy's and JAX's."""
+
+    @property
+    def id(self) -> int: ...
+
+
+class ForeignType(Protocol):
+    """PyTorch's."""
+
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
 Device = int | Literal["cpu"]
+DeviceLike = int | str | _TorchDevice | _NumberedDevice
 Stream = int | HasCudaStream
 Precision = Literal["fp16", "bf16", "tf32", "fp16x3", "int8", "fp8"]
 
@@ -21,7 +41,7 @@ class PlainOptions(TypedDict, total=False):
 
     backend: str | None
     reproducible: bool | None
-    device: Device | None
+    device: DeviceLike | None
     stream: Stream | None
     threads: int | None
     memory_limit: int | None
@@ -47,9 +67,9 @@ def options(**options: Unpack[Options]) -> AbstractContextManager[None]:
         or "fp8" has `linear` quantize x too, for a weight of that type.
     accumulate: "fp16" sums float16 products in float16.
     reproducible: True makes an element's bits depend on its own row and column alone.
-    device: a GPU's index, or "cpu".
-    stream: a CUDA stream's handle, or an object with `__cuda_stream__`. By default, the current
-        stream of the arrays' library.
+    device: a GPU's index, "cpu", "cuda:0", or an array library's device.
+    stream: a CUDA stream's handle, an array library's stream, or an object with `__cuda_stream__`.
+        By default, the current stream of the arrays' library.
     threads: the most host threads to use.
     memory_limit: the most bytes of device memory that a product may take as workspace.
     progress: True or False for a bar, or a function of (done, total). With None, a product that

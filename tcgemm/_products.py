@@ -68,15 +68,6 @@ def _matmul_for_device(arguments: Arguments, first: Any) -> Arguments:
     return {"dtype": dtype, **_gemm_for_device(arguments, first)}
 
 
-def _is_for_pytorch(first: Any) -> bool:
-    """Tensors in other places are only read, as any library's arrays are."""
-    torch = sys.modules["torch"]
-    try:
-        return isinstance(first, torch.Tensor) or torch.compiler.is_dynamo_compiling()
-    except AttributeError:  # it is still being imported
-        return False
-
-
 def _public(row: Product, function: _Function) -> _Function:
     """It is a Python function so that torch.compile can follow it, with nothing registered."""
     name, positional = row.name, row.positional
@@ -86,10 +77,13 @@ def _public(row: Product, function: _Function) -> _Function:
         if type(a) is ndarray is type(b) and not rest and not keywords:
             return function(a, b)  # the lines below would show in a tiny product's time
         arguments = (a, b, *rest) if b is not _ABSENT else () if a is _ABSENT else (a,)
-        if "torch" in sys.modules and _is_for_pytorch(
-            a if arguments else keywords.get(positional[0])
-        ):
-            return _torch.calls.call_product(name, positional, arguments, keywords)
+        torch: Any = sys.modules.get("torch")
+        if torch is not None and hasattr(torch, "compiler"):  # which comes late in its import
+            if torch.compiler.is_dynamo_compiling():
+                return _torch.dynamo.trace(name, positional, arguments, keywords)
+            # Tensors in other places are only read, as any library's arrays are.
+            if isinstance(a if arguments else keywords.get(positional[0]), torch.Tensor):
+                return _torch.calls.call_product(name, positional, arguments, keywords)
         return function(*arguments, **keywords)
 
     listed = inspect.cleandoc(options.__doc__ or "").split("\n\n")[-1]
@@ -129,6 +123,6 @@ def find_call(
         row, rest = _GEMM, (first, *rest)
     rest, keywords = tuple(map(detached, rest)), {k: detached(x) for k, x in keywords.items()}
     first = rest[0] if rest else keywords.get(row.positional[0])
-    if "torch" in sys.modules and _is_for_pytorch(first):
+    if isinstance(first, getattr(sys.modules.get("torch"), "Tensor", ())):
         rest, keywords = _torch.calls.with_settings(row.positional, rest, keywords)
     return row, rest, keywords

@@ -12,7 +12,7 @@ except ImportError as error:
     error.add_note("tcgemm.torch needs PyTorch 2.4 or later")
     raise
 
-from tcgemm._torch import operators  # noqa: F401 (so that exported programs can be loaded)
+from tcgemm._torch import autograd  # noqa: F401 (it registers exported programs' operators)
 from tcgemm._torch.gradients import ACTIVATIONS
 
 __all__ = ["Linear", "convert"]

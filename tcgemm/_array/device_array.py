@@ -18,7 +18,7 @@ from tcgemm._float_mode import in_default_float_mode
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-    from tcgemm._options import Device, Options, Stream
+    from tcgemm._options import DeviceLike, ForeignType, Options, Stream
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED = 1, 2, 3
 LEGACY_STREAM = 1  # as both protocols name it: they forbid 0
@@ -90,7 +90,7 @@ class DeviceArray(_core.Array):
     def __iter__(self) -> Iterator[DeviceArray]:
         return map(self.__getitem__, range(len(self)))
 
-    def astype(self, dtype: DTypeLike) -> DeviceArray:
+    def astype(self, dtype: DTypeLike | ForeignType) -> DeviceArray:
         """Return a converted copy on the same device, with its axes in the same order."""
         result = _core.empty("astype", self.shape, dtype, self, device=self.device)
         _core.copy("astype", result, self)
@@ -207,28 +207,32 @@ class DeviceArray(_core.Array):
 @overload
 def to_device(
     x: ArrayLike,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeLike | ForeignType | None = None,
     *,
-    device: Device | None = None,
+    device: DeviceLike | None = None,
     stream: Stream | None = None,
 ) -> DeviceArray: ...
 @overload
 def to_device(
-    x: Quantized, dtype: None = None, *, device: Device | None = None, stream: Stream | None = None
+    x: Quantized,
+    dtype: None = None,
+    *,
+    device: DeviceLike | None = None,
+    stream: Stream | None = None,
 ) -> Quantized: ...
 @overload
 def to_device(
     x: Any,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeLike | ForeignType | None = None,
     *,
-    device: Device | None = None,
+    device: DeviceLike | None = None,
     stream: Stream | None = None,
 ) -> DeviceArray: ...
 def to_device(
     x: Any,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeLike | ForeignType | None = None,
     *,
-    device: Device | None = None,
+    device: DeviceLike | None = None,
     stream: Stream | None = None,
 ) -> DeviceArray | Quantized:
     """Return `x` as a DeviceArray, without a copy if it is already on the device in that type.
@@ -256,13 +260,13 @@ def to_device(
 
 
 def empty(
-    shape: int | Sequence[int], dtype: DTypeLike, *, device: Device | None = None
+    shape: int | Sequence[int], dtype: DTypeLike | ForeignType, *, device: DeviceLike | None = None
 ) -> DeviceArray:
     """Return a DeviceArray in C order whose values are not set."""
     return _core.empty("empty", shape, dtype, **_given(device, None))
 
 
-def _given(device: Device | None, stream: Stream | None) -> Options:
+def _given(device: DeviceLike | None, stream: Stream | None) -> Options:
     """Leave out what is None, so that it comes from `tcgemm.options`."""
     options: Options = {}
     if device is not None:

@@ -1,4 +1,4 @@
-"""Other libraries' types, devices, streams and scalars, in tcgemm's terms. The rest is unchanged."""
+"""Other libraries' types, devices, streams and scalars, in tcgemm's terms."""
 
 import functools
 import importlib

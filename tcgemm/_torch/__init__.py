@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tcgemm._torch import calls as calls
     from tcgemm._torch import dynamo as dynamo
-    from tcgemm._torch import operators as operators
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in ("calls", "dynamo", "operators"):
+        if name not in ("calls", "dynamo"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return importlib.import_module(f"{__name__}.{name}")

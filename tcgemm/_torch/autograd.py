@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,15 +12,14 @@ from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from tcgemm import _core, _torch
+from tcgemm import _core
 from tcgemm._array.quantized import Quantized
-from tcgemm._options import Options, option_defaults
-from tcgemm._torch.gradients import RULES, Gemm, Gradients, Input, Rule, Saved, needs_preactivation
+from tcgemm._options import option_defaults
+from tcgemm._torch import operators
+from tcgemm._torch.gradients import Gemm, Gradients, Input, Saved, needs_preactivation
+from tcgemm._torch.rules import RULES, UNSET_OPTIONS, Keywords, Rule
 from tcgemm._torch.tensors import copy_to_tensor
 
-Keywords = dict[str, Any]
-
-UNSET_OPTIONS: Keywords = dict.fromkeys(Options.__annotations__)
 _FOLLOWED_BACKWARDS = ("backend", "precision", "reproducible", "device", "threads", "memory_limit")
 
 
@@ -56,19 +55,13 @@ def is_undisturbed() -> bool:
     )
 
 
-def run(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
-    if len(arrays) > 3:  # no product takes more by position
-        return rule.function(*arrays[:3], **{rule.inputs[3]: arrays[3]}, **keywords)
-    return rule.function(*arrays, **keywords)
-
-
 def multiply(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
     """The first array is a tensor. Returns all the rule's outputs."""
     if is_transformed():
         return _Transformed.apply(*_with_tensors(rule, arrays), _Call(rule, keywords))
-    if (is_watched() or arrays[0].is_meta) and _torch.operators.takes(rule, arrays, keywords):
-        return _torch.operators.call(rule, arrays, keywords)
-    return (record if wants_gradient(arrays) else run)(rule, arrays, keywords)
+    if (is_watched() or arrays[0].is_meta) and operators.takes(rule, arrays, keywords):
+        return operators.call(rule, arrays, keywords)
+    return record(rule, arrays, keywords) if wants_gradient(arrays) else rule.run(arrays, keywords)
 
 
 def record(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
@@ -123,7 +116,7 @@ def _gemm_for(keywords: Keywords, grads: Sequence[Tensor | None]) -> Gemm:
     if is_undisturbed():
         for grad in grads:
             if grad is not None and (grad.is_meta or is_legacy_batchedtensor(grad)):
-                way = _torch.operators.call  # whose fallback serves is_grads_batched
+                way = operators.call  # whose fallback serves is_grads_batched
         if way is multiply and not torch.is_grad_enabled():
             return functools.partial(_core.gemm, **options)
     return lambda a, b, **settings: way(RULES["gemm"], (a, b, None), settings | options)
@@ -133,14 +126,14 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
         *arrays, (rule, keywords) = arguments
-        outputs = run(rule, arrays, keywords)
+        outputs = rule.run(arrays, keywords)
         save(ctx, rule, arrays, keywords, outputs)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         if is_dynamo_compiling():  # a compiled function has called backward()
-            return cast(Gradients, torch.compiler.disable(_Eager.backward)(ctx, *grads))
+            return torch.compiler.disable(_Eager.backward)(ctx, *grads)
         return *backward(ctx, *grads), None
 
 
@@ -158,9 +151,9 @@ class _Transformed(torch.autograd.Function):
     @staticmethod
     def forward(*arguments: Any) -> Any:
         *arrays, call = arguments
-        if is_watched() and _torch.operators.takes(call.rule, arrays, call.keywords):
-            return _torch.operators.call(call.rule, arrays, call.keywords)
-        return run(call.rule, arrays, call.keywords)
+        if is_watched() and operators.takes(call.rule, arrays, call.keywords):
+            return operators.call(call.rule, arrays, call.keywords)
+        return call.rule.run(arrays, call.keywords)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -198,3 +191,13 @@ class _Transformed(torch.autograd.Function):
         return torch.stack(each) if rule.outputs == 1 else tuple(
             map(torch.stack, zip(*each, strict=True))
         ), 0
+
+
+def _save_for_operator(
+    rule: Rule, ctx: Any, inputs: Any, keyword_only_inputs: Keywords, output: Any
+) -> None:
+    save(ctx, rule, inputs, operators.as_keywords(keyword_only_inputs), output)
+
+
+for _rule in RULES.values():
+    operators.register(_rule, functools.partial(_save_for_operator, _rule), backward)

@@ -4,16 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from tcgemm import _torch
-from tcgemm._torch import autograd, settings
-from tcgemm._torch.autograd import Keywords
-from tcgemm._torch.gradients import RULES, Rule, needs_preactivation
+from tcgemm._torch import autograd, operators, settings
+from tcgemm._torch.gradients import needs_preactivation
+from tcgemm._torch.rules import RULES, UNSET_OPTIONS, Keywords, Rule
 from tcgemm._torch.tensors import copy_to_tensor, torch_dtype
 
 _KEYWORDS = {
-    name: {*rule.settings, *autograd.UNSET_OPTIONS, "_candidate", "_partition"}
+    name: {*rule.settings, *UNSET_OPTIONS, "_candidate", "_partition"}
     for name, rule in RULES.items()
 }
 
@@ -30,9 +28,7 @@ def _by_name(
 def call_product(
     name: str, positional: tuple[str, ...], arguments: tuple[Any, ...], keywords: Keywords
 ) -> Any:
-    """The first operand is a tensor, unless torch.compile is tracing."""
-    if is_dynamo_compiling():
-        return _torch.dynamo.trace(name, positional, arguments, keywords)
+    """The first operand is a tensor."""
     rule = RULES[name]
     # Sorting the arguments takes as long as a small product, and the plainest calls need none.
     if (
@@ -56,8 +52,8 @@ def call_product(
 
     if not given.keys() <= _KEYWORDS[name]:
         if autograd.is_watched():
-            _torch.operators.check_unrecorded(rule, arrays, given)
-        return autograd.run(rule, arrays, given)  # which refuses a tensor that wants a gradient
+            operators.check_unrecorded(rule, arrays, given)
+        return rule.run(arrays, given)  # which refuses a tensor that wants a gradient
     if name == "gemm" and _has_live_scalars(given):
         return _scaled_by_tensors(arrays, given)
     if given.get("activation") is not None and autograd.may_differentiate(arrays[:3]):

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from tcgemm._torch import calls, settings
-from tcgemm._torch.autograd import Keywords
-from tcgemm._torch.gradients import RULES
+from tcgemm._torch.rules import RULES, Keywords
 
 _RECORDABLE = (Tensor, int, float, complex, str, torch.dtype, torch.device)
 

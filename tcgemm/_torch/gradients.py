@@ -1,6 +1,5 @@
 """The products' derivatives. They are made of differentiable operations, products among them."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tcgemm import _core
 from tcgemm._array.quantized import Quantized
 from tcgemm._torch.tensors import copy_to_tensor
 
@@ -173,33 +171,3 @@ def _placed(grad: Tensor, like: Input) -> Tensor:
     if grad.dtype is not like.dtype or grad.device != like.device:
         grad = (grad if like.dtype.is_complex else grad.real).to(like.device, like.dtype)
     return grad
-
-
-class Rule(NamedTuple):
-    """A product as PyTorch knows it."""
-
-    name: str
-    function: Callable[..., Any]  # takes up to three inputs by position
-    inputs: tuple[str, ...]  # the operands, and the arrays that may be None
-    settings: dict[str, str]  # its keywords beside the options, each with a schema's type
-    backward: Callable[..., Gradients]
-    outputs: int = 1
-
-
-_OF_GEMM = {"alpha": "Scalar", "beta": "Scalar", "out_dtype": "ScalarType"}
-_LAYER = ("x", "weight", "bias", "residual"), {"activation": "str", "out_dtype": "ScalarType"}
-RULES = {
-    rule.name: rule
-    for rule in (
-        Rule("gemm", _core.gemm, ("a", "b", "c"), _OF_GEMM, of_gemm),
-        Rule("matmul", _core.matmul, ("a", "b"), {"dtype": "ScalarType"}, of_gemm),
-        Rule("linear", _core.linear, *_LAYER, of_linear),
-        Rule(
-            "linear_with_preactivation",
-            functools.partial(_core.linear, _preactivation=True),
-            *_LAYER,
-            of_linear_with_preactivation,
-            outputs=2,
-        ),
-    )
-}

@@ -1,18 +1,15 @@
 """The products as operators of PyTorch's dispatcher, for compilers, tracers and meta tensors."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import get_innermost_proxy_mode
 
 from tcgemm._array.spellings import plain_device, plain_dtype
-from tcgemm._torch import autograd
-from tcgemm._torch.autograd import Keywords
-from tcgemm._torch.gradients import RULES, Rule
+from tcgemm._torch.rules import UNSET_OPTIONS, Keywords, Rule
 from tcgemm._torch.tensors import torch_dtype
 
 _OPTIONS = {
@@ -51,6 +48,8 @@ def _obstacle(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> str | No
 def check_unrecorded(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> None:
     """A call that no operator takes may go unseen, but not by a trace, which would hold its result
     as a constant."""
+    from torch.fx.experimental.proxy_tensor import get_innermost_proxy_mode  # slow to import
+
     if torch.jit.is_tracing() or get_innermost_proxy_mode():
         obstacle = _obstacle(rule, arrays, keywords)
         raise TypeError(f"{rule.name}: this call cannot be traced, because {obstacle}")
@@ -78,20 +77,21 @@ def call(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
     return getattr(torch.ops.tcgemm, rule.name).default(*arrays, **settings)
 
 
-def _keywords(settings: Keywords) -> Keywords:
+def as_keywords(settings: Keywords) -> Keywords:
     """Every option gets a value, so that those in force when a graph runs change nothing."""
     given = {name: value for name, value in settings.items() if value is not None}
     device = given.pop("runs_on", None)
-    return autograd.UNSET_OPTIONS | given | {"device": device}
+    return UNSET_OPTIONS | given | {"device": device}
 
 
 def _run(rule: Rule, *arrays: Tensor | None, **settings: Any) -> Any:
     with torch.no_grad():  # autograd has had its turn
-        return autograd.run(rule, arrays, _keywords(settings))
+        return rule.run(arrays, as_keywords(settings))
 
 
 def _result_shape(rule: Rule, a: Tensor, b: Tensor) -> tuple[int, ...]:
-    problem = f"{rule.name}: {rule.inputs[0]} is {tuple(a.shape)} and {rule.inputs[1]} is {tuple(b.shape)}"
+    first, second = rule.inputs[:2]
+    problem = f"{rule.name}: {first} is {tuple(a.shape)} and {second} is {tuple(b.shape)}"
     if "weight" in rule.inputs and b.ndim != 2:
         raise ValueError(f"{problem}, but that must be (out_features, in_features)")
     b = b.mT if "weight" in rule.inputs else b
@@ -112,7 +112,7 @@ def _result_type(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> torch
     ]
     if "dtype" in rule.settings and a.dtype is b.dtype is torch.bfloat16:
         keywords = {"dtype": torch.bfloat16} | keywords
-    outputs = autograd.run(rule, empty, keywords | {"backend": "cpu", "device": None})
+    outputs = rule.run(empty, keywords | {"backend": "cpu", "device": None})
     return torch_dtype((outputs if rule.outputs == 1 else outputs[0]).dtype)
 
 
@@ -122,15 +122,12 @@ def _describe(rule: Rule, *arrays: Any, **settings: Any) -> Any:
     for name, x in zip(rule.inputs[2:], addends, strict=True):
         if x is not None:
             (x.reshape(-1) if name == "bias" else x).expand(shape)  # which raises unless it fits
-    dtype = _result_type(rule, arrays, _keywords(settings))
+    dtype = _result_type(rule, arrays, as_keywords(settings))
     outputs = tuple(a.new_empty(shape, dtype=dtype) for _ in range(rule.outputs))
     return outputs if rule.outputs > 1 else outputs[0]
 
 
-def _register(rule: Rule) -> None:
-    def save(ctx: Any, inputs: Any, keyword_only_inputs: Keywords, output: Any) -> None:
-        autograd.save(ctx, rule, inputs, _keywords(keyword_only_inputs), output)
-
+def register(rule: Rule, save: Callable[..., None], backward: Callable[..., Any]) -> None:
     arrays = [f"Tensor{'?' * (i >= 2)} {name}" for i, name in enumerate(rule.inputs)]
     settings = [f"{kind}? {name}=None" for name, kind in (rule.settings | _OPTIONS).items()]
     outputs = ", ".join(["Tensor"] * rule.outputs)
@@ -139,8 +136,4 @@ def _register(rule: Rule) -> None:
     _library.impl(rule.name, functools.partial(_run, rule), "CompositeExplicitAutograd")
     name = f"tcgemm::{rule.name}"
     torch.library.register_fake(name, functools.partial(_describe, rule), lib=_library)
-    torch.library.register_autograd(name, autograd.backward, setup_context=save, lib=_library)
-
-
-for _rule in RULES.values():
-    _register(_rule)
+    torch.library.register_autograd(name, backward, setup_context=save, lib=_library)

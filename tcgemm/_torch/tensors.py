@@ -1,6 +1,6 @@
 """Between other arrays and types, and PyTorch's."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ def torch_dtype(dtype: Any) -> torch.dtype:
         return dtype
     import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
 
-    return cast(torch.dtype, getattr(torch, np.dtype(dtype).name))
+    return getattr(torch, np.dtype(dtype).name)
 
 
 def copy_to_tensor(function: str, x: Any, device: torch.device) -> Tensor:

@@ -12,7 +12,6 @@ from support.processes import run_with_test_modules
 from support.producers import Producer, Tensor
 
 import tcgemm
-from tcgemm import _core
 
 pytestmark = pytest.mark.thread_runtime
 
@@ -42,7 +41,7 @@ def wait_until(condition):
 
 
 CALLS = {
-    "a": lambda x, ones: _core.gemm(x, ones),
+    "a": lambda x, ones: tcgemm.gemm(x, ones),
     "b": lambda x, ones: tcgemm.matmul(ones, x),
     "c": lambda x, ones: tcgemm.gemm(ones, ones, x, alpha=0, beta=SIZE),
     "weight": lambda x, ones: tcgemm.linear(ones, x),
@@ -82,7 +81,7 @@ def test_with_two_libraries_the_other_comes_before_and_after(monkeypatch, second
     with controls.stalled((first if slow == "operand" else second).stream):
         a.assign(twos)
         out.assign(threes)
-        _core.gemm(a, a, given, out=given)
+        tcgemm.gemm(a, a, given, out=given)
         a.assign(zeros)
         seen.assign(out)
         let_other_streams_overtake()
@@ -106,7 +105,7 @@ def test_a_named_stream_waits_for_the_librarys_but_does_not_hold_it_up(monkeypat
     x, twos, other = kind(full(1)), kind(full(2)), kind(full(0))
     with controls.stalled(kind.stream):
         x.assign(twos)
-        result = _core.gemm(x, x, stream=named)
+        result = tcgemm.gemm(x, x, stream=named)
         let_other_streams_overtake()
     assert (result.numpy() == 4 * SIZE).all()
     alive = weakref.ref(x.memory)
@@ -123,13 +122,13 @@ def test_a_library_waits_for_its_own_result_and_lends_the_workspace(monkeypatch,
     kind, named = library(monkeypatch), controls.new_stream()
     x, seen = kind(full(1)), kind(full(0))
     with controls.stalled(named):
-        result = _core.gemm(x, x, stream=named, precision="fp16")
+        result = tcgemm.gemm(x, x, stream=named, precision="fp16")
         seen.assign(result)
         let_other_streams_overtake()
     assert (seen.values() == SIZE).all()
     assert kind.allocated == (
         (SIZE, SIZE),
-        (_core.explain("gemm", x, x, precision="fp16")["workspace"],),
+        (tcgemm.explain(tcgemm.to_device(x), x, precision="fp16").workspace,),
     )
 
 
@@ -140,7 +139,7 @@ def test_in_its_own_stream_an_array_is_not_held(monkeypatch, library, is_named):
     x = kind(full(1))
     alive = weakref.ref(x.memory)
     with controls.stalled(kind.stream):
-        _core.gemm(x, x, stream=kind.stream if is_named else None)
+        tcgemm.gemm(x, x, stream=kind.stream if is_named else None)
         del x
         assert alive() is None
 
@@ -188,7 +187,7 @@ def test_a_tensor_that_is_not_on_its_librarys_current_gpu():
         controls.select_device(1)
         x = stand_in_libraries.like_torch(pytest.MonkeyPatch())(np.ones((8, 8), "f4"), device=1)
         controls.select_device(-1)
-        result = tcgemm._core.gemm(x, x)
+        result = tcgemm.gemm(x, x)
         assert result.device == 1 and (result.numpy() == 8).all()
         del x, result
         assert controls.devices_with_a_context() == [1]

@@ -62,8 +62,9 @@ def test_opcheck(random, name, shapes, dtype, keywords):
     torch.library.opcheck(getattr(torch.ops.tcgemm, name).default, arrays, keywords)
 
 
-def test_the_first_call_of_a_program_may_be_compiled(device):
-    """This one goes through Inductor."""
+def test_the_first_call_of_a_program_may_be_compiled():
+    """This one goes through Inductor, which takes long, so it has one device."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     run_script(
         f"""
         import torch

@@ -67,10 +67,7 @@ def like_cupy(monkeypatch):
 
 
 def like_torch(monkeypatch):
-    """As before the exchange table. It exports only from its current device.
-
-    It is only what the core sees of PyTorch, so a tensor can be the first operand only there.
-    """
+    """As before the exchange table. It exports only from its current device."""
     state = SimpleNamespace(device=0)
 
     class Tensor(Array):

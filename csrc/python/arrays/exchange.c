@@ -1,9 +1,5 @@
 #include "python/arrays/exchange.h"
 
-#include "python/arrays/array.h"
-#include "python/arrays/dlpack.h"
-#include "python/arrays/host_array.h"
-
 // Its functions return 0, or raise.
 typedef struct Exchange {
     uint32_t major, minor;
@@ -61,21 +57,15 @@ bool exchange_is_trusted(PyObject *array) {
     return false;
 }
 
-Status exchange_import(PyObject *value, PyObject **array) {
-    *array = NULL;
-    if (!exchange_is_trusted(value)) return STATUS_OK;
-    PyObject *answer = PyObject_CallFunctionObjArgs(trusted.is_plain, value, NULL);
+Status exchange_view(PyObject *array, Tensor *view, bool *has_view) {
+    *has_view = false;
+    if (!exchange_is_trusted(array)) return STATUS_OK;
+    PyObject *answer = PyObject_CallFunctionObjArgs(trusted.is_plain, array, NULL);
     const bool is_plain = answer == Py_True;
     TRY(discard_result(answer));
-    Tensor tensor;
-    View view;
-    if (!is_plain || trusted.table->view_of(value, &tensor) != 0 ||
-        dlpack_read_tensor(&tensor, &view) != STATUS_OK) {
-        PyErr_Clear();
-        return STATUS_OK;
-    }
-    return view.device == HOST ? host_array_wrap(&view, value, false, array)
-                               : array_borrow_for_call(&view, value, array);
+    *has_view = is_plain && trusted.table->view_of(array, view) == 0;
+    if (!*has_view) PyErr_Clear();
+    return STATUS_OK;
 }
 
 Status exchange_current_stream(int device, void **stream) {

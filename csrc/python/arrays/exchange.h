@@ -1,7 +1,8 @@
 // DLPack 1.3's exchange table: C functions on a producer's type, which give an array's view and its
-// library's current stream fifty times as fast as __dlpack__ does.
+// library's current stream with no Python call.
 #pragma once
 
+#include "python/arrays/dlpack_tensor.h"
 #include "python/bridge.h"
 
 // Of a type's __dlpack_c_exchange_api__: whether it is one that can be read, and for such a one,
@@ -16,8 +17,7 @@ PyObject *py_trust_exchange(PyObject *module, PyObject *arguments);
 
 bool exchange_is_trusted(PyObject *array);
 
-// As import_operand, but only for the length of a call. Leaves `*array` NULL for whatever must take
-// that way, which also words the refusals.
-Status exchange_import(PyObject *value, PyObject **array);
+// The view is good until Python code runs.
+Status exchange_view(PyObject *array, Tensor *view, bool *has_view);
 
 Status exchange_current_stream(int device, void **stream);

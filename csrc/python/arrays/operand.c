@@ -1,5 +1,9 @@
 #include "python/arrays/operand.h"
 
+#include "python/arrays/dlpack.h"
+#include "python/arrays/exchange.h"
+#include "python/arrays/host_array.h"
+
 // numpy.save does not record the types of ml_dtypes, so they come back as plain bytes.
 static Status check_not_bytes(PyObject *array, const char *name) {
     if (is_device_array(array) || !PyArray_Check(array) ||
@@ -38,6 +42,17 @@ Status import_operand(const char *function, const char *name, PyObject *value,
 Status import_output(const char *function, PyObject *value, const Options *options,
                      SpecialArrays special, PyObject **array) {
     return import_with(hooks.as_output, function, "out", value, options, special, array);
+}
+
+Status import_for_call(PyObject *value, PyObject **array) {
+    *array = NULL;
+    Tensor tensor;
+    View view;
+    bool has_view = false;
+    TRY(exchange_view(value, &tensor, &has_view));
+    if (!has_view || dlpack_read_tensor(&tensor, &view) != STATUS_OK) return STATUS_OK;
+    return view.device == HOST ? host_array_wrap(&view, value, false, array)
+                               : array_borrow_for_call(&view, value, array);
 }
 
 Type array_element_type(PyObject *array) {

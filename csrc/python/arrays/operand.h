@@ -17,6 +17,10 @@ Status import_operand(const char *function, const char *name, PyObject *value,
 Status import_output(const char *function, PyObject *value, const Options *options,
                      SpecialArrays special, PyObject **array);
 
+// Much quicker, but the array must not outlast the call. Leaves `*array` NULL for whatever must
+// take those ways, which also word the refusals.
+Status import_for_call(PyObject *value, PyObject **array);
+
 // The rest take an imported array.
 Status describe_array(PyObject *array, const char *name, View *view);
 Status describe_output(PyObject *array, const char *name, View *view);

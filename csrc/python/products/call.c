@@ -1,6 +1,5 @@
 #include "python/products/call.h"
 
-#include "python/arrays/exchange.h"
 #include "python/options.h"
 
 PyObject *call_product(const Product *product, Action action, PyObject *const *values,
@@ -36,7 +35,7 @@ Status call_import(Call *call, Role input, PyObject *value) {
     // This comes first, since a library's row is what trusts its exchange table.
     if (input == ROLE_A && !PyArray_CheckExact(value) && !is_device_array(value))
         TRY(library_of(value, &call->library));
-    TRY(exchange_import(value, &call->arrays[input]));
+    TRY(import_for_call(value, &call->arrays[input]));
     if (call->arrays[input]) return STATUS_OK;
     TRY(import_operand(call->function, role_name(&call->problem, input), value,
                        &call->context.options, call->product->special, &call->arrays[input]));
@@ -49,7 +48,7 @@ Status call_import_out(Call *call) {
     // NumPy's functions also take their outputs as a tuple.
     if (*out && PyTuple_Check(*out) && PyTuple_Size(*out) == 1) *out = PyTuple_GetItem(*out, 0);
     if (!is_given(*out)) return STATUS_OK;
-    TRY(exchange_import(*out, &call->out));
+    TRY(import_for_call(*out, &call->out));
     if (!call->out) {
         TRY(import_output(call->function, *out, &call->context.options, call->product->special,
                           &call->out));
