@@ -4,6 +4,7 @@ import copy
 import functools
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from benchmarks.tables import RATIO_HEADER, Table, ratio_row
 from tcgemm._timing import Timer, take_turns
 
 ROUNDS = 11
+FUSED, AUTOCAST = ", `gelu` fused", ", autocast to bfloat16"
 Step = Callable[[], Any]
 
 
@@ -38,28 +40,31 @@ def _race(ours: Step, theirs: Step, calls: int, tolerance: float) -> tuple[float
     return seconds["ours"], seconds["theirs"]
 
 
-def _training_step(model: nn.Module, x: Any) -> Step:
+def _training_step(model: nn.Module, x: Any, autocasts: bool) -> Step:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 
     def step() -> Any:
         optimizer.zero_grad()
-        functional.mse_loss(model(x), x).backward()
+        with torch.autocast("cuda", torch.bfloat16) if autocasts else nullcontext():
+            loss = functional.mse_loss(model(x), x)
+        loss.backward()
         optimizer.step()
         return model[0].weight.grad
 
     return step
 
 
-def mlp_steps(tokens: int, width: int, hidden: int, dtype: Any, fuses: bool = False) -> list[Step]:
+def mlp_steps(tokens: int, width: int, hidden: int, dtype: Any, variant: str = "") -> list[Step]:
     """Ours and PyTorch's."""
     layers = nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width)
     theirs = nn.Sequential(*layers).to("cuda", dtype)
     ours = tcgemm.torch.convert(copy.deepcopy(theirs))
-    if fuses:
-        ours[0].activation = "gelu"
+    if variant == FUSED:
+        ours[0] = tcgemm.torch.Linear(width, hidden, activation="gelu", device="cuda", dtype=dtype)
+        ours[0].load_state_dict(theirs[0].state_dict())
         del ours[1]
     x = torch.randn(tokens, width, device="cuda", dtype=dtype)
-    return [_training_step(model, x) for model in (ours, theirs)]
+    return [_training_step(model, x, variant == AUTOCAST) for model in (ours, theirs)]
 
 
 def peak_bytes(is_ours: bool, dtype: Any) -> int:
@@ -85,16 +90,17 @@ def training() -> Table:
         yield ratio_row(f"a call, 64³, {name} ({ours * 1e6:.1f} µs)", "`matmul`", theirs / ours, 1)
 
     large, small = (8192, 2048, 8192), (256, 256, 1024)
-    for sizes, name, fuses, target in [
-        (large, "float32", False, 1.8),
-        (large, "bfloat16", False, 0.97),
-        (small, "bfloat16", False, 0.65),
-        (large, "float32", True, None),
-        (large, "bfloat16", True, None),
+    for sizes, name, variant, target in [
+        (large, "float32", "", 1.8),
+        (large, "bfloat16", "", 0.97),
+        (large, "bfloat16", FUSED, None),
+        (large, "float32", AUTOCAST, None),
+        (small, "bfloat16", "", 0.65),
     ]:
-        first, second = mlp_steps(*sizes, getattr(torch, name), fuses)
-        ours, theirs = _race(first, second, 10 if sizes == large else 100, tolerances[name])
-        shown = f"a step, {' x '.join(map(str, sizes))}, {name}{', `gelu` fused' * fuses}"
+        first, second = mlp_steps(*sizes, getattr(torch, name), variant)
+        tolerance = tolerances["bfloat16" if variant else name]
+        ours, theirs = _race(first, second, 10 if sizes == large else 100, tolerance)
+        shown = f"a step, {' x '.join(map(str, sizes))}, {name}{variant}"
         yield ratio_row(f"{shown} ({ours * 1e3:.2f} ms)", "`nn.Linear`", theirs / ours, target)
 
     for name, most in ("bfloat16", 1.15), ("float32", 1.5):

@@ -58,7 +58,7 @@ def _torch(torch: Any) -> Library:
             kind = type(x).__name__
             return f"is a {kind}, a subclass with no storage that tcgemm can read; unwrap it"
         if not torch._C._has_storage(x):
-            return "has no storage, as inside torch.func; there, make the first operand a tensor"
+            return "has no storage, as in torch.func, where a call needs a tensor first and no out="
         return None
 
     def resolved(x: Any) -> Any:
@@ -67,7 +67,8 @@ def _torch(torch: Any) -> Library:
         return x.resolve_conj().resolve_neg() if x.is_conj() or x.is_neg() else x
 
     def wants_gradient(x: Any) -> bool:
-        return bool(x.requires_grad and torch.is_grad_enabled())
+        is_dual = forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
+        return is_dual or bool(x.requires_grad and torch.is_grad_enabled())
 
     def is_plain(x: Any) -> bool:
         return not (
@@ -75,6 +76,7 @@ def _torch(torch: Any) -> Library:
             or x.is_conj()
             or (has_names and x.has_names())
             or (x.requires_grad and torch.is_grad_enabled())
+            or forward_ad._current_level >= 0
         )
 
     @functools.cache
@@ -92,7 +94,7 @@ def _torch(torch: Any) -> Library:
             array = torch.empty(shape, dtype=own_type(dtype), device=device)
         return array, array.data_ptr()
 
-    compiled = torch._C._dynamo.guards
+    compiled, forward_ad = torch._C._dynamo.guards, torch.autograd.forward_ad
     has_names = hasattr(torch.Tensor, "has_names")
     if table := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None):
         _core.trust_exchange((torch.Tensor, torch.nn.Parameter), table, is_plain)
@@ -129,6 +131,9 @@ def _jax(jax: Any) -> Library:
         with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
             if not isinstance(result, np.ndarray):
                 return jax.dlpack.from_dlpack(result)
+            if not getattr(first, "committed", True):  # so JAX is free to move the result too
+                with jax.default_device(first.device):
+                    return jax.device_put(result)
             everywhere = jax.sharding.PartitionSpec()
             mesh = getattr(first.sharding, "mesh", None)
             place = jax.NamedSharding(mesh, everywhere) if mesh else next(iter(first.devices()))

@@ -232,7 +232,7 @@ def matmul_loop(a: Imported, b: Imported, out: Imported | None, dtype: Any) -> A
     """
     dtypes = (a.dtype, b.dtype, None if out is None else out.dtype)
     dtype = plain_dtype(dtype)
-    if "bfloat16" in (getattr(dtype, "name", None), getattr(dtype, "__name__", None)):
+    if str(getattr(dtype, "__name__", dtype)) == "bfloat16":
         numpy_matmul.resolve_dtypes((*dtypes[:2], None), signature=(None, None, np.dtype("f4")))
         if out is None or out.dtype == dtype:
             return np.dtype(dtype)

@@ -66,5 +66,6 @@ def plain_stream(stream: Any) -> Any:
 
 def plain_scalar(function: str, name: str, x: Any) -> Any:
     check_readable(function, name, x)
-    is_foreign = hasattr(x, "__dlpack__") and hasattr(x, "item") and not isinstance(x, np.ndarray)
-    return x.item() if is_foreign and math.prod(x.shape) == 1 else x
+    is_array = hasattr(x, "shape") and hasattr(x, "item")
+    is_one = is_array and math.prod(x.shape) == 1 and (not x.shape or not isinstance(x, np.ndarray))
+    return x.item() if is_one else x

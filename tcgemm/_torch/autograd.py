@@ -58,7 +58,7 @@ def is_undisturbed() -> bool:
 def multiply(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
     """The first array is a tensor. Returns all the rule's outputs."""
     if is_transformed():
-        return _Transformed.apply(*_with_tensors(rule, arrays), _Call(rule, keywords))
+        return TcgemmTransformed.apply(*_with_tensors(rule, arrays), _Call(rule, keywords))
     if (is_watched() or arrays[0].is_meta) and operators.takes(rule, arrays, keywords):
         return operators.call(rule, arrays, keywords)
     return record(rule, arrays, keywords) if wants_gradient(arrays) else rule.run(arrays, keywords)
@@ -67,7 +67,7 @@ def multiply(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
 def record(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
     """Runs it as a node of autograd's graph. The last arrays may be left out."""
     absent = (None,) * (len(rule.inputs) - len(arrays))
-    return _Eager.apply(*_with_tensors(rule, arrays), *absent, (rule, keywords))
+    return TcgemmProduct.apply(*_with_tensors(rule, arrays), *absent, (rule, keywords))
 
 
 def _with_tensors(rule: Rule, arrays: Sequence[Any]) -> Sequence[Any]:
@@ -97,6 +97,8 @@ def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
     rule, keywords = ctx.rule, ctx.keywords
     if grads[0] is None and grads[-1] is None:
         return (None,) * len(rule.inputs)
+    if grads[0] is not None and grads[0].is_sparse:
+        grads = grads[0].to_dense(), *grads[1:]
     gemm = _gemm_for(keywords, grads)
     first, second, output = ctx.saved_tensors
     saved = Saved(ctx.inputs, (first, ctx.quantized or second), output, keywords)
@@ -122,7 +124,9 @@ def _gemm_for(keywords: Keywords, grads: Sequence[Tensor | None]) -> Gemm:
     return lambda a, b, **settings: way(RULES["gemm"], (a, b, None), settings | options)
 
 
-class _Eager(torch.autograd.Function):
+class TcgemmProduct(torch.autograd.Function):
+    """Its name shows in profiles and in `grad_fn`."""
+
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
         *arrays, (rule, keywords) = arguments
@@ -133,7 +137,7 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         if is_dynamo_compiling():  # a compiled function has called backward()
-            return torch.compiler.disable(_Eager.backward)(ctx, *grads)
+            return torch.compiler.disable(TcgemmProduct.backward)(ctx, *grads)
         return *backward(ctx, *grads), None
 
 
@@ -145,8 +149,8 @@ class _Call:
     keywords: Keywords
 
 
-class _Transformed(torch.autograd.Function):
-    """The form that torch.func needs. PyTorch takes three times as long to call it."""
+class TcgemmTransformed(torch.autograd.Function):
+    """The form that torch.func needs. PyTorch takes longer to call it."""
 
     @staticmethod
     def forward(*arguments: Any) -> Any:
@@ -160,7 +164,7 @@ class _Transformed(torch.autograd.Function):
         *arrays, call = inputs
         save(ctx, call.rule, arrays, call.keywords, output)
 
-    backward = _Eager.backward
+    backward = TcgemmProduct.backward
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> None:
@@ -182,15 +186,14 @@ class _Transformed(torch.autograd.Function):
                 if mapped[i]:
                     arrays[i] = x[:, *(None,) * (max(ranks) + 1 - x.ndim)]
             return multiply(rule, arrays, call.keywords), 0
-        each = [
-            multiply(
-                rule, [x[i] if m else x for x, m in zip(arrays, mapped, strict=True)], call.keywords
-            )
+        slices = (
+            [x[i] if is_mapped else x for x, is_mapped in zip(arrays, mapped, strict=True)]
             for i in range(info.batch_size)
-        ]
-        return torch.stack(each) if rule.outputs == 1 else tuple(
-            map(torch.stack, zip(*each, strict=True))
-        ), 0
+        )
+        results = [multiply(rule, each, call.keywords) for each in slices]
+        if rule.outputs == 1:
+            return torch.stack(results), 0
+        return tuple(map(torch.stack, zip(*results, strict=True))), 0
 
 
 def _save_for_operator(

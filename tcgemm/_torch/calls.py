@@ -1,14 +1,13 @@
-"""From a public product's arguments, with a tensor among them, to its result."""
+"""From a public product's arguments, of which the first is a tensor, to its result."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from tcgemm._torch import autograd, operators, settings
+from tcgemm._torch import autograd, operators, scalars, settings
 from tcgemm._torch.gradients import needs_preactivation
 from tcgemm._torch.rules import RULES, UNSET_OPTIONS, Keywords, Rule
-from tcgemm._torch.tensors import copy_to_tensor, torch_dtype
+from tcgemm._torch.tensors import torch_dtype
 
 _KEYWORDS = {
     name: {*rule.settings, *UNSET_OPTIONS, "_candidate", "_partition"}
@@ -28,7 +27,6 @@ def _by_name(
 def call_product(
     name: str, positional: tuple[str, ...], arguments: tuple[Any, ...], keywords: Keywords
 ) -> Any:
-    """The first operand is a tensor."""
     rule = RULES[name]
     # Sorting the arguments takes as long as a small product, and the plainest calls need none.
     if (
@@ -54,8 +52,8 @@ def call_product(
         if autograd.is_watched():
             operators.check_unrecorded(rule, arrays, given)
         return rule.run(arrays, given)  # which refuses a tensor that wants a gradient
-    if name == "gemm" and _has_live_scalars(given):
-        return _scaled_by_tensors(arrays, given)
+    if name == "gemm" and not scalars.read(given):
+        return scalars.gemm_with_tensors(arrays, given)
     if given.get("activation") is not None and autograd.may_differentiate(arrays[:3]):
         return _activated(rule, arrays, given)
     return autograd.multiply(rule, arrays, given)
@@ -69,43 +67,6 @@ def _activated(rule: Rule, arrays: list[Any], keywords: Keywords) -> Any:
     if rule.name == "linear" and needs_preactivation(keywords["activation"], arrays[-1]):
         return autograd.multiply(RULES["linear_with_preactivation"], arrays, keywords)[0]
     return autograd.multiply(rule, arrays, keywords)
-
-
-def _has_live_scalars(keywords: Keywords) -> bool:
-    """Other tensors in their place are simply read."""
-    scalars = keywords.get("alpha"), keywords.get("beta")
-    has_tensor = isinstance(scalars[0], Tensor) or isinstance(scalars[1], Tensor)
-    return has_tensor and (not autograd.is_undisturbed() or autograd.wants_gradient(scalars))
-
-
-def _scaled_by_tensors(arrays: list[Any], keywords: Keywords) -> Tensor:
-    """The epilogue takes numbers from the host, so PyTorch applies these."""
-    a, b, c = arrays
-    alpha, beta, named = (
-        keywords.pop("alpha", 1),
-        keywords.pop("beta", None),
-        keywords.get("out_dtype"),
-    )
-    for name, x in ("alpha", alpha), ("beta", beta):
-        if isinstance(x, Tensor) and x.numel() != 1:
-            raise TypeError(f"gemm: {name} is {tuple(x.shape)}, but it must be a scalar")
-    alpha, beta = (x.reshape(()) if isinstance(x, Tensor) else x for x in (alpha, beta))
-    if named is not None and torch_dtype(named).is_floating_point:  # so that it is rounded once
-        keywords["out_dtype"] = torch.float64 if torch_dtype(named).itemsize == 8 else torch.float32
-    product = autograd.multiply(RULES["gemm"], (a, b, None), keywords)
-    total = product * alpha
-    if c is None and isinstance(beta, Tensor):
-        raise ValueError("gemm: beta is a tensor, but there is no c to multiply")
-    if c is not None and (isinstance(beta, Tensor) or beta != 0):
-        c = c if isinstance(c, Tensor) else copy_to_tensor("gemm", c, total.device)
-        total = total + (c.to(total.device) * (1 if beta is None else beta)).expand(total.shape)
-    if total.is_complex() > product.is_complex() or (
-        total.is_floating_point() > product.is_floating_point()
-    ):
-        raise TypeError(
-            f"gemm: a result in {product.dtype} cannot hold {total.dtype}; name an out_dtype"
-        )
-    return total.to(product.dtype if named is None else torch_dtype(named))
 
 
 def with_settings(

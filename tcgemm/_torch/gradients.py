@@ -68,7 +68,7 @@ def needs_preactivation(activation: Any, residual: Any) -> bool:
 def of_gemm(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
     for_a, for_b, *for_c = saved.inputs
     a, b = saved.operands
-    alpha, beta = _conjugate(saved.keywords.get("alpha", 1)), saved.keywords.get("beta")
+    alpha, beta = saved.keywords.get("alpha", 1).conjugate(), saved.keywords.get("beta")
     a_is_vector = len(for_a.shape) == 1 if for_a else a is not None and a.ndim == 1
     b_is_vector = len(for_b.shape) == 1 if for_b else b is not None and b.ndim == 1
     matrices = grad.unsqueeze(-1) if b_is_vector else grad
@@ -143,8 +143,12 @@ def _merged(x: Tensor, axes: list[int], k_axis: int) -> Tensor:
 
 def _broadcast_axes(lengths: torch.Size, own: torch.Size) -> list[int]:
     """Counted from the end."""
-    axes = range(-len(lengths), 0)
-    return [i for i in axes if lengths[i] != 1 and (i < -len(own) or own[i] == 1)]
+    return [i for i in range(-len(lengths), 0) if not _is_one(lengths, i) and _is_one(own, i)]
+
+
+def _is_one(shape: torch.Size, axis: int) -> bool:
+    """A symbolic length counts as another, as it may depend on data that a compiler lacks."""
+    return axis < -len(shape) or (isinstance(shape[axis], int) and shape[axis] == 1)
 
 
 def _summed(grad: Tensor, like: Input | None, factor: Any = None) -> Tensor | None:
@@ -157,11 +161,7 @@ def _summed(grad: Tensor, like: Input | None, factor: Any = None) -> Tensor | No
         wide = torch.promote_types(grad.dtype, like.dtype)
     if axes := _broadcast_axes(grad.shape, like.shape):
         grad = grad.sum(axes, dtype=wide)
-    return _placed(grad if factor is None else grad.to(wide) * _conjugate(factor), like)
-
-
-def _conjugate(scalar: Any) -> Any:
-    return (scalar.item() if hasattr(scalar, "item") else scalar).conjugate()
+    return _placed(grad if factor is None else grad.to(wide) * factor.conjugate(), like)
 
 
 def _placed(grad: Tensor, like: Input) -> Tensor:

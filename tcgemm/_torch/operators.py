@@ -1,5 +1,6 @@
 """The products as operators of PyTorch's dispatcher, for compilers, tracers and meta tensors."""
 
+import bisect
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,6 +35,8 @@ def _obstacle(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> str | No
     for name, x in zip(rule.inputs, arrays, strict=True):
         if not isinstance(x, Tensor) and (x is not None or name in rule.inputs[:2]):
             return f"{name} is no tensor"
+        if x is not None and x.is_meta != arrays[0].is_meta:
+            return "only some of its tensors are meta"
     for name, value in keywords.items():
         kind = rule.settings.get(name) or _OPTIONS.get(name)
         if value is None or kind == "ScalarType" or name == "device":
@@ -102,18 +105,29 @@ def _result_shape(rule: Rule, a: Tensor, b: Tensor) -> tuple[int, ...]:
 
 
 def _result_type(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> torch.dtype:
-    """Asks the core, with a product that has no elements. Only sums of bytes go by K."""
-    a, b, *addends = arrays
-    k = int(a.shape[-1]) if a.itemsize == 1 or keywords["precision"] == "int8" else 1
-    shapes = (0, k), (0, k) if "weight" in rule.inputs else (k, 0), *[(0,)] * len(addends)
-    empty = [
-        x if x is None else np.empty(shape, plain_dtype(x.dtype))
-        for x, shape in zip(arrays, shapes, strict=True)
-    ]
+    """Asks the core, with products that have no elements."""
+    a, b = arrays[:2]
+    keywords = keywords | {"backend": "cpu", "device": None}
     if "dtype" in rule.settings and a.dtype is b.dtype is torch.bfloat16:
-        keywords = {"dtype": torch.bfloat16} | keywords
-    outputs = rule.run(empty, keywords | {"backend": "cpu", "device": None})
-    return torch_dtype((outputs if rule.outputs == 1 else outputs[0]).dtype)
+        keywords.setdefault("dtype", torch.bfloat16)
+    # To read a symbolic one would compile for that value alone, and no float type depends on it.
+    for name in "alpha", "beta":
+        if isinstance(keywords.get(name), torch.SymFloat | torch.SymInt) and a.is_floating_point():
+            keywords[name] = 0
+
+    def with_k(k: int) -> torch.dtype:
+        shapes = (0, k), (0, k) if "weight" in rule.inputs else (k, 0), *[(0,)] * (len(arrays) - 2)
+        empty = [
+            x if x is None else np.empty(shape, plain_dtype(x.dtype))
+            for x, shape in zip(arrays, shapes, strict=True)
+        ]
+        outputs = rule.run(empty, keywords)
+        return torch_dtype((outputs if rule.outputs == 1 else outputs[0]).dtype)
+
+    if (narrow := with_k(0)) is not torch.int32:
+        return narrow
+    too_long = bisect.bisect(range(1 << 40), False, key=lambda k: with_k(k) is not narrow)
+    return narrow if a.shape[-1] < too_long else with_k(too_long)
 
 
 def _describe(rule: Rule, *arrays: Any, **settings: Any) -> Any:

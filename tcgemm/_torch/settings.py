@@ -9,6 +9,7 @@ from torch._C import _is_any_autocast_enabled
 
 from tcgemm._array.quantized import Quantized
 from tcgemm._options import option_defaults
+from tcgemm._torch.tensors import torch_dtype
 
 _PRECISIONS = {"tf32": "tf32", "bf16": "bf16", "high": "tf32", "medium": "bf16"}
 _AUTOCAST_PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
@@ -60,8 +61,13 @@ def apply(given: dict[str, Any], operands: tuple[str, ...]) -> None:
         _autocast(given, operands)
     first, second = given[operands[0]], given[operands[1]]
     are_float32 = first.dtype is torch.float32 is getattr(second, "dtype", None)
-    if are_float32 and (precision := _float32_precision(first)):
+    if are_float32 and (precision := _float32_precision(first)) and not _asks_for_float64(given):
         given["precision"] = precision
+
+
+def _asks_for_float64(given: dict[str, Any]) -> bool:
+    named = given.get("dtype"), given.get("out_dtype"), getattr(given.get("out"), "dtype", None)
+    return any(x is not None and torch_dtype(x) in (torch.float64, torch.complex128) for x in named)
 
 
 def _is_eligible(x: Any) -> bool:
@@ -82,7 +88,9 @@ def _autocast(given: dict[str, Any], operands: tuple[str, ...]) -> None:
         return
     dtype = torch.get_autocast_dtype(device)
     for name in names:
-        given[name] = given[name].to(dtype)
+        # The precision rounds such a weight as it is read. A cast would be saved by every call.
+        if name != "weight" or given[name].dtype is not torch.float32:
+            given[name] = given[name].to(dtype)
     if len(names) == len(operands):  # which rounds the gradient of a float32 result too
         given["precision"] = _AUTOCAST_PRECISIONS.get(dtype)
     if isinstance(residual := given.get("residual"), Tensor) and given.get("out_dtype") is None:

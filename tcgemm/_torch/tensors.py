@@ -14,7 +14,9 @@ def torch_dtype(dtype: Any) -> torch.dtype:
         return dtype
     import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
 
-    return getattr(torch, np.dtype(dtype).name)
+    if not isinstance(found := getattr(torch, np.dtype(dtype).name, None), torch.dtype):
+        raise TypeError(f"PyTorch has no type {np.dtype(dtype)}, so that cannot go with a tensor")
+    return found
 
 
 def copy_to_tensor(function: str, x: Any, device: torch.device) -> Tensor:

@@ -132,6 +132,8 @@ def test_jax_arrays_are_read_only_and_may_be_sharded():
         assert len(rows.addressable_shards) == 2
         for product in tcgemm.gemm, tcgemm.matmul:
             assert (np.asarray(product(rows, rows)) == values @ values).all()
+        with jax.default_device(jax.devices("cpu")[0]):
+            assert (tcgemm.matmul(jax.numpy.eye(4), rows) + rows == 2 * values).all()
         with pytest.raises(ValueError, match="out is read-only"):
             tcgemm.gemm(values, values, out=rows)
         """,

@@ -63,6 +63,16 @@ def test_alpha_and_beta_may_be_tensors(random):
     with torch.no_grad():
         torch.testing.assert_close(scaled(*inputs), alpha * a @ b + beta * c)
     assert tcgemm.gemm(a, b, alpha=alpha, out_dtype=torch.float16).dtype == torch.float16
+    huge = tcgemm.gemm(a * 1e30, b * 1e30, alpha=alpha * 1e-60, out_dtype=torch.float32)
+    torch.testing.assert_close(huge, (alpha * a @ b).float())
+
+
+@pytest.mark.parametrize("make", [np.array, torch.tensor])
+def test_a_scalar_may_change_before_the_backward_pass(random, make):
+    a, alpha = random(1, 1), make(3.0)
+    y = tcgemm.gemm(a, [[1.0]], alpha=alpha)
+    alpha *= 0
+    assert torch.autograd.grad(y, a)[0] == 3
 
 
 @pytest.mark.parametrize("has_residual", [False, True])
@@ -190,6 +200,15 @@ def test_a_gradient_that_is_a_lazy_zero(random):
     assert not torch.autograd.grad(tcgemm.matmul(x, x).sgn().sum(), x)[0].any()
 
 
+def test_a_gradient_that_is_sparse(random, device):
+    x, index = random(2, 2), torch.tensor([[0], [1]], device=device)
+    ours, theirs = (
+        torch.autograd.grad(product(x, x).gather(1, index, sparse_grad=is_sparse).sum(), x)
+        for product, is_sparse in ((tcgemm.matmul, True), (torch.matmul, False))
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_a_call_that_would_lose_a_gradient_is_an_error(random, device):
     x, plain = random(2, 2), np.ones((2, 2))
     out = torch.zeros(2, 2, dtype=x.dtype, device=device)
@@ -255,3 +274,20 @@ def test_forward_mode_is_refused_rather_than_dropped(random):
     forward_ad = torch.autograd.forward_ad
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
         tcgemm.matmul(x, forward_ad.make_dual(x, x))
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="this call would lose"):
+        tcgemm.matmul(x, forward_ad.make_dual(x, x), out=torch.empty_like(x))
+
+
+def test_checkpointing_is_told_of_options_by_its_context_function(random):
+    def layer(x):
+        return tcgemm.matmul(x, x).sin()
+
+    def contexts():
+        return tuple(tcgemm.options(precision="bf16") for _ in range(2))
+
+    x = random(8, 8, dtype=torch.float32)
+    ours = with_gradients(
+        lambda x: checkpoint(layer, x, use_reentrant=False, context_fn=contexts), x
+    )
+    with tcgemm.options(precision="bf16"):
+        torch.testing.assert_close(ours, with_gradients(layer, x), rtol=0, atol=0)

@@ -11,6 +11,7 @@ import tcgemm
 torch = pytest.importorskip("torch")
 
 from support.tensors import assert_near, with_gradients  # noqa: E402
+from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 pytestmark = [
@@ -129,11 +130,27 @@ def test_compiled_scalars_and_types(random):
         assert_near([scaled(a, alpha)], [alpha * a @ a], 1e-6)
 
 
-@pytest.mark.parametrize(("k", "dtype"), [(8, torch.int32), (200_000, torch.int64)])
-def test_a_compiled_sum_of_bytes_widens_with_k(device, k, dtype):
-    a = torch.full((k,), -128, dtype=torch.int8, device=device)
-    result = traced(lambda a: tcgemm.gemm(a, a) + 1, dynamic=True)(a)
-    assert (result.dtype, result.item()) == (dtype, k * 128**2 + 1)
+def test_one_graph_serves_all_sizes(random):
+    counter = CompileCounterWithBackend("aot_eager")
+
+    @torch.compile(backend=counter, fullgraph=True, dynamic=True)
+    def products(a, small):
+        return tcgemm.gemm(a, a.T, alpha=a.shape[-1] ** -0.5), tcgemm.gemm(small, small) + 1
+
+    for k, dtype, graphs in (5, torch.int32, 1), (9, torch.int32, 1), (200_000, torch.int64, 2):
+        a = random(3, k).detach()
+        scaled, total = products(a, torch.full((k,), -128, dtype=torch.int8, device=a.device))
+        torch.testing.assert_close(scaled, a @ a.T * k**-0.5)
+        assert (total.dtype, total.item(), counter.frame_count) == (dtype, k * 128**2 + 1, graphs)
+
+
+def test_a_count_of_rows_that_depends_on_the_data(inputs):
+    def selected(x, weight, bias):
+        return tcgemm.linear(x[x[..., 0] > 0], weight, bias, activation="gelu").sum(0)
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        actual = with_gradients(traced(selected), *inputs)
+    torch.testing.assert_close(actual, with_gradients(selected, *inputs))
 
 
 def test_what_no_operator_takes_runs_between_graphs(device):

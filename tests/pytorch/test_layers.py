@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 
 from support.tensors import pytorch_linear  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 
 def test_linear_is_an_nn_linear(device):
@@ -65,6 +66,30 @@ def test_converts_options_reach_the_products():
     assert not torch.equal(layer(x), tcgemm.linear(x, layer.weight, layer.bias))
 
 
+def test_converting_again_changes_the_options():
+    layer = tcgemm.torch.Linear(2, 2, activation="relu", precision="bf16")
+    assert "activation='relu', precision=None" in repr(tcgemm.torch.convert(layer, precision=None))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_the_nested_tensors_that_an_encoder_makes():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    model.layers[0].linear1.register_forward_hook(lambda *_: None)  # or it would not be called
+    x, padding = torch.randn(2, 3, 8), torch.tensor([[False] * 3, [False, False, True]])
+    with torch.no_grad():
+        expected = model(x, src_key_padding_mask=padding)
+        actual = tcgemm.torch.convert(model)(x, src_key_padding_mask=padding)
+    torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("activation", [None, "gelu"])
+def test_operations_are_counted(activation):
+    layer, x = tcgemm.torch.Linear(4, 3, activation=activation), torch.ones(2, 5, 4)
+    with FlopCounterMode(display=False) as counter:
+        layer(x).sum().backward()
+    assert counter.get_total_flops() == 2 * (2 * 10 * 3 * 4)
+
+
 def test_a_complex_layer_is_converted_too(device):
     layer = nn.Linear(4, 3, dtype=torch.complex64, device=device)
     x = torch.randn(2, 4, dtype=torch.complex64, device=device)
@@ -82,11 +107,11 @@ def test_a_converted_model_is_copied_moved_and_saved(device):
         torch.randn(4).to(device),
     )
     for other in loaded, copy.deepcopy(model):
-        assert other[0].options == {"threads": 1}
+        assert "threads=1" in repr(other)
         assert torch.equal(other(x), model(x))
 
 
 def test_a_stored_layer_opens():
     layer = torch.load(ROOT / "tests/data/linear_v1.pt", weights_only=False)
-    assert (layer.activation, layer.options) == ("relu", {"precision": "tf32"})
+    assert "activation='relu', precision='tf32'" in repr(layer)
     assert layer(torch.tensor([1.0, -1.0])).tolist() == [0, 2.5]

@@ -45,6 +45,14 @@ def test_gemm_under_autocast_rounds_its_operands_but_not_its_sums(floats, device
         assert "bf16" in tcgemm.explain(a, b).kernel or a.is_cpu
 
 
+def test_autocast_saves_no_copy_of_a_weight(floats, device):
+    x, weight, _ = floats
+    with torch.autocast(device.type, torch.bfloat16):
+        y = tcgemm.linear(x, weight)
+        assert torch.equal(y, tcgemm.linear(x, weight.bfloat16()))
+    assert y.grad_fn.saved_tensors[1].data_ptr() == weight.data_ptr()
+
+
 def test_what_autocast_leaves_alone(floats, device):
     a, b = floats[0].detach(), floats[1].detach().T
     exact, out = tcgemm.matmul(a, b), torch.empty(40, 48, device=device)
@@ -70,3 +78,4 @@ def test_float32_matmul_precision(floats, device, set_precision, setting):
     assert not torch.equal(tcgemm.linear(x, weight), exact)
     assert torch.equal(tcgemm.linear(x, weight, precision=None), exact)
     assert torch.equal(tcgemm.linear(x.double(), weight.double()), wide)
+    assert_near([tcgemm.matmul(x, weight.T, dtype=torch.float64)], [wide], 1e-14)

@@ -1,5 +1,7 @@
 """Tensors in and out, with no gradients."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from support.processes import run_script
@@ -7,6 +9,8 @@ from support.processes import run_script
 import tcgemm
 
 torch = pytest.importorskip("torch")
+
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 products = pytest.mark.parametrize("product", [tcgemm.gemm, tcgemm.matmul, tcgemm.linear])
 
@@ -89,7 +93,9 @@ def test_pytorchs_types_are_taken_wherever_ours_are(name, device):
     assert tcgemm.to_device(x, dtype).dtype.name == tcgemm.empty(2, dtype).dtype.name == name
     assert tcgemm.to_device(x).astype(dtype).dtype.name == name
     if dtype.itemsize > 1:
-        assert tcgemm.matmul(x, x, dtype=dtype).dtype == dtype
+        assert (
+            tcgemm.matmul(x, x, dtype=dtype).dtype == tcgemm.matmul(x, x, dtype=name).dtype == dtype
+        )
     else:
         assert tcgemm.quantize(x, dtype).values.dtype.name == name
 
@@ -170,8 +176,9 @@ def test_meta_tensors_give_a_meta_tensor(product):
     assert torch.autograd.grad(result.sum(), x)[0].shape == x.shape
     with pytest.raises(ValueError, match="cannot be multiplied"):
         product(x, x[0, :3, :3])
-    with pytest.raises(TypeError, match="is a meta tensor"):
-        product(torch.ones(4, 4), x[0].detach())
+    for mode in nullcontext(), FlopCounterMode(display=False):
+        with mode, pytest.raises(TypeError, match="is a meta tensor"):
+            product(torch.ones(4, 4), x[0].detach())
 
 
 def test_malformed_calls_get_the_usual_messages():

@@ -95,7 +95,10 @@ def like_torch(monkeypatch):
         device=device,
         is_initialized=lambda: True,
     )
-    autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))
+    autograd = SimpleNamespace(
+        graph=SimpleNamespace(increment_version=increment_version),
+        forward_ad=SimpleNamespace(_current_level=-1),
+    )
     compiled = SimpleNamespace(
         _empty_strided_cuda=lambda shape, _, dtype: Tensor.empty(shape, dtype, state.device)
     )
