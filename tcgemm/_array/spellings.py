@@ -11,6 +11,9 @@ import numpy as np
 
 from tcgemm._array.libraries import check_readable
 
+# Of their streams from before `__cuda_stream__`.
+_STREAM_HANDLES = {"torch": ("cuda_stream", "native_handle"), "cupy": ("ptr",)}
+
 
 def _library(x: object) -> str:
     return type(x).__module__.partition(".")[0]
@@ -33,15 +36,8 @@ def plain_device(device: Any) -> Any:
     library = _library(device)
     if library == "cupy":
         return getattr(device, "id", device)
-    if library in ("jax", "jaxlib"):
-        platform = getattr(device, "platform", None)
-        return (
-            "cpu"
-            if platform == "cpu"
-            else device.local_hardware_id
-            if platform == "gpu"
-            else device
-        )
+    if library in ("jax", "jaxlib") and getattr(device, "platform", None) in ("cpu", "gpu"):
+        return "cpu" if device.platform == "cpu" else device.local_hardware_id
     if library != "torch" and not isinstance(device, str):
         return device
     if not (match := re.fullmatch(r"(cpu|cuda)(?::([0-9]+))?", str(device))):
@@ -58,9 +54,7 @@ def plain_stream(stream: Any) -> Any:
     if hasattr(stream, "__cuda_stream__"):
         described = stream.__cuda_stream__()
         return described[1] if isinstance(described, tuple) and len(described) > 1 else stream
-    handles = {"torch": ("cuda_stream", "native_handle"), "cupy": ("ptr",)}.get(
-        _library(stream), ()
-    )
+    handles = _STREAM_HANDLES.get(_library(stream), ())
     return next((getattr(stream, name) for name in handles if hasattr(stream, name)), stream)
 
 

@@ -167,4 +167,5 @@ def test_the_preactivation_leaves_beside_the_result(kernel, whole_tiles, steps):
         for dtype, cluster in itertools.islice(cases, 4):
             layer.assert_keeps_preactivation(dtype, _partition=(cluster, 1))
     layer.assert_keeps_preactivation("bfloat16", layer.residual)
-    layer.assert_keeps_preactivation("f2", _partition=(CLUSTERS[0], 2))
+    if kernel.sum_type != "float16":  # whose K is never split
+        layer.assert_keeps_preactivation("f2", _partition=(CLUSTERS[0], 2))

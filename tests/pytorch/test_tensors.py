@@ -205,6 +205,20 @@ def test_functions_that_only_look_take_parameters(device):
     tcgemm.testing.assert_gemm_close(layer(x), x, layer.weight.T, layer.bias)
 
 
+@pytest.mark.gpu
+def test_tuning_on_parameters_serves_their_later_products(tmp_path):
+    run_script(
+        """
+        import torch
+        w = torch.nn.Parameter(torch.randn(256, 512, device="cuda", dtype=torch.bfloat16))
+        arguments = tcgemm.matmul, w[:128], w.T
+        tcgemm.tune(*arguments)
+        assert tcgemm.explain(*arguments).reason.startswith("tuned")
+        """,
+        XDG_CACHE_HOME=str(tmp_path),
+    )
+
+
 def test_pytorch_is_imported_only_for_its_sake():
     run_script(
         """
