@@ -188,7 +188,7 @@ def test_a_tensor_that_is_not_on_its_librarys_current_gpu():
         x = stand_in_libraries.like_torch(pytest.MonkeyPatch())(np.ones((8, 8), "f4"), device=1)
         controls.select_device(-1)
         result = tcgemm.gemm(x, x)
-        assert result.device == 1 and (result.numpy() == 8).all()
+        assert result.memory.device == 1 and (result.numpy() == 8).all()
         del x, result
         assert controls.devices_with_a_context() == [1]
     """)
