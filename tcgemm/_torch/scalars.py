@@ -34,6 +34,12 @@ def read(keywords: Keywords) -> bool:
     return are_read
 
 
+def _scaled(x: Tensor, factor: Any) -> Tensor:
+    """As in the epilogue, a factor of 0 makes nothing even of a NaN. Finite values stay, for the
+    factor's gradient."""
+    return x.masked_fill(~x.isfinite() & (factor == 0), 0) * factor
+
+
 def gemm_with_tensors(arrays: list[Any], keywords: Keywords) -> Tensor:
     """PyTorch applies them, to the sums."""
     a, b, c = arrays
@@ -46,11 +52,11 @@ def gemm_with_tensors(arrays: list[Any], keywords: Keywords) -> Tensor:
         is_double = torch.float64 in (named, a.dtype, torch_dtype(getattr(b, "dtype", float)))
         keywords["out_dtype"] = torch.float64 if is_double else torch.float32
     sums = autograd.multiply(RULES["gemm"], (a, b, None), keywords)
-    total = sums * alpha
+    total = _scaled(sums, alpha)
     if c is not None and (has_beta or beta is None):
         c = c.to(sums.device) if isinstance(c, Tensor) else copy_to_tensor("gemm", c, sums.device)
         wide = c.to(torch.promote_types(c.dtype, sums.dtype) if c.itemsize > 1 else sums.dtype)
-        total = total + (wide * beta if has_beta else wide).expand(sums.shape)
+        total = total + (_scaled(wide, beta) if has_beta else wide).expand(sums.shape)
     if not torch.can_cast(total.dtype, sums.dtype):
         raise TypeError(f"gemm: the result is {sums.dtype}, which cannot hold {total.dtype}")
     return total.to(named or sums.dtype)

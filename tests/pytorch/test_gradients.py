@@ -67,6 +67,15 @@ def test_alpha_and_beta_may_be_tensors(random):
     torch.testing.assert_close(huge, (alpha * a @ b).float())
 
 
+def test_a_tensor_of_zero_drops_a_nan_as_the_number_does(random):
+    a, zero = random(2, 2), torch.zeros((), dtype=torch.float64, requires_grad=True)
+    nans = torch.full_like(a, torch.nan)
+    torch.testing.assert_close(tcgemm.gemm(a, a, nans, beta=zero), a @ a)
+    torch.testing.assert_close(tcgemm.gemm(nans, a, a, alpha=zero), a)
+    (gradient,) = torch.autograd.grad(tcgemm.gemm(a, a, a, beta=zero).sum(), zero)
+    torch.testing.assert_close(gradient, a.sum().cpu())
+
+
 @pytest.mark.parametrize("make", [np.array, torch.tensor])
 def test_a_scalar_may_change_before_the_backward_pass(random, make):
     a, alpha = random(1, 1), make(3.0)
