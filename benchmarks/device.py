@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -211,3 +212,17 @@ def race(contest: Contest, peers: dict[str, Timer], rounds: int, **options: Any)
 def measure(case: Case, **options: Any) -> Outcome:
     contest = Contest(case)
     return race(contest, contest.best_peers(), ROUNDS, **options)
+
+
+def wall_timer(call: Callable[[], object], calls: int) -> Timer:
+    """By the host's clock, with no graph, so that a call's own overhead counts."""
+
+    def seconds() -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    return seconds

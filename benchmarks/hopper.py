@@ -5,8 +5,7 @@ import functools
 import math
 import random
 import statistics
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -62,23 +61,14 @@ def _speedup(case: Case, baseline: Case) -> float:
     return seconds["baseline"] / seconds["case"]
 
 
-def _call_timer(call: Callable[[], object]) -> Callable[[], float]:
-    def timer(calls: int = 2000) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
-
-    return timer
-
-
 def _call_seconds() -> dict[str, float]:
     a, b = (torch.randn(64, 64, dtype=torch.float16, device="cuda") for _ in range(2))
     x, y = (tcgemm.to_device(each.cpu().numpy()) for each in (a, b))
     torch.testing.assert_close(torch.from_dlpack(tcgemm.matmul(x, y)), a @ b)
     calls = {"tcgemm": lambda: tcgemm.matmul(x, y), "PyTorch": lambda: torch.matmul(a, b)}
-    return take_turns({name: _call_timer(call) for name, call in calls.items()}, device.ROUNDS)
+    return take_turns(
+        {name: device.wall_timer(call, 2000) for name, call in calls.items()}, device.ROUNDS
+    )
 
 
 def others() -> Table:

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -12,31 +11,22 @@ from torch import nn
 from torch.nn import functional
 
 import tcgemm
+from benchmarks.device import wall_timer
 from benchmarks.tables import RATIO_HEADER, Table, ratio_row
-from tcgemm._timing import Timer, take_turns
+from tcgemm._timing import take_turns
 
 ROUNDS = 11
 FUSED, AUTOCAST = ", `gelu` fused", ", autocast to bfloat16"
 Step = Callable[[], Any]
 
 
-def _timer(step: Step, calls: int) -> Timer:
-    def seconds() -> float:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            step()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
-
-    return seconds
-
-
 def _race(ours: Step, theirs: Step, calls: int, tolerance: float) -> tuple[float, float]:
     """Each step returns a tensor, and their first ones must agree."""
     actual, expected = ours().double(), theirs().double()
     assert (actual - expected).norm() <= tolerance * expected.norm()
-    seconds = take_turns({"ours": _timer(ours, calls), "theirs": _timer(theirs, calls)}, ROUNDS)
+    seconds = take_turns(
+        {"ours": wall_timer(ours, calls), "theirs": wall_timer(theirs, calls)}, ROUNDS
+    )
     return seconds["ours"], seconds["theirs"]
 
 

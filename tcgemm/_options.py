@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Literal, Protocol, TypedDict, Unpack
+from typing import Any, Literal, Protocol, TypedDict, Unpack
 
 from tcgemm import _core
 from tcgemm._progress import Reporter
@@ -52,6 +52,9 @@ class Options(PlainOptions, total=False):
     precision: Precision | None
     accumulate: Literal["fp16"] | None
 
+
+# Given as keywords, these keep any defaults in force from applying.
+UNSET_OPTIONS: dict[str, Any] = dict.fromkeys(Options.__annotations__)
 
 _defaults: ContextVar[Options | None] = ContextVar("tcgemm.options", default=None)
 option_defaults = _defaults.get

@@ -17,7 +17,7 @@ from tcgemm import _core
 from tcgemm._array.labels import check_labels
 from tcgemm._array.operands import as_operand, check_only_numbers
 from tcgemm._float_mode import in_default_float_mode
-from tcgemm._options import Options, option_defaults
+from tcgemm._options import UNSET_OPTIONS, Options, option_defaults
 
 try:
     import dask.array as da
@@ -68,7 +68,7 @@ def _options_for_workers(given: Options) -> Options:
         raise TypeError("dask.matmul: a stream belongs to one process, so workers cannot use it")
     if given.get("progress"):
         raise TypeError("dask.matmul: workers cannot report progress; use distributed.progress")
-    unset = cast(Options, dict.fromkeys(Options.__annotations__))
+    unset = cast(Options, UNSET_OPTIONS)
     return {**unset, **(option_defaults() or Options()), **given, "stream": None, "progress": False}
 
 

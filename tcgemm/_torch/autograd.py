@@ -14,10 +14,10 @@ from torch.compiler import is_dynamo_compiling
 
 from tcgemm import _core
 from tcgemm._array.quantized import Quantized
-from tcgemm._options import option_defaults
+from tcgemm._options import UNSET_OPTIONS, option_defaults
 from tcgemm._torch import operators
 from tcgemm._torch.gradients import Gemm, Gradients, Input, Saved, needs_preactivation
-from tcgemm._torch.rules import RULES, UNSET_OPTIONS, Keywords, Rule
+from tcgemm._torch.rules import RULES, Keywords, Rule
 from tcgemm._torch.tensors import copy_to_tensor
 
 _FOLLOWED_BACKWARDS = ("backend", "precision", "reproducible", "device", "threads", "memory_limit")

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
+from tcgemm._options import UNSET_OPTIONS
 from tcgemm._torch import autograd, operators, scalars, settings
 from tcgemm._torch.gradients import needs_preactivation
-from tcgemm._torch.rules import RULES, UNSET_OPTIONS, Keywords, Rule
+from tcgemm._torch.rules import RULES, Keywords, Rule
 from tcgemm._torch.tensors import torch_dtype
 
 _KEYWORDS = {

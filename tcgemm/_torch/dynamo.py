@@ -30,15 +30,12 @@ def trace(
     name: str, positional: tuple[str, ...], arguments: tuple[Any, ...], keywords: Keywords
 ) -> Any:
     fingerprint = settings.fingerprint
-    is_recordable = fingerprint != ""
-    for x in *arguments, *keywords.values():
-        is_recordable = is_recordable and (x is None or isinstance(x, _RECORDABLE))
-    for i, key in enumerate(positional):
-        is_recordable = is_recordable and (
-            key != "out" or i >= len(arguments) or arguments[i] is None
-        )
-    for key in "out", "stream":
-        is_recordable = is_recordable and keywords.get(key) is None
-    if is_recordable and not keywords.get("progress"):
+    given = {key: arguments[i] for i, key in enumerate(positional[: len(arguments)])}
+    given.update(keywords)
+    is_recordable = fingerprint != "" and not given.get("progress")
+    for key, x in given.items():
+        if x is not None and (key in ("out", "stream") or not isinstance(x, _RECORDABLE)):
+            is_recordable = False
+    if is_recordable:
         return _in_graph(fingerprint, name, positional, *arguments, **keywords)
     return _between_graphs(name, positional, *arguments, **keywords)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from tcgemm._array.spellings import plain_device, plain_dtype
-from tcgemm._torch.rules import UNSET_OPTIONS, Keywords, Rule
+from tcgemm._options import UNSET_OPTIONS
+from tcgemm._torch.rules import Keywords, Rule
 from tcgemm._torch.tensors import torch_dtype
 
 _OPTIONS = {

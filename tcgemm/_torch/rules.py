@@ -5,12 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tcgemm import _core
-from tcgemm._options import Options
 from tcgemm._torch.gradients import Gradients, of_gemm, of_linear, of_linear_with_preactivation
 
 Keywords = dict[str, Any]
-
-UNSET_OPTIONS: Keywords = dict.fromkeys(Options.__annotations__)
 
 
 class Rule(NamedTuple):

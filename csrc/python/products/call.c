@@ -9,7 +9,7 @@ PyObject *call_product(const Product *product, Action action, PyObject *const *v
     Call call;
     call.product = product;
     call.function = action.function;
-    call.is_left_to_numpy = call.keeps_preactivation = false;
+    call.is_left_to_numpy = false;
     call.library = (Library){0};
     call.result = call.preactivation = NULL;
     for (Role role = 0; role < ROLE_COUNT; role++) call.arrays[role] = call.foreign[role] = NULL;

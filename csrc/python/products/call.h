@@ -39,7 +39,6 @@ struct Call {
     PyObject *foreign[ROLE_COUNT]; // what was given, if it may be more than its values; borrowed
     // New arrays, or NULL. With the second, the call returns both.
     PyObject *result, *preactivation;
-    bool keeps_preactivation;
     Library library; // of the first operand
     Problem problem;
     Partition forced;
@@ -56,6 +55,10 @@ typedef struct {
 // Parses and describes a call, and acts on it. Returns the result, or raises.
 PyObject *call_product(const Product *product, Action action, PyObject *const *values,
                        Py_ssize_t count, PyObject *names);
+
+static inline bool call_keeps_preactivation(const Call *call) {
+    return call->arguments[KEY_PREACTIVATION] == Py_True;
+}
 
 Status call_import(Call *call, Role input, PyObject *value);
 Status call_import_out(Call *call); // if it was given

@@ -122,9 +122,8 @@ static Status describe_linear(Call *call) {
     Epilogue *epilogue = &call->problem.epilogue;
     TRY(import_arrays(call));
     TRY(parse_activation(call->arguments[KEY_ACTIVATION], &epilogue->activation));
-    call->keeps_preactivation = call->arguments[KEY_PREACTIVATION] == Py_True;
-    if (call->keeps_preactivation && (epilogue->activation == ACTIVATION_NONE || call->out ||
-                                      is_device_array(call->arguments[KEY_X])))
+    if (call_keeps_preactivation(call) && (epilogue->activation == ACTIVATION_NONE || call->out ||
+                                           is_device_array(call->arguments[KEY_X])))
         return fail(STATUS_VALUE_ERROR,
                     "_preactivation needs an activation, no out, and no DeviceArray as x");
     TRY(describe_operands(call));

@@ -37,7 +37,7 @@ static Status allocate(Call *call, View *view, int64_t bytes, bool comes_from_gp
 Status call_allocate_result(Context *context, View *result, int64_t bytes, bool comes_from_gpu) {
     Call *call = (Call *)context;
     TRY(allocate(call, result, bytes, comes_from_gpu, &call->result));
-    if (!call->keeps_preactivation) return STATUS_OK;
+    if (!call_keeps_preactivation(call)) return STATUS_OK;
     View beside;
     view_copy(&beside, result);
     TRY(allocate(call, &beside, bytes, comes_from_gpu, &call->preactivation));
