@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import tcgemm
-from benchmarks import device, epilogue, hopper, host, layers, survey, training, wide
+from benchmarks import device, epilogue, hopper, host, layers, quantized, survey, training, wide
 from benchmarks.tables import Table, print_as_markdown, verdict
 
 SIZE = 4096
@@ -50,6 +50,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "portable": portable_kernels,
     "epilogue": epilogue.epilogues,
     "layers": layers.layers,
+    "weight-only": quantized.weight_only,
+    "quantized": quantized.others,
     "training": training.training,
     "wide": wide.speeds,
     "errors": wide.errors,

@@ -8,11 +8,12 @@ TURING, AMPERE, HOPPER = 75, 80, 90
 BLACKWELLS = 100, 120
 _FIRST_CUDA_FOR_BLACKWELL = 12080
 
-_NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_f64.cu", "wmma_tf32.cu"}
+_NOT_FOR_TURING = {"wmma_bf16.cu", "wmma_f64.cu", "wmma_tf32.cu", "wmma_weight_bf16.cu"}
 # Starting early, and the faster float64 product, take instructions that compute_80 lacks.
 _OWN_CODE_FOR_HOPPER = {
     "pack.cu",
     "quantize.cu",
+    "scale_rows.cu",
     "split.cu",
     "finish.cu",
     "mirror.cu",

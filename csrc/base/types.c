@@ -4,6 +4,7 @@
 const TypeInfo TYPES[TYPE_COUNT] = {
     //             name             size kind digits exponent DLPack in NumPy sum
     [TYPE_BOOL] = {"bool",          1,   'b',  1,     0,       6,    true,    TYPE_I64},
+    [TYPE_I4]   = {"int4",          1,   'i',  3,     0,      -1,    false,   TYPE_I32},
     [TYPE_I8]   = {"int8",          1,   'i',  7,     0,       0,    true,    TYPE_I32},
     [TYPE_U8]   = {"uint8",         1,   'u',  8,     0,       1,    true,    TYPE_I32},
     [TYPE_I16]  = {"int16",         2,   'i', 15,     0,       0,    true,    TYPE_I64},

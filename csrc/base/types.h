@@ -6,6 +6,7 @@
 // Narrow types come first: promotion takes the first one that is wide enough.
 typedef enum {
     TYPE_BOOL,
+    TYPE_I4, // only of a quantized weight's values, whose array is of bytes
     TYPE_I8,
     TYPE_U8,
     TYPE_I16,
@@ -46,6 +47,8 @@ extern const TypeInfo TYPES[TYPE_COUNT];
 static inline int type_size(Type type) { return TYPES[type].size; }
 static inline const char *type_name(Type type) { return TYPES[type].name; }
 static inline bool type_is_float(Type type) { return TYPES[type].kind == 'f'; }
+
+static inline bool type_is_of_arrays(Type type) { return type != TYPE_I4 && type != TYPE_TF32; }
 
 static inline bool type_is_complex(Type type) { return type == TYPE_C64 || type == TYPE_C128; }
 static inline bool type_is_integer(Type type) { return type <= TYPE_U64; } // or bool

@@ -53,6 +53,7 @@ static void multiply_block(const Blocks *blocks, int64_t index, int seat) {
         block.is_last_slice = left == 0 && driver->shares == 1;
         blocks->method->multiply(driver, &block);
         if (left == 0) return;
+        block.first_k += block.depth;
         block.a += block.depth * driver->a.k_stride;
         block.b += block.depth * driver->b.k_stride;
     } while (!driver->stopped);
@@ -97,16 +98,20 @@ static Operand describe_operand(const Kernel *kernel, const Problem *problem, Ro
     const Type value = arithmetic_operand(&problem->arithmetic, role),
                packed = kernel_input_type(kernel, value);
     const bool is_complex = type_is_complex(view->type);
+    if (role == ROLE_B && problem->groups)
+        return (Operand){view, problem_k(problem), 1, value, packed, 1, problem};
     return (Operand){view,
                      view->shape[across] > 1 ? view->strides[across] : 0,
                      view->strides[along],
                      is_complex ? type_complex(value) : value,
                      is_complex ? type_complex(packed) : packed,
-                     is_complex ? 2 : 1};
+                     is_complex ? 2 : 1,
+                     NULL};
 }
 
 static const Method *choose_method(Driver *driver) {
-    static const Method *const METHODS[] = {&SMALL, &DOT, &THIN, &BLOCKED}; // the last takes all
+    static const Method *const METHODS[] = {&WEIGHT_ONLY_DOTS, &SMALL, &DOT, &THIN,
+                                            &BLOCKED}; // the last takes all
     const Method *const *method = METHODS;
     while (!(*method)->takes(driver)) method++;
     return *method;

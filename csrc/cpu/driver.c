@@ -44,7 +44,7 @@ Block driver_block_at(const Driver *driver, int64_t run, int64_t row, int64_t co
     Block block = {row, column, (int)min(driver->block_m, driver->m - row),
                    (int)min(driver->block_n, driver->n - column), .matrices = 1};
     const Role of_a = driver->is_swapped ? ROLE_B : ROLE_A, of_b = ROLE_B - of_a;
-    int64_t offsets[ROLE_COUNT];
+    int64_t offsets[ROLE_COUNT] = {0};
     offsets[of_a] = row * driver->a.extent_stride;
     offsets[of_b] = column * driver->b.extent_stride;
     FOR_EACH_ROLE (role, problem_roles(p) & EPILOGUE_ROLES)

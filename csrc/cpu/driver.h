@@ -48,7 +48,7 @@ enum { TOTAL_BYTES = 8 };
 typedef struct {
     int64_t first_row, first_column;
     int rows, columns, matrices;
-    int64_t depth; // of the slice of K that is being summed, where a and b point
+    int64_t first_k, depth; // of the slice of K that is being summed, where a and b point
     // If K has several slices or shares, the sums are added up here in float64 or int64.
     char *totals;
     int64_t totals_pitch;

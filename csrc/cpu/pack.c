@@ -23,13 +23,25 @@ bool operand_runs_along_k(const Operand *operand) {
             magnitude(operand->k_stride) <= magnitude(operand->extent_stride));
 }
 
+static Line column_of(const Problem *p, Role role, int64_t column) {
+    const View *view = &p->views[role];
+    if (!problem_reads(p, role)) return (Line){0};
+    return view_line(view, view->data + column * view->strides[column_axis(view)], row_axis(view));
+}
+
+QuantizedLine weight_line(const Problem *p, int64_t output) {
+    const int64_t group = output / p->format.lines;
+    return (QuantizedLine){column_of(p, ROLE_B, output), column_of(p, ROLE_GROUP_SCALE, group),
+                           column_of(p, ROLE_GROUP_ZERO, group), p->format};
+}
+
 static Line line_at(const Operand *operand, char *from, int64_t stride) {
     return (Line){from, stride, operand->view->type, operand->view->swapped};
 }
 
 // Lines are too short, and too far apart, for the hardware to see them coming.
 static void prefetch_line(const Operand *operand, const char *from, int64_t stride, int count) {
-    if (stride != type_size(operand->view->type)) return;
+    if (stride != type_size(operand->view->type) || operand->grouped) return;
     for (int64_t byte = 0; byte < count * stride; byte += CACHE_LINE)
         __builtin_prefetch(from + byte);
 }
@@ -37,7 +49,12 @@ static void prefetch_line(const Operand *operand, const char *from, int64_t stri
 static bool convert_padded(const Operand *operand, char *to, Line from, int count, int64_t bytes) {
     const int64_t used = (int64_t)count * type_size(operand->packed_type);
     if (bytes > used) memset(to + used, 0, bytes - used);
-    return convert_line(dense_line(to, operand->packed_type), from, operand->value_type, count);
+    const Line packed = dense_line(to, operand->packed_type);
+    if (!operand->grouped) return convert_line(packed, from, operand->value_type, count);
+    const int64_t index = from.data - operand->view->data, depth = problem_k(operand->grouped);
+    const QuantizedLine line = weight_line(operand->grouped, index / depth);
+    dequantize_line(packed, &line, operand->value_type, index % depth, count);
+    return false;
 }
 
 static int64_t bytes_of_words(const Operand *operand, int depth) {
@@ -163,7 +180,7 @@ static bool pack_across_k(const Operand *operand, char *to, int64_t pitch, int w
 bool pack_panels(const Operand *operand, char *to, int64_t pitch, int width, char *from, int extent,
                  int depth) {
     // Gathering a long line is quicker than a call for each of many short ones.
-    const bool lines_are_short = depth < SHORTEST_LINE && extent > depth;
+    const bool lines_are_short = depth < SHORTEST_LINE && extent > depth && !operand->grouped;
     const bool along_k = operand_runs_along_k(operand) && !lines_are_short;
     return (along_k ? pack_along_k : pack_across_k)(operand, to, pitch, width, from, extent, depth);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/kernels.h"
+#include "host/quantize.h"
 
 enum { MAX_PACKED_EXTENT = 1152, PANEL_SLACK = 4 };
 
@@ -12,7 +13,13 @@ typedef struct {
     Type value_type;  // values are rounded to this,
     Type packed_type; // and then widened to this
     int parts;        // 2 if it is complex, as those types then are; else 1
+    // If it is a weight in groups, its problem. It is dequantized as it is packed. Its addresses
+    // then only count values from the view's, as if each took a byte, row after row.
+    const Problem *grouped;
 } Operand;
+
+// One output's row of the weight, in a problem that has a format.
+QuantizedLine weight_line(const Problem *problem, int64_t output);
 
 // A complex element is packed whole, as one word.
 static inline int word_bytes(Type type) { return type_size(type) > 4 ? type_size(type) : 4; }

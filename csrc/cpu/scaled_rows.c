@@ -5,12 +5,13 @@
 #include <stdlib.h>
 
 #include "base/integers.h"
-#include "cpu/quantize.h"
+#include "cpu/row_scale.h"
 #include "host/tasks.h"
 
 enum { MOST_COPIED_BYTES = 64 << 20 };
 
 typedef struct {
+    const Problem *part;
     const View *to, *from, *scales;
     int64_t rows, rows_per_task;
     atomic_bool overflowed;
@@ -26,8 +27,10 @@ static void quantize_some(void *context, int64_t task, int seat) {
     Rows *job = context;
     const int64_t end = min((task + 1) * job->rows_per_task, job->rows);
     for (int64_t row = task * job->rows_per_task; row < end; row++) {
-        if (quantize_row(row_of(job->to, row), row_of(job->from, row), view_columns(job->to),
-                         row_of(job->scales, row)))
+        const Line to = row_of(job->to, row), from = row_of(job->from, row);
+        const int64_t count = view_columns(job->to);
+        if (job->part->quantizes_x ? round_through_groups(to, from, count, job->part->format)
+                                   : scale_row(to, from, count, row_of(job->scales, row)))
             job->overflowed = true;
     }
 }
@@ -43,13 +46,14 @@ static Status scale_rows(Problem *part, char *memory, Run *run) {
     scales->data = memory;
     to->data = memory + view_lay_out(scales);
     view_lay_out(to);
-    Rows job = {to,   &from, scales, view_size(scales), ceil_div(TASK_ELEMENTS, problem_k(part)),
-                false};
+    Rows job = {
+        part, to, &from, scales, view_size(scales), ceil_div(TASK_ELEMENTS, problem_k(part)),
+        false};
     TRY(run_tasks(run, ceil_div(job.rows, job.rows_per_task), quantize_some, &job));
     run->overflowed |= job.overflowed;
     scales->strides[column_axis(scales)] = 0;
     view_broadcast(scales, &part->d);
-    part->epilogue.vectors |= ROLE_BIT(ROLE_X_SCALE);
+    if (!part->quantizes_x) part->epilogue.vectors |= ROLE_BIT(ROLE_X_SCALE);
     part->scales_x = false;
     return STATUS_OK;
 }
@@ -62,7 +66,7 @@ static void take_part(Problem *part, const Problem *whole, int axis, int64_t ind
         View *view = &part->views[role];
         if (view->data) view->data = view_address(view, axis, index);
         for (int outer = 0; outer < axis; outer++) view->shape[outer] = 1;
-        if (role == ROLE_B && axis == row_axis(view)) continue;
+        if ((B_ROLES & ROLE_BIT(role)) && axis == row_axis(view)) continue;
         view->shape[axis] = length;
         if (view->data) view->data += start * view->strides[axis];
     }

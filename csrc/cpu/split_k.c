@@ -44,6 +44,7 @@ int64_t split_k_narrow(const Driver *driver, Block *block, char *totals, int64_t
     const int64_t depth = share_depth(driver->k, driver->shares),
                   first = min(share * depth, driver->k);
     if (first == driver->k) return 0;
+    block->first_k = first;
     block->a += first * driver->a.k_stride;
     block->b += first * driver->b.k_stride;
     block->totals_pitch = sums_in_row(driver) * TOTAL_BYTES;

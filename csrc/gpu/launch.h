@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/predicate.h"
+#include "problem/format.h"
 #include "select/kernel.h"
 
 enum { MAX_GPUS = 64 };
@@ -44,6 +45,13 @@ typedef struct {
     char *states;
 } StreamK;
 
+// Those of a quantized weight, as b has it: a row for each group along K. An array that is absent
+// has no address.
+typedef struct {
+    Format format;
+    Matrices scales, zeros, x_scales;
+} Groups;
+
 // If an operand is complex, so are c and d.
 typedef struct Launch {
     ResultShape shape;
@@ -55,6 +63,7 @@ typedef struct Launch {
     DeviceEpilogue epilogue;
     Predicate predicate;
     StreamK stream_k;
+    Groups groups;
     bool is_triangular; // tiles that lie wholly above the diagonal may be left out
     // The rest is for split floats.
     bool is_transposed;  // so a is the caller's b
@@ -97,7 +106,19 @@ typedef struct {
     DeviceCopy copy;
     char *scales; // dense
     Type scale_type;
+} RowScaling;
+
+// The shape is that of the floats. Scales and zeros have no address if they are absent.
+typedef struct {
+    int64_t shape[COPY_AXES];
+    CopySide floats, values, scales, zeros;
+    Format format;
+    // Of quantizing: it raises the scales from zeros, or makes the values by them. It does both
+    // only where a group is part of one line, whose depth is a power of two that a warp holds.
+    bool measures, rounds;
 } Quantization;
+
+enum { DEEPEST_GROUP_OF_A_WARP = 512 };
 
 // The copy's last axis is dense in `to`, and its shape has K as `from` does. Components are counted
 // from the least significant. Of a complex operand, the shape is that of its real form.

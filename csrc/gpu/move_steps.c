@@ -1,4 +1,4 @@
-// Launches the steps that copy, quantize and split.
+// Launches the steps that copy, scale rows and split.
 #include "base/integers.h"
 #include "gpu/steps.h"
 #include "plan/operands.h"
@@ -85,15 +85,15 @@ Status copy_on_gpu(const GpuScope *scope, const Step *step) {
                                    .predicate = bound_predicate(step, step->predicate)});
 }
 
-Status quantize_on_gpu(const GpuScope *scope, const Step *step) {
+Status scale_rows_on_gpu(const GpuScope *scope, const Step *step) {
     const Move *move = &step->move;
     View to = move->to, from = move->from;
     const View *scales = &move->scales;
-    Quantization job = {.scales = scales->data, .scale_type = scales->type};
+    RowScaling job = {.scales = scales->data, .scale_type = scales->type};
     const int64_t count = describe_copy(&job.copy, &to, &from);
     for (int64_t index = 0; index < count; index++) {
         aim_copy(&job.copy, &to, &from, index);
-        TRY(runtime.launch_quantize(&job, scope->stream.handle));
+        TRY(runtime.launch_scale_rows(&job, scope->stream.handle));
         job.scales += view_count(&to, column_axis(&to)) / count * type_size(scales->type);
     }
     return STATUS_OK;

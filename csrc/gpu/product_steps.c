@@ -74,6 +74,14 @@ static StreamK stream_k_of(const Multiplication *multiply) {
     return (StreamK){blocks, (uint64_t *)start, start + stream_k_flag_bytes(blocks)};
 }
 
+static Groups groups_of(const Problem *p, int64_t loop_index) {
+    Groups groups = {.format = p->format};
+    Matrices *const arrays[] = {&groups.scales, &groups.zeros, &groups.x_scales};
+    FOR_EACH_ROLE (role, p->groups)
+        *arrays[role - ROLE_GROUP_SCALE] = matrices(&p->views[role], loop_index);
+    return groups;
+}
+
 Status multiply_on_gpu(const GpuScope *scope, const Step *step) {
     const Multiplication *multiply = &step->multiply;
     const Problem *p = &multiply->problem;
@@ -95,6 +103,7 @@ Status multiply_on_gpu(const GpuScope *scope, const Step *step) {
             .epilogue = device_epilogue(p, index),
             .predicate = bound_predicate(step, step->predicate),
             .stream_k = stream_k_of(multiply),
+            .groups = groups_of(p, index),
             .is_triangular = choice->is_triangular,
             .is_transposed = p->transposed && !p->is_of_symmetric,
         };

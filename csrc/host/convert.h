@@ -20,6 +20,11 @@ static inline Line view_line(const View *view, char *start, int axis) {
     return (Line){start, view->strides[axis], view->type, view->swapped};
 }
 
+static inline Line line_from(Line line, int64_t start) {
+    line.data += start * line.stride;
+    return line;
+}
+
 // Whether C can read it as an array of its type.
 static inline bool line_is_plain(Line line) {
     const int size = type_size(line.type);

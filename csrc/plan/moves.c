@@ -50,6 +50,24 @@ void plan_add_copy(Plan *plan, const char *subject, const View *to, const View *
     plan_add_move(plan, STEP_COPY, subject, to, &source);
 }
 
+static void set_groups(Step *step, const QuantizedView *array) {
+    Move *move = &step->move;
+    move->format = array->format;
+    move->has_scales = array->scales;
+    move->has_zeros = array->zeros;
+    if (array->scales) step_set_view(step, &move->scales, array->scales);
+    if (array->zeros) step_set_view(step, &move->zeros, array->zeros);
+}
+
+void plan_add_quantize(Plan *plan, const char *subject, const QuantizedView *to, const View *from) {
+    set_groups(plan_add_move(plan, STEP_QUANTIZE, subject, to->values, from), to);
+}
+
+void plan_add_dequantize(Plan *plan, const char *subject, const View *to,
+                         const QuantizedView *from) {
+    set_groups(plan_add_move(plan, STEP_DEQUANTIZE, subject, to, from->values), from);
+}
+
 void plan_begin_copy(Plan *plan, const View *to, const View *from) {
     plan_begin(plan, to->device == HOST ? from->device : to->device);
     if (view_size(to) > 0) plan_add_copy(plan, "x", to, from);

@@ -15,5 +15,10 @@ View plan_add_staging_copy(Plan *plan, const char *subject, const View *from, in
 // As many steps as it takes. The views have one shape and are on at most one GPU. They may overlap.
 void plan_add_copy(Plan *plan, const char *subject, const View *to, const View *from);
 
-// Begins a plan of only that.
+// Each is one step, on the device that all the views are on. They are not empty.
+void plan_add_quantize(Plan *plan, const char *subject, const QuantizedView *to, const View *from);
+void plan_add_dequantize(Plan *plan, const char *subject, const View *to,
+                         const QuantizedView *from);
+
+// Begins a plan of only a copy.
 void plan_begin_copy(Plan *plan, const View *to, const View *from);

@@ -11,6 +11,7 @@ bool is_fusable(Type type, Type epilogue) {
 Type value_type_of(const Problem *p, Role input) {
     const Arithmetic *types = &p->arithmetic;
     const Type own = p->views[input].type;
+    if (p->groups && (B_ROLES & ROLE_BIT(input))) return own;
     if (problem_is_complex(p) && input == ROLE_C) return type_complex(types->epilogue);
     if (type_is_complex(own)) return type_complex(arithmetic_operand(types, input));
     if (problem_scales(p, input)) return own == TYPE_F64 ? problem_x_scale_type(p) : own;
@@ -114,7 +115,8 @@ void plan_scale_x(Plan *plan, Problem *p) {
     plan_bring_input(plan, p, ROLE_A);
     View *scales = &p->views[ROLE_X_SCALE];
     const Type scale_type = problem_x_scale_type(p);
-    Step *step = restage(plan, STEP_QUANTIZE, p, ROLE_A, p->arithmetic.a, column_axis(&p->a), true);
+    Step *step =
+        restage(plan, STEP_SCALE_ROWS, p, ROLE_A, p->arithmetic.a, column_axis(&p->a), true);
     view_copy(scales, &step->move.to);
     scales->type = scale_type;
     scales->shape[column_axis(scales)] = 1;
@@ -140,6 +142,13 @@ static int contiguous_axis(const View *view, Role operand, Major major) {
 Step *plan_repack_operand(Plan *plan, Problem *p, Role operand, Type type, Major major) {
     return restage(plan, STEP_COPY, p, operand, type,
                    contiguous_axis(&p->views[operand], operand, major), true);
+}
+
+void plan_align_operand(Plan *plan, Problem *p, const Kernel *kernel, Role operand, Type type) {
+    const View *view = &p->views[operand];
+    if (view->device == HOST) plan_bring_input(plan, p, operand);
+    if (!reads_in_place(kernel, view, type, k_axis_of(view, operand)))
+        plan_repack_operand(plan, p, operand, type, K_MAJOR);
 }
 
 void plan_pack_operand(Plan *plan, Problem *p, const Kernel *kernel, Role operand) {

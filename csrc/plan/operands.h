@@ -44,5 +44,9 @@ void plan_scale_x(Plan *plan, Problem *problem);
 // Always makes an aligned copy, and returns the step that does.
 Step *plan_repack_operand(Plan *plan, Problem *problem, Role operand, Type type, Major major);
 
+// Leaves it K-major and aligned for the kernel, in a type that is its own or its value type.
+void plan_align_operand(Plan *plan, Problem *problem, const Kernel *kernel, Role operand,
+                        Type type);
+
 // Leaves it in the form that the kernel reads.
 void plan_pack_operand(Plan *plan, Problem *problem, const Kernel *kernel, Role operand);

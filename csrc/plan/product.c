@@ -1,6 +1,7 @@
 #include "plan/product.h"
 
 #include "base/integers.h"
+#include "plan/groups.h"
 #include "plan/operands.h"
 #include "plan/sums.h"
 #include "select/algorithm.h"
@@ -22,16 +23,26 @@ static void bring_epilogue_inputs(Plan *plan, Problem *p, RoleSet roles) {
     FOR_EACH_ROLE (input, roles & EPILOGUE_ROLES) plan_bring_input(plan, p, input);
 }
 
+// Kernels that widen the weight keep their sums in range by themselves.
+static bool must_scale_x(const Problem *p, const Algorithm *algorithm) {
+    return problem_scales_x(p) &&
+           !(algorithm->weight_types && p->a.type == p->arithmetic.a && !p->quantizes_x);
+}
+
 static void bring_inputs(Plan *plan, Problem *p, const Choice *choice) {
     if (kernel_is_on_host(choice->kernel)) {
         FOR_EACH_ROLE (input, problem_roles(p)) bring_to_host(plan, p, input);
         return;
     }
+    const Algorithm *algorithm = choice->kernel->algorithm;
     const RoleSet given = problem_roles(p);
+    if (must_scale_x(p, algorithm)) (p->quantizes_x ? plan_quantize_x : plan_scale_x)(plan, p);
+    p->scales_x = false;
+    if (p->groups && !algorithm->weight_types) plan_dequantize_operands(plan, p);
+    if (!algorithm->weight_types) p->format = PLAIN_FORMAT;
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {
-        if (problem_scales(p, operand)) plan_scale_x(plan, p);
         if (operand == ROLE_B && p->is_symmetric) view_copy_transposed(&p->b, &p->a);
-        choice->kernel->algorithm->prepare(plan, p, choice, operand);
+        algorithm->prepare(plan, p, choice, operand);
     }
     bring_epilogue_inputs(plan, p, given);
 }
@@ -100,8 +111,8 @@ bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choic
     Problem p;
     plan_begin_trial(&trial, plan->device);
     problem_copy(&p, problem);
-    // Each chunk scales its own rows of x.
-    if (input > ROLE_B || problem_scales(&p, input)) {
+    // Each chunk scales its own rows of x, and a weight in groups is kept only as it is stored.
+    if (input > ROLE_B || problem_scales(&p, input) || (input == ROLE_B && p.groups)) {
         plan_bring_input(&trial, &p, input);
     } else {
         choice->kernel->algorithm->prepare(&trial, &p, choice, input);

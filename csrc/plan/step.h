@@ -10,7 +10,9 @@ typedef enum {
     STEP_UPLOAD,
     STEP_DOWNLOAD,
     STEP_COPY,
+    STEP_SCALE_ROWS,
     STEP_QUANTIZE,
+    STEP_DEQUANTIZE,
     STEP_SPLIT,
     STEP_MULTIPLY,
     STEP_MIRROR,
@@ -25,9 +27,14 @@ typedef struct {
     bool reads_input;    // so an overflow in its conversion is worth a warning
     bool is_padded;      // the lines of `to` may be filled up with zeros to GPU_ALIGNMENT
 
-    // One for each line along K, or none. A quantize step writes each row's scale. A split into
-    // float16 writes each line's largest magnitude, by which it scales that.
+    // Scaling rows writes each one's scale. A split into float16 writes the largest magnitude of
+    // each line along K, by which it scales that.
     View scales;
+
+    // For quantizing, which also writes the scales, and its inverse: see QuantizedView.
+    View zeros;
+    Format format;
+    bool has_scales, has_zeros;
 
     // For a split. K is cut into blocks, and each block becomes one for each component.
     Role operand;
@@ -37,6 +44,11 @@ typedef struct {
     bool components_fall; // the most significant comes first
     int64_t block;
 } Move;
+
+static inline QuantizedView move_quantized(const Move *move, const View *values) {
+    return (QuantizedView){values, move->has_scales ? &move->scales : NULL,
+                           move->has_zeros ? &move->zeros : NULL, move->format};
+}
 
 // The kernel computes exactly this problem. With several slices of K, d has the first one's sums,
 // and those of the others follow each of its matrices.

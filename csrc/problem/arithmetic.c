@@ -166,6 +166,15 @@ Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool i
     return STATUS_OK;
 }
 
+// The emulator, whose bits are the reproducible ones, has no float32; nor have most tensor cores.
+void arithmetic_dequantize(Arithmetic *arithmetic, const Options *options) {
+    const bool has_float32 = options->backends & ANY_BACKEND & ~TENSOR_CORE_BACKENDS;
+    const bool rounds = !has_float32 || options->is_reproducible || options->precision == TYPE_TF32;
+    arithmetic->b = rounds ? TYPE_TF32 : TYPE_F32;
+    if (type_size(arithmetic->a) == 1) arithmetic->a = arithmetic->b;
+    arithmetic->sum = TYPE_F32;
+}
+
 Arithmetic arithmetic_for_sums(Arithmetic arithmetic, Type result) {
     arithmetic.result = type_part(result);
     settle(&arithmetic);

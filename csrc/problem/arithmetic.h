@@ -33,6 +33,10 @@ Status arithmetic_for_matmul(Arithmetic *arithmetic, Type a, Type b, Type loop,
 Status arithmetic_for_linear(Arithmetic *arithmetic, Type x, Type weight, bool is_quantized,
                              Type result, const Options *options);
 
+// Changes that to what a kernel gets that cannot read a weight's groups: their dequantized values,
+// and x's too if it is quantized.
+void arithmetic_dequantize(Arithmetic *arithmetic, const Options *options);
+
 // Whether such a layer's x gets a scale for each row, before it is rounded.
 bool arithmetic_scales_rows(const Arithmetic *arithmetic, Type x, const Options *options);
 

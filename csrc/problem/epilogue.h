@@ -8,15 +8,19 @@
 
 #include "base/types.h"
 
-// The arrays of a product. Those from c on are broadcast to the shape of d.
+// The arrays of a product. Those from c to x's scale are broadcast to the shape of d.
 typedef enum {
     ROLE_A,
     ROLE_B,
     ROLE_C,
     ROLE_D,
     ROLE_BIAS,
-    ROLE_WEIGHT_SCALE, // of a quantized weight
+    ROLE_WEIGHT_SCALE, // of a quantized weight that has one for each output
     ROLE_X_SCALE,      // which is made as x is rounded
+    // These have the axes of their operand, counted in groups: see problem/format.h.
+    ROLE_GROUP_SCALE,
+    ROLE_GROUP_ZERO,
+    ROLE_X_GROUP_SCALE,
     ROLE_COUNT,
 } Role;
 
@@ -25,7 +29,8 @@ typedef unsigned RoleSet;
 
 enum {
     GEMM_ROLES = ROLE_BIT(ROLE_BIAS) - 1, // which every product has
-    EPILOGUE_ROLES = ROLE_BIT(ROLE_COUNT) - ROLE_BIT(ROLE_C),
+    EPILOGUE_ROLES = ROLE_BIT(ROLE_GROUP_SCALE) - ROLE_BIT(ROLE_C),
+    B_ROLES = ROLE_BIT(ROLE_B) | ROLE_BIT(ROLE_GROUP_SCALE) | ROLE_BIT(ROLE_GROUP_ZERO),
 };
 
 // The first of `roles` from `role` on, or ROLE_COUNT.
@@ -79,7 +84,7 @@ typedef struct {
     Type type;     // in which a GPU reads it, or TYPE_NONE for any that the epilogue's type holds
 } EpilogueVector;
 
-enum { EPILOGUE_VECTOR_COUNT = ROLE_COUNT - ROLE_BIAS };
+enum { EPILOGUE_VECTOR_COUNT = ROLE_GROUP_SCALE - ROLE_BIAS };
 
 // In the order in which they apply.
 extern const EpilogueVector EPILOGUE_VECTORS[EPILOGUE_VECTOR_COUNT];

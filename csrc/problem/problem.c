@@ -4,9 +4,11 @@
 
 void problem_begin(Problem *p, const char *const names[ROLE_COUNT]) {
     p->epilogue = PLAIN_EPILOGUE;
+    p->format = PLAIN_FORMAT;
+    p->groups = 0;
     p->names = names;
     p->transposed = p->is_reproducible = p->has_new_result = p->spares_c = p->scales_x = false;
-    p->is_symmetric = p->is_of_symmetric = p->is_chunk = false;
+    p->quantizes_x = p->is_symmetric = p->is_of_symmetric = p->is_chunk = false;
 }
 
 void problem_copy(Problem *to, const Problem *from) {
@@ -16,13 +18,20 @@ void problem_copy(Problem *to, const Problem *from) {
 
 bool problem_reads(const Problem *p, Role role) {
     if (role <= ROLE_B) return problem_k(p) > 0;
-    return role == ROLE_C ? problem_reads_c(p) : p->epilogue.vectors & ROLE_BIT(role);
+    return role == ROLE_C ? problem_reads_c(p) : (p->epilogue.vectors | p->groups) & ROLE_BIT(role);
 }
 
 Type problem_x_scale_type(const Problem *p) {
     const Role x = problem_role(p, ROLE_A);
     const Type rounded = arithmetic_operand(&p->arithmetic, x);
     return p->views[x].type == TYPE_F64 && type_size(rounded) > 1 ? TYPE_F64 : TYPE_F32;
+}
+
+bool problem_has_regular_weight(const Problem *p) {
+    const Format *format = &p->format;
+    if (format->type == TYPE_NONE || format->depth % GROUP_UNIT != 0) return false;
+    return !problem_reads(p, ROLE_GROUP_ZERO) ||
+           (p->views[ROLE_GROUP_ZERO].type == TYPE_I8 && type_is_integer(format->type));
 }
 
 RoleSet problem_roles_on_host(const Problem *p) {
@@ -119,14 +128,14 @@ static void fold_batch_into_rows(Problem *p) {
         const int64_t m = problem_m(p);
         const int rows = row_axis(&p->d);
         bool folds = p->b.strides[axis] == 0;
-        FOR_EACH_ROLE (role, problem_roles(p) & ~ROLE_BIT(ROLE_B)) {
+        FOR_EACH_ROLE (role, problem_roles(p) & ~B_ROLES) {
             const View *view = &p->views[role];
             folds = folds && (m <= 1 || view->strides[axis] == m * view->strides[rows]);
         }
         if (!folds) continue;
         FOR_EACH_ROLE (role, problem_roles(p)) {
             View *view = &p->views[role];
-            if (role != ROLE_B) {
+            if (!(B_ROLES & ROLE_BIT(role))) {
                 if (m == 1) view->strides[rows] = view->strides[axis];
                 view->shape[rows] *= view->shape[axis];
             }
@@ -154,7 +163,7 @@ void problem_normalize(Problem *p) {
     }
     make_vectors_matrices(p);
     broadcast_batch(&p->a, &p->d);
-    broadcast_batch(&p->b, &p->d);
+    FOR_EACH_ROLE (role, problem_roles(p) & B_ROLES) broadcast_batch(&p->views[role], &p->d);
     if (scalar_is_zero(p->epilogue.alpha) || problem_k(p) == 0) {
         // Not even an infinite alpha makes anything of no products.
         if (epilogue_class(&p->epilogue) == EPILOGUE_LINEAR) p->epilogue.alpha = SCALAR_ZERO;
@@ -164,6 +173,7 @@ void problem_normalize(Problem *p) {
     }
     problem_merge_batch_axes(p);
     fold_batch_into_rows(p);
+    if (p->format.type != TYPE_NONE) return;
 
     if (problem_batch_axes(p) > 0) {
         problem_transpose(p);

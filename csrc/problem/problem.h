@@ -4,6 +4,7 @@
 #include "base/view.h"
 #include "problem/arithmetic.h"
 #include "problem/epilogue.h"
+#include "problem/format.h"
 
 typedef struct Problem {
     union {
@@ -14,12 +15,17 @@ typedef struct Problem {
     };
     Arithmetic arithmetic;
     Epilogue epilogue;
+    // Of b, which then holds a weight's values as they are stored, and is never transposed. Without
+    // groups, the weight's scale is the epilogue's, and b may also be read as a plain array.
+    Format format;
+    RoleSet groups;           // the roles of them that it has
+    bool quantizes_x;         // to the weight's type, in groups of the same depth
     const char *const *names; // of the roles, as the caller knows them
     bool transposed;          // normalizing turned it into d.T = b.T @ a.T
     bool is_reproducible;     // so the order of a sum may depend on K and the types alone
     bool has_new_result;      // which no input can overlap
     bool spares_c;            // d is built in a copy even if it is c itself
-    bool scales_x;            // the caller's a is yet to get a scale for each row, and be rounded
+    bool scales_x;            // the caller's a is yet to get its scales, and be rounded
     // Planning sets these.
     bool is_symmetric;    // so it was, before its operands were copied
     bool is_of_symmetric; // it is such a product, or a chunk of one
@@ -30,7 +36,7 @@ typedef struct Problem {
 void problem_begin(Problem *problem, const char *const names[ROLE_COUNT]);
 
 static inline RoleSet problem_roles(const Problem *problem) {
-    return GEMM_ROLES | problem->epilogue.vectors;
+    return GEMM_ROLES | problem->epilogue.vectors | problem->groups;
 }
 
 // From the caller's role of an array to the problem's, or back.
@@ -93,7 +99,7 @@ static inline bool problem_may_wrap(const Problem *problem) {
 // Whether it is one of the caller's arrays, and is read.
 bool problem_reads(const Problem *problem, Role role);
 
-// See problem/formulas/row_scale.h.
+// See row_scale.h and quantization.h in problem/formulas.
 static inline bool problem_scales_x(const Problem *problem) {
     return problem->scales_x && problem_k(problem) > 0;
 }
@@ -104,6 +110,10 @@ static inline bool problem_scales(const Problem *problem, Role role) {
 
 // Which x is also read in. On its way to 8 bits, a float64 passes through float32.
 Type problem_x_scale_type(const Problem *problem);
+
+// Whether kernels can widen the weight in registers: its groups are whole units, and only
+// integers have zeros, which are integers too.
+bool problem_has_regular_weight(const Problem *problem);
 
 // Those whose arrays are in host memory.
 RoleSet problem_roles_on_host(const Problem *problem);

@@ -67,7 +67,9 @@ static Type search_type_table(PyArray_Descr *dtype) {
     for (Type type = 0; type < TYPE_COUNT; type++) {
         const TypeInfo *info = &TYPES[type];
         if (info->in_numpy != in_numpy || info->size != PyDataType_ELSIZE(dtype)) continue;
-        if (in_numpy ? info->kind == dtype->kind : is_named(dtype, info->name)) return type;
+        if (in_numpy ? info->kind == dtype->kind
+                     : type_is_of_arrays(type) && is_named(dtype, info->name))
+            return type;
     }
     return TYPE_NONE;
 }
@@ -84,7 +86,7 @@ Status parse_type(PyObject *value, const char *name, Type *type) {
     PyArray_Descr *dtype = NULL;
     // NumPy knows the names of ml_dtypes' types only once that has been imported.
     for (*type = 0; *type < TYPE_COUNT && PyUnicode_Check(value); ++*type) {
-        if (!TYPES[*type].in_numpy && *type != TYPE_TF32 && is_text(value, type_name(*type)))
+        if (!TYPES[*type].in_numpy && type_is_of_arrays(*type) && is_text(value, type_name(*type)))
             return STATUS_OK;
     }
     const bool is_numpys = PyArray_DescrCheck(value) || PyType_Check(value);

@@ -61,6 +61,8 @@ static PyMethodDef functions[] = {
     {"empty", FASTCALL(py_empty), NULL},
     {"empty_on_host", py_empty_on_host, METH_O, NULL},
     {"copy", FASTCALL(py_copy), NULL},
+    {"quantize", FASTCALL(py_quantize), NULL},
+    {"dequantize", FASTCALL(py_dequantize), NULL},
     {"borrow", py_borrow, METH_VARARGS, NULL},
     {"to_dlpack", py_to_dlpack, METH_VARARGS, NULL},
     {"from_dlpack", py_from_dlpack, METH_VARARGS, NULL},

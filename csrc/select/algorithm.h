@@ -21,6 +21,9 @@ typedef struct Algorithm {
     // change the problem.
     void (*emit)(struct Plan *plan, Problem *problem, const Choice *choice);
 
+    // If it is only for a quantized weight, which it reads as it is stored: the types of that. For
+    // any other algorithm, operands in groups are dequantized first.
+    TypeSet weight_types;
     bool keeps_k_in_one_block;  // so no cluster may lie along K
     bool rounds_asymmetrically; // so a sum of x @ x.T may differ from its mirror image
     int k_stretch; // the most times that it lengthens K, where a kernel counts all of K

@@ -12,6 +12,8 @@ typedef struct Architecture {
     const Cluster *clusters;
     // The back ends that it beats at every shape, so that they get only the types that it lacks.
     BackendSet supersedes;
+    // Where it reads a quantized weight as it is stored, its back end never widens that beforehand.
+    bool takes_many_rows;
     // Of one launch, in a multiprocessor's cycles.
     double (*cycles)(const Choice *choice, const Workload *work);
     // The longest slice of K that it takes, or 0 if the product is none for it. NULL takes all.
@@ -30,13 +32,20 @@ typedef struct Architecture {
 } Architecture;
 
 extern const Architecture PORTABLE_ARCHITECTURE, STRIDED_ARCHITECTURE, THIN_ARCHITECTURE,
-    SMALL_ARCHITECTURE, SM90_ARCHITECTURE;
+    SMALL_ARCHITECTURE, SM90_ARCHITECTURE, PORTABLE_WEIGHT_ONLY_ARCHITECTURE,
+    SM90_WEIGHT_ONLY_ARCHITECTURE;
 
 // The members of an Architecture that runs on every GPU.
 #define ON_EVERY_GPU                                                                               \
     .first_capability = 75, .last_capability = INT32_MAX,                                          \
     .requirement = "sm_75 (Turing) or later", .clusters = (const Cluster[]){{1, 1, 1}, {0}},       \
     .largest_count = INT64_MAX
+
+// Those of one that has wgmma, which later GPUs dropped, and loads through TMA.
+#define ON_HOPPER                                                                                  \
+    .first_capability = 90, .last_capability = 90, .requirement = "sm_90 (Hopper)",                \
+    .supersedes = BACKEND_BIT(BACKEND_WMMA), .takes_many_rows = true, .alignment = 16,             \
+    .largest_count = 1 << 30
 
 static inline bool architecture_suits(const Architecture *architecture, const GpuTraits *gpu) {
     return gpu->architecture >= architecture->first_capability &&

@@ -53,6 +53,7 @@ struct Run;
 struct MicroTile;
 struct SmallBatch;
 struct ThinStep;
+struct WeightDots;
 
 typedef Status Launcher(const struct Launch *launch, void *stream);
 
@@ -87,6 +88,7 @@ typedef struct Kernel {
         int thin_lanes;
         TypeSet thin_types; // of the large operand, which multiply_thin reads in place
         void (*multiply_small)(const struct SmallBatch *batch); // may be NULL
+        void (*multiply_weight)(const struct WeightDots *dots); // may be NULL
     } cpu;
 } Kernel;
 

@@ -14,6 +14,13 @@ FITTED(FINISH_BYTES_PER_CYCLE, 4.13) // on each multiprocessor
 
 double pass_cycles(double bytes) { return PASS_LAUNCH + bytes / PASS_BYTES_PER_CYCLE; }
 
+double cycles_to_dequantize(const Workload *work) {
+    const double each = 1 + sizeof(float), k = (double)work->k;
+    return (work->traits & HAS_GROUPS ? pass_cycles((double)work->n * k * each) : 0) +
+           (work->traits & QUANTIZES_X ? pass_cycles((double)(work->m * work->batch) * k * each)
+                                       : 0);
+}
+
 double cycles_after_kernel(const Choice *choice, const Workload *work) {
     const Kernel *kernel = choice->kernel;
     const double slices = (double)choice->partition.slices;

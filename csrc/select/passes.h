@@ -6,6 +6,9 @@
 // Of a launch that only moves so many bytes.
 double pass_cycles(double bytes);
 
+// Of the passes that a kernel needs if it cannot read a weight's groups.
+double cycles_to_dequantize(const Workload *work);
+
 // Of mirroring and of the finish step, as far as they depend on the choice.
 double cycles_after_kernel(const Choice *choice, const Workload *work);
 

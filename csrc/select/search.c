@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "select/algorithm.h"
 #include "select/architecture.h"
+#include "select/passes.h"
 
 enum { CACHED_SEARCHES = 64, ONE_ROW_OF_TILES = 64 };
 
@@ -40,7 +41,10 @@ static void consider(Search *search, const Choice *choice) {
     }
     const Workload *work = &search->work;
     const bool is_empty = work->k == 0 || workload_results(work) == 0;
-    const double cycles = is_empty ? 0 : choice->kernel->algorithm->cost(choice, work);
+    const Algorithm *algorithm = choice->kernel->algorithm;
+    const double cycles = is_empty ? 0
+                                   : algorithm->cost(choice, work) +
+                                         (algorithm->weight_types ? 0 : cycles_to_dequantize(work));
     if (cycles >= search->best_cycles) return;
     search->best = *choice;
     search->best_cycles = cycles;
@@ -122,7 +126,8 @@ static void consider_cluster(Search *search, Choice choice) {
 // Tiles of one back end and type all add in the same order, but for strands.
 static bool round_alike(const Kernel *x, const Kernel *y) {
     return x->backend == y->backend && x->operand_types == y->operand_types &&
-           x->packed_type == y->packed_type && x->gpu.strands == y->gpu.strands;
+           x->packed_type == y->packed_type && x->gpu.strands == y->gpu.strands &&
+           x->algorithm == y->algorithm;
 }
 
 static bool is_admitted(const Search *search, const Kernel *kernel) {
@@ -163,7 +168,12 @@ static bool consider_kernel(Search *search, const Kernel *kernel) {
     return true;
 }
 
-static int narrowest_operand(const Kernel *kernel) { return __builtin_ctz(kernel->operand_types); }
+static int narrowest_operand(const Kernel *kernel) {
+    const TypeSet of_weight = kernel->algorithm->weight_types;
+    return __builtin_ctz(of_weight && kernel->gpu.architecture->takes_many_rows
+                             ? TYPE_BIT(TYPE_I4)
+                             : kernel->operand_types);
+}
 
 // Within a back end, wider operands only take more conversion and slower instructions. So each
 // offers its kernels for the narrowest types that are accurate enough, and those compete by cost.

@@ -12,6 +12,8 @@ TunedConfig tuning_describe(const Problem *problem, const Options *options, cons
     const Workload work = workload_of(problem, options, gpu);
     const Arithmetic *types = &work.arithmetic;
     const bool swaps = problem->transposed;
+    // Those of one type share a key, whatever their groups.
+    const Type stored = workload_stored_type(&work);
     const int64_t outweighed = work.traits & ACTIVATES ? HAS_VECTORS : 0;
     return (TunedConfig){
         .key = {.m = swaps ? problem_n(problem) : problem_m(problem),
@@ -22,7 +24,9 @@ TunedConfig tuning_describe(const Problem *problem, const Options *options, cons
                 .backends = options->backends & GPU_BACKENDS,
                 .device = device,
                 .a = swaps ? types->b : types->a,
-                .b = swaps ? types->a : types->b,
+                .b = stored != TYPE_NONE ? stored
+                     : swaps             ? types->a
+                                         : types->b,
                 .sum = types->sum,
                 .result = type_part(types->result),
                 .traits = work.traits & TUNED_TRAITS & ~outweighed},
@@ -52,6 +56,18 @@ static bool has_countable_sizes(const TuningKey *s) {
            (double)s->m * (double)s->n * (double)s->k * (double)s->batch <= MOST_MULTIPLY_ADDS;
 }
 
+static void search_as_weight(const Workload *plain, const Options *options, Admission *admission) {
+    const Type stored = plain->arithmetic.b;
+    if (!(WEIGHT_TYPES & TYPE_BIT(stored))) return;
+    const Type dequantized[] = {stored, TYPE_F32, TYPE_TF32};
+    for (int i = 0; i < 3; i++) {
+        Workload work = *plain;
+        work.arithmetic.b = dequantized[i];
+        work.traits |= stored_as(stored) | (type_size(work.arithmetic.a) == 4 ? QUANTIZES_X : 0);
+        search_candidates(&work, options, (Visitor){compare_with_wanted, admission});
+    }
+}
+
 bool tuning_admit(const TunedConfig *tuned, const GpuTraits *gpu) {
     const TuningKey *s = &tuned->key;
     if (!has_countable_sizes(s)) return false;
@@ -60,6 +76,7 @@ bool tuning_admit(const TunedConfig *tuned, const GpuTraits *gpu) {
     const Arithmetic types = {.a = s->a, .b = s->b, .sum = s->sum, .result = s->result};
     const Workload work = {s->m, s->n, s->k, s->batch, traits, types, *gpu};
     Admission admission = {.wanted = &tuned->choice};
+    search_as_weight(&work, &options, &admission);
     // A complex product shares its key with a batch of the real ones that it is made of.
     for (int complex_operands = 0; complex_operands < 4; complex_operands++) {
         const int of_a = complex_operands & 1, of_b = complex_operands >> 1;

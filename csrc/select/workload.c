@@ -18,19 +18,30 @@ static bool allows_fp16x3(const Problem *p, const Options *options) {
     return options->precision == PRECISION_FP16X3 && (wider == TYPE_F32 || wider == TYPE_F64);
 }
 
+static int weight_traits(const Problem *p) {
+    const Format *format = &p->format;
+    const bool is_block_float8 = format->lines % FLOAT8_BLOCK == 0 &&
+                                 format->depth == FLOAT8_BLOCK && format->type == TYPE_E4M3;
+    const bool is_readable = problem_has_regular_weight(p) && (!p->quantizes_x || is_block_float8);
+    return (is_readable ? stored_as(format->type) : 0) | (p->groups ? HAS_GROUPS : 0) |
+           (format->depth % WEIGHT_STEP ? HAS_SHORT_GROUPS : 0) |
+           (p->quantizes_x ? QUANTIZES_X : 0);
+}
+
 Workload workload_of(const Problem *p, const Options *options, const GpuTraits *gpu) {
     const bool b_is_mn_major =
         type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
     const int traits =
         pitch_trait(&p->a, A_STRADDLES, A_IS_MISALIGNED) |
         pitch_trait(&p->b, B_STRADDLES, B_IS_MISALIGNED) | (b_is_mn_major ? B_IS_MN_MAJOR : 0) |
-        (p->epilogue.vectors || problem_scales_x(p) ? HAS_VECTORS : 0) |
+        (p->epilogue.vectors || (problem_scales_x(p) && !p->quantizes_x) ? HAS_VECTORS : 0) |
         (p->epilogue.activation != ACTIVATION_NONE ? ACTIVATES : 0) |
         (p->is_reproducible ? IS_REPRODUCIBLE : 0) |
         (allows_fp16x3(p, options) ? ALLOWS_FP16X3 : 0) | (options->kernel ? NAMES_KERNEL : 0) |
         (type_is_complex(p->a.type) ? A_IS_COMPLEX : 0) |
         (type_is_complex(p->b.type) ? B_IS_COMPLEX : 0) |
-        (problem_is_symmetric(p) ? IS_SYMMETRIC : 0) | (problem_reads_c(p) ? READS_C : 0);
+        (problem_is_symmetric(p) ? IS_SYMMETRIC : 0) | (problem_reads_c(p) ? READS_C : 0) |
+        weight_traits(p);
     return (Workload){problem_m(p) << type_is_complex(p->a.type),
                       problem_n(p) << type_is_complex(p->b.type),
                       problem_k(p),

@@ -23,6 +23,13 @@ typedef enum {
     READS_C = 2048,
     A_IS_MISALIGNED = 4096, // its pitch is no multiple of GPU_ALIGNMENT
     B_IS_MISALIGNED = 8192,
+    // The type of a weight that a kernel could read as it is stored.
+    STORED_AS_INT4 = 1 << 17,
+    STORED_AS_INT8 = 1 << 18,
+    STORED_AS_FLOAT8 = 1 << 19,
+    HAS_GROUPS = 1 << 20,
+    HAS_SHORT_GROUPS = 1 << 21, // that are not whole steps of such a kernel
+    QUANTIZES_X = 1 << 22,      // in those groups
     // The sums must not depend on these, so they only choose among kernels that round alike.
     LATE_TRAITS = LAYOUT_TRAITS | READS_C | A_IS_MISALIGNED | B_IS_MISALIGNED,
 } Trait;
@@ -46,6 +53,18 @@ Workload workload_transposed(const Workload *work);
 
 static inline EpilogueClass workload_epilogue_class(const Workload *work) {
     return work->traits & (HAS_VECTORS | ACTIVATES) ? EPILOGUE_FULL : EPILOGUE_LINEAR;
+}
+
+// TYPE_NONE if no kernel could read its b as a stored weight.
+static inline Type workload_stored_type(const Workload *work) {
+    return work->traits & STORED_AS_INT4     ? TYPE_I4
+           : work->traits & STORED_AS_INT8   ? TYPE_I8
+           : work->traits & STORED_AS_FLOAT8 ? TYPE_E4M3
+                                             : TYPE_NONE;
+}
+
+static inline Trait stored_as(Type type) {
+    return type == TYPE_I4 ? STORED_AS_INT4 : type == TYPE_I8 ? STORED_AS_INT8 : STORED_AS_FLOAT8;
 }
 
 // Both count real numbers.

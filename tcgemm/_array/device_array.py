@@ -243,8 +243,12 @@ def to_device(
     if isinstance(x, Quantized):
         if dtype is not None:
             raise TypeError("to_device: a Quantized keeps its type; convert its dequantize()")
-        values = to_device(x.values, device=device, stream=stream)
-        return Quantized(values, to_device(x.scale, device=values.device, stream=stream))
+        first = to_device(x._stored, device=device, stream=stream)
+        return x._with_arrays(
+            lambda each: (
+                first if each is x._stored else to_device(each, device=first.device, stream=stream)
+            )
+        )
     options = _given(device, stream)
     source = _core.operand("to_device", x, **options)
     if isinstance(source, DeviceArray):

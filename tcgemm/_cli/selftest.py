@@ -53,6 +53,11 @@ class _Cases:
 
     def __iter__(self) -> Iterator[tuple[str, Callable[[], None]]]:
         m, n, k = self.kernel.tile
+        if self.kernel.weight_types:
+            depths = (128,) if self.types[0].itemsize == 1 else (32, 128)
+            for case in itertools.product(self.kernel.weight_types, depths):
+                yield "{} in groups of {}".format(*case), functools.partial(self.groups, *case)
+            return
         # More steps of K than a kernel has stages, so that each is used again.
         sizes = [(m - 1, n - 1, k - 1), (m, n, k), (m + 1, n + 1, k + 1)]
         sizes.append((2 * m + 3, 2 * n + 5, 5 * k + 9))
@@ -119,6 +124,21 @@ class _Cases:
             weight /= 2
         y = tcgemm.linear(x, given, bias, activation="relu", residual=residual, **options)
         _assert_equal(y, np.maximum(x @ weight.T + bias, 0) + residual)
+
+    def groups(self, weight_type: str, depth: int) -> None:
+        m, n, k = 2 * self.kernel.tile[0] + 3, 2 * self.kernel.tile[1] + 5, 35 * 128 + 9
+        x, values = self.small_integers((m, k)), self.small_integers((n, k))
+        quantizes_x = self.types[0].itemsize == 1
+        if quantizes_x:  # a peak at the type's limit makes each of its groups' scales 1
+            x[:, ::depth], values[:, ::depth] = 448, 0
+        scale = 2.0 ** self.random.integers(-2, 3, (-(-n // 128), -(-k // depth)))
+        weight = tcgemm.Quantized(
+            values.astype(_dtype(weight_type)), scale, group_size=(128, depth)
+        )
+        options = self.options | {"precision": "fp8" if quantizes_x else None}
+        typed = x if quantizes_x else x.astype(self.types[0])
+        expected = x @ (values * scale.repeat(128, 0).repeat(depth, 1)[:n, :k]).T
+        _assert_equal(tcgemm.linear(typed, weight, out_dtype="f4", **options), expected)
 
 
 def _failures(kernel: Kernel) -> Iterator[str]:

@@ -77,6 +77,8 @@ class Kernel:
     operand_types: tuple[str, ...]
     sum_type: str
     tile: tuple[int, int, int]  # M, N, K
+    # If it is only for `linear` with a Quantized: the types of that. The operands are then x's.
+    weight_types: tuple[str, ...] = ()
 
     class List(Table, list["Kernel"]):
         _header = ("name", "backend", "available", "operands", "sum", "tile")
@@ -87,7 +89,11 @@ class Kernel:
                     kernel.name,
                     kernel.backend,
                     "yes" if kernel.available else "no",
-                    ", ".join(kernel.operand_types),
+                    " by ".join(
+                        ", ".join(types)
+                        for types in (kernel.operand_types, kernel.weight_types)
+                        if types
+                    ),
                     kernel.sum_type,
                     " x ".join(map(str, kernel.tile)),
                 )
@@ -98,8 +104,8 @@ class Kernel:
 def kernels() -> list[Kernel]:
     """Return every kernel in this build. Each name is also a value for `backend`."""
     return Kernel.List(
-        Kernel(name, backend, available, tuple(operand_types), sum_type, tile)
-        for name, backend, available, operand_types, sum_type, tile in _core.kernels()
+        Kernel(name, backend, available, tuple(operand_types), sum_type, tile, tuple(weights))
+        for name, backend, available, operand_types, sum_type, tile, weights in _core.kernels()
     )
 
 

@@ -12,8 +12,8 @@ from tcgemm._products import find_call, gemm
 @dataclass(frozen=True, repr=False)
 class Plan(Table):
     class Copy(NamedTuple):
-        action: str  # "upload", "download", "pack", "quantize", "split" or "copy"
-        array: str  # the argument's name, or "scale" for a Quantized's
+        action: str  # "upload", "download", "pack", "quantize", "dequantize", "split" or "copy"
+        array: str  # the argument's name, or "scale" or "zero" for a Quantized's
         from_type: str
         to_type: str
         nbytes: int

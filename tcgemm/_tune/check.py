@@ -22,7 +22,7 @@ class SampledCheck:
         """The arrays among `arguments` are on the device."""
         left, right = product.operands
         a, second, out = arguments[left], arguments[right], arguments["out"]
-        b: Any = second.values if isinstance(second, Quantized) else second
+        b: Any = second._stored if isinstance(second, Quantized) else second
 
         def as_matrices(x: DeviceArray) -> DeviceArray:
             x = x[(0,) * (x.ndim - out.ndim) + (None,) * (out.ndim - x.ndim)]
@@ -36,13 +36,12 @@ class SampledCheck:
         self._rows, self._columns = _sample(m, lines), _sample(n, lines)
 
         sampled: Arguments = {left: self._download(a[None] if a.ndim == 1 else a, self._rows)}
-        if product.has_weight:
+        if isinstance(second, Quantized):
+            sampled[right] = self._download_quantized(second)
+        elif product.has_weight:
             sampled[right] = self._download(b, self._columns)
         else:
             sampled[right] = self._download(b[None] if b.ndim == 1 else b.mT, self._columns).mT
-        if isinstance(second, Quantized):
-            scale = self._download(arguments[right].scale.reshape(-1, 1), self._columns)
-            sampled[right] = Quantized(sampled[right], scale)
         for name in product.addends:
             if arguments.get(name) is not None:
                 sampled[name] = self._crossings(as_matrices(arguments[name]))
@@ -64,6 +63,17 @@ class SampledCheck:
             return np.stack([matrix[row % len(matrix)].numpy() for row in rows])
 
         return np.stack([rows_of(index) for index in self._matrices])
+
+    def _download_quantized(self, weight: Quantized) -> Quantized:
+        parts = weight._parts
+        groups = [column // parts.group_rows for column in self._columns]
+        scale, zero = (
+            x if x is None else self._download(x[(None,) * (2 - x.ndim)], groups)
+            for x in (parts.scale, parts.zero)
+        )
+        stored = self._download(parts.stored, self._columns)
+        shape = *stored.shape[:-1], parts.columns
+        return Quantized._of(stored, shape, scale, zero, parts.group_columns)
 
     def _crossings(self, x: DeviceArray) -> Array:
         if x.shape[-1] > x.shape[-2] > 1:  # the shorter lines are the ones to download

@@ -43,7 +43,7 @@ class Trial:
             first["out"] = _core.empty("tune", out.shape, out.dtype, out, **self._place)
         self._check = SampledCheck(product, self._keywords | first)
 
-        set_bytes = sum(getattr(x, "values", x).nbytes for x in first.values())
+        set_bytes = sum(x.nbytes for x in first.values())
         room = min(given.get("memory_limit") or math.inf, _core.memory_use(device)[2] // 2)
         count = int(min(math.ceil(_ROTATED_BYTES / set_bytes), _MOST_SETS, room // set_bytes))
         self._sets = [first]
@@ -52,7 +52,7 @@ class Trial:
     def _copy(self, x: Any) -> Any:
         """Once a graph has seen an array, `linear` keeps no packed copy of it: hence our own."""
         if isinstance(x, Quantized):
-            return Quantized(self._copy(x.values), self._copy(x.scale))
+            return x._with_arrays(self._copy)
         if not isinstance(x, DeviceArray) or x.device == "cpu":
             return to_device(x, **self._place)
         copy = _core.empty("tune", x.shape, x.dtype, x, **self._place)

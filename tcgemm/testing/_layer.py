@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tcgemm._array.quantized import Quantized
+from tcgemm._array.quantized import Quantized, round_to_nearest
 from tcgemm._formats import FLOAT32, FLOAT64, Array, format_of, widened
 from tcgemm.testing import _bound
 
@@ -27,14 +27,14 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 STEEPEST_SLOPE = 1.13  # GELU's
 _ACTIVATION_UNITS = 16  # of 1 + abs(y); docs/guide/layers.md promises about half
 _AFFINE_UNITS = 4  # for the sum's conversion, two scales and the bias
+# Of a term in groups: both operands may be rounded to tf32, or 128 terms summed in 13 bits.
+_DEQUANTIZED_LOSS, _FLOAT8_LOSS = 2.0**-10 + 2.0**-22, 136 * 2.0**-13
 
 _TYPE_OF_PRECISION: dict[str | None, Any] = {
     "fp16": np.float16,
     "bf16": ml_dtypes.bfloat16,
     "tf32": np.float32,
     "fp16x3": np.float32,
-    "int8": np.int8,
-    "fp8": ml_dtypes.float8_e4m3fn,
 }
 
 
@@ -59,32 +59,34 @@ def rounded_operands(
         return x.astype(np.float64 if is_tf32 else dtype)
 
     if isinstance(weight, Quantized):
-        w = Scaled(np.asarray(weight.values), widened(np.asarray(weight.scale)))
+        if precision in ("int8", "fp8"):
+            return _both_quantized(x, weight)
+        w = _scaled(weight)
         dtype = np.dtype(named or (x.dtype.type if x.itemsize == 2 else np.float16))
     else:
         weight_type, dtype = with_precision(weight.dtype), with_precision(x.dtype)
         w = Scaled(converted(weight, weight_type))
         dtype = dtype if np.can_cast(dtype, weight_type) else weight_type
 
-    if dtype.itemsize == 1:
-        return _quantized_by_rows(x, dtype), w
     lacks_range = format_of(dtype).smallest_normal > format_of(x.dtype.type).smallest_normal
     if lacks_range and dtype.type is not named and not accumulate:
         # A row's largest value goes near 2**14, which float16 holds.
-        shift = 15 - np.frexp(_largest_of_rows(x := widened(x)))[1]
+        shift = 15 - np.frexp(abs(x := widened(x)).max(-1, keepdims=True, initial=0))[1]
         return Scaled(np.ldexp(x, shift).astype(dtype), np.ldexp(1.0, -shift)), w
     return Scaled(converted(x, dtype)), w
 
 
-def _largest_of_rows(x: Array) -> Array:
-    return np.asarray(abs(x).max(-1, keepdims=True, initial=0))
+def _scaled(x: Quantized) -> Scaled:
+    if x._is_scaled_by_row:
+        return Scaled(np.asarray(x.values), widened(np.asarray(x.scale)))
+    return Scaled(np.asarray(x.dequantize()))
 
 
-def _quantized_by_rows(x: Array, dtype: np.dtype[Any]) -> Scaled:
-    x, limit = x.astype(np.float32), 127 if dtype == np.int8 else 448
-    scale = np.maximum(_largest_of_rows(x) / limit, np.finfo(np.float32).tiny)
-    values = x * (1 / scale)
-    return Scaled((np.rint(values) if dtype == np.int8 else values).astype(dtype), widened(scale))
+def _both_quantized(x: Array, weight: Quantized) -> tuple[Scaled, Scaled]:
+    quantized = round_to_nearest(x, weight.dtype, 0, weight._parts.group_columns)
+    if weight._is_scaled_by_row:
+        return _scaled(quantized), _scaled(weight)
+    return Scaled(np.asarray(quantized.dequantize())), _scaled(weight)
 
 
 @np.errstate(all="ignore")
@@ -103,6 +105,9 @@ def expect(
     left_to_do = precision if precision in ("tf32", "fp16x3") else None
     product = _bound.Product(a.values, w.values.mT, np.zeros(()), 1, 0, left_to_do, accumulate)
     sums, bound, _ = _bound.expect(product, [np.dtype(np.float64)])
+    if isinstance(weight, Quantized) and not weight._is_scaled_by_row:
+        loss = _DEQUANTIZED_LOSS + (_FLOAT8_LOSS if precision == "fp8" else 0)
+        bound = bound + loss * (abs(widened(a.values)) @ abs(widened(w.values)).mT)
     working = FLOAT64 if np.float64 in (product.sum_type, result_type) else FLOAT32
 
     bias, residual = (np.zeros(()) if y is None else widened(y) for y in (bias, residual))

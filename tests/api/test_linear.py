@@ -397,7 +397,6 @@ X, W = np.ones((2, 3), np.float16), np.ones((4, 3), np.float16)
         (ValueError, r"bias is \(4, 1\)", {"bias": W[:, :1]}),
         (ValueError, r"residual is \(2, 3\).*\(2, 4\)", {"residual": X}),
         (ValueError, "activation is 'swish'.*'silu'", {"activation": "swish"}),
-        (ValueError, "axis=0 or axis=None", {"weight": tcgemm.quantize(W, axis=1)}),
         (ValueError, r"out is \(2, 4\)", {"x": X[:1]}),
     ],
 )

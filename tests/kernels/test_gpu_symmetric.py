@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from support.arrays import in_layout, sample
-from support.cases import ALONE, CLUSTERS
+from support.cases import ALONE, CLUSTERS, GEMM_KERNELS
 from support.reference import assert_same
 
 import tcgemm
@@ -14,7 +14,7 @@ from tcgemm.testing import assert_gemm_close
 pytestmark = pytest.mark.gpu
 
 TYPES = ["float16", "float32", "float64", "complex64", "complex128", "int8", "int32"]
-GPU_KERNELS = [k for k in tcgemm.kernels() if k.available and k.backend not in ("cpu", "emulated")]
+GPU_KERNELS = [k for k in GEMM_KERNELS if k.available and k.backend not in ("cpu", "emulated")]
 
 
 def whole_numbers(shape, dtype, seed=0):

@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.cases import ALONE, CLUSTERS, PAIRS, overhanging_shapes, sanitizer_marks
+from support.cases import ALONE, CLUSTERS, GEMM_KERNELS, PAIRS, overhanging_shapes, sanitizer_marks
 from support.reference import assert_same
 
 import tcgemm
@@ -24,7 +24,7 @@ FEW = [
 
 
 def kernels(is_wanted):
-    rows = [k for k in tcgemm.kernels() if k.backend == "wgmma"]
+    rows = [k for k in GEMM_KERNELS if k.backend == "wgmma"]
     chosen = [k for k in rows if is_wanted(k.name.removeprefix("wgmma_"))]
     return pytest.mark.parametrize(
         "kernel", [pytest.param(k, id=k.name, marks=sanitizer_marks(k)) for k in chosen]

@@ -7,7 +7,7 @@ TMA's stores, so results are filled beforehand, and split-K slices have odd rows
 import numpy as np
 import pytest
 from support.arrays import sample
-from support.cases import ALONE
+from support.cases import ALONE, GEMM_KERNELS
 from support.layers import assert_layer, steps_of
 from support.reference import assert_same
 
@@ -16,7 +16,7 @@ import tcgemm
 pytestmark = pytest.mark.gpu
 
 GPU_KERNELS = {
-    kernel.name: kernel for kernel in tcgemm.kernels() if kernel.backend not in ("cpu", "emulated")
+    kernel.name: kernel for kernel in GEMM_KERNELS if kernel.backend not in ("cpu", "emulated")
 }
 SMALLEST_OF_EACH_FAMILY = {name.rpartition("_")[0]: name for name in GPU_KERNELS}.values()
 

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from support.arrays import in_layout, is_integer, operands, rounded_to_tf32, sample
-from support.cases import LAYOUTS, sanitizer_marks
+from support.cases import GEMM_KERNELS, LAYOUTS, sanitizer_marks
 from support.reference import assert_product, assert_same
 
 import tcgemm
@@ -18,7 +18,7 @@ def marks(kernel):
     )
 
 
-@pytest.fixture(params=[pytest.param(k, id=k.name, marks=marks(k)) for k in tcgemm.kernels()])
+@pytest.fixture(params=[pytest.param(k, id=k.name, marks=marks(k)) for k in GEMM_KERNELS])
 def kernel(request):
     kernel = request.param
     if not kernel.available:

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.cases import CLUSTERS, overhanging_shapes
+from support.cases import CLUSTERS, GEMM_KERNELS, overhanging_shapes
 from support.layers import QUANTIZING, steps_of
 from support.reference import assert_same
 
@@ -25,7 +25,7 @@ def kernels(is_wanted):
         )
         return [*needs, pytest.mark.sanitize] if kernel.name in SANITIZED else needs
 
-    rows = [pytest.param(k, id=k.name, marks=marks(k)) for k in tcgemm.kernels() if is_wanted(k)]
+    rows = [pytest.param(k, id=k.name, marks=marks(k)) for k in GEMM_KERNELS if is_wanted(k)]
     return pytest.mark.parametrize("kernel", rows)
 
 

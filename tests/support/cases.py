@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tcgemm
+
 
 def on_gpu(*values, **keywords):
     return pytest.param(*values, marks=pytest.mark.gpu, **keywords)
@@ -54,3 +56,7 @@ def overhanging_shapes(kernel, whole_tiles):
     rows, columns = ([0, 8, max(size // 16 * 8, 8), size - 8] for size in kernel.tile[:2])
     m, n = (whole_tiles * size for size in kernel.tile[:2])
     return [(m + rows[i], n + columns[j]) for i, j in [(1, 3), (2, 2), (3, 1), (0, 1), (1, 0)]]
+
+
+# The others are only for a Quantized.
+GEMM_KERNELS = [kernel for kernel in tcgemm.kernels() if not kernel.weight_types]

@@ -17,7 +17,7 @@ QUANTIZING = {"int8": "int8", "float8_e4m3fn": "fp8"}  # the precision for x in 
 def assert_layer(actual, x, weight, bias=None, *, activation=None, residual=None, **keywords):
     """Against float64 on the rounded operands, within the worst case for K."""
     actual, precision = np.asarray(actual), keywords.get("precision")
-    sum_type = getattr(weight, "values", weight).dtype
+    sum_type = weight.dtype
     weight = weight if isinstance(weight, tcgemm.Quantized) else np.asarray(weight)
     rounded = rounded_operands(np.asarray(x), weight, precision, keywords.get("accumulate"))
     x, weight = (values.astype("f8") * scale for values, scale in rounded)

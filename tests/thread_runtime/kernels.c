@@ -5,12 +5,13 @@
 #include "algorithms.h"
 #include "base/integers.h"
 #include "cpu/epilogue.h"
-#include "cpu/quantize.h"
+#include "cpu/row_scale.h"
 #include "faults.h"
 #include "host/convert.h"
 #include "plan/algorithms/algorithms.h"
 #include "problem/formulas/components.h"
 #include "problem/formulas/unwrap.h"
+#include "quantized.h"
 #include "select/architecture.h"
 #include "streams.h"
 
@@ -57,7 +58,7 @@ static void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape
                         int64_t row, int64_t column, int64_t offset, Line sums, int count) {
     Problem p;
     char *at[ROLE_COUNT] = {0};
-    for (Role role = ROLE_C; role < ROLE_COUNT; role++) {
+    for (Role role = ROLE_C; role <= ROLE_X_SCALE; role++) {
         const Matrices *array = role == ROLE_C   ? &epilogue->c
                                 : role == ROLE_D ? &epilogue->d
                                                  : &VECTOR_INPUT(*epilogue, role);
@@ -112,6 +113,12 @@ static void read_operand(Number *numbers, const Launch *at, Role operand, int64_
                          int64_t line, int64_t k, int64_t count, int64_t part) {
     const bool is_a = operand == ROLE_A;
     const Matrices *x = is_a ? &at->a : &at->b;
+    if (is_a ? at->groups.x_scales.data != NULL : at->groups.format.type != TYPE_NONE) {
+        for (int64_t i = 0; i < count; i++)
+            numbers[i].real =
+                dequantized_at(at, operand, matrix, is_a ? line : line + i, is_a ? k + i : k);
+        return;
+    }
     if (at->predicate.kind != PREDICATE_IF_SPLIT) {
         char *first = element(x, &at->shape, matrix, is_a ? line : k, is_a ? k : line);
         const Type type = type_part(x->type);
@@ -264,6 +271,20 @@ DEFINE_LAUNCHER(SIMT, I64)
      .rate = 2,                                                                                    \
      GPU_SIDE(WMMA, layouts, launch_WMMA_##launcher, NULL)}
 
+#define WEIGHT_ROW(kernel_name, kind, x)                                                           \
+    {.name = (kernel_name),                                                                        \
+     .backend = BACKEND_WMMA,                                                                      \
+     .algorithm = &(kind),                                                                         \
+     .operand_types = TYPE_BIT(TYPE_##x),                                                          \
+     .packed_type = TYPE_NONE,                                                                     \
+     .sum_type = TYPE_F32,                                                                         \
+     .promotes = true,                                                                             \
+     .tile_m = 8,                                                                                  \
+     .tile_n = 32,                                                                                 \
+     .tile_k = WEIGHT_STEP,                                                                        \
+     .rate = 8,                                                                                    \
+     GPU_SIDE(WMMA, K_MAJOR, launch_WMMA_F32, launch_WMMA_F32)}
+
 #define GPU_SIDE(kind, layouts, ...)                                                               \
     .gpu = {.architecture =                                                                        \
                 BACKEND_##kind == BACKEND_SIMT ? &STRIDED_ARCHITECTURE : &PORTABLE_ARCHITECTURE,   \
@@ -290,6 +311,9 @@ void register_kernels(void) {
         SPLIT_ROW("wmma_fp16x3_32x32", F32, F16, F32, K_MAJOR | MN_MAJOR, SPLIT_FLOATS),
         SPLIT_ROW("wmma_i32_32x32", I32, I8, I32, K_MAJOR, SPLIT_INTEGERS),
         SPLIT_ROW("wmma_i64_32x32", I64, I8, I32, K_MAJOR, SPLIT_INTEGERS),
+        WEIGHT_ROW("wmma_weight_f16_8x32", WEIGHT_ONLY, F16),
+        WEIGHT_ROW("wmma_weight_bf16_8x32", WEIGHT_ONLY, BF16),
+        WEIGHT_ROW("wmma_block_fp8_8x32", BLOCK_SCALED, E4M3),
         {0},
     };
     kernels_register(ROWS);
@@ -395,17 +419,17 @@ Status launch_copy(const DeviceCopy *copy, void *stream) {
     return enqueue(stream, copy_all, copy, sizeof *copy);
 }
 
-static void quantize_all(const void *argument) {
-    const Quantization *job = argument;
+static void scale_all_rows(const void *argument) {
+    const RowScaling *job = argument;
     const DeviceCopy *copy = &job->copy;
     for (int64_t line = 0; line < count_lines(copy); line++) {
         char *scale = job->scales + line * type_size(job->scale_type);
-        quantize_row(line_of(copy, &copy->to, line), line_of(copy, &copy->from, line),
-                     copy->shape[COPY_AXES - 1], dense_line(scale, job->scale_type));
+        scale_row(line_of(copy, &copy->to, line), line_of(copy, &copy->from, line),
+                  copy->shape[COPY_AXES - 1], dense_line(scale, job->scale_type));
     }
 }
 
-Status launch_quantize(const Quantization *quantization, void *stream) {
+Status launch_scale_rows(const RowScaling *scaling, void *stream) {
     TRY(attempt(__func__));
-    return enqueue(stream, quantize_all, quantization, sizeof *quantization);
+    return enqueue(stream, scale_all_rows, scaling, sizeof *scaling);
 }

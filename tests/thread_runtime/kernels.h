@@ -5,7 +5,7 @@
 
 void register_kernels(void);
 Status launch_copy(const DeviceCopy *copy, void *stream);
-Status launch_quantize(const Quantization *quantization, void *stream);
+Status launch_scale_rows(const RowScaling *scaling, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
 
 int64_t count_matrices(const ResultShape *shape);

@@ -7,6 +7,7 @@
 #include "algorithms.h"
 #include "faults.h"
 #include "kernels.h"
+#include "quantized.h"
 #include "streams.h"
 
 enum { MEMORY_BYTES = 1 << 30 };
@@ -253,7 +254,9 @@ const Runtime runtime = {
     .download = download,
     .clear = clear,
     .launch_copy = launch_copy,
+    .launch_scale_rows = launch_scale_rows,
     .launch_quantize = launch_quantize,
+    .launch_dequantize = launch_dequantize,
     .launch_finish = launch_finish,
     .launch_split = launch_split,
     .launch_mirror = launch_mirror,

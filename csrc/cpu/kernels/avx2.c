@@ -59,7 +59,8 @@ void multiply_small_f64_avx2(const SmallBatch *batch) { small_doubles(batch); }
 
 const Kernel AVX2_KERNELS[] = {
     CPU_ROW("cpu_f32_avx2", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 16, 16, cpu_has_avx2,
-            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS, multiply_small_f32_avx2),
+            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS, multiply_small_f32_avx2,
+            multiply_weight_avx2),
     CPU_ROW("cpu_f64_avx2", TYPE_BIT(TYPE_F64), TYPE_NONE, 1, TYPE_F64, 8, 8, cpu_has_avx2,
             multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64), multiply_small_f64_avx2),
     CPU_ROW("cpu_i8_avx2", BYTES, TYPE_I16, 2, TYPE_I32, 16, 24, cpu_has_avx2, multiply_i8,

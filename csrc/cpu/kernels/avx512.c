@@ -131,7 +131,8 @@ static void multiply_i8_amx(const MicroTile *tile) {
 
 const Kernel AVX512_KERNELS[] = {
     CPU_ROW("cpu_f32_avx512", TYPE_BIT(TYPE_F32), TYPE_NONE, 1, TYPE_F32, 64, 32, cpu_has_avx512,
-            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS, multiply_small_f32),
+            multiply_f32, multiply_thin_f32_avx2, 8, THIN_FLOATS, multiply_small_f32,
+            multiply_weight_avx2),
     CPU_ROW("cpu_f64_avx512", TYPE_BIT(TYPE_F64), TYPE_NONE, 1, TYPE_F64, 32, 16, cpu_has_avx512,
             multiply_f64, multiply_thin_f64_avx2, 4, TYPE_BIT(TYPE_F64), multiply_small_f64),
     CPU_ROW("cpu_i8_avx512", BYTES, TYPE_I16, 2, TYPE_I32, 64, 32, cpu_has_avx512, multiply_i8,

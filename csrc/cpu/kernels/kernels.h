@@ -57,6 +57,18 @@ typedef struct SmallBatch {
     bool are_dots;
 } SmallBatch;
 
+// A few rows of float32 by one row of a quantized weight, over whole units of K.
+typedef struct WeightDots {
+    const float *x;
+    int64_t x_pitch;    // in floats
+    const char *values; // dense, as they are stored
+    Type type;
+    const float *scales;  // one for each unit
+    const int32_t *zeros; // the same, or NULL
+    int rows, units;
+    float *sums; // one for each row, which is added to
+} WeightDots;
+
 extern const Kernel PORTABLE_KERNELS[], AVX2_KERNELS[], AVX_VNNI_KERNELS[], AVX512_KERNELS[],
     EMULATED_KERNELS[], RANGED_KERNELS[];
 
@@ -75,6 +87,7 @@ void multiply_small_f32_avx2(const SmallBatch *batch);
 void multiply_small_f64_avx2(const SmallBatch *batch);
 void multiply_thin_f32_avx2(const ThinStep *step);
 void multiply_thin_f64_avx2(const ThinStep *step);
+void multiply_weight_avx2(const WeightDots *dots);
 
 enum {
     BYTES = TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8),

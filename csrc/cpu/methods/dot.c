@@ -9,7 +9,7 @@ enum { PIECE = LONGEST_SMALL_DOT, PIECES_BETWEEN_CHECKS = 64 };
 static bool takes(Driver *driver) {
     return driver->kernel->cpu.multiply_small && driver->m == 1 && driver->n == 1 &&
            driver->k > PIECE && driver->a.parts == driver->b.parts &&
-           !driver_must_keep_order(driver);
+           !driver_must_keep_order(driver) && !driver->problem->groups;
 }
 
 static int64_t piece_bytes(const Driver *driver) {

@@ -12,4 +12,4 @@ typedef struct {
     void (*multiply)(Driver *driver, const Block *block);
 } Method;
 
-extern const Method SMALL, DOT, THIN, BLOCKED;
+extern const Method WEIGHT_ONLY_DOTS, SMALL, DOT, THIN, BLOCKED;

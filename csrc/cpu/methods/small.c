@@ -66,7 +66,8 @@ static bool is_better_blocked(const Driver *driver) {
 }
 
 static bool takes(Driver *driver) {
-    if (!driver->kernel->cpu.multiply_small || driver->k == 0 || driver->a.parts != driver->b.parts)
+    if (!driver->kernel->cpu.multiply_small || driver->k == 0 ||
+        driver->a.parts != driver->b.parts || driver->problem->groups)
         return false;
     if (are_dots(driver)) return driver->k <= LONGEST_SMALL_DOT;
     return driver->k <= STEP_WORDS && !is_better_thin(driver) && !is_better_blocked(driver);

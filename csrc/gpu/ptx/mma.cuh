@@ -1,6 +1,8 @@
 // Warp-wide products over 32 bytes of K. The WMMA API has no uint8 x int8, and no shape this deep.
 #pragma once
 
+#include <cuda_fp16.h>
+
 #include <cstdint>
 #include <type_traits>
 
@@ -44,7 +46,7 @@ __device__ __forceinline__ void mma_sync(int32_t (&sum)[4], const uint32_t (&a)[
 
 #undef WITH_BYTE_TYPES
 
-// The same for bfloat16, 16 deep, and for tf32, 8 deep.
+// The same for float16 and bfloat16, 16 deep, and for tf32, 8 deep.
 template <class A, class B>
 __device__ __forceinline__ void mma_sync(float (&sum)[4], const uint32_t (&a)[4],
                                          const uint32_t *b) {
@@ -53,7 +55,21 @@ __device__ __forceinline__ void mma_sync(float (&sum)[4], const uint32_t (&a)[4]
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                 \
                  : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                          \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-    if constexpr (sizeof(A) == 2) WHOLE("16", "bf16.bf16");
+    if constexpr (std::is_same_v<A, half>) {
+#if __CUDA_ARCH__ >= 800
+        WHOLE("16", "f16.f16");
+#else
+#pragma unroll
+        for (int i = 0; i < 2; i++) { // Turing's instruction is half as deep
+            asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                         "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+                         : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(b[i]));
+        }
+#endif
+    } else if constexpr (sizeof(A) == 2) {
+        WHOLE("16", "bf16.bf16");
+    }
     if constexpr (sizeof(A) == 4) WHOLE("8", "tf32.tf32");
 #undef WHOLE
 }

@@ -33,17 +33,26 @@ template <int NEWEST> __device__ __forceinline__ void wgmma_wait_group() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(NEWEST) : "memory");
 }
 
+// The compiler must have worked them out by here, and cannot use them before.
+template <int COUNT> __device__ __forceinline__ void settle(uint32_t (&words)[COUNT]) {
+#pragma unroll
+    for (uint32_t &word : words) asm volatile("" : "+r"(word)::"memory");
+}
+
 // After this the accumulators may be read: the compiler cannot move a read of them above it.
 template <int COUNT>
 __device__ __forceinline__ void wait_for_accumulators(uint32_t (&accumulators)[COUNT]) {
     wgmma_wait_group<0>();
-#pragma unroll
-    for (uint32_t &sum : accumulators) asm volatile("" : "+r"(sum)::"memory");
+    settle(accumulators);
 }
 
 // Casting instead would make the compiler keep each sum twice, as a word and as a float.
 __device__ __forceinline__ void add_as_floats(uint32_t &sum, uint32_t term) {
     asm volatile("add.rn.f32 %0, %0, %1;" : "+r"(sum) : "r"(term));
+}
+
+__device__ __forceinline__ void add_scaled(uint32_t &sum, uint32_t term, float factor) {
+    asm volatile("fma.rn.f32 %0, %1, %2, %0;" : "+r"(sum) : "r"(term), "f"(factor));
 }
 
 __device__ __forceinline__ void convert_to_float(uint32_t &sum) {
@@ -186,6 +195,28 @@ DEFINE_WIDTH(256) DEFINE_WIDTH(80)
 
 DEFINE_WIDTH_IN_HALF(64, 32)
 DEFINE_WIDTH_IN_HALF(256, 128)
+
+// One k-block of 16, whose a is in registers, as for mma.sync.
+#define ISSUE_FROM_REGISTERS(N, types, names_of_a)                                                 \
+    asm volatile("{.reg .b64 b; .reg .pred adds; setp.ne.b32 adds, %2, 0; mov.b64 b, {%0, %1};"    \
+                 "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." types " {" NAMES_##N "}, {"     \
+                 names_of_a "}, b, adds, 1, 1, 0;}"                                                \
+                 : "+r"(b), "+r"(swizzled), "+r"(adds), OPERANDS_##N                               \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+
+#define DEFINE_WIDTH_FROM_REGISTERS(N, names_of_a)                                                 \
+    template <class Element>                                                                       \
+    __device__ __forceinline__ void wgmma_mma_async(uint32_t (&accumulators)[(N) / 2],             \
+                                                    const uint32_t (&a)[4], uint32_t b, int adds) { \
+        uint32_t swizzled = 0x40000040;                                                            \
+        if constexpr (std::is_same_v<Element, half>) ISSUE_FROM_REGISTERS(N, "f16.f16", names_of_a);    \
+        if constexpr (!std::is_same_v<Element, half>) ISSUE_FROM_REGISTERS(N, "bf16.bf16", names_of_a); \
+    }
+
+DEFINE_WIDTH_FROM_REGISTERS(16, "%11,%12,%13,%14")
+DEFINE_WIDTH_FROM_REGISTERS(32, "%19,%20,%21,%22")
+DEFINE_WIDTH_FROM_REGISTERS(64, "%35,%36,%37,%38")
+DEFINE_WIDTH_FROM_REGISTERS(128, "%67,%68,%69,%70")
 // clang-format on
 
 } // namespace ptx

@@ -44,15 +44,20 @@ static void register_kernels(void) {
     kernels_register(WGMMA_NARROW_KERNELS);
     kernels_register(WGMMA_OTHER_MAINLOOP_KERNELS);
     kernels_register(WGMMA_SPLIT_KERNELS);
+    kernels_register(WGMMA_BLOCK_SCALED_KERNELS);
+    kernels_register(WGMMA_WEIGHT_F16_KERNELS);
+    kernels_register(WGMMA_WEIGHT_BF16_KERNELS);
 #endif
     kernels_register(WMMA_F16_KERNELS);
 #if !defined(TCGEMM_ARCH) || TCGEMM_ARCH >= 80
     kernels_register(WMMA_BF16_KERNELS);
     kernels_register(WMMA_TF32_KERNELS);
     kernels_register(WMMA_F64_KERNELS);
+    kernels_register(WMMA_WEIGHT_BF16_KERNELS);
 #endif
     kernels_register(WMMA_F16_SUM16_KERNELS);
     kernels_register(WMMA_I8_KERNELS);
+    kernels_register(WMMA_WEIGHT_F16_KERNELS);
     kernels_register(SIMT_KERNELS);
     kernels_register(THIN_KERNELS);
     kernels_register(SMALL_KERNELS);
@@ -222,7 +227,9 @@ const Runtime runtime = {
     .download = download,
     .clear = clear,
     .launch_copy = launch_copy,
+    .launch_scale_rows = launch_scale_rows,
     .launch_quantize = launch_quantize,
+    .launch_dequantize = launch_dequantize,
     .launch_split = launch_split,
     .launch_finish = launch_finish,
     .launch_mirror = launch_mirror,

@@ -72,7 +72,9 @@ typedef struct {
 
     Status (*clear)(void *address, int64_t bytes, void *stream);
     Status (*launch_copy)(const DeviceCopy *copy, void *stream);
+    Status (*launch_scale_rows)(const RowScaling *scaling, void *stream);
     Status (*launch_quantize)(const Quantization *quantization, void *stream);
+    Status (*launch_dequantize)(const Quantization *quantization, void *stream);
     Status (*launch_split)(const Split *split, void *stream);
     Status (*launch_finish)(const Finish *finish, void *stream);
     Status (*launch_mirror)(const Mirror *mirror, void *stream);

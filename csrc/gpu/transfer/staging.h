@@ -6,7 +6,7 @@
 
 typedef enum { UP, DOWN, DIRECTIONS } Direction;
 
-enum { SLOTS = 8, SLOT_BYTES = 4 << 20, MOST_QUEUED = 30 };
+enum { SLOTS = 8, SLOT_BYTES = 4 << 20, MOST_QUEUED = 48 };
 
 typedef struct {
     char *memory; // NULL until it is first needed

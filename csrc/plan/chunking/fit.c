@@ -55,7 +55,8 @@ static int64_t count_chunks(const Chunking *chunking) {
 // Into even chunks: `count` of them, or as many as the unit allows.
 static void cut_loop(LoopNest *nest, int loop, int64_t count, int64_t unit) {
     const int64_t length = loop_length(nest, loop);
-    nest->chunk[loop] = min(length, round_up(ceil_div(length, count), unit));
+    nest->chunk[loop] =
+        min(length, round_up(round_up(ceil_div(length, count), unit), loop_unit(nest, loop)));
 }
 
 // Batches come first, as their matrices share nothing or little.
@@ -197,10 +198,13 @@ static int64_t lay_out(Chunking *chunking, Keeping keeping) {
 // To at most `factor` of its length, but no less than `least`. False if it cannot be.
 static bool shorten(LoopNest *nest, int loop, double factor, int64_t least) {
     const int64_t before = nest->chunk[loop];
+    least = max(least, loop_unit(nest, loop));
     if (before <= least) return false;
     const int64_t wanted = max((int64_t)(factor * (double)before), least);
     const int64_t unit = loop < outer_loop(nest) ? 1 : wanted >= FULL_EDGE ? FULL_EDGE : LEAST_EDGE;
     cut_loop(nest, loop, ceil_div(loop_length(nest, loop), wanted - wanted % unit), unit);
+    if (nest->chunk[loop] >= before) // its groups of rows are too large for that
+        nest->chunk[loop] = (before - 1) / loop_unit(nest, loop) * loop_unit(nest, loop);
     return true;
 }
 
@@ -213,7 +217,8 @@ static bool halve_batch(LoopNest *nest) {
 
 static bool halve_longer_edge(LoopNest *nest, int64_t least) {
     const int outer = outer_loop(nest), inner = inner_loop(nest);
-    return shorten(nest, nest->chunk[outer] > nest->chunk[inner] ? outer : inner, 0.5, least);
+    const int longer = nest->chunk[outer] > nest->chunk[inner] ? outer : inner;
+    return shorten(nest, longer, 0.5, least) || shorten(nest, outer + inner - longer, 0.5, least);
 }
 
 // The inner operand is brought again for each chunk of the outer loop, so those shrink last.
@@ -325,8 +330,9 @@ bool chunking_fit(Chunking *chunking, int64_t budget) {
     begin_nest(chunking);
     chunking->load_bytes = min(budget / CHUNKS_SHARE / CHUNKS_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(chunking, count, false, budget);
-    // A row's scale depends on all of it.
-    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_x(p) && !p->is_reproducible;
+    // A row's scale depends on all of it, and groups are not counted along chunks of K.
+    const bool may_cut_k =
+        problem_k(p) > LEAST_EDGE && !problem_scales_x(p) && !p->groups && !p->is_reproducible;
     if (keeping_k > worth_cutting_k && may_cut_k) {
         if (fit(chunking, count, true, budget) * worth_cutting_k < keeping_k) return true;
         if (isfinite(keeping_k)) fit(chunking, count, false, budget);

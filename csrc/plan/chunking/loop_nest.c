@@ -3,7 +3,7 @@
 static int loop_of_axis(const LoopNest *nest, Role role, int axis) {
     if (axis < outer_loop(nest)) return axis;
     const bool is_rows = axis == outer_loop(nest);
-    if (role == (is_rows ? ROLE_B : ROLE_A)) return k_loop(nest);
+    if (is_rows ? B_ROLES & ROLE_BIT(role) : role == ROLE_A) return k_loop(nest);
     return is_rows == (nest->inner == ROLE_A) ? inner_loop(nest) : outer_loop(nest);
 }
 
@@ -11,6 +11,10 @@ int64_t loop_length(const LoopNest *nest, int loop) {
     const Problem *p = &nest->problem;
     if (loop == k_loop(nest)) return problem_k(p);
     return p->d.shape[loop_of_axis(nest, ROLE_D, loop)]; // that mapping is its own inverse
+}
+
+int64_t loop_unit(const LoopNest *nest, int loop) {
+    return loop == loop_of_axis(nest, ROLE_D, inner_loop(nest)) ? nest->problem.format.lines : 1;
 }
 
 bool loop_is_cut(const LoopNest *nest, int loop) {
@@ -52,7 +56,11 @@ void box_mirror(Box *box, const LoopNest *nest) {
 void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_loop, View *view) {
     for (int axis = 0; axis < view->rank; axis++) {
         const int loop = loop_of_axis(nest, role, axis);
-        view_narrow(view, axis, loop < first_loop ? 0 : box->start[loop], box->length[loop]);
+        // There K is not cut, and its length is in other units.
+        if (loop == k_loop(nest) && nest->problem.groups) continue;
+        const int64_t unit = role >= ROLE_GROUP_SCALE ? loop_unit(nest, loop) : 1;
+        view_narrow(view, axis, loop < first_loop ? 0 : box->start[loop] / unit,
+                    ceil_div(box->length[loop], unit));
     }
 }
 

@@ -37,6 +37,7 @@ static inline int k_loop(const LoopNest *nest) { return outer_loop(nest) + 2; }
 
 int64_t loop_length(const LoopNest *nest, int loop);
 int64_t loop_count(const LoopNest *nest, int loop);
+int64_t loop_unit(const LoopNest *nest, int loop); // of its chunks, so that they have whole groups
 bool loop_is_cut(const LoopNest *nest, int loop);
 double count_all_chunks(const LoopNest *nest);
 

@@ -6,6 +6,7 @@
 #include "python/arrays/host_array.h"
 #include "python/arrays/operand.h"
 #include "python/arrays/packed_copies.h"
+#include "python/arrays/quantized.h"
 #include "python/options.h"
 #include "python/supervise.h"
 
@@ -80,6 +81,26 @@ PyObject *py_empty_on_host(PyObject *Py_UNUSED(module), PyObject *model) {
     return status == STATUS_OK ? array : raise_status("numpy", status);
 }
 
+enum { MOST_ARRAYS = 1 + QUANTIZED_ARRAYS };
+
+// The plan writes the first array, which may have been there before.
+static Status run_and_clear(const char *function, Plan *plan, const Options *options,
+                            PyObject *const arrays[MOST_ARRAYS], PyObject **result) {
+    Buffer *buffers[ROLE_COUNT] = {0};
+    for (int i = 0; i < MOST_ARRAYS; i++) buffers[i] = buffer_of(arrays[i]);
+    Options settled = *options;
+    Status status = plan->works_on_host ? options_settle_threads(&settled) : STATUS_OK;
+    if (status == STATUS_OK) status = arrays_follow_streams(&settled, arrays, MOST_ARRAYS);
+    if (status == STATUS_OK) status = note_write(array_lender(arrays[0]));
+    if (status == STATUS_OK)
+        status = supervise(function, &(Submission){plan, NULL, &settled, .buffers = buffers});
+    plan_clear(plan);
+    packed_copies_drop(buffers[0]);
+    TRY(status);
+    *result = Py_NewRef(Py_None);
+    return STATUS_OK;
+}
+
 static Status copy(const char *function, Arguments arguments, const Options *options,
                    PyObject **result) {
     PyObject *const arrays[] = {arguments[KEY_OUT], arguments[KEY_A]};
@@ -96,23 +117,65 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
         return fail(STATUS_VALUE_ERROR, "the value is %s, which does not broadcast to %s",
                     given.text, view_shape_text(&to).text);
     }
-    Options settled = *options;
-    if (to.device == HOST || from.device == HOST) TRY(options_settle_threads(&settled));
-    TRY(arrays_follow_streams(&settled, arrays, 2));
-    TRY(note_write(array_lender(arrays[0])));
-    Buffer *const buffers[ROLE_COUNT] = {buffer_of(arrays[0]), buffer_of(arrays[1])};
     Plan plan;
     plan_begin_copy(&plan, &to, &from);
-    const Status status =
-        supervise(function, &(Submission){&plan, NULL, &settled, .buffers = buffers});
-    plan_clear(&plan);
-    packed_copies_drop(buffer_of(arrays[0]));
-    TRY(status);
-    *result = Py_NewRef(Py_None);
-    return STATUS_OK;
+    return run_and_clear(function, &plan, options, (PyObject *[MOST_ARRAYS]){arrays[0], arrays[1]},
+                         result);
 }
 
 PyObject *py_copy(FASTCALL_PARAMETERS) {
     static const Signature SIGNATURE = {{KEY_OUT, KEY_A}, 2, 2, OPTION_KEYS};
     return perform(copy, &SIGNATURE, values, count, names);
+}
+
+// Both take the floats as a, and the quantized array's parts as b.
+static Status describe_both(Arguments arguments, View *floats, QuantizedParts *parts) {
+    TRY(describe_array(arguments[KEY_A], "the array", floats));
+    TRY(quantized_parse(parts, arguments[KEY_B]));
+    TRY(quantized_describe(parts));
+    while (floats->rank < 2) view_insert_axis(floats, 0);
+    const View *values = &parts->views[PART_VALUES];
+    bool fits = floats->rank == values->rank && view_columns(floats) == parts->columns &&
+                !memcmp(floats->shape, values->shape, column_axis(floats) * sizeof *floats->shape);
+    for (int part = 0; part < QUANTIZED_ARRAYS; part++)
+        fits &= !parts->arrays[part] || parts->views[part].device == floats->device;
+    return fits ? STATUS_OK : fail(STATUS_VALUE_ERROR, "the arrays differ in shape or device");
+}
+
+static Status quantize(const char *function, Arguments arguments, const Options *options,
+                       PyObject **result) {
+    View floats;
+    QuantizedParts parts;
+    TRY(describe_both(arguments, &floats, &parts));
+    const QuantizedView to = quantized_view(&parts);
+    Plan plan;
+    plan_begin(&plan, floats.device);
+    if (view_size(&floats) > 0) plan_add_quantize(&plan, "weight", &to, &floats);
+    PyObject *const arrays[MOST_ARRAYS] = {parts.arrays[PART_VALUES], parts.arrays[PART_SCALE],
+                                           arguments[KEY_A]};
+    return run_and_clear(function, &plan, options, arrays, result);
+}
+
+static Status dequantize(const char *function, Arguments arguments, const Options *options,
+                         PyObject **result) {
+    View floats;
+    QuantizedParts parts;
+    TRY(describe_both(arguments, &floats, &parts));
+    const QuantizedView from = quantized_view(&parts);
+    Plan plan;
+    plan_begin(&plan, floats.device);
+    if (view_size(&floats) > 0) plan_add_dequantize(&plan, "weight", &floats, &from);
+    PyObject *const arrays[MOST_ARRAYS] = {arguments[KEY_A], parts.arrays[PART_VALUES],
+                                           parts.arrays[PART_SCALE], parts.arrays[PART_ZERO]};
+    return run_and_clear(function, &plan, options, arrays, result);
+}
+
+static const Signature OF_BOTH = {{KEY_A, KEY_B}, 2, 2, OPTION_KEYS};
+
+PyObject *py_quantize(FASTCALL_PARAMETERS) {
+    return perform(quantize, &OF_BOTH, values, count, names);
+}
+
+PyObject *py_dequantize(FASTCALL_PARAMETERS) {
+    return perform(dequantize, &OF_BOTH, values, count, names);
 }

@@ -9,6 +9,7 @@
 #include "python/arrays/array.h"
 #include "python/arrays/owners.h"
 #include "python/arrays/packed_copies.h"
+#include "select/algorithm.h"
 #include "select/architecture.h"
 
 static Status on_device(int device, Status (*act)(const GpuScope *)) {
@@ -102,17 +103,18 @@ static PyObject *type_names(TypeSet types) {
     return names;
 }
 
-// [(name, back end, available, operand types, sum type, tile), ...]
+// [(name, back end, available, operand types, sum type, tile, weight types), ...]
 PyObject *py_kernels(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     const GpuTraits *gpu = gpu_check(0) == STATUS_OK ? &gpu_description(0)->traits : NULL;
     PyObject *rows = PyList_New(0);
     for (const Kernel *const *row = kernel_table(); rows && *row; row++) {
         const Kernel *kernel = *row;
         list_append(&rows,
-                    Py_BuildValue("ssONs(iii)", kernel->name, BACKEND_NAMES[kernel->backend],
+                    Py_BuildValue("ssONs(iii)N", kernel->name, BACKEND_NAMES[kernel->backend],
                                   kernel_runs_on(kernel, gpu) ? Py_True : Py_False,
                                   type_names(kernel->operand_types), type_name(kernel->sum_type),
-                                  kernel->tile_m, kernel->tile_n, kernel->tile_k));
+                                  kernel->tile_m, kernel->tile_n, kernel->tile_k,
+                                  type_names(kernel->algorithm->weight_types)));
     }
     return rows;
 }

@@ -21,11 +21,11 @@ typedef struct {
 } Summary;
 
 static const char *copy_verb(const Step *step) {
-    static const char *const VERBS[] = {[STEP_UPLOAD] = "upload",
-                                        [STEP_DOWNLOAD] = "download",
-                                        [STEP_COPY] = "copy",
-                                        [STEP_QUANTIZE] = "quantize",
-                                        [STEP_SPLIT] = "split"};
+    static const char *const VERBS[] = {
+        [STEP_UPLOAD] = "upload",     [STEP_DOWNLOAD] = "download",
+        [STEP_COPY] = "copy",         [STEP_SCALE_ROWS] = "quantize",
+        [STEP_QUANTIZE] = "quantize", [STEP_DEQUANTIZE] = "dequantize",
+        [STEP_SPLIT] = "split"};
     return step->kind == STEP_COPY && step->move.reads_input ? "pack" : VERBS[step->kind];
 }
 
@@ -45,7 +45,9 @@ static void add_plan(Summary *summary, const Plan *plan) {
     for (const Step *step = plan->first; step; step = step->next) {
         if (!step_is_move(step) || step->predicate.kind != PREDICATE_NONE) continue;
         const Move *move = &step->move;
-        const Copies kind = {copy_verb(step), move->subject, move->from.type, move->to.type, 0};
+        const Copies kind = {copy_verb(step), move->subject,
+                             step->kind == STEP_DEQUANTIZE ? move->format.type : move->from.type,
+                             move->to.type, 0};
         Copies *copies = summary->copies;
         while (copies < summary->copies + summary->kinds && !is_same_kind(copies, &kind)) copies++;
         if (copies == summary->copies + summary->kinds) summary->copies[summary->kinds++] = kind;

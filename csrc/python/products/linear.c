@@ -1,4 +1,5 @@
 // linear: a product with the weight's transpose, whose epilogue is the rest of the layer.
+#include "python/arrays/quantized.h"
 #include "python/products/products.h"
 #include "python/products/run.h"
 
@@ -17,20 +18,28 @@ static Status parse_activation(PyObject *value, Activation *activation) {
                          "None, 'relu', 'gelu', 'gelu_tanh', 'silu', 'tanh' or 'sigmoid'");
 }
 
-static Status import_attribute(Call *call, Role role, PyObject *owner, const char *name) {
-    PyObject *value = PyObject_GetAttrString(owner, name);
-    TRY(raised_unless(value));
-    const Status status = call_import(call, role, value);
-    Py_DECREF(value);
-    return status;
+// The call's arrays keep the parts alive.
+static Status import_quantized(Call *call, PyObject *tuple, QuantizedParts *parts) {
+    static const Role ROLES[] = {ROLE_B, ROLE_GROUP_SCALE, ROLE_GROUP_ZERO};
+    TRY(quantized_parse(parts, tuple));
+    for (int part = 0; part < QUANTIZED_ARRAYS; part++) {
+        if (!parts->arrays[part]) continue;
+        TRY(call_import(call, ROLES[part], parts->arrays[part]));
+        parts->arrays[part] = call->arrays[ROLES[part]];
+    }
+    return STATUS_OK;
 }
 
-static Status import_arrays(Call *call) {
+// Leaves `parts` without arrays unless the weight is a Quantized.
+static Status import_arrays(Call *call, QuantizedParts *parts) {
     PyObject **given = call->arguments, *weight = given[KEY_WEIGHT];
     TRY(call_import(call, ROLE_A, given[KEY_X]));
+    parts->arrays[PART_VALUES] = NULL;
     if (PyObject_TypeCheck(weight, (PyTypeObject *)hooks.Quantized)) {
-        TRY(import_attribute(call, ROLE_B, weight, "values"));
-        TRY(import_attribute(call, ROLE_WEIGHT_SCALE, weight, "scale"));
+        PyObject *tuple = PyObject_GetAttrString(weight, "_parts");
+        const Status status = tuple ? import_quantized(call, tuple, parts) : STATUS_RAISED;
+        Py_XDECREF(tuple);
+        TRY(status);
     } else {
         TRY(call_import(call, ROLE_B, weight));
     }
@@ -51,19 +60,19 @@ static Status check_shapes(const View *x, const View *weight) {
                 features == weight->shape[0] ? "; did you mean weight.T?" : "");
 }
 
-static Status describe_operands(Call *call) {
+static Status describe_operands(Call *call, const QuantizedParts *quantized) {
     Problem *p = &call->problem;
     TRY(describe_array(call->a, "x", &p->a));
     TRY(describe_array(call->b, "weight", &p->b));
+    if (quantized && p->b.rank > 0) p->b.shape[p->b.rank - 1] = quantized->columns;
     TRY(check_shapes(&p->a, &p->b));
     view_swap_axes(&p->b, 0, 1);
     TRY(call_describe_result(call, false));
     Type result = TYPE_NONE;
     TRY(call_parse_result_type(call, &result));
-    const bool is_quantized = call->arrays[ROLE_WEIGHT_SCALE] != NULL;
-    TRY(arithmetic_for_linear(&p->arithmetic, p->a.type, p->b.type, is_quantized, result,
+    TRY(arithmetic_for_linear(&p->arithmetic, p->a.type,
+                              quantized ? quantized->format.type : p->b.type, quantized, result,
                               &call->context.options));
-    p->scales_x = arithmetic_scales_rows(&p->arithmetic, p->a.type, &call->context.options);
     return STATUS_OK;
 }
 
@@ -96,44 +105,58 @@ static Status describe_addend(Call *call, Role role) {
                 view_shape_text(view).text, view_shape_text(&p->d).text);
 }
 
-static Status describe_scale(Call *call) {
+static void give_scale_to_epilogue(Call *call, const View *scale) {
     Problem *p = &call->problem;
-    View *scale = &p->views[ROLE_WEIGHT_SCALE];
-    TRY(describe_array(call->arrays[ROLE_WEIGHT_SCALE], "scale", scale));
-    if (scale->rank == 2 && scale->shape[1] == 1) {
-        view_remove_axis(scale, 1);
-        if (spread_over_features(scale, &p->d)) return STATUS_OK;
-    } else if (view_size(scale) == 1 && spread_over_features(scale, &p->d)) {
-        return STATUS_OK;
+    view_copy_transposed(&p->views[ROLE_WEIGHT_SCALE], scale);
+    spread_over_features(&p->views[ROLE_WEIGHT_SCALE], &p->d);
+    p->epilogue.vectors |= ROLE_BIT(ROLE_WEIGHT_SCALE);
+    call->arrays[ROLE_WEIGHT_SCALE] = call->arrays[ROLE_GROUP_SCALE];
+    call->arrays[ROLE_GROUP_SCALE] = NULL;
+}
+
+static void describe_groups(Call *call, const QuantizedParts *parts) {
+    Problem *p = &call->problem;
+    const QuantizedView weight = quantized_view(parts);
+    const bool quantizes_x = type_size(p->arithmetic.a) == 1;
+    if (parts->columns == 0) { // nothing of it is read
+        for (Role role = ROLE_GROUP_SCALE; role <= ROLE_GROUP_ZERO; role++)
+            Py_CLEAR(call->arrays[role]);
+    } else if (weight.format.type != TYPE_I4 && !weight.zeros && weight.format.lines == 1 &&
+               view_columns(weight.scales) == 1) {
+        give_scale_to_epilogue(call, weight.scales);
+        if (!quantizes_x) p->format = (Format){weight.format.type, 1, IMPOSSIBLE_SIZE};
+    } else {
+        p->format = weight.format;
+        p->quantizes_x = quantizes_x;
+        p->groups = ROLE_BIT(ROLE_GROUP_SCALE) | (weight.zeros ? ROLE_BIT(ROLE_GROUP_ZERO) : 0);
+        view_copy_transposed(&p->b, weight.values);
+        view_copy_transposed(&p->views[ROLE_GROUP_SCALE], weight.scales);
+        if (weight.zeros) view_copy_transposed(&p->views[ROLE_GROUP_ZERO], weight.zeros);
+        arithmetic_dequantize(&p->arithmetic, &call->context.options);
     }
-    if (scale->rank == 1 && view_rows(&p->b) == view_columns(&p->b)) {
-        return fail(STATUS_VALUE_ERROR,
-                    "the weight's scale is %s, which fits both its axes; give Quantized "
-                    "scale[:, None] for one to each output feature, or scale[None, :] for one to "
-                    "each input, which only dequantize takes",
-                    view_shape_text(scale).text);
-    }
-    return fail(STATUS_VALUE_ERROR,
-                "the weight must have one scale for each output feature, or one in "
-                "all; quantize it with axis=0 or axis=None");
 }
 
 static Status describe_linear(Call *call) {
-    Epilogue *epilogue = &call->problem.epilogue;
-    TRY(import_arrays(call));
+    Problem *p = &call->problem;
+    Epilogue *epilogue = &p->epilogue;
+    QuantizedParts parts;
+    TRY(import_arrays(call, &parts));
+    const bool is_quantized = parts.arrays[PART_VALUES];
     TRY(parse_activation(call->arguments[KEY_ACTIVATION], &epilogue->activation));
     if (call_keeps_preactivation(call) && (epilogue->activation == ACTIVATION_NONE || call->out ||
                                            is_device_array(call->arguments[KEY_X])))
         return fail(STATUS_VALUE_ERROR,
                     "_preactivation needs an activation, no out, and no DeviceArray as x");
-    TRY(describe_operands(call));
+    if (is_quantized) TRY(quantized_describe(&parts));
+    TRY(describe_operands(call, is_quantized ? &parts : NULL));
+    if (is_quantized) describe_groups(call, &parts);
+    p->scales_x =
+        p->quantizes_x || arithmetic_scales_rows(&p->arithmetic, p->a.type, &call->context.options);
     if (call->c) epilogue->beta = SCALAR_ONE;
     if (call->c) TRY(describe_addend(call, ROLE_C));
-    if (call->arrays[ROLE_BIAS]) TRY(describe_addend(call, ROLE_BIAS));
-    if (call->arrays[ROLE_WEIGHT_SCALE]) TRY(describe_scale(call));
-    for (Role role = ROLE_BIAS; role < ROLE_COUNT; role++)
-        epilogue->vectors |= call->arrays[role] ? ROLE_BIT(role) : 0;
-    return STATUS_OK;
+    if (!call->arrays[ROLE_BIAS]) return STATUS_OK;
+    epilogue->vectors |= ROLE_BIT(ROLE_BIAS);
+    return describe_addend(call, ROLE_BIAS);
 }
 
 const Product LINEAR = {
@@ -144,7 +167,8 @@ const Product LINEAR = {
                   PRODUCT_KEYS | KEY_BIT(KEY_X) | KEY_BIT(KEY_WEIGHT) | KEY_BIT(KEY_BIAS) |
                       KEY_BIT(KEY_ACTIVATION) | KEY_BIT(KEY_RESIDUAL) | KEY_BIT(KEY_OUT_DTYPE) |
                       KEY_BIT(KEY_PREACTIVATION)},
-    .names = {"x", "weight", "residual", "out", "bias", "scale"},
+    .names = {"x", "weight", "residual", "out", "bias", "scale", [ROLE_GROUP_SCALE] = "scale",
+              "zero"},
     .has_weight = true,
     .describe = describe_linear,
     .run = call_run,

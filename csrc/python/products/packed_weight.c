@@ -64,10 +64,9 @@ static Status find_or_pack(const Call *call, View *packed, int64_t bytes, PyObje
 Status use_packed_weight(Call *call, const Choice *choice, int device) {
     Problem *p = &call->problem;
     Buffer *buffer = buffer_of(call->b);
-    // A wider copy would undo what quantizing the weight saves.
-    const Type x = arithmetic_operand(&p->arithmetic, problem_role(p, ROLE_A));
-    const bool is_weight_only = call->arrays[ROLE_WEIGHT_SCALE] && type_size(x) > 1;
-    if (!buffer || buffer == buffer_of(call->out) || is_weight_only ||
+    // A second copy would undo what quantizing the weight saves.
+    const bool is_quantized = call->arrays[ROLE_WEIGHT_SCALE] || call->arrays[ROLE_GROUP_SCALE];
+    if (!buffer || buffer == buffer_of(call->out) || is_quantized ||
         call->context.options.memory_limit > 0 || problem_multiply_adds(p) == 0) {
         return STATUS_OK;
     }

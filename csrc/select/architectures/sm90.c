@@ -176,16 +176,10 @@ static bool takes_triangle(const Choice *choice, const Workload *work) {
 }
 
 const Architecture SM90_ARCHITECTURE = {
-    .first_capability = 90,
-    .last_capability = 90, // later ones dropped wgmma
-    .requirement = "sm_90 (Hopper)",
+    ON_HOPPER,
     .clusters =
         (const Cluster[]){{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {1, 1, 4}, {1, 1, 8}, {0}},
-    .supersedes = BACKEND_BIT(BACKEND_WMMA),
     .cycles = cycles,
     .takes_triangle = takes_triangle,
-    // These three are TMA's.
-    .alignment = 16,
-    .rounds_to_tf32 = true,
-    .largest_count = 1 << 30,
+    .rounds_to_tf32 = true, // as TMA can
 };

@@ -18,6 +18,15 @@ constexpr int PRODUCER_WARPS = 2;                                           // o
 constexpr int MAX_STAGES = 32;
 constexpr int TICKS_PER_STEP = 16;
 
+// Of so many blocks on a multiprocessor. Each also costs 1 KiB of its 228.
+constexpr int shared_bytes_of_each(int blocks) { return (228 << 10) / blocks - (1 << 10); }
+
+inline void find_last_batch(int (&last)[KERNEL_BATCH_AXES], const Matrices &matrices,
+                            const ResultShape &shape) {
+    for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++)
+        last[axis] = matrices.batch_strides[axis] ? shape.batch[axis] - 1 : 0;
+}
+
 // How one operand's tile gets into a stage.
 struct TmaLoad {
     int offset, bytes;          // of the tile, within the stage
@@ -88,6 +97,8 @@ struct Arguments {
     };
     Predicate predicate;
     Matrices largest[2];
+    Groups groups;
+    int last_group; // along K
 };
 
 // Each family of types has up to four instructions: its layouts, or its pairings of types.

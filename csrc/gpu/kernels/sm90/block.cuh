@@ -8,6 +8,7 @@
 enum class Mainloop {
     PLAIN,         // sums in the tensor cores, as float32 or int32
     PROMOTED,      // float8: each step in the tensor cores, and the steps in float32
+    BLOCK_SCALED,  // as PROMOTED, and each step's sums are scaled as they are added
     IN_HALF,       // in the tensor cores, as float16
     OF_COMPONENTS, // split floats: as PROMOTED, with several pairs of components in a step
     OF_DIGITS,     // split integers: as PLAIN, over as much of K as the predicate says
@@ -25,6 +26,9 @@ struct HopperShape {
     static constexpr bool IS_PREDICATED =
         MAINLOOP == Mainloop::OF_COMPONENTS || MAINLOOP == Mainloop::OF_DIGITS;
 
+    static constexpr bool IS_OF_FLOAT8 =
+        MAINLOOP == Mainloop::PROMOTED || MAINLOOP == Mainloop::BLOCK_SCALED;
+
     static constexpr int CONSUMERS = M / WARPGROUP_ROWS;
     static_assert(MAINLOOP != Mainloop::OF_COMPONENTS || CONSUMERS == 2, "they take turns");
     static constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
@@ -40,11 +44,13 @@ struct HopperShape {
     static constexpr int ACCUMULATORS = N / 2;
     // The sums of one step, or part of one, that are then added to the accumulators.
     static constexpr int PARTIAL_SUMS = MAINLOOP == Mainloop::OF_COMPONENTS ? ACCUMULATORS
-                                        : MAINLOOP != Mainloop::PROMOTED    ? 0
+                                        : !IS_OF_FLOAT8                     ? 0
                                         : ACCUMULATORS < 64                 ? ACCUMULATORS
                                                                             : 64;
-    static constexpr int WORKING_REGISTERS =
-        (PARTIAL_SUMS > 0 ? 40 : 32) + (EPILOGUE == EPILOGUE_FULL ? SUBTILE_WORDS : 0);
+    static constexpr int WORKING_REGISTERS = (MAINLOOP == Mainloop::BLOCK_SCALED ? 48
+                                              : PARTIAL_SUMS > 0                 ? 40
+                                                                                 : 32) +
+                                             (EPILOGUE == EPILOGUE_FULL ? SUBTILE_WORDS : 0);
     static constexpr int SPARE_REGISTERS =
         CONSUMER_REGISTERS - ACCUMULATORS - PARTIAL_SUMS - WORKING_REGISTERS;
     static constexpr int HELD = SPARE_REGISTERS < ACCUMULATORS

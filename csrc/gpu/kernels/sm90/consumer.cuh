@@ -29,7 +29,7 @@ template <class Shape> class Consumer {
         if constexpr (HAS_VECTORS) ptx::griddepcontrol_wait();
         if (Shape::MAINLOOP == Mainloop::OF_COMPONENTS && warp / 4 == 1) ptx::pass_turn(1);
         for (const Tile tile : Shape::scheduler(arguments)) {
-            mainloop<Shape>(accumulators, stages, arguments,
+            mainloop<Shape>(accumulators, stages, arguments, own_place(tile),
                             [&](const auto &multiply) { for_each_step(tile, multiply); });
             // A cluster that splits K has only one tile.
             if (arguments.schedule.cluster.k > 1 && !gather()) return leave();
@@ -96,9 +96,10 @@ template <class Shape> class Consumer {
 
     // Returns whether this warpgroup has the totals, to store them.
     __device__ __forceinline__ bool gather() {
-        const bool stores = stores_rows_of(warp / 4, arguments);
+        const bool stores = stores_rows_of(warp / 4, arguments.schedule);
         gather_accumulators<Shape::CONSUMERS * WARPGROUP>(
-            accumulators, arguments, shared.stage().start + arguments.partial_sums_offset, stores,
+            accumulators, arguments.has_integer_sums, arguments.schedule.cluster.k,
+            shared.stage().start + arguments.partial_sums_offset, stores,
             warp * WARP_ROWS < arguments.m);
         return stores;
     }

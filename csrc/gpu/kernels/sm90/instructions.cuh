@@ -45,7 +45,9 @@ struct Instruction {
 // Calls `act` with the Instruction that has this number.
 template <Mainloop MAINLOOP, EpilogueClass EPILOGUE, class Action>
 __device__ __forceinline__ void with_instruction(int number, const Action &act) {
-    if constexpr (MAINLOOP == Mainloop::PROMOTED) {
+    if constexpr (MAINLOOP == Mainloop::BLOCK_SCALED) {
+        act(Instruction<TYPE_E4M3, TYPE_E4M3>());
+    } else if constexpr (MAINLOOP == Mainloop::PROMOTED) {
         switch (number) {
             EVERY_PAIRING(TYPE_E4M3, TYPE_E5M2);
         default: __builtin_unreachable();

@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(Shape::THREADS, Shape::BLOCKS)
             ptx::cluster_barrier_relaxed(); // gather_accumulators waits for every thread
         const unsigned consumer = warp - FIRST_STORER;
         const bool has_subtiles = consumer < Shape::CONSUMERS && arguments.word != Word::NONE &&
-                                  stores_rows_of(consumer, arguments);
+                                  stores_rows_of(consumer, arguments.schedule);
         if (has_subtiles && ptx::elect_sync()) store_subtiles(arguments, shared, consumer);
     }
 }
@@ -74,7 +74,6 @@ template <class Shape> constexpr Launcher *launcher_of_full_epilogue() {
 }
 
 template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes types) {
-    constexpr int SHARED_BYTES = 227 << 10;
     const unsigned majors = types.element_bytes == 2 ? K_MAJOR | MN_MAJOR : K_MAJOR;
     return {name,
             BACKEND_WGMMA,
@@ -89,7 +88,7 @@ template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes
             4096.0F / types.element_bytes,
             {&SM90_ARCHITECTURE,
              90,
-             SHARED_BYTES,
+             shared_bytes_of_each(1),
              Shape::BLOCKS,
              1,
              majors,

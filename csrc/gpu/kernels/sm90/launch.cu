@@ -4,8 +4,6 @@
 
 namespace {
 
-// Each block also costs 1 KiB of a multiprocessor's 228.
-constexpr int MULTIPROCESSOR_SHARED_BYTES = 228 << 10, RESERVED_BYTES = 1 << 10;
 constexpr int BARRIER_BYTES = 2 * (MAX_STAGES + 2 * MOST_SUBTILE_BUFFERS) * sizeof(uint64_t);
 constexpr int MN_BOX = 64; // an MN-major box is 64 x 64 two-byte elements
 
@@ -29,12 +27,6 @@ struct Operand {
     int tile_extent;
     int sharers; // the blocks that need the same tile
 };
-
-void find_last_batch(int (&last)[KERNEL_BATCH_AXES], const Matrices &matrices,
-                     const ResultShape &shape) {
-    for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++)
-        last[axis] = matrices.batch_strides[axis] ? shape.batch[axis] - 1 : 0;
-}
 
 Status describe_load(TmaLoad &load, CUtensorMap &map, const Operand &operand,
                      const Launch &launch) {
@@ -174,6 +166,8 @@ void describe_schedule(Arguments &arguments, const HopperKernel &kernel, const L
         rows.shift_unit = WARPGROUP_ROWS;
         columns.shift_unit = LINE_BYTES / type_size(epilogue.d.type);
     }
+    // Nor may a tile's columns leave the weight's blocks.
+    if (launch.groups.scales.data) columns.shift_unit = min(kernel.tile_n, FLOAT8_BLOCK);
     Schedule &schedule = arguments.schedule;
     schedule = make_schedule(launch, rows, columns, LINE_BYTES / type_size(launch.a.type));
     schedule.clusters = ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));
@@ -226,7 +220,7 @@ int size_stages(Arguments &arguments, const HopperKernel &kernel, const Launch &
     const int64_t uses = ceil_div(schedule.units, schedule.clusters) * (schedule.steps + of_c);
     int room = 0;
     const auto stages_beside = [&](int neighbours) {
-        room = MULTIPROCESSOR_SHARED_BYTES / (neighbours + 1) - RESERVED_BYTES - after_stages;
+        room = shared_bytes_of_each(neighbours + 1) - after_stages;
         return min((room - overrun) / arguments.stage_bytes, min(max(uses, 2), MAX_STAGES));
     };
 
@@ -297,6 +291,8 @@ Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *
     arguments.is_transposed = launch.is_transposed;
     arguments.largest[ROLE_A] = launch.largest[ROLE_A];
     arguments.largest[ROLE_B] = launch.largest[ROLE_B];
+    arguments.groups = launch.groups;
+    arguments.last_group = ceil_div(launch.k, FLOAT8_BLOCK) - 1;
     arguments.epilogue = launch.epilogue;
     // A matrix's slices follow each other, so they lengthen the last batch axis.
     if (launch.shape.slices > 1) arguments.epilogue.d.batch_strides[2] = launch.shape.slice_stride;

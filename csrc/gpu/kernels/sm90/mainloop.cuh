@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/kernels/element.cuh"
+#include "gpu/kernels/sm90/block_scales.cuh"
 #include "gpu/kernels/sm90/consumer_stages.cuh"
 #include "gpu/kernels/sm90/instructions.cuh"
 
@@ -24,10 +25,12 @@ __device__ __forceinline__ void sum_in_tensor_cores(uint32_t (&accumulators)[COU
 
 // Tensor cores keep only 13 fraction bits of a float8 sum, so each step starts from zero and is
 // added here, in float32. The other consumer keeps them busy meanwhile.
-template <class Shape, class Instruction>
-__device__ __forceinline__ void
-add_promoted(uint32_t (&accumulators)[Shape::ACCUMULATORS], Instruction instruction,
-             const Stage &stage, const ConsumerStages &stages, const Arguments &arguments) {
+template <class Shape, class Instruction, class Scales>
+__device__ __forceinline__ void add_promoted(uint32_t (&accumulators)[Shape::ACCUMULATORS],
+                                             Instruction instruction, const Stage &stage,
+                                             const ConsumerStages &stages,
+                                             const Arguments &arguments, Scales &scales) {
+    constexpr bool IS_SCALED = std::is_same_v<Scales, BlockScales>;
     constexpr int PARTS = Shape::ACCUMULATORS / Shape::PARTIAL_SUMS;
     constexpr int PART_OF_B = Shape::N / PARTS * LINE_BYTES / ptx::DESCRIPTOR_UNIT;
     uint32_t partial[Shape::PARTIAL_SUMS] = {};
@@ -38,11 +41,20 @@ add_promoted(uint32_t (&accumulators)[Shape::ACCUMULATORS], Instruction instruct
         const bool never = part > 0 && arguments.has_integer_sums;
         instruction.start(partial, stage.start, stage.start + stages.a_to_b + part * PART_OF_B,
                           never);
+        if (part == 0) scales.advance();
+        float factors[2] = {};
+        if constexpr (IS_SCALED) {
+            factors[0] = scales.factor(0, part);
+            factors[1] = scales.factor(1, part);
+        }
         ptx::wait_for_accumulators(partial);
         if (part == PARTS - 1) stages.release(stage);
 #pragma unroll
-        for (int i = 0; i < Shape::PARTIAL_SUMS; i++)
-            ptx::add_as_floats(accumulators[part * Shape::PARTIAL_SUMS + i], partial[i]);
+        for (int i = 0; i < Shape::PARTIAL_SUMS; i++) {
+            uint32_t &sum = accumulators[part * Shape::PARTIAL_SUMS + i];
+            if constexpr (IS_SCALED) ptx::add_scaled(sum, partial[i], factors[i / 2 % 2]);
+            if constexpr (!IS_SCALED) ptx::add_as_floats(sum, partial[i]);
+        }
     }
 }
 
@@ -86,11 +98,12 @@ add_components(uint32_t (&accumulators)[COUNT], Instruction instruction, StageCu
     for (int i = 0; i < COUNT; i++) ptx::add_as_floats(accumulators[i], partial[i]);
 }
 
-// Leaves a tile's sums in the accumulators, as float32 or int32.
+// Leaves a tile's sums in the accumulators, as float32 or int32. `place` is that of one warp's
+// rows.
 template <class Shape, class Loop>
 __device__ __forceinline__ void mainloop(uint32_t (&accumulators)[Shape::ACCUMULATORS],
                                          const ConsumerStages &stages, const Arguments &arguments,
-                                         const Loop &for_each_step) {
+                                         const TilePlace &place, const Loop &for_each_step) {
     if constexpr (Shape::MAINLOOP == Mainloop::IN_HALF) {
         uint32_t pairs[Shape::ACCUMULATORS / 2] = {};
         ptx::wait_for_accumulators(
@@ -109,10 +122,12 @@ __device__ __forceinline__ void mainloop(uint32_t (&accumulators)[Shape::ACCUMUL
     } else {
 #pragma unroll
         for (uint32_t &sum : accumulators) sum = 0;
+        std::conditional_t<Shape::MAINLOOP == Mainloop::BLOCK_SCALED, BlockScales, NoScales> scales(
+            arguments, place);
         for_each_step([&](auto instruction, StageCursor &cursor, bool) {
-            if constexpr (Shape::MAINLOOP == Mainloop::PROMOTED) {
+            if constexpr (Shape::IS_OF_FLOAT8) {
                 add_promoted<Shape>(accumulators, instruction, cursor.wait_until_full(), stages,
-                                    arguments);
+                                    arguments, scales);
             } else {
                 add_components(accumulators, instruction, cursor, stages, arguments);
             }

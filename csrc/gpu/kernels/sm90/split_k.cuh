@@ -24,8 +24,8 @@ __device__ __forceinline__ void add_other_blocks(uint32_t (&accumulators)[ACCUMU
 }
 
 // Where K is split, a consumer's rows are stored by the block whose rank is that consumer's number.
-__device__ __forceinline__ bool stores_rows_of(unsigned consumer, const Arguments &arguments) {
-    return arguments.schedule.cluster.k == 1 || consumer == ptx::rank_in_cluster();
+__device__ __forceinline__ bool stores_rows_of(unsigned consumer, const Schedule &schedule) {
+    return schedule.cluster.k == 1 || consumer == ptx::rank_in_cluster();
 }
 
 // Leaves the totals with the warps that store them. The first two blocks' accumulators are added
@@ -33,10 +33,9 @@ __device__ __forceinline__ bool stores_rows_of(unsigned consumer, const Argument
 // last step. `scratch` has room for all their accumulators.
 template <int THREADS, int ACCUMULATORS>
 __device__ __forceinline__ void gather_accumulators(uint32_t (&accumulators)[ACCUMULATORS],
-                                                    const Arguments &arguments, uint32_t scratch,
-                                                    bool stores, bool has_rows) {
-    const uint32_t blocks = arguments.schedule.cluster.k,
-                   slots = scratch + threadIdx.x * sizeof(uint4);
+                                                    bool are_integers, uint32_t blocks,
+                                                    uint32_t scratch, bool stores, bool has_rows) {
+    const uint32_t slots = scratch + threadIdx.x * sizeof(uint4);
     ptx::synchronize_first_threads<THREADS>();
     if (has_rows && !stores) {
 #pragma unroll
@@ -45,7 +44,7 @@ __device__ __forceinline__ void gather_accumulators(uint32_t (&accumulators)[ACC
     }
     ptx::cluster_sync();
     if (!has_rows || !stores) return;
-    if (arguments.has_integer_sums) {
+    if (are_integers) {
         add_other_blocks<THREADS>(accumulators, slots, blocks,
                                   [](uint32_t &sum, uint32_t other) { sum += other; });
     } else {

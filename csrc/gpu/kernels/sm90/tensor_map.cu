@@ -27,7 +27,8 @@ CUtensorMapDataType plain_bits(Type type) {
 } // namespace
 
 Status make_tensor_map(CUtensorMap &map, const Lines &lines,
-                       const int64_t (&batch)[KERNEL_BATCH_AXES], int box_lines, bool rounds) {
+                       const int64_t (&batch)[KERNEL_BATCH_AXES], int box_lines, bool rounds,
+                       int line_bytes) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_encoder);
     if (!encode_tensor_map) return fail(STATUS_DEVICE_ERROR, "the driver has no tensor maps");
@@ -45,14 +46,14 @@ Status make_tensor_map(CUtensorMap &map, const Lines &lines,
     for (int axis = 1; axis < RANK; axis++) {
         if (lengths[axis] == 1) strides[axis] = GPU_ALIGNMENT; // unused, but checked
     }
-    const cuuint32_t box[RANK] = {static_cast<cuuint32_t>(LINE_BYTES / type_size(matrices.type)),
+    const cuuint32_t box[RANK] = {static_cast<cuuint32_t>(line_bytes / type_size(matrices.type)),
                                   static_cast<cuuint32_t>(box_lines), 1, 1, 1};
     const cuuint32_t every_element[RANK] = {1, 1, 1, 1, 1};
     const CUresult result = encode_tensor_map(
         &map, rounds ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : plain_bits(matrices.type), RANK,
         matrices.data, lengths, strides + 1, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        line_bytes == LINE_BYTES ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result == CUDA_SUCCESS) return STATUS_OK;
     return fail(STATUS_DEVICE_ERROR, "CUDA could not describe an array (error %d)", result);
 }

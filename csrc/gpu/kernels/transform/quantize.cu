@@ -1,167 +1,261 @@
-// Scales and rounds rows, with the same bits as cpu/quantize.c. A block takes a row.
+// Quantizes and dequantizes arrays in groups of any shape, with the same bits as host/quantize.c.
+// Each thread takes a run of one line.
 #include "gpu/kernels/grid.cuh"
 #include "gpu/kernels/transform/packed_run.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
-#include "problem/formulas/row_scale.h"
+#include "problem/formulas/quantization.h"
 
 namespace {
 
-constexpr int MOST_THREADS = 512;
+constexpr int THREADS = 256;
 constexpr int LAST = COPY_AXES - 1;
-constexpr int RUN = GPU_ALIGNMENT; // so a row's last run ends in its padding
+constexpr int RUN = 16; // half a block of int4
+static_assert(DEEPEST_GROUP_OF_A_WARP == RUN * WARP);
 
-constexpr int KEPT_RUNS = 2; // by each thread
+// A block takes one stretch of each of a few lines. A stretch is a power of two of runs, so that no
+// warp has part of a group that it is to measure.
+struct Stretches {
+    int run_bits;
+    int64_t in_line, of_lines; // blocks along each of the last two axes
+};
 
-template <class Stored> using Run = PackedRun<Stored, RUN>;
-
-template <class Stored>
-__device__ Run<Stored> read_run(const DeviceCopy &copy, const char *row, int64_t start) {
-    const int64_t stride = copy.from.strides[LAST];
-    return Run<Stored>::read(row + start * stride, stride, copy.shape[LAST] - start);
+// Most numbers are small, and their division much quicker.
+__device__ int64_t quotient(int64_t number, int64_t divisor) {
+    if (number < divisor) return 0;
+    return number >> 32 ? number / divisor : uint32_t(number) / uint32_t(divisor);
 }
 
-// As integers, magnitudes keep their order, and a NaN is the largest.
-template <class Stored> __device__ int largest_in(const Run<Stored> &run, int largest) {
+struct RunPlace {
+    int64_t index[COPY_AXES]; // of its first element
+    int64_t left;             // in its line from there; not positive if it has none
+
+    __device__ RunPlace(const Quantization &job, const Stretches &stretches) {
+        int64_t number = block_number();
+        const auto take = [&](int64_t radix) {
+            const int64_t whole = number;
+            number = quotient(whole, radix);
+            return whole - number * radix;
+        };
+        const int bits = stretches.run_bits;
+        index[LAST] = ((take(stretches.in_line) << bits) + threadIdx.x % (1 << bits)) * RUN;
+        index[LAST - 1] = take(stretches.of_lines) * (THREADS >> bits) + (threadIdx.x >> bits);
 #pragma unroll
-    for (int i = 0; i < RUN; i++) largest = max(largest, __float_as_int(run[i]) & INT32_MAX);
-    return largest;
-}
+        for (int axis = LAST - 2; axis >= 0; axis--) index[axis] = take(job.shape[axis]);
+        const bool exists = number == 0 && index[LAST - 1] < job.shape[LAST - 1];
+        left = exists ? job.shape[LAST] - index[LAST] : INT32_MIN;
+    }
 
-__device__ int largest_in_block(int largest) {
-    __shared__ int of_warp[MOST_THREADS / WARP];
-    const unsigned lane = threadIdx.x % WARP;
-    largest = largest_in_warp(largest);
-    if (lane == 0) of_warp[threadIdx.x / WARP] = largest;
-    __syncthreads();
-    return largest_in_warp(lane < blockDim.x / WARP ? of_warp[lane] : 0);
+    __device__ char *in(const CopySide &side, int64_t line, int64_t column) const {
+        int64_t offset = line * side.strides[LAST - 1] + column * side.strides[LAST];
+#pragma unroll
+        for (int axis = 0; axis < LAST - 1; axis++) offset += index[axis] * side.strides[axis];
+        return side.data + offset;
+    }
+
+    __device__ char *in(const CopySide &side, int64_t column) const {
+        return in(side, index[LAST - 1], column);
+    }
+
+    // Of the group that has the run's element i.
+    __device__ char *of_group(const CopySide &side, const Format &format, int i = 0) const {
+        return in(side, quotient(index[LAST - 1], format.lines),
+                  quotient(index[LAST] + i, format.depth));
+    }
+};
+
+// For what is too rare to need speed: other types, and groups that end within a run.
+__device__ __noinline__ float read_float(const char *at, Type type) {
+    return read_as<float>(at, type);
 }
 
 template <class Stored>
-__device__ void write_run(char *to, Type type, const Run<Stored> &run, float inverse) {
-    Vector<uint8_t, RUN> bytes;
-    if (type == TYPE_I8) {
+__device__ void read_floats(float (&to)[RUN], const CopySide &side, const char *from,
+                            int64_t left) {
+    if constexpr (std::is_void_v<Stored>) {
 #pragma unroll
         for (int i = 0; i < RUN; i++)
-            bytes.values[i] = __float_as_uint(__fmul_rn(run[i], inverse) + INTEGER_ROUNDER);
+            to[i] = i < left ? read_float(from + i * side.strides[LAST], side.type) : 0;
     } else {
+        const auto run = PackedRun<Stored, RUN>::read(from, side.strides[LAST], left);
+#pragma unroll
+        for (int i = 0; i < RUN; i++) to[i] = float(run[i]);
+    }
+}
+
+// Most groups have a larger value already, and need no atomic.
+__device__ void raise_scale(char *at, int largest, Type type) {
+    int *scale = reinterpret_cast<int *>(at);
+    const int needed = magnitude_bits(quantization_scale(largest, type));
+    if (*const_cast<volatile int *>(scale) < needed) atomicMax(scale, needed);
+}
+
+// Two neighbouring threads have the halves of a block of int4.
+__device__ void write_values(const Quantization &job, const RunPlace &place,
+                             const Vector<uint8_t, RUN> &bytes) {
+    const int64_t start = place.index[LAST];
+    if (job.format.type == TYPE_I4) {
+        Vector<uint32_t, INT4_BLOCK_WORDS> block = {};
 #pragma unroll
         for (int i = 0; i < RUN; i++)
-            bytes.values[i] =
-                __nv_cvt_float_to_fp8(float(run[i]) * inverse, __NV_SATFINITE, __NV_E4M3);
+            put_int4(block.values, i, i < place.left ? bytes.values[i] : 0);
+#pragma unroll
+        for (uint32_t &word : block.values)
+            word |= __shfl_xor_sync(ALL_LANES, word, 1) << int4_shift(RUN);
+        if (place.left > 0 && start % INT4_BLOCK == 0)
+            write_global(place.in(job.values, start / 2), block);
+        return;
     }
-    write_global(to, bytes);
+    char *to = place.in(job.values, start);
+    if (place.left >= RUN && reinterpret_cast<uintptr_t>(to) % RUN == 0)
+        return write_global(to, bytes);
+#pragma unroll
+    for (int i = 0; i < RUN; i++) {
+        if (i < place.left) write_global(to + i, bytes.values[i]);
+    }
 }
 
-// Each thread keeps its first runs, so only a very long row is read twice.
+// Where a run lies in one group.
 template <class Stored>
-__global__ void __launch_bounds__(MOST_THREADS, 2) quantize_kernel(const Quantization job) {
+__global__ void __launch_bounds__(THREADS)
+    quantize_kernel(const __grid_constant__ Quantization job, const Stretches stretches) {
     ptx::launch_dependents();
-    const DeviceCopy &copy = job.copy;
-    int64_t number = block_number();
-    const Origins row = take_origins<LAST>(copy, number);
-    const int first = threadIdx.x * RUN, step = blockDim.x * RUN, rest = first + KEPT_RUNS * step;
-    const int64_t end = copy.shape[LAST];
+    const RunPlace place(job, stretches);
+    const Type type = job.format.type;
+    char *scale_at = place.of_group(job.scales, job.format);
     ptx::griddepcontrol_wait();
-    if (number > 0) return;
-
-    int largest = 0;
-#pragma unroll 1
-    for (int64_t start = rest; start < end; start += step)
-        largest = largest_in(read_run<Stored>(copy, row.from, start), largest);
-    Run<Stored> kept[KEPT_RUNS];
+    float values[RUN], scale = 1;
+    read_floats<Stored>(values, job.floats, place.in(job.floats, place.index[LAST]), place.left);
+    if (job.measures) {
+        int largest = 0;
 #pragma unroll
-    for (int i = 0; i < KEPT_RUNS; i++)
-        kept[i] = read_run<Stored>(copy, row.from, first + i * step);
-#pragma unroll
-    for (const Run<Stored> &run : kept) largest = largest_in(run, largest);
-
-    const float of_row = __int_as_float(largest_in_block(largest));
-    const float scale = ROW_SCALE(of_row, copy.to.type), inverse = 1 / scale;
-    if (threadIdx.x == 0) write(job.scales + block_number() * sizeof scale, scale);
-#pragma unroll
-    for (int i = 0; i < KEPT_RUNS; i++) {
-        const int start = first + i * step;
-        if (start < end) write_run(row.to + start, copy.to.type, kept[i], inverse);
+        for (const float value : values) largest = max(largest, magnitude_bits(value));
+        // The lanes that surely have the same group.
+        const int lanes = min(job.format.depth & -job.format.depth,
+                              int64_t{RUN * min(WARP, 1 << stretches.run_bits)}) /
+                          RUN;
+        for (int distance = 1; distance < lanes; distance *= 2)
+            largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+        const bool leads = place.left > 0 && (threadIdx.x & (lanes - 1)) == 0;
+        if (!job.rounds) return leads ? raise_scale(scale_at, largest, type) : void();
+        scale = quantization_scale(largest, type);
+        if (leads) write_global(scale_at, scale);
+    } else if (job.scales.data && place.left > 0) {
+        scale = read_global<float>(scale_at);
     }
-#pragma unroll 1
-    for (int64_t start = rest; start < end; start += step)
-        write_run(row.to + start, copy.to.type, read_run<Stored>(copy, row.from, start), inverse);
-}
-
-__device__ int exponent_field(float x) { return __float_as_int(x) >> 23 & 0xFF; }
-__device__ int exponent_field(double x) { return __double2hiint(x) >> 20 & 0x7FF; }
-
-template <class Rounded> constexpr int FLOAT_RUN = GPU_ALIGNMENT / sizeof(Rounded);
-
-// To a float of less range, by a power of two. The second pass finds the row in the cache.
-template <class Stored, class Rounded>
-__global__ void __launch_bounds__(MOST_THREADS) shift_kernel(const Quantization job) {
-    constexpr bool IS_DOUBLE = std::is_same_v<Stored, double>;
-    using Scale = std::conditional_t<IS_DOUBLE, double, float>;
-    constexpr int COUNT = FLOAT_RUN<Rounded>, BIAS = IS_DOUBLE ? 1023 : 127;
-    ptx::launch_dependents();
-    const DeviceCopy &copy = job.copy;
-    int64_t number = block_number();
-    const Origins row = take_origins<LAST>(copy, number);
-    const int64_t end = copy.shape[LAST], stride = copy.from.strides[LAST];
-    const auto run_at = [&](int64_t start) {
-        return PackedRun<Stored, COUNT>::read(row.from + start * stride, stride, end - start);
+    Vector<uint8_t, RUN> bytes;
+    const auto round_to = [&](Type known) {
+#pragma unroll
+        for (int i = 0; i < RUN; i++) bytes.values[i] = quantized_byte(values[i], scale, known);
     };
-    const int first = threadIdx.x * COUNT, step = blockDim.x * COUNT;
+    type == TYPE_E4M3 ? round_to(TYPE_E4M3) : round_to(TYPE_I8);
+    write_values(job, place, bytes);
+}
+
+__global__ void __launch_bounds__(THREADS)
+    quantize_elements_kernel(const __grid_constant__ Quantization job, const Stretches stretches) {
+    const RunPlace place(job, stretches);
     ptx::griddepcontrol_wait();
-    if (number > 0) return;
-
-    int largest = 0;
+    uint64_t halves[2] = {};
 #pragma unroll 1
-    for (int64_t start = first; start < end; start += step) {
-        const auto run = run_at(start);
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) largest = max(largest, exponent_field(Scale(run[i])));
+    for (int i = 0; i < min(place.left, int64_t{RUN}); i++) {
+        const float value =
+            read_float(place.in(job.floats, place.index[LAST] + i), job.floats.type);
+        char *scale = place.of_group(job.scales, job.format, i);
+        if (job.measures) {
+            raise_scale(scale, magnitude_bits(value), job.format.type);
+            continue;
+        }
+        const uint64_t byte = quantized_byte(value, read_global<float>(scale), job.format.type);
+        halves[0] |= i < 8 ? byte << 8 * i : 0;
+        halves[1] |= i < 8 ? 0 : byte << 8 * (i - 8);
     }
-    const int shift = row_shift(largest_in_block(largest) - BIAS, copy.to.type, job.scale_type);
-    const Scale inverse = ldexp(Scale(1), -shift);
-    if (threadIdx.x == 0)
-        write(job.scales + block_number() * sizeof(Scale), ldexp(Scale(1), shift));
+    Vector<uint8_t, RUN> bytes;
+    memcpy(&bytes, halves, sizeof bytes);
+    if (job.rounds) write_values(job, place, bytes);
+}
+
+__device__ void read_values(float (&values)[RUN], const Quantization &job, const RunPlace &place) {
+    const int64_t start = place.index[LAST];
+    if (job.format.type == TYPE_I8)
+        return read_floats<int8_t>(values, job.values, place.in(job.values, start), place.left);
+    if (job.format.type == TYPE_E4M3)
+        return read_floats<__nv_fp8_e4m3>(values, job.values, place.in(job.values, start),
+                                          place.left);
+    auto block = PackedRun<uint8_t, INT4_BLOCK_BYTES>::read(
+        place.in(job.values, start / INT4_BLOCK * INT4_BLOCK_BYTES), job.values.strides[LAST],
+        INT4_BLOCK_BYTES);
+#pragma unroll
+    for (uint32_t &word : block.words.values) word >>= start % INT4_BLOCK ? int4_shift(RUN) : 0;
+#pragma unroll
+    for (int i = 0; i < RUN; i++) values[i] = float(int4_at(block.words.values, i));
+}
+
+// `Bits` stand for the result's elements, whatever their type. Its lines are dense.
+template <class Bits>
+__global__ void __launch_bounds__(THREADS)
+    dequantize_kernel(const __grid_constant__ Quantization job, const Stretches stretches) {
+    ptx::launch_dependents();
+    const RunPlace place(job, stretches);
+    ptx::griddepcontrol_wait();
+    if (place.left <= 0) return;
+    float values[RUN];
+    read_values(values, job, place);
+    const auto dequantize_from = [&](int first, int end) {
+        const CopySide &zeros = job.zeros, &scales = job.scales;
+        const float zero =
+            zeros.data ? read_float(place.of_group(zeros, job.format, first), zeros.type) : 0;
+        const float scale =
+            scales.data ? read_global<float>(place.of_group(scales, job.format, first)) : 1;
+#pragma unroll
+        for (int i = 0; i < RUN; i++)
+            values[i] = i >= first && i < end ? dequantized(values[i], zero, scale) : values[i];
+    };
+    if (job.format.depth % RUN == 0) {
+        dequantize_from(0, RUN);
+    } else {
 #pragma unroll 1
-    for (int64_t start = first; start < end; start += step) {
-        const auto run = run_at(start);
-        Vector<Rounded, COUNT> rounded;
+        for (int i = 0; i < min(place.left, int64_t{RUN}); i++) dequantize_from(i, i + 1);
+    }
+    Vector<Bits, RUN> bits;
+    with_encoder<float>(job.floats.type, [&](auto encode) {
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) rounded.values[i] = Rounded(Scale(run[i]) * inverse);
-        write_global(row.to + start * sizeof(Rounded), rounded);
+        for (int i = 0; i < RUN; i++) bits.values[i] = Bits(encode(values[i]));
+    });
+    char *to = place.in(job.floats, place.index[LAST]);
+    if (place.left >= RUN && reinterpret_cast<uintptr_t>(to) % GPU_ALIGNMENT == 0)
+        return write_global(to, bits);
+#pragma unroll
+    for (int i = 0; i < RUN; i++) {
+        if (i < place.left) write_global(to + i * sizeof(Bits), bits.values[i]);
     }
 }
 
-template <auto KERNEL>
-Status launch_on_rows(const Quantization &job, int64_t each_thread, void *stream) {
-    const int64_t *shape = job.copy.shape;
-    const int threads = min(round_up(ceil_div(shape[LAST], each_thread), WARP), MOST_THREADS);
-    const int64_t rows = shape[0] * shape[1] * shape[2] * shape[3];
-    return launch_kernel<KERNEL>({rows, threads, 0, 1, true}, stream, job);
-}
-
-template <class Stored> Status launch_to_bytes(const Quantization &job, void *stream) {
-    return launch_on_rows<quantize_kernel<Stored>>(job, int64_t{KEPT_RUNS} * RUN, stream);
-}
-
-template <class Stored, class Rounded>
-Status launch_to_floats(const Quantization &job, void *stream) {
-    return launch_on_rows<shift_kernel<Stored, Rounded>>(job, FLOAT_RUN<Rounded>, stream);
+template <auto KERNEL> Status launch_on_runs(const Quantization &job, void *stream) {
+    const int64_t *shape = job.shape, runs = ceil_div(shape[LAST], RUN);
+    int run_bits = 1;
+    while (1 << run_bits < min(runs, WARP)) run_bits++;
+    const Stretches stretches = {run_bits, ceil_div(runs, 1 << run_bits),
+                                 ceil_div(shape[LAST - 1], THREADS >> run_bits)};
+    const int64_t blocks = shape[0] * shape[1] * shape[2] * stretches.of_lines * stretches.in_line;
+    return launch_kernel<KERNEL>({blocks, THREADS, 0, 1, true}, stream, job, stretches);
 }
 
 } // namespace
 
 Status launch_quantize(const Quantization *job, void *stream) {
-    const Type from = job->copy.from.type, to = job->copy.to.type;
-    if (type_size(to) == 1) {
-        if (from == TYPE_F16) return launch_to_bytes<half>(*job, stream);
-        if (from == TYPE_BF16) return launch_to_bytes<nv_bfloat16>(*job, stream);
-        return launch_to_bytes<float>(*job, stream);
+    if (job->format.depth % RUN != 0) return launch_on_runs<quantize_elements_kernel>(*job, stream);
+    switch (job->floats.type) {
+    case TYPE_F16: return launch_on_runs<quantize_kernel<half>>(*job, stream);
+    case TYPE_BF16: return launch_on_runs<quantize_kernel<nv_bfloat16>>(*job, stream);
+    case TYPE_F32: return launch_on_runs<quantize_kernel<float>>(*job, stream);
+    default: return launch_on_runs<quantize_kernel<void>>(*job, stream);
     }
-    if (from == to) return launch_to_floats<nv_bfloat16, nv_bfloat16>(*job, stream);
-    if (from == TYPE_BF16) return launch_to_floats<nv_bfloat16, half>(*job, stream);
-    if (from == TYPE_F32) return launch_to_floats<float, half>(*job, stream);
-    if (to == TYPE_F16) return launch_to_floats<double, half>(*job, stream);
-    if (to == TYPE_BF16) return launch_to_floats<double, nv_bfloat16>(*job, stream);
-    return launch_to_floats<double, float>(*job, stream);
+}
+
+Status launch_dequantize(const Quantization *job, void *stream) {
+    switch (type_size(job->floats.type)) {
+    case 1: return launch_on_runs<dequantize_kernel<uint8_t>>(*job, stream);
+    case 2: return launch_on_runs<dequantize_kernel<uint16_t>>(*job, stream);
+    default: return launch_on_runs<dequantize_kernel<uint32_t>>(*job, stream);
+    }
 }
