@@ -162,10 +162,8 @@ def test_empty_layers(general_backend, place, m, n, k, group_size):
 @pytest.mark.parametrize("form", [*FORMATS[1:4], FORMATS[6], FORMATS[8]], ids=str)
 @pytest.mark.parametrize("backend_name", ["gpu", "simt"])
 def test_chunks_hold_whole_groups(place, form, backend_name):
-    weight, floats = exact_weight(1500, 512, *form)
-    x, options = exact_x((40, 512), "f2"), {"backend": backend_name, "memory_limit": 400_000}
-    if backend_name == "simt":
-        options["memory_limit"] = 2_500_000
+    weight, floats = exact_weight(10_000, 512, *form)
+    x, options = exact_x((40, 512), "f2"), {"backend": backend_name, "memory_limit": 2_500_000}
     assert_same(
         tcgemm.linear(x, place(weight), out_dtype="f4", **options), x.astype("f4") @ floats.T
     )

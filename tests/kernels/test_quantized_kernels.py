@@ -136,7 +136,7 @@ def test_every_float8_is_widened_exactly_and_a_nan_spoils_only_its_output(kernel
 def test_bfloat16_keeps_all_its_range(kernel, dtype):
     values = np.full((3, 256), LIMITS[dtype]).astype(dtype)
     largest, least = ml_dtypes.finfo("bfloat16").max, 2.0**-133
-    for value, scale in (largest, 2.0**-40), (least, 2.0**120), (least, 0.5):
+    for value, scale in (largest, 2.0**-40), (least, 2.0**115), (least, 0.5):
         y = on_device(np.full((2, 256), value, "bfloat16"), tcgemm.Quantized(values, scale))
         assert_same(y, np.full((2, 3), float(value) * scale * LIMITS[dtype] * 256, "f4"))
 

@@ -31,6 +31,9 @@ struct GroupPlan {
     }
 };
 
+// Stands in for an absent array. After a load that may be skipped, ptxas would wait for it at once.
+static __device__ Group NEUTRAL_GROUP = {1, 0};
+
 // The four lanes that share those rows each load one of the next four units, long before their use.
 template <class Widener> class GroupReader {
     static constexpr int AHEAD = 4;
@@ -43,7 +46,9 @@ template <class Widener> class GroupReader {
 #pragma unroll
         for (int row = 0; row < 2; row++) {
             const int64_t own = min(output + weight_row(lane, row), plan.last_output);
-            lines[row] = plan.lines_per_group == 1 ? own : own / plan.lines_per_group;
+            const int64_t line = plan.lines_per_group == 1 ? own : own / plan.lines_per_group;
+            scales_of[row] = first_of(plan.scales, line, &NEUTRAL_GROUP.scale);
+            zeros_of[row] = first_of(plan.zeros, line, &NEUTRAL_GROUP.zero);
         }
         load(unit);
     }
@@ -69,22 +74,26 @@ template <class Widener> class GroupReader {
   private:
     const GroupPlan &plan;
     unsigned lane = threadIdx.x % WARP;
-    uint32_t unit, first_unit, lines[2];
-    Group coming[2] = {{1, 0}, {1, 0}};
+    uint32_t unit, first_unit;
+    const char *scales_of[2], *zeros_of[2];
+    Group coming[2] = {};
     float scales[2] = {};
     int zeros = 0;
+
+    __device__ __forceinline__ static const char *first_of(const Matrices &array, int64_t line,
+                                                           const void *if_absent) {
+        return array.data ? array.data + line * array.column_stride
+                          : static_cast<const char *>(if_absent);
+    }
 
     __device__ __forceinline__ void load(uint32_t first) {
         uint32_t group = min(first + lane % AHEAD, plan.last_unit);
         plan.units_per_group.take(group);
-        const auto in = [&](const Matrices &array, int row) {
-            return array.data + group * array.row_stride + lines[row] * array.column_stride;
-        };
 #pragma unroll
         for (int row = 0; row < 2; row++) {
-            if (plan.scales.data) coming[row].scale = read_global<float>(in(plan.scales, row));
-            if (Widener::HAS_ZEROS && plan.zeros.data)
-                coming[row].zero = read_global<int8_t>(in(plan.zeros, row));
+            coming[row].scale = read_global<float>(scales_of[row] + group * plan.scales.row_stride);
+            if constexpr (Widener::HAS_ZEROS)
+                coming[row].zero = read_global<int8_t>(zeros_of[row] + group * plan.zeros.row_stride);
         }
     }
 };
