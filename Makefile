@@ -59,5 +59,5 @@ $(VENV)/linters: $(VENV)/testers
 
 # Their tests skip without them. Where pip's index has a CPU build of PyTorch, that is enough.
 $(VENV)/frameworks: $(VENV)/testers
-	$(BIN)/pip install --quiet 'torch==2.13.0' 'transformers>=5' jax
+	$(BIN)/pip install --quiet 'torch==2.13.0' 'transformers>=5' compressed-tensors jax
 	touch $@
