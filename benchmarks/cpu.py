@@ -137,6 +137,31 @@ def others() -> Table:
         )
 
 
+def quantized_weights() -> Table:
+    """linear on one row of float32, with a weight of 14336 x 4096."""
+    yield RATIO_HEADER
+    x, floats = _operands(1, 14336, 4096, "float32", "CF")
+    for name, dtype, size in [
+        ("int4 in groups of 128", "int4", 128),
+        ("int8 by row", "int8", None),
+    ]:
+        weight = tcgemm.quantize(floats.T, dtype, group_size=size)
+        expected = x @ weight.dequantize().T
+        if not np.linalg.norm(tcgemm.linear(x, weight) - expected) <= 1e-3 * np.linalg.norm(
+            expected
+        ):
+            raise ArithmeticError(f"tcgemm is wrong for {name}")
+        time.sleep(BLAS_SPIN_SECONDS)
+        timers = {
+            "tcgemm": _timer(tcgemm.linear, x, weight),
+            "BLAS": _timer(np.matmul, x, floats, BLAS_SPIN_SECONDS),
+        }
+        seconds = take_turns(timers, 7)
+        yield ratio_row(
+            f"{name} ({seconds['tcgemm'] * 1e3:.2f} ms)", "NumPy's float32", _ratio(seconds), 2
+        )
+
+
 def small_integers() -> Table:
     """int64 that holds values under 100, at 1024³."""
     yield RATIO_HEADER
@@ -189,6 +214,7 @@ def _tables(sizes: list[int]) -> Iterator[tuple[str | None, Table]]:
     if sizes:
         yield squares.__doc__, squares(sizes)
     yield others.__doc__, others()
+    yield quantized_weights.__doc__, quantized_weights()
     yield small_integers.__doc__, small_integers()
     yield original_types.__doc__, original_types()
     yield emulation.__doc__, emulation()

@@ -4,11 +4,12 @@
 """
 
 import argparse
+import functools
 import itertools
 import json
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tcgemm import _core
+from tcgemm._timing import Timer
 
 WIDE_TYPES = ["float32", "float64", "complex64", "complex128"]
 SEED, MOST_OPERATIONS = 1, 3e10
@@ -40,36 +42,48 @@ def _promising(workload: bytes, candidates: list[Any]) -> list[Any]:
     return kept[:MOST_CANDIDATES]
 
 
-def time_candidates(case: Any) -> Iterator[dict[str, Any]]:
+def time_candidates(
+    name: str, product: str, arguments: dict[str, Any], timer_with: Callable[..., Timer]
+) -> Iterator[dict[str, Any]]:
     """Of this GPU, and then of one without wgmma, if its choice would be another."""
-    from benchmarks.device import Contest
-
-    contest = Contest(case)
-    arguments = contest.arguments(0)
-    workload = _core.workload("gemm", **arguments)
-    *_, chosen, candidates = _core.survey("gemm", **arguments)
+    workload = _core.workload(product, **arguments)
+    *_, chosen, candidates = _core.survey(product, **arguments)
     groups = [[chosen, *_promising(workload, candidates)]]
     if chosen[0].startswith("wgmma"):
         portable = [each for each in candidates if not each[0].startswith("wgmma")]
         groups.append(_promising(workload, portable)[: MOST_CANDIDATES // 4])
     for group in groups:
-        timings = [(each, contest.ours(_candidate=each)()) for each in dict.fromkeys(group)]
-        yield {"case": repr(case), "workload": workload.hex(), "timings": timings}
+        timings = [(each, timer_with(_candidate=each)()) for each in dict.fromkeys(group)]
+        yield {"case": name, "workload": workload.hex(), "timings": timings}
 
 
-def time_products(path: Path, count: int) -> None:
+def time_products(count: int) -> Iterator[dict[str, Any]]:
     """The listed ones that are quick to time, and then `count` random ones."""
+    from benchmarks.device import Contest
     from benchmarks.shape_lists import drawn, is_within, listed
 
     lists = [listed("shapes.csv", "float16", "float16")]
     for dtype, layout in itertools.product(["float16", *WIDE_TYPES], ["CC", "CF"]):
         lists.append(listed("survey.csv", dtype, dtype, layout=layout))
     at_random = drawn(SEED, ["float16", "float16", "int8", *WIDE_TYPES], MOST_OPERATIONS)
+    for _, case in itertools.chain(*lists, itertools.islice(at_random, count)):
+        if is_within(case, MOST_OPERATIONS):
+            contest = Contest(case)
+            yield from time_candidates(repr(case), "gemm", contest.arguments(0), contest.ours)
+
+
+def time_quantized_layers() -> Iterator[dict[str, Any]]:
+    from benchmarks import quantized
+
+    for name, x, weights in quantized.layers_to_fit():
+        timer_with = functools.partial(quantized.ours, x, weights)
+        yield from time_candidates(name, "linear", {"x": x, "weight": weights[0]}, timer_with)
+
+
+def write_timings(path: Path, count: int) -> None:
     with path.open("w") as file:
-        for _, case in itertools.chain(*lists, itertools.islice(at_random, count)):
-            if is_within(case, MOST_OPERATIONS):
-                for record in time_candidates(case):
-                    print(json.dumps(record), file=file, flush=True)
+        for each in itertools.chain(time_products(count), time_quantized_layers()):
+            print(json.dumps(each), file=file, flush=True)
 
 
 @dataclass(frozen=True)
@@ -181,7 +195,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=25, help="of the search")
     arguments = parser.parse_args()
     if arguments.action == "time":
-        time_products(arguments.files[0], arguments.products)
+        write_timings(arguments.files[0], arguments.products)
     else:
         solve(arguments.files, arguments.steps)
 

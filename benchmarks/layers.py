@@ -54,14 +54,14 @@ def time_gelu(activation: str) -> dict[str, float]:
 
 def _quantized_rows(x: Any) -> tuple[Any, Any]:
     scale = x.float().abs().amax(-1, keepdim=True) / 127
-    return (x.float() * scale.reciprocal()).round().to(torch.int8), scale
+    return (x.float() / scale).round().to(torch.int8), scale
 
 
 def _dequantized(values: Any, scale: Any) -> Any:
     return values.double() * scale
 
 
-def time_int8(m: int, precision: str | None) -> dict[str, float]:
+def time_int8(m: int) -> dict[str, float]:
     n, k = 14336, 4096
     floats = float_contest(m, n, k)
     peers = floats.fastest_two(numbered(cublaslt.candidates(*floats.tensors[0], in_tf32=False)))
@@ -69,20 +69,18 @@ def time_int8(m: int, precision: str | None) -> dict[str, float]:
     contest = Contest(Case(m, n, k, "int8", "float16"))  # smaller weights take more sets to rotate
     xs = [torch.randn(1, m, k, dtype=torch.float16, device="cuda") for _ in contest.tensors]
     weights = [_quantized_rows(torch.randn(n, k, device="cuda") / math.sqrt(k)) for _ in xs]
-    x = _dequantized(*_quantized_rows(xs[0])) if precision else xs[0].double()
-    contest.expected = x @ _dequantized(*weights[0]).T
+    contest.expected = _dequantized(*_quantized_rows(xs[0])) @ _dequantized(*weights[0]).T
     on_device = (
         [tcgemm.to_device(each) for each in xs],
         [tcgemm.Quantized(*each) for each in weights],
     )
-    return take_turns({"tcgemm": _ours(contest, *on_device, precision=precision), **peers}, ROUNDS)
+    return take_turns({"tcgemm": _ours(contest, *on_device, precision="int8"), **peers}, ROUNDS)
 
 
 def layers() -> Table:
     """Fused layers, on the device."""
     yield RATIO_HEADER
-    quantized = "int8 weight, float16 in and out, {} x 14336 x 4096"
-    both_quantized = f'{quantized}, `precision="int8"`'
+    in_int8 = 'int8 weight, float16 in and out, {} x 14336 x 4096, `precision="int8"`'
     for product, against, seconds, target in [
         (
             "float16, bias and `gelu`, 8192 x 3072 x 768",
@@ -96,10 +94,8 @@ def layers() -> Table:
             time_gelu("gelu_tanh"),
             1,
         ),
-        (quantized.format(4096), "cuBLASLt's float16", time_int8(4096, None), None),
-        (quantized.format(16), "cuBLASLt's float16", time_int8(16, None), None),
-        (both_quantized.format(4096), "cuBLASLt's float16", time_int8(4096, "int8"), 1.7),
-        (both_quantized.format(16), "cuBLASLt's float16", time_int8(16, "int8"), 1.5),
+        (in_int8.format(4096), "cuBLASLt's float16", time_int8(4096), 1.7),
+        (in_int8.format(16), "cuBLASLt's float16", time_int8(16), 1.5),
     ]:
         ours = seconds.pop("tcgemm")
         yield ratio_row(

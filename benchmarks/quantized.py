@@ -1,7 +1,7 @@
 """linear with quantized weights, on the device, against PyTorch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -55,23 +55,47 @@ def pytorch(x: Any, weights: list[Any]) -> Timer:
     return checked_timer(lambda weight: torch.nn.functional.linear(x, weight), weights, expected)
 
 
+def _race(m: int, weights: list[tcgemm.Quantized], floats: list[Any]) -> dict[str, float]:
+    x = torch.randn(m, floats[0].shape[1], device="cuda").bfloat16()
+    return take_turns({"tcgemm": ours(x, weights), "PyTorch": pytorch(x, floats)}, ROUNDS)
+
+
 def weight_only() -> Table:
     """Quantized weights with a bfloat16 x, over PyTorch's bfloat16 linear."""
     yield "Weight", "Outputs x inputs", *(f"M = {m}" for m in ROWS), "Targets"
     torch.backends.cuda.matmul.allow_tf32 = False
+    layers = []
     for n, k in SHAPES:
         floats = random_weights(n, k, 0.5)
-        xs = [torch.randn(m, k, device="cuda").bfloat16() for m in ROWS]
-        peers = [pytorch(x, floats[:2]) for x in xs]
         for name, dtype, group_size, targets in FORMATS:
             weights = [tcgemm.quantize(each, dtype, group_size=group_size) for each in floats]
-            ratios, cells = [], []
-            for x, peer in zip(xs, peers, strict=True):
-                seconds = take_turns({"tcgemm": ours(x, weights), "PyTorch": peer}, ROUNDS)
-                ratios.append(seconds["PyTorch"] / seconds["tcgemm"])
-                cells.append(f"{ratios[-1]:.2f} ({seconds['tcgemm'] * 1e6:.1f} µs)")
-            worst = min(ratios[:3]), ratios[3], min(ratios[4:])
-            yield name, f"{n} x {k}", *cells, "; ".join(map(verdict, worst, targets))
+            layers.append((name, targets, weights, floats[:2]))
+    # Few rows come first, since many hold the GPU's clock down for a while after them.
+    columns = [[_race(m, weights, floats) for _, _, weights, floats in layers] for m in ROWS]
+    for (name, targets, weights, _), races in zip(layers, zip(*columns, strict=True), strict=True):
+        ratios = [each["PyTorch"] / each["tcgemm"] for each in races]
+        cells = (
+            f"{ratio:.2f} ({each['tcgemm'] * 1e6:.1f} µs)"
+            for ratio, each in zip(ratios, races, strict=True)
+        )
+        worst = min(ratios[:3]), ratios[3], min(ratios[4:])
+        shape = " x ".join(map(str, weights[0].shape))
+        yield name, shape, *cells, "; ".join(map(verdict, worst, targets))
+
+
+def layers_to_fit() -> Iterator[tuple[str, Any, list[tcgemm.Quantized]]]:
+    """For the cost model: the shapes of language models, from small to large."""
+    shapes = [*SHAPES, (4096, 4096), (1024, 4096), (6144, 2048), (2048, 8192), (28672, 4096)]
+    for n, k in [*shapes, (1536, 1024)]:
+        floats = random_weights(n, k, 0.5)[:16]
+        for name, dtype, group_size, _ in FORMATS:
+            weights = [tcgemm.quantize(each, dtype, group_size=group_size) for each in floats]
+            for m in 1, 16, 32, 64, 128, 256, 512, 2048:
+                yield (
+                    f"{name}, {m} x {n} x {k}",
+                    torch.randn(m, k, device="cuda").bfloat16(),
+                    weights,
+                )
 
 
 def _quantized_in_groups(x: Any) -> tuple[Any, Any]:

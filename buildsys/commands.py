@@ -31,7 +31,7 @@ _CUDA_HOST_CODE = {"cuda.c", "cuda_devices.c", "pcie.c"}
 # Only these files get more than the baseline's instructions; their kernels are chosen at run time.
 _X86_KERNELS = {
     "avx2.c": ["-mavx2", "-mfma", "-mf16c"],
-    "weight_dots_avx2.c": ["-mavx2", "-mfma", "-mf16c"],
+    "avx2_weight.c": ["-mavx2", "-mfma", "-mf16c"],
     "avx_vnni.c": ["-mavx2", "-mavxvnni"],
     "avx512.c": [
         "-mavx512f",

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from tcgemm import _built, _core, _hooks, _host_limits, _pickles  # noqa: F401
 from tcgemm._array.device_array import DeviceArray, empty, to_device
-from tcgemm._array.quantized import Quantized, quantize
+from tcgemm._array.quantized import Quantized
+from tcgemm._array.quantizing import quantize
 from tcgemm._core import empty_cache, synchronize
 from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._inspect.machine import Info, Kernel, info, kernels, memory_info

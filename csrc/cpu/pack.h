@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/kernels.h"
-#include "host/quantize.h"
+#include "cpu/quantize.h"
 
 enum { MAX_PACKED_EXTENT = 1152, PANEL_SLACK = 4 };
 

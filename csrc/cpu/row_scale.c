@@ -1,6 +1,6 @@
 #include "cpu/row_scale.h"
 
-#include "host/quantize.h"
+#include "cpu/quantize.h"
 #include "problem/formulas/quantization.h"
 #include "problem/formulas/row_scale.h"
 

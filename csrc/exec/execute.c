@@ -103,9 +103,11 @@ static Status plan_choice(Execution *e) {
     return e->memory_bytes > 0 ? fit_into_memory(e) : STATUS_OK;
 }
 
-// Any other algorithm needs more memory than simt's, and is slower in small chunks.
+// Any other algorithm needs more memory than simt's, and is slower in small chunks, unless it reads
+// a quantized weight as it is stored.
 static bool could_multiply_directly(const Execution *e) {
-    return e->choice.kernel->algorithm != &DIRECT &&
+    const Algorithm *algorithm = e->choice.kernel->algorithm;
+    return algorithm != &DIRECT && !algorithm->weight_types &&
            (e->context->options.backends & BACKEND_BIT(BACKEND_SIMT));
 }
 

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "cpu/quantize.h"
 #include "gpu/steps.h"
 #include "host/copy.h"
-#include "host/quantize.h"
 
 static Status run_on_host(Run *run, const Step *step) {
     if (step->kind == STEP_MULTIPLY) {
@@ -15,11 +15,11 @@ static Status run_on_host(Run *run, const Step *step) {
     const Move *move = &step->move;
     if (step->kind == STEP_QUANTIZE) {
         const QuantizedView to = move_quantized(move, &move->to);
-        return host_quantize(&to, &move->from, run);
+        return cpu_quantize(&to, &move->from, run);
     }
     if (step->kind == STEP_DEQUANTIZE) {
         const QuantizedView from = move_quantized(move, &move->from);
-        return host_dequantize(&move->to, &from, run);
+        return cpu_dequantize(&move->to, &from, run);
     }
     run->overflowed |= host_copy(&move->to, &move->from, run->threads) && move->reads_input;
     return STATUS_OK;

@@ -108,17 +108,19 @@ typedef struct {
     Type scale_type;
 } RowScaling;
 
+typedef enum {
+    PASS_MEASURE, // raises the scales, from zeros
+    PASS_ROUND,   // makes the values by them
+    PASS_BOTH,    // only for block float8's x: one dense matrix of floats of 16 or 32 bits
+} QuantizingPass;
+
 // The shape is that of the floats. Scales and zeros have no address if they are absent.
 typedef struct {
     int64_t shape[COPY_AXES];
     CopySide floats, values, scales, zeros;
     Format format;
-    // Of quantizing: it raises the scales from zeros, or makes the values by them. It does both
-    // only where a group is part of one line, whose depth is a power of two that a warp holds.
-    bool measures, rounds;
+    QuantizingPass pass;
 } Quantization;
-
-enum { DEEPEST_GROUP_OF_A_WARP = 512 };
 
 // The copy's last axis is dense in `to`, and its shape has K as `from` does. Components are counted
 // from the least significant. Of a complex operand, the shape is that of its real form.

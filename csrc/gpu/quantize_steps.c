@@ -25,19 +25,19 @@ static Quantization describe(const QuantizedView *array, const View *floats, int
     return job;
 }
 
-// Whether each group is all in one run or a few that one warp takes.
-static bool has_groups_within_warps(const QuantizedView *array) {
-    const int64_t depth = array->format.depth;
-    return array->format.lines == 1 && !view_is_broadcast(array->scales) && depth >= GROUP_UNIT &&
-           depth <= DEEPEST_GROUP_OF_A_WARP && (depth & (depth - 1)) == 0;
+static bool takes_one_pass(const QuantizedView *to, const View *from) {
+    const Type type = from->type;
+    return to->format.type == TYPE_E4M3 && to->format.lines == 1 &&
+           to->format.depth == FLOAT8_BLOCK && view_count(from, row_axis(from)) == 1 &&
+           from->strides[column_axis(from)] == type_size(type) &&
+           (type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_F32);
 }
 
-static Status launch_pass(const GpuScope *scope, const Move *move, bool measures, bool rounds) {
+static Status launch_pass(const GpuScope *scope, const Move *move, QuantizingPass pass) {
     const QuantizedView to = move_quantized(move, &move->to);
     for (int64_t index = 0; index < view_count(&move->from, looped_axes(&move->from)); index++) {
         Quantization job = describe(&to, &move->from, index);
-        job.measures = measures;
-        job.rounds = rounds;
+        job.pass = pass;
         TRY(runtime.launch_quantize(&job, scope->stream.handle));
     }
     return STATUS_OK;
@@ -46,11 +46,11 @@ static Status launch_pass(const GpuScope *scope, const Move *move, bool measures
 Status quantize_on_gpu(const GpuScope *scope, const Step *step) {
     const Move *move = &step->move;
     const QuantizedView to = move_quantized(move, &move->to);
-    if (!to.scales || has_groups_within_warps(&to))
-        return launch_pass(scope, move, to.scales, true);
+    if (!to.scales) return launch_pass(scope, move, PASS_ROUND);
+    if (takes_one_pass(&to, &move->from)) return launch_pass(scope, move, PASS_BOTH);
     TRY(runtime.clear(to.scales->data, view_span(to.scales), scope->stream.handle));
-    TRY(launch_pass(scope, move, true, false));
-    return launch_pass(scope, move, false, true);
+    TRY(launch_pass(scope, move, PASS_MEASURE));
+    return launch_pass(scope, move, PASS_ROUND);
 }
 
 Status dequantize_on_gpu(const GpuScope *scope, const Step *step) {

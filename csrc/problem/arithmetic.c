@@ -18,10 +18,11 @@ static Type fitted_into(Type wide, Type type) { return type_holds(wide, type) ? 
 static Status apply_accumulate(Arithmetic *arithmetic, const Options *options) {
     if (!options->sums_in_fp16) return STATUS_OK;
     if (arithmetic->a != TYPE_F16 || arithmetic->b != TYPE_F16) {
+        const bool can_round = type_size(arithmetic->a) > 1 && type_size(arithmetic->b) > 1;
         return fail(STATUS_TYPE_ERROR,
-                    "accumulate='fp16' sums float16 operands, but a is %s and b is %s; "
-                    "precision='fp16' rounds wider floats to float16",
-                    type_name(arithmetic->a), type_name(arithmetic->b));
+                    "accumulate='fp16' sums float16 operands, but a is %s and b is %s%s",
+                    type_name(arithmetic->a), type_name(arithmetic->b),
+                    can_round ? "; precision='fp16' rounds wider floats to float16" : "");
     }
     arithmetic->sum = TYPE_F16;
     return STATUS_OK;

@@ -4,6 +4,7 @@
 
 #include "base/integers.h"
 #include "base/view.h"
+#include "problem/formulas/quantization.h"
 
 typedef struct {
     Type type;     // of the values: int4, int8 or e4m3; TYPE_NONE for a plain operand
@@ -32,7 +33,7 @@ enum { FLOAT8_BLOCK = 128 };
 // The type of the array that holds such values.
 static inline Type storage_type(Type values) { return values == TYPE_I4 ? TYPE_U8 : values; }
 
-// The bytes of a line of them: see formulas/quantization.h.
+// The bytes of a line of them.
 INTEGER_FUNCTION int64_t stored_bytes(Type values, int64_t count) {
-    return values == TYPE_I4 ? round_up(count, GROUP_UNIT) / 2 : count;
+    return values == TYPE_I4 ? round_up(count, INT4_BLOCK) / 2 : count;
 }

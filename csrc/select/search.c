@@ -127,7 +127,7 @@ static void consider_cluster(Search *search, Choice choice) {
 static bool round_alike(const Kernel *x, const Kernel *y) {
     return x->backend == y->backend && x->operand_types == y->operand_types &&
            x->packed_type == y->packed_type && x->gpu.strands == y->gpu.strands &&
-           x->algorithm == y->algorithm;
+           x->algorithm == y->algorithm && x->promotes == y->promotes;
 }
 
 static bool is_admitted(const Search *search, const Kernel *kernel) {

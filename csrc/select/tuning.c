@@ -57,13 +57,11 @@ static bool has_countable_sizes(const TuningKey *s) {
 }
 
 static void search_as_weight(const Workload *plain, const Options *options, Admission *admission) {
-    const Type stored = plain->arithmetic.b;
-    if (!(WEIGHT_TYPES & TYPE_BIT(stored))) return;
-    const Type dequantized[] = {stored, TYPE_F32, TYPE_TF32};
+    const Type dequantized[] = {plain->arithmetic.b, TYPE_F32, TYPE_TF32};
     for (int i = 0; i < 3; i++) {
         Workload work = *plain;
         work.arithmetic.b = dequantized[i];
-        work.traits |= stored_as(stored) | (type_size(work.arithmetic.a) == 4 ? QUANTIZES_X : 0);
+        work.traits |= type_size(work.arithmetic.a) == 4 ? QUANTIZES_X : 0;
         search_candidates(&work, options, (Visitor){compare_with_wanted, admission});
     }
 }
@@ -76,7 +74,7 @@ bool tuning_admit(const TunedConfig *tuned, const GpuTraits *gpu) {
     const Arithmetic types = {.a = s->a, .b = s->b, .sum = s->sum, .result = s->result};
     const Workload work = {s->m, s->n, s->k, s->batch, traits, types, *gpu};
     Admission admission = {.wanted = &tuned->choice};
-    search_as_weight(&work, &options, &admission);
+    if (traits & STORED_TRAITS) search_as_weight(&work, &options, &admission);
     // A complex product shares its key with a batch of the real ones that it is made of.
     for (int complex_operands = 0; complex_operands < 4; complex_operands++) {
         const int of_a = complex_operands & 1, of_b = complex_operands >> 1;

@@ -4,7 +4,7 @@
 #include "select/search.h"
 
 // An activation counts alone, as it outweighs the vectors.
-enum { TUNED_TRAITS = HAS_VECTORS | ACTIVATES | IS_REPRODUCIBLE | ALLOWS_FP16X3 };
+enum { TUNED_TRAITS = HAS_VECTORS | ACTIVATES | IS_REPRODUCIBLE | ALLOWS_FP16X3 | STORED_TRAITS };
 
 // A product as its caller sees it, in any layout. It has no padding, so that it can be compared as
 // bytes.

@@ -24,7 +24,7 @@ static int weight_traits(const Problem *p) {
                                  format->depth == FLOAT8_BLOCK && format->type == TYPE_E4M3;
     const bool is_readable = problem_has_regular_weight(p) && (!p->quantizes_x || is_block_float8);
     return (is_readable ? stored_as(format->type) : 0) | (p->groups ? HAS_GROUPS : 0) |
-           (format->depth % WEIGHT_STEP ? HAS_SHORT_GROUPS : 0) |
+           (format->depth < problem_k(p) ? HAS_SEVERAL_GROUPS : 0) |
            (p->quantizes_x ? QUANTIZES_X : 0);
 }
 

@@ -27,9 +27,10 @@ typedef enum {
     STORED_AS_INT4 = 1 << 17,
     STORED_AS_INT8 = 1 << 18,
     STORED_AS_FLOAT8 = 1 << 19,
+    STORED_TRAITS = STORED_AS_INT4 | STORED_AS_INT8 | STORED_AS_FLOAT8,
     HAS_GROUPS = 1 << 20,
-    HAS_SHORT_GROUPS = 1 << 21, // that are not whole steps of such a kernel
-    QUANTIZES_X = 1 << 22,      // in those groups
+    HAS_SEVERAL_GROUPS = 1 << 21, // in each row
+    QUANTIZES_X = 1 << 22,        // in those groups
     // The sums must not depend on these, so they only choose among kernels that round alike.
     LATE_TRAITS = LAYOUT_TRAITS | READS_C | A_IS_MISALIGNED | B_IS_MISALIGNED,
 } Trait;

@@ -10,12 +10,12 @@ import numpy as np
 
 from tcgemm import _core
 from tcgemm._array.libraries import detached
-from tcgemm._array.quantized import Quantized
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from tcgemm._array.quantized import GroupSize, Imported
+    from tcgemm._array.quantized import Imported, Quantized
+    from tcgemm._array.quantized_format import GroupSize
 
 Config = Mapping[str, Any]
 Shape = tuple[int | None, ...]  # None stands for any length
@@ -124,9 +124,12 @@ class _Layer:
             )
 
 
-def read_layer(tensors: Mapping[str, Any], prefix: str, config: Any) -> Quantized:
+def read_layer(
+    kind: type[Quantized], tensors: Mapping[str, Any], prefix: str, config: Any
+) -> Quantized:
+    """The class is passed in because its module imports this one."""
     values, scale, zero, group_size, home = _read_weight(tensors, prefix, config)
-    quantized = Quantized(values, scale, zero=zero, group_size=group_size)
+    quantized = kind(values, scale, zero=zero, group_size=group_size)
     if isinstance(home, np.ndarray):
         return quantized
 

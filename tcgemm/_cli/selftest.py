@@ -54,7 +54,7 @@ class _Cases:
     def __iter__(self) -> Iterator[tuple[str, Callable[[], None]]]:
         m, n, k = self.kernel.tile
         if self.kernel.weight_types:
-            depths = (128,) if self.types[0].itemsize == 1 else (32, 128)
+            depths = [128] if self.types[0].itemsize == 1 else [8192] if m > 128 else [32, 128]
             for case in itertools.product(self.kernel.weight_types, depths):
                 yield "{} in groups of {}".format(*case), functools.partial(self.groups, *case)
             return
@@ -135,7 +135,7 @@ class _Cases:
         weight = tcgemm.Quantized(
             values.astype(_dtype(weight_type)), scale, group_size=(128, depth)
         )
-        options = self.options | {"precision": "fp8" if quantizes_x else None}
+        options: dict[str, Any] = self.options | {"precision": "fp8" if quantizes_x else None}
         typed = x if quantizes_x else x.astype(self.types[0])
         expected = x @ (values * scale.repeat(128, 0).repeat(depth, 1)[:n, :k]).T
         _assert_equal(tcgemm.linear(typed, weight, out_dtype="f4", **options), expected)

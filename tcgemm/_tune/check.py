@@ -71,9 +71,12 @@ class SampledCheck:
             x if x is None else self._download(x[(None,) * (2 - x.ndim)], groups)
             for x in (parts.scale, parts.zero)
         )
+        if zero is None and not weight._is_scaled_by_row:
+            # Rows taken out of wide blocks would seem scaled by row, which has a tighter bound.
+            zero = np.zeros((), np.int8)
         stored = self._download(parts.stored, self._columns)
         shape = *stored.shape[:-1], parts.columns
-        return Quantized._of(stored, shape, scale, zero, parts.group_columns)
+        return Quantized._of(stored, shape, scale, zero, parts.group_columns, parts.is_huge)
 
     def _crossings(self, x: DeviceArray) -> Array:
         if x.shape[-1] > x.shape[-2] > 1:  # the shorter lines are the ones to download

@@ -16,10 +16,10 @@ Entry = dict[str, Any]
 # In the order in which the C module has them.
 _PRODUCT_FIELDS = (
     *("backend", "m", "n", "k", "batch"),
-    *("a", "b", "sum", "result", "reproducible", "fp16x3", "epilogue"),
+    *("a", "b", "sum", "result", "reproducible", "fp16x3", "epilogue", "as_stored"),
 )
 # A key leaves out those that have these values, so that it equals one from before they existed.
-_OMITTED = {"epilogue": None}
+_OMITTED = {"epilogue": None, "as_stored": False}
 
 _lock = threading.RLock()
 # The file is read once, so that another process's tuning changes no bits in the middle of a run.

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tcgemm._array.quantized import Quantized, round_to_nearest
+from tcgemm._array.quantized import Quantized
+from tcgemm._array.quantizing import round_to_nearest
 from tcgemm._formats import FLOAT32, FLOAT64, Array, format_of, widened
 from tcgemm.testing import _bound
 
@@ -62,7 +63,8 @@ def rounded_operands(
         if precision in ("int8", "fp8"):
             return _both_quantized(x, weight)
         w = _scaled(weight)
-        dtype = np.dtype(named or (x.dtype.type if x.itemsize == 2 else np.float16))
+        default = np.float32 if weight._is_huge else x.dtype.type if x.itemsize == 2 else np.float16
+        dtype = np.dtype(named or default)
     else:
         weight_type, dtype = with_precision(weight.dtype), with_precision(x.dtype)
         w = Scaled(converted(weight, weight_type))
@@ -70,8 +72,9 @@ def rounded_operands(
 
     lacks_range = format_of(dtype).smallest_normal > format_of(x.dtype.type).smallest_normal
     if lacks_range and dtype.type is not named and not accumulate:
-        # A row's largest value goes near 2**14, which float16 holds.
-        shift = 15 - np.frexp(abs(x := widened(x)).max(-1, keepdims=True, initial=0))[1]
+        # A row's largest value goes near 2**14, which float16 holds, or where sums have room.
+        top = 15 if dtype == np.float16 else 1
+        shift = top - np.frexp(abs(x := widened(x)).max(-1, keepdims=True, initial=0))[1]
         return Scaled(np.ldexp(x, shift).astype(dtype), np.ldexp(1.0, -shift)), w
     return Scaled(converted(x, dtype)), w
 

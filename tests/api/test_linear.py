@@ -291,7 +291,11 @@ def test_a_cut_k_is_activated_once():
 @pytest.mark.gpu
 @pytest.mark.parametrize("weight_type", [*WEIGHT_TYPES, "float32", "float64"])
 def test_a_layer_on_the_device_is_one_kernel(weight_type):
-    x, weight, bias, residual = map(tcgemm.to_device, layer(200, 264, 72, weight_type))
+    if weight_type == "float8_e4m3fn" and tcgemm.info().gpus[0].architecture != 90:
+        pytest.skip("only Hopper's kernels multiply float8, so others widen the weight")
+    # No copy of a quantized weight is kept, so its rows must be multiples of 16 bytes.
+    k = 128 if weight_type in QUANTIZING else 72
+    x, weight, bias, residual = map(tcgemm.to_device, layer(200, 264, k, weight_type))
     keywords = {"activation": "gelu", "residual": residual, "backend": "gpu"}
     keywords["precision"] = QUANTIZING.get(weight_type)
     if weight_type == "float64":
@@ -303,28 +307,38 @@ def test_a_layer_on_the_device_is_one_kernel(weight_type):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("weight_type", ["float16", "int8"])
-def test_a_packed_weight_is_kept_until_it_changes(weight_type):
-    x, on_host, bias, _ = layer(40, 500, 301, weight_type)  # its rows are not aligned
+def test_a_packed_weight_is_kept_until_it_changes():
+    x, on_host, bias, _ = layer(40, 500, 301)  # its rows are not aligned
     gc.collect()
     before = tcgemm.memory_info().used
     weight = tcgemm.to_device(on_host)
-    values, host_values = (getattr(each, "values", each) for each in (weight, on_host))
-    precision = QUANTIZING.get(weight_type)
-    with tcgemm.options(backend="gpu", precision=precision):
-        assert_same(check(x, weight, bias, precision=precision), tcgemm.linear(x, on_host, bias))
+    with tcgemm.options(backend="gpu"):
+        assert_same(check(x, weight, bias), tcgemm.linear(x, on_host, bias))
         assert "weight" not in steps_of(lambda: tcgemm.linear(x, weight, bias))
         used = tcgemm.memory_info().used
         tcgemm.linear(x, weight, bias)
-        assert tcgemm.memory_info().used == used > before + 2 * values.nbytes
+        assert tcgemm.memory_info().used == used > before + 2 * weight.nbytes
 
-        values.T[:, 3] = host_values[3] = 1
+        weight.T[:, 3] = on_host[3] = 1
         assert_same(tcgemm.linear(x, weight, bias), tcgemm.linear(x, on_host, bias))
-        ones = np.ones((301, 1), host_values.dtype)
-        tcgemm.matmul(ones[:9], 2 * ones.T, out=values[:9])
-        host_values[:9] = 2
+        ones = np.ones((301, 1), on_host.dtype)
+        tcgemm.matmul(ones[:9], 2 * ones.T, out=weight[:9])
+        on_host[:9] = 2
         assert_same(tcgemm.linear(x, weight, bias), tcgemm.linear(x, on_host, bias))
-    weight = values = None
+    weight = None
+    assert tcgemm.memory_info().used == before
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", [None, "int8"])
+def test_a_quantized_weight_gets_no_second_copy(precision):
+    x, on_host, bias, _ = layer(40, 500, 301, "int8")  # its rows are not aligned
+    weight = tcgemm.to_device(on_host)
+    gc.collect()
+    before = tcgemm.memory_info().used
+    with tcgemm.options(backend="gpu"):
+        for _ in range(2):
+            check(x, weight, bias, precision=precision)
     assert tcgemm.memory_info().used == before
 
 

@@ -2,7 +2,8 @@
 
 Each data/objects_*.pickle holds one object of each class, with made-up fields, and each
 data/functions_*.pickle the public functions by name. v1 has the private paths of releases up to
-0.2, and v2 public ones. Never write one again: add another.
+0.2, and v2 public ones. data/quantized_*.pickle hold the kinds of Quantized that have groups.
+Never write one again: add another.
 """
 
 import io
@@ -23,6 +24,12 @@ def load(name):
     return pickle.loads((ROOT / f"tests/data/{name}.pickle").read_bytes())
 
 
+def assert_stands_for(weight, floats):
+    floats = np.float32(floats)
+    assert_same(weight.dequantize(), floats)
+    assert_same(tcgemm.linear(np.eye(floats.shape[1], dtype="f4"), weight), floats.T)
+
+
 @pytest.fixture(scope="module", params=["v1", "v2"])
 def stored(request):
     return load(f"objects_{request.param}")
@@ -32,6 +39,32 @@ def test_arrays(stored):
     assert isinstance(stored["array"], tcgemm.DeviceArray)
     assert_same(stored["array"], np.float16(VALUES))
     assert_same(stored["quantized"].dequantize(), np.float32(VALUES / 2))
+
+
+def test_int4_in_groups_with_zeros():
+    weight = load("quantized_v1")["int4"]
+    row = np.arange(35) % 16 - 8  # longer than the 32 values that are packed together
+    values = np.stack([row, -1 - row])
+    scale, zero = np.float32([[0.5, 1, 2], [4, 8, 0.25]]), np.int8([[1, -2, 3], [0, 7, -8]])
+    assert (weight.dtype.name, weight.group_size) == ("int4", 16)
+    assert weight.values.tolist() == values.tolist()
+    assert_same(weight.scale, scale)
+    assert_same(weight.zero, zero)
+    group = np.arange(35) // 16
+    assert_stands_for(weight, (values - zero[:, group]) * scale[:, group])
+
+
+def test_int8_in_groups():
+    weight = load("quantized_v1")["int8"]
+    assert (weight.dtype, weight.group_size, weight.zero) == (np.int8, 2, None)
+    assert_stands_for(weight, [[-64, 63.5, 6], [16, -20, 1.5]])
+
+
+def test_float8_in_blocks_on_the_device():
+    weight = load("quantized_v1")["float8"]
+    assert (weight.dtype.name, weight.group_size) == ("float8_e4m3fn", (2, 2))
+    assert isinstance(weight.values, tcgemm.DeviceArray)
+    assert_stands_for(weight, [[224, -0.75, 6], [2**-10, 2.5, -12], [28, 32, 7]])
 
 
 def test_reports(stored):
@@ -84,6 +117,7 @@ def test_new_pickles_name_only_public_paths(stored, protocol):
 
     public = [x for name in tcgemm.__all__ if callable(x := getattr(tcgemm, name))]
     reports = tcgemm.info(), tcgemm.kernels(), tcgemm.memory_info(), tcgemm.explain(VALUES, [1] * 3)
-    Recorder(io.BytesIO(pickle.dumps([stored, public, reports], protocol))).load()
+    everything = [stored, load("quantized_v1"), public, reports]
+    Recorder(io.BytesIO(pickle.dumps(everything, protocol))).load()
     assert "tcgemm.Plan" in paths
     assert not [path for path in paths if path.startswith("tcgemm.") and "._" in path]

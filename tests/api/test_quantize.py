@@ -95,6 +95,13 @@ def test_a_value_that_is_not_finite_is_refused(place, value, group_size):
         tcgemm.quantize(place(weight), "int4", group_size=group_size)
 
 
+@pytest.mark.parametrize("dtype", LIMITS)
+def test_the_largest_float32_comes_back_finite(place, dtype):
+    weight = np.float32([[np.finfo(np.float32).max, 0]])
+    back = np.asarray(tcgemm.quantize(place(weight), dtype).dequantize())
+    np.testing.assert_allclose(back, weight, rtol=2**-21)
+
+
 def test_int4_takes_half_a_byte_everywhere(place):
     quantized = tcgemm.quantize(place(sample((64, 1024), "f4")), "int4", group_size=128)
     assert quantized.nbytes == 64 * 1024 // 2 + 64 * 8 * 4
@@ -114,6 +121,12 @@ def test_zeros_and_groups_move_and_are_copied_whole(place, dtype, group_size):
         assert type(again.scale) is type(again.zero) is type(place(floats))
         assert (again.group_size, again.zero.dtype) == (group_size, np.int8)
         assert_same(again.dequantize(), floats)
+
+
+def test_a_write_to_unpacked_values_is_refused_rather_than_lost(place):
+    quantized = tcgemm.quantize(place(sample((4, 5), "f4")), "int4")
+    with pytest.raises(ValueError, match="read-only"):
+        quantized.values[0] = 0
 
 
 def test_a_zero_may_be_any_number():
@@ -175,6 +188,15 @@ def test_a_flat_scale_that_fits_both_axes_is_kept_but_not_guessed_at(place):
         (TypeError, "'int3', but it must be int4", lambda: tcgemm.quantize([[1.0]], "int3")),
         (ValueError, "positive", lambda: tcgemm.quantize([[1.0]], group_size=-1)),
         (TypeError, "positive integer", lambda: tcgemm.quantize([[1.0]], group_size=1.5)),
+        (TypeError, r"is \(True, 2\)", lambda: tcgemm.quantize([[1.0]], group_size=(True, 2))),
+        (TypeError, "is b'32'", lambda: tcgemm.quantize([[1.0]], group_size=b"32")),
+        (TypeError, "axis is 1.5, but", lambda: tcgemm.quantize([[1.0]], axis=1.5)),
+        (TypeError, "axis is 'rows', but", lambda: tcgemm.quantize([[1.0]], axis="rows")),
+        (
+            ValueError,
+            "one of axis and",
+            lambda: tcgemm.quantize([[1.0]], axis=np.arange(2), group_size=2),
+        ),
         (ValueError, "too few axes", lambda: tcgemm.quantize([1.0], group_size=(2, 2))),
         (ValueError, "one of axis and", lambda: tcgemm.quantize([[1.0]], axis=1, group_size=2)),
         (

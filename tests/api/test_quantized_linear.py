@@ -1,5 +1,7 @@
 """linear with int4, groups and zeros, on every back end."""
 
+import pickle
+
 import numpy as np
 import pytest
 from support.arrays import sample
@@ -38,11 +40,16 @@ def relative_error(actual, expected):
     return np.linalg.norm(difference) / np.linalg.norm(expected)
 
 
+def skip_turings_tensor_cores(backend):
+    if backend == "wmma" and tcgemm.info().gpus[0].architecture < 80:
+        pytest.skip("they have no bfloat16, nor tf32 for a dequantized weight")
+
+
 @each_format
 @pytest.mark.parametrize("x_type", ["float16", "bfloat16", "float32", "float64"])
 def test_small_integers_give_the_exact_layer(backend, place, form, x_type):
-    if x_type == "bfloat16" and backend == "wmma" and tcgemm.info().gpus[0].architecture < 80:
-        pytest.skip("Turing's tensor cores have no bfloat16")
+    if x_type == "bfloat16" or np.max(form[1] or 32) % 32:
+        skip_turings_tensor_cores(backend)
     weight, floats = exact_weight(37, 300, *form)
     for shape in (300,), (7, 300), (2, 19, 300):
         x, bias = exact_x(shape, x_type), exact_x(37, "f4")
@@ -104,6 +111,7 @@ def test_outliers_a_million_times_the_rest_cost_no_accuracy(
     ids=str,
 )
 def test_a_precision_quantizes_x_by_the_weights_groups(backend, place, dtype, group_size):
+    skip_turings_tensor_cores(backend)
     depth, precision = int(np.max(group_size)), QUANTIZING[dtype]
     weight, floats = without_inputs(*exact_weight(130, 1200, dtype, group_size), depth)
     x = x_that_quantizes_exactly((2, 3, 1200), dtype, depth)
@@ -113,6 +121,32 @@ def test_a_precision_quantizes_x_by_the_weights_groups(backend, place, dtype, gr
     values, scale = rounded_in_groups(x, dtype, depth)
     expected = (values.astype("f8") * spread(scale, x.shape, depth)) @ floats.T
     assert relative_error(tcgemm.linear(place(x), weight, precision=precision), expected) < 1e-3
+
+
+@each_format
+@pytest.mark.parametrize("x_type", ["bfloat16", "float32", "float64"])
+def test_a_huge_weight_and_a_tiny_x_give_the_exact_layer(backend, place, form, x_type):
+    skip_turings_tensor_cores(backend)
+    small, floats = exact_weight(37, 300, *form)
+    weight = tcgemm.Quantized(
+        small.values, small.scale * 2.0**112, zero=small.zero, group_size=small.group_size
+    )
+    x = exact_x((7, 300), "f4")
+    tiny = (x * 2.0**-112).astype(x_type)
+    for each in weight, pickle.loads(pickle.dumps(weight)):
+        assert_same(tcgemm.linear(place(tiny), place(each), out_dtype="f4"), x @ floats.T)
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [("int4", None), *QUANTIZING.items()])
+def test_quantize_takes_a_huge_weight(general_backend, place, dtype, precision):
+    weight = tcgemm.quantize(place(np.full((3, 200), 1e35, "f4")), dtype)
+    y = tcgemm.linear(np.full((2, 200), 1e-35, "f4"), weight, precision=precision)
+    np.testing.assert_allclose(y, 200, 1e-5)
+
+
+def test_a_huge_zero_overflows_nothing(general_backend):
+    weight = tcgemm.Quantized(np.zeros((3, 64), "i1"), 1, zero=-(2.0**120))
+    assert_same(tcgemm.linear(np.full(64, 2.0**-120, "f4"), weight), np.full(3, 64, "f4"))
 
 
 def test_a_scale_for_each_input_or_each_value_and_a_fractional_zero(general_backend):

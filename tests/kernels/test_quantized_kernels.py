@@ -48,8 +48,13 @@ def _named(kernel):
 
 
 def partitions(kernel):
-    clusters = [((1, 1, k), 1) for k in (2, 4, 8)] + [((1, 1, 2), 2)]
+    sizes = (2, 3, 4, 6) if "weight" in kernel.name else (2, 4, 8)
+    clusters = [((1, 1, k), 1) for k in sizes] + [((1, 1, 2), 2)]
     return [(ALONE, 1), (ALONE, 3), *(clusters if kernel.backend == "wgmma" else [])]
+
+
+def takes(kernel, group_size):
+    return group_size is None or kernel.tile[0] <= 128
 
 
 def on_device(x, weight, **keywords):
@@ -60,6 +65,10 @@ def on_device(x, weight, **keywords):
 @pytest.mark.parametrize("form", FORMATS, ids=str)
 @kernels("weight")
 def test_sizes_around_the_tile_in_every_partition(kernel, form):
+    if not takes(kernel, form[1]):
+        with pytest.raises(TypeError, match=kernel.name):
+            on_device(exact_x((2, 600), kernel.operand_types[0]), exact_weight(2, 600, *form)[0])
+        return
     rows, outputs, _ = kernel.tile
     shapes = [
         (1, 1, 1),
@@ -74,9 +83,10 @@ def test_sizes_around_the_tile_in_every_partition(kernel, form):
 
 
 @pytest.mark.hopper
-@pytest.mark.parametrize("form", [FORMATS[2], FORMATS[3], FORMATS[7]], ids=str)
+@pytest.mark.parametrize("form", [("int4", 128), ("int8", None), (FLOAT8, 32)], ids=str)
 @kernels("weight")
 def test_blocks_that_take_many_tiles_and_reuse_every_stage(kernel, form):
+    form = form if takes(kernel, form[1]) else form[:1]
     m, n, k = 9 * kernel.tile[0] - 3, 31 * kernel.tile[1] + 2, 19 * 128
     x, (weight, floats) = exact_x((m, k), kernel.operand_types[0]), exact_weight(n, k, *form)
     assert_same(on_device(x, weight, _partition=(ALONE, 1)), x.astype("f4") @ floats.T)
@@ -85,7 +95,7 @@ def test_blocks_that_take_many_tiles_and_reuse_every_stage(kernel, form):
 @kernels("weight")
 def test_nothing_is_copied_and_the_whole_layer_is_one_launch(kernel):
     x = tcgemm.to_device(exact_x((5, 256), kernel.operand_types[0]))
-    for form in FORMATS:
+    for form in (form for form in FORMATS if takes(kernel, form[1])):
         weight = tcgemm.to_device(exact_weight(48, 256, *form)[0])
         plan = tcgemm.explain(
             tcgemm.linear, x, weight, x[0, :48], activation="gelu", _partition=(ALONE, 1)
@@ -99,7 +109,7 @@ def test_the_epilogue_of_a_batch_spares_the_neighbours(kernel, x_type):
     m, n, k = kernel.tile[0] + 5, kernel.tile[1] + 21, 300
     if x_type and kernel.operand_types[0] != "float16":
         pytest.skip("a wide x is rounded to float16")
-    weight, floats = exact_weight(n, k, "int4", 128, True)
+    weight, floats = exact_weight(n, k, "int4", 128 if takes(kernel, 128) else None, True)
     x, bias = exact_x((2, m + 1, k), x_type or kernel.operand_types[0]), exact_x(n, "f2")
     before = x[:, :m].astype("f4") @ floats.T + bias
     frames = [("f2", 8, 1), ("bfloat16", 3, 1), ("f4", 4, 1), ("f2", 0, 2)]
@@ -125,7 +135,7 @@ def test_every_float8_is_widened_exactly_and_a_nan_spoils_only_its_output(kernel
     values[np.arange(256), np.arange(256) % 160] = np.arange(256)
     values = values.view(FLOAT8)
     x = np.ones((kernel.tile[0], 160), kernel.operand_types[0])
-    for size, scale in itertools.product((32, 160), (0.5, 4)):
+    for size, scale in itertools.product((160, 32)[: 1 + takes(kernel, 32)], (0.5, 4)):
         weight = tcgemm.Quantized(values, np.full((256, 160 // size), scale), group_size=size)
         expected = np.tile(values.astype("f4").sum(1) * scale, (len(x), 1))
         np.testing.assert_array_equal(on_device(x, weight), expected)
@@ -139,6 +149,10 @@ def test_bfloat16_keeps_all_its_range(kernel, dtype):
     for value, scale in (largest, 2.0**-40), (least, 2.0**115), (least, 0.5):
         y = on_device(np.full((2, 256), value, "bfloat16"), tcgemm.Quantized(values, scale))
         assert_same(y, np.full((2, 3), float(value) * scale * LIMITS[dtype] * 256, "f4"))
+    if takes(kernel, 128):
+        weight = tcgemm.Quantized(values, np.full((3, 2), 2.0**-40), group_size=128)
+        y = on_device(np.full((2, 256), largest, "bfloat16"), weight)
+        assert_same(y, np.full((2, 3), float(largest) * 2.0**-32 * LIMITS[dtype], "f4"))
 
 
 @kernels("block_fp8")

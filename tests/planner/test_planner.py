@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.arrays import in_layout
 from support.cases import LAYOUTS
+from support.quantized import FLOAT8, exact_weight
 
 import tcgemm
 
@@ -124,6 +125,52 @@ def test_a_layers_copies_have_its_arguments_names():
     keywords = {"residual": np.empty((256, 512), h), "precision": "int8", "_pretend_gpu": H100}
     copies = tcgemm.explain(tcgemm.linear, x, weight, np.empty(512, h), **keywords).copies
     assert {copy.array for copy in copies} == {"x", "weight", "scale", "bias", "residual", "out"}
+
+
+def quantized_plan(gpu, m, x_type, weight, **keywords):
+    x = np.empty((m, weight.shape[1]), x_type)
+    return tcgemm.explain(tcgemm.linear, x, weight, backend="gpu", _pretend_gpu=gpu, **keywords)
+
+
+def actions_on_weight(plan):
+    return [copy.action for copy in plan.copies if copy.array == "weight"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        ("int4", None),
+        ("int4", 128),
+        ("int4", 32, True),
+        ("int8", None),
+        ("int8", 64, True),
+        (FLOAT8, None),
+        (FLOAT8, (128, 128)),
+    ],
+    ids=str,
+)
+def test_a_quantized_weight_is_read_as_it_is_stored(form):
+    weight, _ = exact_weight(2048, 2048, *form)
+    for gpu, x_type in itertools.product(GPUS, ["float16", "bfloat16"]):
+        # Before Hopper, many rows may repay widening the weight for the call.
+        for m in (1, 16, 64, 512, 4096) if gpu == H100 else (1, 16):
+            planned = quantized_plan(gpu, m, x_type, weight)
+            if (gpu, x_type) == (T4, "bfloat16"):  # which its tensor cores lack
+                assert planned.backend == "simt"
+            else:
+                assert "weight" in planned.kernel, (gpu, x_type, m)
+                assert actions_on_weight(planned) == ["upload"], (gpu, x_type, m)
+
+
+@pytest.mark.parametrize("m", [1, 64, 4096])
+def test_block_float8_has_a_kernel_of_its_own_on_hopper(m):
+    weight, _ = exact_weight(1024, 1024, FLOAT8, (128, 128))
+    on_hopper = quantized_plan(H100, m, "bfloat16", weight, precision="fp8")
+    assert on_hopper.kernel.startswith("wgmma_block_fp8")
+    assert "quantize x" in actions(on_hopper)
+    assert actions_on_weight(on_hopper) == ["upload"]
+    on_ampere = quantized_plan(A100, m, "bfloat16", weight, precision="fp8")
+    assert "dequantize" in actions_on_weight(on_ampere)
 
 
 @pytest.mark.parametrize(

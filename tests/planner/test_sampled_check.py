@@ -7,6 +7,7 @@ import pytest
 from support.arrays import sample
 from support.cases import ALL_TYPES
 from support.layers import QUANTIZING
+from support.quantized import FLOAT8
 
 import tcgemm
 from tcgemm._products import find_call
@@ -82,6 +83,64 @@ def test_a_wrong_layer_fails(weight_type):
     out[-1, -1, -1] = np.nan
     with pytest.raises(AssertionError, match="is off"):
         check(tcgemm.linear, out, **arguments)
+
+
+def grouped_layer(dtype, group_size, has_zeros):
+    """It has more outputs than the check samples, and no two scales alike."""
+    rounded = tcgemm.quantize(sample((70, 300), "f4", seed=2), dtype, group_size=group_size)
+    zero = np.random.default_rng(3).integers(-3, 4, rounded.scale.shape) if has_zeros else None
+    weight = tcgemm.Quantized(rounded.values, rounded.scale, zero=zero, group_size=group_size)
+    return {"x": sample((2, 27, 300), "f2", seed=1), "weight": weight, "out_dtype": "f4"}
+
+
+each_grouping = pytest.mark.parametrize(
+    "form",
+    [
+        ("int4", None, False),
+        ("int4", 32, True),
+        ("int8", 64, False),
+        ("int8", (3, 50), True),
+        ("int8", (2, 512), False),  # one scale for a row, but not the row's own
+        (FLOAT8, (16, 128), False),
+    ],
+    ids=str,
+)
+
+
+@each_grouping
+def test_a_right_layer_in_groups_passes(backend, form):
+    arguments = grouped_layer(*form)
+    for precision in {None, QUANTIZING.get(form[0])}:
+        out = tcgemm.linear(**arguments, precision=precision)
+        check(tcgemm.linear, out, **arguments, precision=precision)
+
+
+@pytest.mark.parametrize("x_type", ["f4", "f8"])
+def test_a_right_layer_with_a_huge_weight_passes(general_backend, x_type):
+    x, weight = sample((27, 300), x_type) / 1e35, tcgemm.quantize(sample((9, 300), "f4") * 1e35)
+    for precision in None, "int8":
+        out = tcgemm.linear(x, weight, precision=precision)
+        check(tcgemm.linear, out, x=x, weight=weight, precision=precision)
+        with pytest.raises(AssertionError, match="are off"):
+            check(tcgemm.linear, -out, x=x, weight=weight, precision=precision)
+
+
+@each_grouping
+def test_a_layer_with_another_groups_scales_or_zeros_fails(form):
+    arguments = grouped_layer(*form)
+    weight = arguments["weight"]
+    right = {"scale": weight.scale, "zero": weight.zero, "group_size": weight.group_size}
+    faults = [
+        {name: np.roll(right[name], 1, axis)}
+        for name, axis in itertools.product(("scale", "zero"), (0, 1))
+        if right[name] is not None and right[name].shape[axis] > 1
+    ]
+    for fault in faults:
+        wrong = tcgemm.Quantized(weight.values, **right | fault)
+        for precision in {None, QUANTIZING.get(form[0])}:
+            out = tcgemm.linear(**arguments | {"weight": wrong}, precision=precision)
+            with pytest.raises(AssertionError, match="are off"):
+                check(tcgemm.linear, out, **arguments, precision=precision)
 
 
 @pytest.mark.filterwarnings("ignore:.*overflow")

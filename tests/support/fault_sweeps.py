@@ -97,6 +97,10 @@ def layers():
     check(tcgemm.linear(x, tcgemm.to_device(QUANTIZED)), LAYER)
 
 
+def quantizing():
+    check(tcgemm.quantize(tcgemm.to_device(FULL_SCALE)).dequantize(), FULL_SCALE)
+
+
 def algorithms():
     check(tcgemm.gemm(COMPLEX, COMPLEX, backend="wmma"), COMPLEX_SQUARED)
     check(tcgemm.gemm(ROWS[:9], ROWS[:9], backend="wmma"), np.int64(204))

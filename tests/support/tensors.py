@@ -2,8 +2,11 @@
 
 import functools
 
+import numpy as np
 import torch
 from torch.nn import functional
+
+import tcgemm
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -19,6 +22,18 @@ ACTIVATIONS = {
 def pytorch_linear(x, weight, bias=None, *, activation=None, residual=None):
     y = ACTIVATIONS[activation](functional.linear(x, weight, bias))
     return y if residual is None else y + residual
+
+
+def as_floats(quantized):
+    return torch.tensor(np.asarray(quantized.dequantize()))
+
+
+def dequantize_into(original, converted):
+    """Gives a model the weights that its quantized copy stands for."""
+    for name, layer in converted.named_modules():
+        if isinstance(weight := getattr(layer, "weight", None), tcgemm.Quantized):
+            original.get_submodule(name).weight.detach().copy_(as_floats(weight))
+    return original
 
 
 def with_gradients(function, *inputs):

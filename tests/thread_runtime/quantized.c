@@ -1,7 +1,7 @@
 #include "quantized.h"
 
+#include "cpu/quantize.h"
 #include "faults.h"
-#include "host/quantize.h"
 #include "kernels.h"
 #include "streams.h"
 
@@ -34,11 +34,11 @@ static void quantize_all(const void *argument) {
     for (int64_t line = 0; line < count_lines(job); line++) {
         const QuantizedLine to = quantized_line(job, line);
         const Line from = line_of(job, &job->floats, line, 1);
-        for (int64_t group = 0; group * job->format.depth < count && job->measures && job->rounds;
+        for (int64_t group = 0; group * job->format.depth < count && job->pass == PASS_BOTH;
              group++)
             memset(line_from(to.scales, group).data, 0, sizeof(float));
-        if (job->measures) raise_scales(&to, from, count);
-        if (job->rounds) quantize_line(&to, from, count);
+        if (job->pass != PASS_ROUND) raise_scales(&to, from, count);
+        if (job->pass != PASS_MEASURE) quantize_line(&to, from, count);
     }
 }
 

@@ -57,7 +57,12 @@ def test_each_gpu_lacks_only_the_kernels_that_it_cannot_run(full):
     assert full.keys() == compile_commands(90).keys()
     assert full.keys() - compile_commands(80).keys() == hoppers
     not_for_turing = full.keys() - compile_commands(75).keys() - hoppers
-    assert {path.stem for path in not_for_turing} == {"wmma_bf16", "wmma_f64", "wmma_tf32"}
+    assert {path.stem for path in not_for_turing} == {
+        "wmma_bf16",
+        "wmma_f64",
+        "wmma_tf32",
+        "wmma_weight_bf16",
+    }
 
 
 def test_the_runtime_alone_is_told(full):

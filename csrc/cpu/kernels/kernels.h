@@ -63,9 +63,10 @@ typedef struct WeightDots {
     int64_t x_pitch;    // in floats
     const char *values; // dense, as they are stored
     Type type;
-    const float *scales;  // one for each unit
+    const float *scales;  // one for each group
     const int32_t *zeros; // the same, or NULL
     int rows, units;
+    int units_of_first_group, units_of_group;
     float *sums; // one for each row, which is added to
 } WeightDots;
 
@@ -102,5 +103,5 @@ enum {
         .operand_types = (operands), .packed_type = (packed), .sum_type = (sum),                   \
         .promotes = (back_end) == BACKEND_CPU || ((operands) & TYPE_BIT(TYPE_E4M3)),               \
         .tile_m = (rows), .tile_n = (columns), .tile_k = STEP_WORDS * (group), .rate = (speed),    \
-        .cpu = {cpu_drive, __VA_ARGS__}                                                            \
+        .cpu = {.drive = cpu_drive, __VA_ARGS__}                                                   \
     }

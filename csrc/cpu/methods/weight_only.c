@@ -34,28 +34,19 @@ static int64_t cut(Driver *driver, int threads) {
     return (int64_t)(sizeof(Scratch) + driver->m * x_pitch(driver) * sizeof(float));
 }
 
-// Leaves, for each unit of the step, the number of its group. Those of scales and of zeros take 4
-// bytes alike.
-static void spread_over_units(void *to, Type type, Line groups, int64_t depth, int64_t k,
-                              int units) {
-    const int64_t first = k / depth, last = (k + (int64_t)units * GROUP_UNIT - 1) / depth;
-    uint32_t of_groups[STEP_UNITS], *of_units = to;
-    convert_line(dense_line(of_groups, type), line_from(groups, first), type, last - first + 1);
-    int64_t left = depth - k % depth;
-    for (int unit = 0, group = 0; unit < units; unit++) {
-        memcpy(&of_units[unit], &of_groups[group], sizeof *of_units);
-        left -= GROUP_UNIT;
-        if (left == 0) group++, left = depth;
-    }
-}
-
 static void multiply_column(const Driver *driver, WeightDots dots, Scratch *scratch, int64_t output,
                             int64_t k, int64_t depth) {
     const QuantizedLine line = weight_line(driver->problem, output);
+    const int64_t each = line.format.depth, first = k / each,
+                  groups = (k + depth - 1) / each + 1 - first;
+    dots.units_of_first_group = (int)min((each - k % each) / GROUP_UNIT, STEP_UNITS);
+    dots.units_of_group = (int)min(each / GROUP_UNIT, STEP_UNITS);
     if (line.scales.data)
-        spread_over_units(scratch->scales, TYPE_F32, line.scales, line.format.depth, k, dots.units);
+        convert_line(dense_line(scratch->scales, TYPE_F32), line_from(line.scales, first), TYPE_F32,
+                     groups);
     if (line.zeros.data) {
-        spread_over_units(scratch->zeros, TYPE_I32, line.zeros, line.format.depth, k, dots.units);
+        convert_line(dense_line(scratch->zeros, TYPE_I32), line_from(line.zeros, first), TYPE_I32,
+                     groups);
         dots.zeros = scratch->zeros;
     }
     const Line values = line_from(line.values, stored_bytes(dots.type, k));
@@ -75,7 +66,7 @@ static void multiply(Driver *driver, const Block *block) {
     WeightDots dots = {scratch->x, x_pitch(driver), .type = driver->problem->format.type,
                        .scales = scratch->scales, .rows = block->rows};
     memset(scratch->sums, 0, sizeof scratch->sums);
-    for (int unit = 0; unit < STEP_UNITS; unit++) scratch->scales[unit] = 1;
+    scratch->scales[0] = 1; // if the epilogue has them
     for (int64_t k = 0; k < block->depth; k += STEP_DEPTH) {
         if (driver_has_stopped(driver, block)) return;
         const int depth = (int)min(STEP_DEPTH, block->depth - k);

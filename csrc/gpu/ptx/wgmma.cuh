@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "gpu/kernels/kernels.h"
+#include "gpu/ptx/in_place.cuh"
 #include "gpu/ptx/shared.cuh"
 
 namespace ptx {
@@ -36,7 +37,7 @@ template <int NEWEST> __device__ __forceinline__ void wgmma_wait_group() {
 // The compiler must have worked them out by here, and cannot use them before.
 template <int COUNT> __device__ __forceinline__ void settle(uint32_t (&words)[COUNT]) {
 #pragma unroll
-    for (uint32_t &word : words) asm volatile("" : "+r"(word)::"memory");
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(words[i])::"memory");
 }
 
 // After this the accumulators may be read: the compiler cannot move a read of them above it.
@@ -44,27 +45,6 @@ template <int COUNT>
 __device__ __forceinline__ void wait_for_accumulators(uint32_t (&accumulators)[COUNT]) {
     wgmma_wait_group<0>();
     settle(accumulators);
-}
-
-// Casting instead would make the compiler keep each sum twice, as a word and as a float.
-__device__ __forceinline__ void add_as_floats(uint32_t &sum, uint32_t term) {
-    asm volatile("add.rn.f32 %0, %0, %1;" : "+r"(sum) : "r"(term));
-}
-
-__device__ __forceinline__ void add_scaled(uint32_t &sum, uint32_t term, float factor) {
-    asm volatile("fma.rn.f32 %0, %1, %2, %0;" : "+r"(sum) : "r"(term), "f"(factor));
-}
-
-__device__ __forceinline__ void convert_to_float(uint32_t &sum) {
-    asm volatile("cvt.rn.f32.s32 %0, %0;" : "+r"(sum));
-}
-
-// In three parts, none of which leaves float32's range unless the result does.
-__device__ __forceinline__ void scale_by_power_of_two(uint32_t &sum, int exponent) {
-    const int third = exponent / 3;
-    asm volatile("mul.rn.f32 %0, %0, %1; mul.rn.f32 %0, %0, %1; mul.rn.f32 %0, %0, %2;"
-                 : "+r"(sum)
-                 : "r"((127 + third) << 23), "r"((127 + exponent - 2 * third) << 23));
 }
 
 // `Pair` is half2 or nv_bfloat162. Volatile, or the compiler would round every sum, in both ways,
@@ -78,14 +58,6 @@ __device__ __forceinline__ uint32_t cvt_pair(uint32_t first, uint32_t second) {
         asm volatile("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "r"(first), "r"(second));
     }
     return pair;
-}
-
-// Adds -0. With a plain move, ptxas would copy several accumulators where a branch takes one of
-// them.
-__device__ __forceinline__ float copied(uint32_t sum) {
-    float copy;
-    asm volatile("add.rn.f32 %0, %1, 0f80000000;" : "=f"(copy) : "r"(sum));
-    return copy;
 }
 
 // The instruction names each of its N / 2 registers, so each width needs its own text.
@@ -217,6 +189,7 @@ DEFINE_WIDTH_FROM_REGISTERS(16, "%11,%12,%13,%14")
 DEFINE_WIDTH_FROM_REGISTERS(32, "%19,%20,%21,%22")
 DEFINE_WIDTH_FROM_REGISTERS(64, "%35,%36,%37,%38")
 DEFINE_WIDTH_FROM_REGISTERS(128, "%67,%68,%69,%70")
+DEFINE_WIDTH_FROM_REGISTERS(256, "%131,%132,%133,%134")
 // clang-format on
 
 } // namespace ptx

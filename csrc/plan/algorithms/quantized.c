@@ -8,7 +8,8 @@
 static int64_t supports_weight_only(const Kernel *kernel, const Workload *work) {
     const bool takes = (kernel->algorithm->weight_types & TYPE_BIT(workload_stored_type(work))) &&
                        (kernel->operand_types & TYPE_BIT(work->arithmetic.a)) &&
-                       !(work->traits & (QUANTIZES_X | IS_REPRODUCIBLE));
+                       !(work->traits & (QUANTIZES_X | IS_REPRODUCIBLE)) &&
+                       (kernel->promotes || !(work->traits & HAS_SEVERAL_GROUPS));
     return takes ? MAX_SLICE_DEPTH : 0;
 }
 

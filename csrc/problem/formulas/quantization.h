@@ -8,13 +8,6 @@
 #include "base/float_bits.h"
 #include "base/types.h"
 
-#ifdef __CUDACC__
-#define ENCODE_E4M3(value) __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3)
-#else
-#include "base/minifloat.h"
-#define ENCODE_E4M3(value) minifloat_encode(FLOAT8_E4M3, value)
-#endif
-
 // As integers, magnitudes keep their order, and a NaN is the largest. So do scales.
 PORTABLE int32_t magnitude_bits(float value) { return (int32_t)(float_bits(value) & INT32_MAX); }
 
@@ -23,14 +16,16 @@ PORTABLE int32_t magnitude_bits(float value) { return (int32_t)(float_bits(value
 PORTABLE float quantization_scale(int32_t largest_bits, Type type) {
     const float largest = float_from_bits(largest_bits);
     const float limit = type == TYPE_I4 ? 7.0F : type == TYPE_I8 ? 127.0F : 448.0F;
-    return largest <= FLT_MAX ? fmaxf(largest / limit, FLT_MIN) : float_from_bits(INT32_MAX);
+    const float highest = 0x1.FFFFF8p127F; // or a scale that is rounded up could give back infinity
+    return largest <= FLT_MAX ? fmaxf(fminf(largest, highest) / limit, FLT_MIN)
+                              : float_from_bits(INT32_MAX);
 }
 
-// To nearest, ties to even. An int4 has its sign in the spare bits.
-PORTABLE uint8_t quantized_byte(float value, float scale, Type type) {
+// A value is divided by its scale, and that float32 is rounded to nearest, ties to even. This does
+// the second for integers. An int4 has its sign in the spare bits.
+PORTABLE uint8_t nearest_byte(float quotient) {
     const float ROUNDER = 0x1.8p23F; // adding it leaves the nearest integer in the low bits
-    const float quotient = value / scale;
-    return (uint8_t)(type == TYPE_E4M3 ? ENCODE_E4M3(quotient) : float_bits(quotient + ROUNDER));
+    return (uint8_t)float_bits(quotient + ROUNDER);
 }
 
 PORTABLE float dequantized(float value, float zero, float scale) { return (value - zero) * scale; }

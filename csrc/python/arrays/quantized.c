@@ -5,9 +5,9 @@
 Status quantized_parse(QuantizedParts *parts, PyObject *tuple) {
     PyObject **arrays = parts->arrays;
     Format *format = &parts->format;
-    TRY(raised_unless(PyArg_Parse(tuple, "(OOOlll)", &arrays[PART_VALUES], &arrays[PART_SCALE],
+    TRY(raised_unless(PyArg_Parse(tuple, "(OOOlllp)", &arrays[PART_VALUES], &arrays[PART_SCALE],
                                   &arrays[PART_ZERO], &parts->columns, &format->lines,
-                                  &format->depth)));
+                                  &format->depth, &parts->is_huge)));
     for (int part = PART_SCALE; part < QUANTIZED_ARRAYS; part++)
         arrays[part] = arrays[part] == Py_None ? NULL : arrays[part];
     if (format->lines < 1 || format->depth < 1 || parts->columns < 0)

@@ -10,6 +10,7 @@ typedef struct {
     PyObject *arrays[QUANTIZED_ARRAYS]; // borrowed, or NULL
     int64_t columns;                    // of the array that it stands for
     Format format;
+    int is_huge; // so that float32 has no room for its sums with a scaled x
     View views[QUANTIZED_ARRAYS];
 } QuantizedParts;
 

@@ -122,7 +122,7 @@ static void describe_groups(Call *call, const QuantizedParts *parts) {
         for (Role role = ROLE_GROUP_SCALE; role <= ROLE_GROUP_ZERO; role++)
             Py_CLEAR(call->arrays[role]);
     } else if (weight.format.type != TYPE_I4 && !weight.zeros && weight.format.lines == 1 &&
-               view_columns(weight.scales) == 1) {
+               view_columns(weight.scales) == 1 && !parts->is_huge) {
         give_scale_to_epilogue(call, weight.scales);
         if (!quantizes_x) p->format = (Format){weight.format.type, 1, IMPOSSIBLE_SIZE};
     } else {
@@ -133,6 +133,8 @@ static void describe_groups(Call *call, const QuantizedParts *parts) {
         view_copy_transposed(&p->views[ROLE_GROUP_SCALE], weight.scales);
         if (weight.zeros) view_copy_transposed(&p->views[ROLE_GROUP_ZERO], weight.zeros);
         arithmetic_dequantize(&p->arithmetic, &call->context.options);
+        if (parts->is_huge && call->context.options.precision == TYPE_NONE)
+            p->arithmetic.a = p->arithmetic.b;
     }
 }
 

@@ -56,6 +56,23 @@ def test_reads_version_1(name, store, pair, layer):
 
 
 @gpu
+def test_a_quantized_weight_takes_no_entry_from_before_it_was_read_as_stored(store, layer):
+    x, weight = layer[0], tcgemm.quantize(layer[1])
+    shutil.copy(ROOT / "tests/data/tuning_v1_as_stored.json", store)
+    restart()
+    own = [e for e in entries_of(store) if e["product"]["gpu"] == tcgemm.info().gpus[0][0]]
+    if not own:
+        pytest.skip("the file has no entry for this GPU")
+    plan = tcgemm.explain(tcgemm.linear, x, weight)
+    assert (plan.reason, plan.kernel, plan.splits) == (TUNED, own[0]["kernel"], 2)
+
+    del own[0]["product"]["as_stored"]
+    write(store, own[0] | {"kernel": "simt_f32_32x32", "cluster": [1, 1, 1]})
+    restart()
+    assert tcgemm.explain(tcgemm.linear, x, weight).reason != TUNED
+
+
+@gpu
 @pytest.mark.parametrize(
     "content", [b"", b'{"version": 1, "entr', b"\xff\0\xfe", b"[]", b'{"version": 1}', b"[" * 9999]
 )

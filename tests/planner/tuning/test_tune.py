@@ -111,6 +111,7 @@ WHOLE_LAYER = {"bias": sample(24), "activation": "gelu", "residual": sample((30,
         ((30, 40), "bfloat16", tcgemm.quantize(WEIGHT, axis=None), {}),
         ((2, 30, 40), "f4", tcgemm.quantize(WEIGHT), WHOLE_LAYER | {"precision": "int8"}),
         ((30, 40), "f2", tcgemm.quantize(WEIGHT, "float8_e4m3fn"), {"precision": "fp8"}),
+        ((30, 40), "f2", tcgemm.quantize(WEIGHT, "int4", group_size=32), WHOLE_LAYER),
     ],
 )
 def test_takes_what_linear_takes(shape, dtype, weight, keywords, rigged, place):

@@ -30,39 +30,44 @@ template <class X, int ROWS> struct PortableWeightOnly {
     static constexpr int SHARED_BYTES = STAGES * sizeof(Stage<WEIGHT_STEP>);
 
     template <class Widener, class Stage>
-    __device__ __forceinline__ static void multiply_step(float (&totals)[SUMS], const Stage &stage,
-                                                         Widener &widen,
+    __device__ __forceinline__ static void multiply_step(uint32_t (&totals)[SUMS],
+                                                         const Stage &stage, Widener &widener,
                                                          GroupReader<Widener> &groups) {
         const unsigned lane = threadIdx.x % WARP, first_output = threadIdx.x / WARP * WARP_OUTPUTS;
 #pragma unroll
         for (int unit = 0; unit < WEIGHT_STEP / Widener::UNIT; unit++) {
-            const auto group = groups.next();
-            uint32_t weights[Widener::K_BLOCKS][4];
-            widen(weights, group.rows, unit, [&](unsigned row, unsigned chunk) {
-                return ptx::shared_address(
-                    stage.weight.at(first_output + row, chunk * CHUNK_BYTES));
+            groups.advance();
+            const auto stored = Widener::load(unit, [&](int which, int chunk) {
+                const auto place = [&](unsigned row, unsigned own_chunk) {
+                    return ptx::shared_address(
+                        stage.weight.at(first_output + row, own_chunk * CHUNK_BYTES));
+                };
+                return Widener::own_offset(place, which) + chunk * CHUNK_BYTES;
             });
             float sums[SUMS / 4][4] = {};
 #pragma unroll
             for (int block = 0; block < Widener::K_BLOCKS; block += 2) {
+                uint32_t weights[2][4];
+                widener.widen(weights[0], stored, block);
+                widener.widen(weights[1], stored, block + 1);
 #pragma unroll
                 for (int eight = 0; eight < ROWS / 8; eight++) {
                     const int k = unit * Widener::UNIT + block * K_BLOCK + lane / 8 * 8;
                     uint32_t x[4];
                     ptx::ldmatrix(x, ptx::shared_address(stage.x.at(eight * 8 + lane % 8, k)));
-                    ptx::mma_sync<X, X>(sums[eight], weights[block], x);
-                    ptx::mma_sync<X, X>(sums[eight], weights[block + 1], x + 2);
+                    ptx::mma_sync<X, X>(sums[eight], weights[0], x);
+                    ptx::mma_sync<X, X>(sums[eight], weights[1], x + 2);
                 }
             }
-            add_scaled(totals, reinterpret_cast<const float (&)[SUMS]>(sums), group.rows);
+            add_unit(totals, reinterpret_cast<const float (&)[SUMS]>(sums), groups.scales);
         }
     }
 
     template <class Widener>
-    __device__ __forceinline__ static void mainloop(float (&totals)[SUMS], Widener &widen,
+    __device__ __forceinline__ static void mainloop(uint32_t (&totals)[SUMS], Widener &widener,
                                                     const Launch &launch, const GroupPlan &plan,
                                                     const Tile &tile) {
-        using Own = Stage<Widener::ROW_BYTES>;
+        using Own = Stage<stored_bytes(Widener::TYPE, WEIGHT_STEP)>;
         extern __shared__ __align__(128) char shared_bytes[];
         Own *stages = reinterpret_cast<Own *>(shared_bytes);
         const int64_t first_k = tile.slice * launch.slice_depth;
@@ -75,15 +80,14 @@ template <class X, int ROWS> struct PortableWeightOnly {
             tile.group.element(launch.b, 0, tile.column) + stored_bytes(Widener::TYPE, first_k),
             min(launch.shape.n - tile.column, int64_t{OUTPUTS}),
             stored_bytes(Widener::TYPE, depth));
-        ptx::griddepcontrol_wait();
-        GroupReader<Widener> groups(plan, tile.column + threadIdx.x / WARP * WARP_OUTPUTS,
-                                    first_k / WEIGHT_STEP);
+        GroupReader<Widener> groups(plan, widener, tile.column + threadIdx.x / WARP * WARP_OUTPUTS,
+                                    first_k / WEIGHT_STEP, ceil_div(depth, WEIGHT_STEP));
 #pragma unroll 1
         for (int fetched = 0, next = 0; fetched < depth + WEIGHT_STEP;
              fetched += WEIGHT_STEP, next ^= 1) {
             x.start(stages[next].x, 0, 1);
             weight.start(stages[next].weight, 0, 1);
-            if (fetched > 0) multiply_step(totals, stages[next ^ 1], widen, groups);
+            if (fetched > 0) multiply_step(totals, stages[next ^ 1], widener, groups);
             x.finish(stages[next].x);
             weight.finish(stages[next].weight);
             if constexpr (HAS_CP_ASYNC) {
@@ -92,7 +96,7 @@ template <class X, int ROWS> struct PortableWeightOnly {
             }
             __syncthreads();
         }
-        widen.restore_nans(totals);
+        groups.finish(totals);
     }
 };
 
@@ -104,9 +108,9 @@ __global__ void __launch_bounds__(PortableWeightOnly<X, ROWS>::THREADS,
     using Block = PortableWeightOnly<X, ROWS>;
     if (block_number() >= arguments.grid.tiles) return;
     const Tile tile = Block::Scheduler::place(arguments.grid, launch.shape, block_number());
-    float totals[Block::SUMS] = {};
-    with_widener<X>(arguments.groups.type, arguments.groups.unit, [&](auto widen) {
-        Block::mainloop(totals, widen, launch, arguments.groups, tile);
+    uint32_t totals[Block::SUMS] = {};
+    with_widener<X>(arguments.groups.type, arguments.groups.unit, [&](auto widener) {
+        Block::mainloop(totals, widener, launch, arguments.groups, tile);
     });
     ptx::launch_dependents();
     arguments.store(totals, tile.group, tile.slice, tile.row,
@@ -126,7 +130,7 @@ template <class X, int ROWS>
 constexpr Kernel portable_weight_only_row(const char *name, float rate) {
     using Block = PortableWeightOnly<X, ROWS>;
     constexpr Launcher *LAUNCH = launch_weight_only<X, ROWS>;
-    return weight_only_row<X>(name, BACKEND_WMMA, ROWS, Block::OUTPUTS, rate,
+    return weight_only_row<X>(name, BACKEND_WMMA, ROWS, Block::OUTPUTS, true, rate,
                               {&PORTABLE_WEIGHT_ONLY_ARCHITECTURE,
                                std::is_same_v<X, half> ? 75 : 80,
                                Block::SHARED_BYTES,

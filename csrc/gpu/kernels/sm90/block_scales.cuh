@@ -26,21 +26,23 @@ class BlockScales {
         coming = read_global<float>(next);
     }
 
+    // The load follows the last use of its register, or a move would wait for it within this step.
     __device__ __forceinline__ void advance() {
-        current = coming;
-        if (left-- > 0) coming = read_global<float>(next += stride);
+#pragma unroll
+        for (int i = 0; i < 4; i++) current[i] = __shfl_sync(ALL_LANES, coming, i, 4);
+        next += left-- > 0 ? stride : 0;
+        coming = read_global<float>(next);
     }
 
     __device__ __forceinline__ float factor(int row, int block) const {
-        return __shfl_sync(ALL_LANES, current, row, 4) *
-               __shfl_sync(ALL_LANES, current, 2 + block, 4);
+        return current[row] * current[2 + block];
     }
 
   private:
     const char *next;
     int64_t stride;
     int left;
-    float current = 0, coming;
+    float current[4], coming;
 };
 
 // Plain float8 has none.

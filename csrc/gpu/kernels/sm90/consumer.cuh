@@ -26,7 +26,8 @@ template <class Shape> class Consumer {
     __device__ __forceinline__ void run() {
         shared.wait_until_initialized();
         // The first tile's vectors and scales are read before any operand has arrived.
-        if constexpr (HAS_VECTORS || Shape::MAINLOOP == Mainloop::BLOCK_SCALED) ptx::griddepcontrol_wait();
+        if constexpr (HAS_VECTORS || Shape::MAINLOOP == Mainloop::BLOCK_SCALED)
+            ptx::griddepcontrol_wait();
         if (Shape::MAINLOOP == Mainloop::OF_COMPONENTS && warp / 4 == 1) ptx::pass_turn(1);
         for (const Tile tile : Shape::scheduler(arguments)) {
             mainloop<Shape>(accumulators, stages, arguments, own_place(tile),

@@ -29,7 +29,7 @@ template <class Shape, class Instruction, class Scales>
 __device__ __forceinline__ void add_promoted(uint32_t (&accumulators)[Shape::ACCUMULATORS],
                                              Instruction instruction, const Stage &stage,
                                              const ConsumerStages &stages,
-                                             const Arguments &arguments, Scales &scales) {
+                                             const Arguments &arguments, const Scales &scales) {
     constexpr bool IS_SCALED = std::is_same_v<Scales, BlockScales>;
     constexpr int PARTS = Shape::ACCUMULATORS / Shape::PARTIAL_SUMS;
     constexpr int PART_OF_B = Shape::N / PARTS * LINE_BYTES / ptx::DESCRIPTOR_UNIT;
@@ -41,7 +41,6 @@ __device__ __forceinline__ void add_promoted(uint32_t (&accumulators)[Shape::ACC
         const bool never = part > 0 && arguments.has_integer_sums;
         instruction.start(partial, stage.start, stage.start + stages.a_to_b + part * PART_OF_B,
                           never);
-        if (part == 0) scales.advance();
         float factors[2] = {};
         if constexpr (IS_SCALED) {
             factors[0] = scales.factor(0, part);
@@ -126,6 +125,7 @@ __device__ __forceinline__ void mainloop(uint32_t (&accumulators)[Shape::ACCUMUL
             arguments, place);
         for_each_step([&](auto instruction, StageCursor &cursor, bool) {
             if constexpr (Shape::IS_OF_FLOAT8) {
+                scales.advance();
                 add_promoted<Shape>(accumulators, instruction, cursor.wait_until_full(), stages,
                                     arguments, scales);
             } else {

@@ -52,7 +52,9 @@ Status make_tensor_map(CUtensorMap &map, const Lines &lines,
     const CUresult result = encode_tensor_map(
         &map, rounds ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : plain_bits(matrices.type), RANK,
         matrices.data, lengths, strides + 1, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
-        line_bytes == LINE_BYTES ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+        line_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+        : line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                           : CU_TENSOR_MAP_SWIZZLE_32B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result == CUDA_SUCCESS) return STATUS_OK;
     return fail(STATUS_DEVICE_ERROR, "CUDA could not describe an array (error %d)", result);

@@ -11,8 +11,8 @@ struct Lines {
     int64_t length, count, pitch;
 };
 
-// A box is 128 bytes of each of `box_lines` lines, or 64, swizzled. If `rounds`, float32 arrives as
-// tf32.
+// A box is 32, 64 or 128 bytes of each of `box_lines` lines, swizzled. If `rounds`, float32 arrives
+// as tf32.
 Status make_tensor_map(CUtensorMap &map, const Lines &lines,
                        const int64_t (&batch)[KERNEL_BATCH_AXES], int box_lines,
                        bool rounds = false, int line_bytes = 128);

@@ -5,15 +5,20 @@
 #include "gpu/kernels/weight_only/groups.cuh"
 #include "gpu/kernels/weight_only/store.cuh"
 
-constexpr int WEIGHT_OUTPUTS = 2 * WARPGROUP_ROWS; // of a tile
-constexpr int WEIGHT_CONSUMER_WARPS = WEIGHT_OUTPUTS / WARP_OUTPUTS;
-constexpr int WEIGHT_THREADS = WEIGHT_CONSUMER_WARPS * WARP + WARPGROUP;
+constexpr int BOX_DEPTH = LINE_BYTES / 2; // of x
+
+struct WeightTile {
+    int rows; // of x
+    int outputs, threads;
+    int stage_depth, blocks_per_multiprocessor;
+};
 
 struct WeightArguments {
     int stages, stage_bytes, all_stages_bytes;
-    int row_bytes;    // of the weight, in a step
+    int row_bytes;    // of the weight, in a stage
     int loaded_bytes; // of a stage
-    int prefetched_steps;
+    // Otherwise the next kernel is launched late, or its blocks would gather on the idle ones.
+    bool fills_multiprocessors;
     int last_batch[KERNEL_BATCH_AXES]; // of x: 0 along a broadcast axis
     Schedule schedule;
     GroupPlan groups;
@@ -21,6 +26,5 @@ struct WeightArguments {
     CUtensorMap weight_map, x_map;
 };
 
-// For a tile with so many rows of x.
 Status describe_weight_only(WeightArguments &arguments, Geometry &geometry, const Launch &launch,
-                            int rows, int blocks_per_multiprocessor);
+                            WeightTile tile);

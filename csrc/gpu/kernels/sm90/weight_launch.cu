@@ -1,25 +1,20 @@
 #include "gpu/kernels/sm90/stages.cuh"
 #include "gpu/kernels/sm90/tensor_map.cuh"
 #include "gpu/kernels/sm90/weight_arguments.cuh"
-#include <cstdlib>
-
-static int knob(const char *name, int value) {
-    const char *t = getenv(name);
-    return t ? atoi(t) : value;
-}
 
 namespace {
 
 // Only the lines that exist are loaded. The rest of a tile is other data, whose sums are not
 // stored.
-Status describe_loads(WeightArguments &arguments, const Launch &launch, int rows) {
+Status describe_loads(WeightArguments &arguments, const Launch &launch, WeightTile tile) {
     const Matrices &x = launch.a, &weight = launch.b;
     const ResultShape &shape = launch.shape;
     const Type type = launch.groups.format.type;
-    const int of_x = min(shape.m, rows), of_weight = min(shape.n, WEIGHT_OUTPUTS);
-    arguments.row_bytes = stored_bytes(type, WEIGHT_STEP);
-    arguments.stage_bytes = WEIGHT_OUTPUTS * arguments.row_bytes + rows * 2 * LINE_BYTES;
-    arguments.loaded_bytes = of_weight * arguments.row_bytes + of_x * 2 * LINE_BYTES;
+    const int of_x = min(shape.m, tile.rows), of_weight = min(shape.n, tile.outputs);
+    arguments.row_bytes = stored_bytes(type, tile.stage_depth);
+    const int x_bytes = tile.stage_depth * type_size(x.type);
+    arguments.stage_bytes = tile.outputs * arguments.row_bytes + tile.rows * x_bytes;
+    arguments.loaded_bytes = of_weight * arguments.row_bytes + of_x * x_bytes;
     find_last_batch(arguments.last_batch, x, shape);
     TRY(make_tensor_map(arguments.weight_map,
                         {weight, stored_bytes(type, launch.k), shape.n, weight.column_stride},
@@ -31,23 +26,31 @@ Status describe_loads(WeightArguments &arguments, const Launch &launch, int rows
 } // namespace
 
 Status describe_weight_only(WeightArguments &arguments, Geometry &geometry, const Launch &launch,
-                            int rows, int blocks_per_multiprocessor) {
-    TRY(describe_loads(arguments, launch, rows));
+                            WeightTile tile) {
+    TRY(describe_loads(arguments, launch, tile));
     arguments.groups = GroupPlan::of(launch);
     arguments.store = TransposedStore::of(launch);
     Schedule &schedule = arguments.schedule;
-    schedule = make_schedule(launch, {rows, rows}, {WEIGHT_OUTPUTS, WEIGHT_OUTPUTS}, WEIGHT_STEP);
+    schedule =
+        make_schedule(launch, {tile.rows, tile.rows}, {tile.outputs, tile.outputs}, WEIGHT_STEP);
     // Blocks along K add up their sums in the stages, which cannot go on filling.
     const int splits = launch.cluster.k;
-    const int64_t room = launch.multiprocessors * blocks_per_multiprocessor;
+    const int64_t room = launch.multiprocessors * tile.blocks_per_multiprocessor;
     schedule.clusters = ceil_div(schedule.units, splits > 1 ? 1 : ceil_div(schedule.units, room));
 
+    const int64_t blocks = int64_t{schedule.clusters} * splits;
+    const int on_each =
+        min(ceil_div(blocks, launch.multiprocessors), tile.blocks_per_multiprocessor);
+    arguments.fills_multiprocessors = on_each == tile.blocks_per_multiprocessor;
+
+    // If they fitted, blocks would share multiprocessors while others are idle: those of a cluster
+    // always, and those with a slice as they start early, beside the last finish step.
+    const bool must_spread = splits > 1 || schedule.slices.value > 1;
     constexpr int BARRIER_BYTES = MAX_STAGES * Stage::BARRIER_BYTES;
-    const int shared_bytes = shared_bytes_of_each(blocks_per_multiprocessor) - BARRIER_BYTES;
-    arguments.stages = min(shared_bytes / arguments.stage_bytes, knob("K_STAGES", MAX_STAGES));
+    const int shared_bytes =
+        shared_bytes_of_each(must_spread ? on_each : tile.blocks_per_multiprocessor);
+    arguments.stages = min((shared_bytes - BARRIER_BYTES) / arguments.stage_bytes, MAX_STAGES);
     arguments.all_stages_bytes = arguments.stages * arguments.stage_bytes;
-    arguments.prefetched_steps = min(schedule.steps, knob("K_PRE", 2));
-    geometry = {int64_t{schedule.clusters} * splits, WEIGHT_THREADS,
-                arguments.all_stages_bytes + BARRIER_BYTES, splits, true};
+    geometry = {blocks, tile.threads, arguments.all_stages_bytes + BARRIER_BYTES, splits, true};
     return STATUS_OK;
 }

@@ -1,6 +1,8 @@
 // x times a quantized weight that is widened in registers, with wgmma. A block stays on its
-// multiprocessor. One thread keeps its stages full through TMA, and each of two warpgroups takes 64
-// outputs of all the tile's rows of x.
+// multiprocessor. One thread keeps its stages full through TMA, and each of one or two warpgroups
+// takes 64 outputs of all the tile's rows of x.
+//
+// Other instructions overlap wgmma only in part, so each one in the inner loops costs time.
 #pragma once
 
 #include "gpu/kernels/scheduler/persistent.cuh"
@@ -10,195 +12,290 @@
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "gpu/ptx/tma.cuh"
 
-// A stage has the weight's tile, and then x's as two boxes. The barriers follow the stages.
-template <class X, int ROWS> class HopperWeightOnly {
-    static constexpr int SUMS = ROWS / 2, BOX_BYTES = ROWS * LINE_BYTES;
-    static constexpr int BOX_DEPTH = LINE_BYTES / sizeof(X);
-    // One then widens and adds while the other multiplies. With fewer rows, both mostly do the
-    // first.
-    static constexpr bool TAKES_TURNS = ROWS >= 64;
-    using Scheduler = PersistentScheduler<ROWS, WEIGHT_OUTPUTS>;
-
+// A stage has the weight's tile, and then x's, as boxes. The barriers follow the stages.
+template <class X, int ROWS, int OUTPUTS> class HopperWeightOnly {
   public:
-    static constexpr int BLOCKS = ROWS <= 32 ? 2 : 1;
-    static constexpr int CONSUMER_REGISTERS = BLOCKS == 1 ? 232 : 104,
-                         OTHER_REGISTERS = BLOCKS == 1 ? 40 : 32;
+    // The widest tile has no registers for a unit's sums, so it takes only one scale for each row.
+    static constexpr bool PROMOTES = ROWS <= 128;
+    static constexpr int CONSUMER_WARPS = OUTPUTS / WARP_OUTPUTS;
+    // With few rows, a multiprocessor has room for four consumers.
+    static constexpr WeightTile TILE = {ROWS, OUTPUTS, CONSUMER_WARPS * WARP + WARPGROUP,
+                                        PROMOTES ? WEIGHT_STEP : BOX_DEPTH,
+                                        ROWS <= 32 ? 4 * WARPGROUP_ROWS / OUTPUTS : 1};
+    static constexpr int CONSUMER_REGISTERS = TILE.blocks_per_multiprocessor == 1 ? 240 : 104,
+                         OTHER_REGISTERS = 24;
 
-    __device__ __forceinline__ HopperWeightOnly(const WeightArguments &arguments, uint32_t memory)
-        : arguments(arguments), first({memory, memory + arguments.all_stages_bytes}),
+    __device__ __forceinline__ HopperWeightOnly(const WeightArguments &arguments, uint32_t memory,
+                                                unsigned warp)
+        : arguments(arguments), warp(warp), first({memory, memory + arguments.all_stages_bytes}),
           stages(first, arguments.stage_bytes, arguments.stages),
           scheduler(arguments.schedule, {0, arguments.schedule.steps}) {}
 
-    __device__ __forceinline__ void produce(unsigned warp) {
-        const bool loads = warp == WEIGHT_CONSUMER_WARPS && ptx::elect_sync();
-        if (loads) prefetch();
+    __device__ __forceinline__ void produce() {
+        const bool loads = warp == CONSUMER_WARPS && ptx::elect_sync();
+        if (loads) ptx::prefetch_tensormap(arguments.weight_map);
+        if (loads) ptx::prefetch_tensormap(arguments.x_map);
         ptx::synchronize_block();
-        if (loads) {
-            ptx::griddepcontrol_wait();
-            ptx::launch_dependents();
-            for (const auto tile : scheduler) load_tile(tile.place());
-        }
+        if (!loads) return;
+        if (arguments.fills_multiprocessors) ptx::launch_dependents();
+        for (const auto tile : scheduler) load_tile(tile.place(), tile.is_first());
+        ptx::launch_dependents();
     }
 
-    __device__ __forceinline__ void consume(unsigned warp) {
-        initialize_barriers(warp);
-        ptx::griddepcontrol_wait();
-        if (TAKES_TURNS && warp / 4 == 1) ptx::pass_turn(1);
+    __device__ __forceinline__ void consume() {
+        initialize_barriers();
+        if (takes_turns(TYPE_E4M3) && warp / 4 == 1) ptx::pass_turn(1);
         for (const auto tile : scheduler) {
-            float totals[SUMS] = {};
-            with_widener<X>(arguments.groups.type, arguments.groups.unit,
-                            [&](auto widen) { mainloop(totals, widen, tile.place(), warp); });
-            const int blocks = arguments.schedule.cluster.k;
-            const bool stores = stores_rows_of(warp / 4, arguments.schedule);
-            if (blocks > 1) { // and so this is its only tile
-                gather_accumulators<WEIGHT_CONSUMER_WARPS * WARP>(
-                    reinterpret_cast<uint32_t (&)[SUMS]>(totals), false, blocks, first.start,
-                    stores, true);
-                ptx::cluster_arrive_relaxed();
-            }
-            const TilePlace place = tile.place();
-            const int slice = place.in_result - place.group[2] * arguments.schedule.slices.value;
-            if (stores)
-                arguments.store(totals, place.matrix(), slice, place.row,
-                                place.column + warp * WARP_OUTPUTS);
-            // A block's shared memory must outlive its partners' last use of it.
-            if (blocks > 1) ptx::cluster_wait();
+            uint32_t totals[SUMS];
+#pragma unroll
+            for (int i = 0; i < SUMS; i++) totals[i] = 0;
+            const auto multiply = [&](auto widener) {
+                multiply_tile(totals, widener, tile.place());
+            };
+            if constexpr (PROMOTES)
+                with_widener<X>(arguments.groups.type, arguments.groups.unit, multiply);
+            if constexpr (!PROMOTES) with_widener<X, DEPTH>(arguments.groups.type, multiply);
+            finish(totals, tile.place());
         }
     }
 
   private:
+    static constexpr int SUMS = ROWS / 2, BOX_BYTES = ROWS * LINE_BYTES, DEPTH = TILE.stage_depth;
+    // In a cluster along K, as registers allow.
+    static constexpr int PARTNERS_AT_ONCE = ROWS == 16 ? 5 : ROWS <= 64 ? 2 : 1;
+
+    // One warpgroup then widens and adds while the other multiplies. That pays only where the two
+    // take about as long, and float8 takes the longest to widen.
+    __device__ static constexpr bool takes_turns(Type type) {
+        return ROWS == 128 || (ROWS == 64 && type == TYPE_E4M3);
+    }
+
     const WeightArguments &arguments;
+    const unsigned warp;
     const Stage first;
     StageCursor stages;
-    Scheduler scheduler;
+    PersistentScheduler<ROWS, OUTPUTS> scheduler;
 
-    __device__ __forceinline__ void initialize_barriers(unsigned warp) const {
+    __device__ __forceinline__ void initialize_barriers() const {
         if (ptx::elect_sync()) {
 #pragma unroll 1
-            for (int index = warp; index < arguments.stages; index += WEIGHT_CONSUMER_WARPS)
-                Stage{0, first.barriers + index * Stage::BARRIER_BYTES}.initialize(
-                    1, WEIGHT_CONSUMER_WARPS);
+            for (int index = warp; index < arguments.stages; index += CONSUMER_WARPS)
+                Stage{0, first.barriers + index * Stage::BARRIER_BYTES}.initialize(1,
+                                                                                   CONSUMER_WARPS);
             ptx::Mbarrier::publish();
         }
         ptx::synchronize_block();
     }
 
-    __device__ __forceinline__ ptx::BoxCorner in_weight(const TilePlace &place, int step) const {
-        return {(place.k_begin + step) * arguments.row_bytes, place.column, {}};
-    }
-
-    // While the previous kernel ends, the first steps can already be on their way to L2.
-    __device__ __forceinline__ void prefetch() const {
-        const TilePlace place = (*scheduler.begin()).place();
-        ptx::prefetch_tensormap(arguments.x_map);
-#pragma unroll 1
-        for (int step = 0; step < arguments.prefetched_steps; step++)
-            ptx::tma_prefetch(arguments.weight_map, in_weight(place, step));
-    }
-
-    __device__ __forceinline__ void load_tile(const TilePlace &place) {
+    __device__ __forceinline__ void load_tile(const TilePlace &place, bool is_first) {
+        constexpr int STAGES_PER_STEP = WEIGHT_STEP / DEPTH;
         ptx::BoxCorner in_x = {place.k_begin * WEIGHT_STEP, place.row, {}};
+        ptx::BoxCorner in_weight = {
+            place.k_begin * STAGES_PER_STEP * arguments.row_bytes, place.column, {}};
 #pragma unroll
         for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++)
             in_x.batch[axis] = min(place.group[axis], arguments.last_batch[axis]);
+        if (is_first) ptx::griddepcontrol_wait();
 #pragma unroll 1
-        for (int step = 0; step < arguments.schedule.steps; step++) {
+        for (int left = arguments.schedule.steps * STAGES_PER_STEP; left > 0; left--) {
             const Stage stage = stages.wait_until_empty();
-            ptx::tma_load(stage.start, arguments.weight_map, in_weight(place, step), stage.full());
+            ptx::tma_load(stage.start, arguments.weight_map, in_weight, stage.full());
+            in_weight.inner += arguments.row_bytes;
 #pragma unroll
-            for (int box = 0; box < 2; box++, in_x.inner += BOX_DEPTH)
-                ptx::tma_load(stage.start + WEIGHT_OUTPUTS * arguments.row_bytes + box * BOX_BYTES,
+            for (int box = 0; box < DEPTH / BOX_DEPTH; box++, in_x.inner += BOX_DEPTH)
+                ptx::tma_load(stage.start + OUTPUTS * arguments.row_bytes + box * BOX_BYTES,
                               arguments.x_map, in_x, stage.full());
             stage.full().arrive_expecting(arguments.loaded_bytes);
         }
     }
 
-    template <class Widener>
-    __device__ __forceinline__ void mainloop(float (&totals)[SUMS], Widener &widen,
-                                             const TilePlace &place, unsigned warp) {
-        constexpr int ROW_BYTES = Widener::ROW_BYTES, UNITS = WEIGHT_STEP / Widener::UNIT;
-        GroupReader<Widener> groups(arguments.groups, place.column + warp * WARP_OUTPUTS,
-                                    place.k_begin);
-        uint32_t sums[SUMS] = {};
-#pragma unroll 1
-        for (int step = 0; step < arguments.schedule.steps; step++) {
-            Stage stage;
+    // A lane's way to its own part of each stage.
+    template <class Widener> class StageReader {
+        static constexpr int ROW_BYTES = stored_bytes(Widener::TYPE, DEPTH);
+
+      public:
+        __device__ __forceinline__ StageReader(unsigned warp) : releases(ptx::elect_sync()) {
+            const auto swizzled = [&](unsigned row, unsigned chunk) {
+                const unsigned swizzle = row * ROW_BYTES / LINE_BYTES % (ROW_BYTES / 16);
+                return (warp * WARP_OUTPUTS + row) * ROW_BYTES + (chunk ^ swizzle) * 16;
+            };
 #pragma unroll
-            for (int unit = 0; unit < UNITS; unit++) {
-                const auto group = groups.next();
-                if (unit == 0) stage = stages.wait_until_full();
-                uint32_t weights[Widener::K_BLOCKS][4];
-                widen(weights, group.rows, unit, [&](unsigned row, unsigned chunk) {
-                    const unsigned swizzle = ROW_BYTES == LINE_BYTES ? row % 8 : row / 2 % 4;
-                    return stage.start + (warp * WARP_OUTPUTS + row) * ROW_BYTES +
-                           (chunk ^ swizzle) * 16;
-                });
-                multiply(sums, weights, stage.start + WEIGHT_OUTPUTS * ROW_BYTES,
-                         unit * Widener::UNIT, warp / 4);
-                if (unit == UNITS - 1) stage.empty().arrive_if(threadIdx.x % WARP == 0);
-                add_scaled(totals, sums, group.rows);
+            for (int which = 0; which < 2; which++)
+                offsets[which] = ptx::held(Widener::own_offset(swizzled, which));
+        }
+
+        __device__ __forceinline__ typename Widener::Stored load(const Stage &stage,
+                                                                 int unit) const {
+            return Widener::load(unit, [&](int which, int chunk) {
+                return stage.start + (offsets[which] ^ chunk * 16);
+            });
+        }
+
+        __device__ __forceinline__ void widen(uint32_t (&weights)[Widener::K_BLOCKS][4],
+                                              Widener &widener,
+                                              const typename Widener::Stored &stored) const {
+#pragma unroll
+            for (int block = 0; block < Widener::K_BLOCKS; block++) {
+                widener.widen(weights[block], stored, block);
+                ptx::settle(weights[block]);
             }
         }
-        widen.restore_nans(totals);
+
+        // Starts one unit's products, as a group.
+        __device__ __forceinline__ static void
+        multiply(uint32_t (&sums)[SUMS], const uint32_t (&weights)[Widener::K_BLOCKS][4],
+                 const Stage &stage, int unit, bool adds) {
+            const uint32_t x = ptx::describe_tile(stage.start + OUTPUTS * ROW_BYTES);
+            ptx::wgmma_fence();
+#pragma unroll
+            for (int block = 0; block < Widener::K_BLOCKS; block++) {
+                const int k = unit * Widener::UNIT + block * K_BLOCK;
+                const int offset = k / BOX_DEPTH * BOX_BYTES + k % BOX_DEPTH * sizeof(X);
+                ptx::wgmma_mma_async<X>(sums, weights[block], x + offset / ptx::DESCRIPTOR_UNIT,
+                                        adds || block > 0);
+            }
+            ptx::wgmma_commit_group();
+        }
+
+        __device__ __forceinline__ void release(const Stage &stage, bool has_read = true) const {
+            stage.empty().arrive_if(releases && has_read);
+        }
+
+      private:
+        uint32_t offsets[2];
+        int releases;
+    };
+
+    template <class Widener>
+    __device__ __forceinline__ void multiply_tile(uint32_t (&totals)[SUMS], Widener &widener,
+                                                  const TilePlace &place) {
+        const StageReader<Widener> reader(warp);
+        GroupReader<Widener> groups(arguments.groups, widener, place.column + warp * WARP_OUTPUTS,
+                                    place.k_begin, arguments.schedule.steps);
+        if constexpr (PROMOTES) {
+            add_unit_by_unit(totals, widener, reader, groups);
+        } else {
+            groups.advance();
+            sum_in_tensor_cores(totals, widener, reader);
+        }
+        groups.finish(totals);
     }
 
-    // Leaves one unit's sums. It starts at `k` in the step, whose tile of x is at that address.
-    template <int K_BLOCKS>
-    __device__ __forceinline__ static void multiply(uint32_t (&sums)[SUMS],
-                                                    uint32_t (&weights)[K_BLOCKS][4], uint32_t x,
-                                                    int k, int warpgroup) {
-        const uint32_t descriptor = ptx::uniform(ptx::describe_tile(x));
+    // Whatever the next unit has to wait for is asked for while this one is multiplied.
+    template <class Widener>
+    __device__ __forceinline__ void add_unit_by_unit(uint32_t (&totals)[SUMS], Widener &widener,
+                                                     const StageReader<Widener> &reader,
+                                                     GroupReader<Widener> &groups) {
+        constexpr int UNITS = WEIGHT_STEP / Widener::UNIT;
+        constexpr bool LOADS_AHEAD = Widener::TYPE == TYPE_I4 && ROWS != 32; // as registers allow
+        constexpr bool TAKES_TURNS = takes_turns(Widener::TYPE);
+        uint32_t sums[SUMS] = {};
+        groups.advance();
+        Stage next = stages.wait_until_full();
+        typename Widener::Stored stored;
+        if (LOADS_AHEAD) stored = reader.load(next, 0);
+#pragma unroll 1
+        for (int left = arguments.schedule.steps; left > 0; left--) {
+            const Stage stage = next;
 #pragma unroll
-        for (uint32_t (&block)[4] : weights) ptx::settle(block);
-        if constexpr (TAKES_TURNS) ptx::wait_for_turn(warpgroup);
-        ptx::wgmma_fence();
-#pragma unroll
-        for (int block = 0; block < K_BLOCKS; block++, k += K_BLOCK) {
-            const int offset = k / BOX_DEPTH * BOX_BYTES + k % BOX_DEPTH * sizeof(X);
-            ptx::wgmma_mma_async<X>(sums, weights[block],
-                                    descriptor + offset / ptx::DESCRIPTOR_UNIT, block > 0);
+            for (int unit = 0; unit < UNITS; unit++) {
+                uint32_t weights[Widener::K_BLOCKS][4];
+                if (!LOADS_AHEAD) stored = reader.load(stage, unit);
+                reader.widen(weights, widener, stored);
+                if (TAKES_TURNS) ptx::wait_for_turn(warp / 4);
+                reader.multiply(sums, weights, stage, unit, false);
+                if (TAKES_TURNS) ptx::pass_turn(warp / 4);
+                const float scales[] = {groups.scales[0], groups.scales[1]};
+                groups.advance();
+                if (unit == UNITS - 1 && left > 1) next = stages.wait_until_full();
+                if (LOADS_AHEAD) stored = reader.load(next, (unit + 1) % UNITS);
+                ptx::wait_for_accumulators(sums);
+                if (unit == UNITS - 1) reader.release(stage);
+                add_unit(totals, sums, scales);
+            }
         }
-        ptx::wgmma_commit_group();
-        if constexpr (TAKES_TURNS) ptx::pass_turn(warpgroup);
+    }
+
+    // One of a step's two stages is widened while the other is multiplied.
+    template <class Widener>
+    __device__ __forceinline__ void sum_in_tensor_cores(uint32_t (&sums)[SUMS], Widener &widener,
+                                                        const StageReader<Widener> &reader) {
+        uint32_t weights[2][Widener::K_BLOCKS][4];
+        Stage previous = {};
+        ptx::wait_for_accumulators(sums); // or the zeros sink into the loop
+#pragma unroll 1
+        for (int step = 0; step < arguments.schedule.steps; step++) {
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                const Stage stage = stages.wait_until_full();
+                reader.widen(weights[half], widener, reader.load(stage, 0));
+                reader.multiply(sums, weights[half], stage, 0, true);
+                ptx::wgmma_wait_group<1>();
+                reader.release(previous, half > 0 || step > 0);
+                previous = stage;
+            }
+        }
         ptx::wait_for_accumulators(sums);
+        reader.release(previous);
+    }
+
+    __device__ __forceinline__ void finish(uint32_t (&totals)[SUMS], const TilePlace &place) const {
+        const int blocks = arguments.schedule.cluster.k;
+        const bool stores = stores_rows_of(warp / 4, arguments.schedule);
+        if (blocks > 1) { // and so this is its only tile
+            gather_accumulators<CONSUMER_WARPS * WARP, PARTNERS_AT_ONCE>(totals, false, blocks,
+                                                                         first.start, stores, true);
+            ptx::cluster_arrive_relaxed();
+        }
+        const int slice = place.in_result - place.group[2] * arguments.schedule.slices.value;
+        if (stores)
+            arguments.store(totals, place.matrix(), slice, place.row,
+                            place.column + warp * WARP_OUTPUTS);
+        // A block's shared memory must outlive its partners' last use of it.
+        if (blocks > 1) ptx::cluster_wait();
     }
 };
 
-template <class X, int ROWS>
-__global__ void __launch_bounds__(WEIGHT_THREADS, HopperWeightOnly<X, ROWS>::BLOCKS)
+template <class X, int ROWS, int OUTPUTS>
+__global__ void
+__launch_bounds__(HopperWeightOnly<X, ROWS, OUTPUTS>::TILE.threads,
+                  HopperWeightOnly<X, ROWS, OUTPUTS>::TILE.blocks_per_multiprocessor)
     hopper_weight_only(const __grid_constant__ WeightArguments arguments) {
-    using Block = HopperWeightOnly<X, ROWS>;
+    using Block = HopperWeightOnly<X, ROWS, OUTPUTS>;
     extern __shared__ __align__(1024) char memory[];
-    Block block(arguments, ptx::uniform(ptx::shared_address(memory)));
     const unsigned warp = ptx::uniform(threadIdx.x / WARP);
-    if (warp < WEIGHT_CONSUMER_WARPS) {
+    Block block(arguments, ptx::uniform(ptx::shared_address(memory)), warp);
+    if (warp < Block::CONSUMER_WARPS) {
         ptx::setmaxnreg_inc<Block::CONSUMER_REGISTERS>();
-        block.consume(warp);
+        block.consume();
     } else {
         ptx::setmaxnreg_dec<Block::OTHER_REGISTERS>();
-        block.produce(warp);
+        block.produce();
     }
 }
 
-template <class X, int ROWS> Status launch_hopper_weight_only(const Launch *launch, void *stream) {
+template <class X, int ROWS, int OUTPUTS>
+Status launch_hopper_weight_only(const Launch *launch, void *stream) {
     WeightArguments arguments;
     Geometry geometry = {};
-    TRY(describe_weight_only(arguments, geometry, *launch, ROWS,
-                             HopperWeightOnly<X, ROWS>::BLOCKS));
-    return launch_kernel<hopper_weight_only<X, ROWS>>(geometry, stream, arguments);
+    TRY(describe_weight_only(arguments, geometry, *launch,
+                             HopperWeightOnly<X, ROWS, OUTPUTS>::TILE));
+    return launch_kernel<hopper_weight_only<X, ROWS, OUTPUTS>>(geometry, stream, arguments);
 }
 
-template <class X, int ROWS> constexpr Kernel hopper_weight_only_row(const char *name) {
-    constexpr Launcher *LAUNCH = launch_hopper_weight_only<X, ROWS>;
-    return weight_only_row<X>(name, BACKEND_WGMMA, ROWS, WEIGHT_OUTPUTS, 2048,
+template <class X, int ROWS, int OUTPUTS>
+constexpr Kernel hopper_weight_only_row(const char *name) {
+    using Block = HopperWeightOnly<X, ROWS, OUTPUTS>;
+    constexpr Launcher *LAUNCH = launch_hopper_weight_only<X, ROWS, OUTPUTS>;
+    return weight_only_row<X>(name, BACKEND_WGMMA, ROWS, OUTPUTS, Block::PROMOTES, 2048,
                               {&SM90_WEIGHT_ONLY_ARCHITECTURE,
                                90,
                                shared_bytes_of_each(1),
-                               HopperWeightOnly<X, ROWS>::BLOCKS,
+                               Block::TILE.blocks_per_multiprocessor,
                                1,
                                K_MAJOR,
                                {LAUNCH, LAUNCH},
-                               WEIGHT_THREADS,
+                               Block::TILE.threads,
                                0,
                                0});
 }

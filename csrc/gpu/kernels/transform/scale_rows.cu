@@ -1,8 +1,8 @@
 // Scales and rounds rows, with the same bits as cpu/row_scale.c. A block takes a row.
 #include "gpu/kernels/grid.cuh"
 #include "gpu/kernels/transform/packed_run.cuh"
+#include "gpu/kernels/transform/quantized_run.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
-#include "problem/formulas/quantization.h"
 #include "problem/formulas/row_scale.h"
 
 namespace {
@@ -38,15 +38,10 @@ __device__ int largest_in_block(int largest) {
 
 template <class Stored>
 __device__ void write_run(char *to, Type type, const Run<Stored> &run, float scale) {
-    Vector<uint8_t, RUN> bytes;
-    if (type == TYPE_I8) {
+    float values[RUN];
 #pragma unroll
-        for (int i = 0; i < RUN; i++) bytes.values[i] = quantized_byte(run[i], scale, TYPE_I8);
-    } else {
-#pragma unroll
-        for (int i = 0; i < RUN; i++) bytes.values[i] = quantized_byte(run[i], scale, TYPE_E4M3);
-    }
-    write_global(to, bytes);
+    for (int i = 0; i < RUN; i++) values[i] = run[i];
+    write_global(to, quantized_run(values, scale, type));
 }
 
 // Each thread keeps its first runs, so only a very long row is read twice.

@@ -1,84 +1,106 @@
-// The scales and zeros of a lane's two rows of the weight, unit after unit of K.
+// The scales and zeros of a lane's two rows of the weight, group after group.
 #pragma once
 
 #include "gpu/kernels/divisor.cuh"
 #include "gpu/kernels/weight_only/widen.cuh"
+#include "gpu/ptx/cp_async.cuh"
+#include "gpu/ptx/griddepcontrol.cuh"
+#include "gpu/ptx/in_place.cuh"
 
 // What the launcher works out.
 struct GroupPlan {
     Matrices scales, zeros;
     Type type;
-    int unit;
+    int unit; // after which a scale is applied
     Divisor units_per_group;
     int64_t lines_per_group, last_output;
-    uint32_t last_unit;
+    uint32_t last_group;
 
     static GroupPlan of(const Launch &launch) {
         const Groups &groups = launch.groups;
         const Format &format = groups.format;
-        const bool takes_steps =
-            format.depth % WEIGHT_STEP == 0 && (format.type == TYPE_I4 || !groups.zeros.data);
-        const int unit = takes_steps ? WEIGHT_STEP : GROUP_UNIT;
-        const int64_t units = ceil_div(launch.k, unit);
+        const int unit = format.depth % WEIGHT_STEP == 0 ? WEIGHT_STEP : GROUP_UNIT;
         return {groups.scales,
                 groups.zeros,
                 format.type,
                 unit,
-                Divisor(min(format.depth / unit, units)),
+                Divisor(min(format.depth / unit, INT32_MAX)),
                 format.lines,
                 launch.shape.n - 1,
-                uint32_t(units - 1)};
+                uint32_t((launch.k - 1) / format.depth)};
     }
 };
 
-// Stands in for an absent array. After a load that may be skipped, ptxas would wait for it at once.
-static __device__ Group NEUTRAL_GROUP = {1, 0};
+// Stand in for absent arrays. After a load that may be skipped, ptxas would wait for it at once.
+static __device__ float NO_SCALE = 1;
+static __device__ int8_t NO_ZERO = 0;
 
-// The four lanes that share those rows each load one of the next four units, long before their use.
+// The four lanes that share those rows each load one of the next four groups, long before its use.
 template <class Widener> class GroupReader {
     static constexpr int AHEAD = 4;
+    static constexpr bool HAS_ZEROS = Widener::TYPE != TYPE_E4M3;
 
   public:
-    // `output` is the warp's first. The batch shares one weight.
-    __device__ __forceinline__ GroupReader(const GroupPlan &plan, int64_t output,
-                                           uint32_t first_step)
-        : plan(plan), unit(first_step * (WEIGHT_STEP / Widener::UNIT)), first_unit(unit) {
+    // `output` is the warp's first. The batch shares one weight. It waits for the previous kernel.
+    __device__ __forceinline__ GroupReader(const GroupPlan &plan, Widener &widener, int64_t output,
+                                           uint32_t first_step, int steps)
+        : plan(plan), widener(widener), next_group(first_step * (WEIGHT_STEP / Widener::UNIT)) {
+        units_left = -plan.units_per_group.take(next_group);
 #pragma unroll
         for (int row = 0; row < 2; row++) {
             const int64_t own = min(output + weight_row(lane, row), plan.last_output);
             const int64_t line = plan.lines_per_group == 1 ? own : own / plan.lines_per_group;
-            scales_of[row] = first_of(plan.scales, line, &NEUTRAL_GROUP.scale);
-            zeros_of[row] = first_of(plan.zeros, line, &NEUTRAL_GROUP.zero);
+            scales_of[row] = first_of(plan.scales, line, &NO_SCALE);
+            zeros_of[row] = first_of(plan.zeros, line, &NO_ZERO);
         }
-        load(unit);
+        prefetch(first_step + steps);
+        ptx::griddepcontrol_wait();
+        load();
+        choose_lowering();
     }
 
-    struct Rows {
-        typename Widener::Row rows[2];
-    };
-
-    __device__ __forceinline__ Rows next() {
-        const uint32_t turn = (unit - first_unit) % AHEAD;
-        if (turn == 0) {
-            scales[0] = coming[0].scale;
-            scales[1] = coming[1].scale;
-            zeros = __byte_perm(coming[0].zero, coming[1].zero, 0x5410);
-            load(unit + AHEAD);
+    // Before each unit.
+    __device__ __forceinline__ void advance() {
+        if (units_left-- > 0) return;
+        units_left += plan.units_per_group.value;
+        if (turn == 0) { // A plain move would follow the load, and so wait for it.
+#pragma unroll
+            for (int row = 0; row < 2; row++)
+                held_scales[row] = ptx::copied(__float_as_uint(coming_scales[row]));
+            if constexpr (HAS_ZEROS) held_addends = widener.addends_for(coming_zeros);
+            load();
         }
-        unit++;
-        const int both = Widener::HAS_ZEROS ? __shfl_sync(ALL_LANES, zeros, turn, AHEAD) : 0;
-        return {{Group{__shfl_sync(ALL_LANES, scales[0], turn, AHEAD), int16_t(both)},
-                 Group{__shfl_sync(ALL_LANES, scales[1], turn, AHEAD), both >> 16}}};
+#pragma unroll
+        for (int row = 0; row < 2; row++)
+            scales[row] = __shfl_sync(ALL_LANES, held_scales[row], turn, AHEAD);
+        if constexpr (HAS_ZEROS)
+            widener.addends = __shfl_sync(ALL_LANES, held_addends, turn, AHEAD);
+        turn = (turn + 1) % AHEAD;
+    }
+
+    float scales[2] = {}; // of the unit at hand
+
+    // After the last unit. The whole warp calls this.
+    template <int COUNT> __device__ __forceinline__ void finish(uint32_t (&totals)[COUNT]) const {
+        const float own[] = {widener.has_seen_nan(0) ? NAN : raisings[0],
+                             widener.has_seen_nan(1) ? NAN : raisings[1]};
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            ptx::multiply(totals[i], own[row_of_sum(i)]);
+            ptx::multiply(totals[i], Widener::SHORTFALL);
+        }
     }
 
   private:
     const GroupPlan &plan;
-    unsigned lane = threadIdx.x % WARP;
-    uint32_t unit, first_unit;
+    Widener &widener;
+    unsigned lane = threadIdx.x % WARP, turn = 0;
+    uint32_t next_group; // to be loaded
+    int units_left;      // of the group at hand
     const char *scales_of[2], *zeros_of[2];
-    Group coming[2] = {};
-    float scales[2] = {};
-    int zeros = 0;
+    float coming_scales[2], held_scales[2] = {}, raisings[2];
+    int coming_zeros[2] = {};
+    uint32_t held_addends = 0;
 
     __device__ __forceinline__ static const char *first_of(const Matrices &array, int64_t line,
                                                            const void *if_absent) {
@@ -86,24 +108,64 @@ template <class Widener> class GroupReader {
                           : static_cast<const char *>(if_absent);
     }
 
-    __device__ __forceinline__ void load(uint32_t first) {
-        uint32_t group = min(first + lane % AHEAD, plan.last_unit);
-        plan.units_per_group.take(group);
+    // Behind all the stages' loads, one from device memory would take longer than a few steps.
+    __device__ __forceinline__ void prefetch(uint32_t end_step) const {
+        constexpr int GROUPS_APART = 64 / sizeof(float);
+        uint32_t last = end_step * (WEIGHT_STEP / Widener::UNIT) - 1;
+        plan.units_per_group.take(last);
+        last = min(last, plan.last_group);
+#pragma unroll 1
+        for (uint32_t first = next_group + lane % AHEAD * GROUPS_APART; first < last + GROUPS_APART;
+             first += AHEAD * GROUPS_APART) {
+#pragma unroll
+            for (int row = 0; row < 2; row++) {
+                ptx::prefetch_to_l2(scales_of[row] + min(first, last) * plan.scales.row_stride);
+                if (HAS_ZEROS && plan.zeros.data)
+                    ptx::prefetch_to_l2(zeros_of[row] + min(first, last) * plan.zeros.row_stride);
+            }
+        }
+    }
+
+    __device__ __forceinline__ void load() {
+        const uint32_t group = min(next_group + lane % AHEAD, plan.last_group);
+        next_group += AHEAD;
 #pragma unroll
         for (int row = 0; row < 2; row++) {
-            coming[row].scale = read_global<float>(scales_of[row] + group * plan.scales.row_stride);
-            if constexpr (Widener::HAS_ZEROS)
-                coming[row].zero = read_global<int8_t>(zeros_of[row] + group * plan.zeros.row_stride);
+            coming_scales[row] =
+                read_global<float>(scales_of[row] + group * plan.scales.row_stride);
+            [[maybe_unused]] const char *zero = zeros_of[row] + group * plan.zeros.row_stride;
+            // NOLINTNEXTLINE(bugprone-signed-char-misuse): it is a number
+            if constexpr (HAS_ZEROS) coming_zeros[row] = read_global<int8_t>(zero);
         }
+    }
+
+    // A row's only scale is applied at the end, but for its exponent, by which the values are
+    // lowered. Among several, they are lowered just so far that no unit's sum can overflow.
+    __device__ __forceinline__ void choose_lowering() {
+        constexpr float FOR_A_UNIT = 0x1p-10F;
+        constexpr uint32_t EXPONENT = 0x7F800000;
+        float powers[2];
+#pragma unroll
+        for (int row = 0; row < 2; row++) {
+            powers[row] = fmaxf(FOR_A_UNIT, Widener::LEAST_LOWERING);
+            raisings[row] = 1 / powers[row];
+            if (plan.last_group > 0) continue;
+            const float scale = coming_scales[row];
+            const float power = __uint_as_float(__float_as_uint(scale) & EXPONENT);
+            powers[row] = fminf(fmaxf(power, Widener::LEAST_LOWERING), 1);
+            raisings[row] =
+                scale * __uint_as_float(2 * __float_as_uint(1) - __float_as_uint(powers[row]));
+            coming_scales[row] = 1;
+        }
+        widener.lower_by(powers);
     }
 };
 
-// Adds one unit's sums. Of each four, two are of the lane's first row, and two of its second.
-template <int COUNT, class Sum, class Row>
-__device__ __forceinline__ void add_scaled(float (&totals)[COUNT], const Sum (&sums)[COUNT],
-                                           const Row (&rows)[2]) {
+template <int COUNT, class Sum>
+__device__ __forceinline__ void add_unit(uint32_t (&totals)[COUNT], const Sum (&sums)[COUNT],
+                                         const float (&scales)[2]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
-        totals[i] =
-            fmaf(reinterpret_cast<const float &>(sums[i]), rows[i / 2 % 2].factor, totals[i]);
+        ptx::add_scaled(totals[i], reinterpret_cast<const uint32_t &>(sums[i]),
+                        scales[row_of_sum(i)]);
 }

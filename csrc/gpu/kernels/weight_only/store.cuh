@@ -4,6 +4,8 @@
 
 #include "gpu/kernels/epilogue/fragment.cuh"
 #include "gpu/kernels/weight_only/widen.cuh"
+#include "gpu/kernels/with_constant.cuh"
+#include "gpu/ptx/in_place.cuh"
 
 struct TransposedOffsets {
     __device__ Offset operator()(int run) const { return {run / 2 * 8 + run % 2, 0}; }
@@ -60,26 +62,43 @@ struct TransposedStore {
                 has_aligned_runs(launch, 2) && launch.epilogue.to_preactivation % pair_bytes == 0};
     }
 
-    // `row` and `column` are the warp's first, in the result.
+    // `row` and `column` are the warp's first, in the result. One part's code serves them all,
+    // since it is run only once for each tile, and so is mostly not in the cache.
     template <int COUNT>
-    __device__ __forceinline__ void operator()(const float (&sums)[COUNT], const BatchIndex &matrix,
-                                               int64_t slice, int64_t row, int64_t column) const {
+    __device__ __forceinline__ void operator()(const uint32_t (&sums)[COUNT],
+                                               const BatchIndex &matrix, int64_t slice, int64_t row,
+                                               int64_t column) const {
+        constexpr int PART =
+            COUNT == 8 || COUNT > 64 ? 8 : MOST_ACTIVATED_AT_ONCE; // as registers allow
         const unsigned lane = threadIdx.x % WARP;
         row += lane % 4 * 2;
         column += lane / 4 * 2;
-        if (row >= m || column >= n) return;
-        float values[COUNT];
+        if (column >= n) return;
+#pragma unroll 1
+        for (int part = 0; part < COUNT / PART && row < m; part++, row += 2 * PART) {
+            float taken[PART], values[PART];
+            with_constant<0, COUNT / PART - 1>(part, [&](auto known) {
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            const int at = i / 4 * 4 + i % 2 * 2 + i / 2 % 2;
-            values[i] = swaps_rows(lane) ? sums[at ^ 2] : sums[at];
+                for (int i = 0; i < PART; i++) taken[i] = ptx::copied(sums[known.value * PART + i]);
+            });
+#pragma unroll
+            for (int i = 0; i < PART; i++) {
+                const int at = i / 4 * 4 + i % 2 * 2 + i / 2 % 2;
+                values[i] = swaps_rows(lane) ? taken[at ^ 2] : taken[at];
+            }
+            finish_part(values, matrix, slice, row, column);
         }
+    }
+
+    template <int COUNT>
+    __device__ __forceinline__ void finish_part(float (&values)[COUNT], const BatchIndex &matrix,
+                                                int64_t slice, int64_t row, int64_t column) const {
         const FragmentPlace place = {
             matrix.element(epilogue.c, row, column),
             matrix.element(epilogue.d, row, column) + slice * slice_stride,
             {int(min(m - row, int64_t{2 * COUNT})), int(min(n - column, int64_t{2}))},
             has_aligned_pairs};
-        const TransposedOffsets offsets;
+        const TransposedOffsets offsets = {};
         const TransposedInputs<COUNT> inputs = {{epilogue, place, offsets}, matrix, row, column};
         apply_epilogue(epilogue, values, inputs);
         inputs.store(values);
@@ -89,8 +108,8 @@ struct TransposedStore {
 // A row of the kernel table. Its tile is `rows` of x by `outputs`.
 template <class X>
 constexpr Kernel weight_only_row(const char *name, Backend backend, int rows, int outputs,
-                                 float rate, decltype(Kernel::gpu) gpu) {
+                                 bool promotes, float rate, decltype(Kernel::gpu) gpu) {
     const Type x = std::is_same_v<X, half> ? TYPE_F16 : TYPE_BF16;
-    return {name, backend, &WEIGHT_ONLY, TYPE_BIT(x), TYPE_NONE, TYPE_F32, true,
+    return {name, backend, &WEIGHT_ONLY, TYPE_BIT(x), TYPE_NONE, TYPE_F32, promotes,
             rows, outputs, WEIGHT_STEP,  rate,        gpu,       {}};
 }

@@ -2,9 +2,10 @@
 // Only that operand may come from registers, so these kernels multiply the transposes: weight @
 // x.T.
 //
-// Each value becomes exactly `value - zero` in x's type. A bit pattern that is or-ed into the
-// fraction of a constant stands for that constant plus an integer, so this takes no conversion
-// instruction.
+// Each value becomes `value - zero` in x's type, times a power of two, with no rounding. That takes
+// no conversion instruction: the low bits of a 16-bit float are an unsigned integer times its least
+// subnormal, so one mask and one multiply-add widen a pair. Nothing is left to be taken off the
+// sums afterwards, where an outlier of x would drown the other terms.
 #pragma once
 
 #include "gpu/kernels/element.cuh"
@@ -23,152 +24,145 @@ __device__ __forceinline__ unsigned weight_row(unsigned lane, unsigned which) {
     return lane / 4 * 2 + (which ^ swaps_rows(lane));
 }
 
-// That of one row, over some of K.
-struct Group {
-    float scale;
-    int zero;
-};
+// Of a lane's sums, each four are two of its first row, and two of its second.
+__device__ constexpr int row_of_sum(int index) { return index / 2 % 2; }
 
-// bfloat16 has all of float32's range, so a step's sum could overflow before a small scale brings
-// it back. Such a group's values are widened to 2^-SHRINK of themselves, which rounds nothing.
-constexpr int SHRINK = 16;
-
-template <class X, Type TYPE, bool HAS_ZEROS> class RowWidener {
-    static constexpr bool IS_HALF = std::is_same_v<X, half>;
-    static constexpr uint32_t BOTH = 0x00010001, FRACTION_BITS = IS_HALF ? 10 : 7;
-    // The power of two whose last digit is worth 1.
-    static constexpr uint32_t ANCHOR = (IS_HALF ? 0x6400 : 0x4300) * BOTH;
-    using Pair = std::conditional_t<IS_HALF, half2, nv_bfloat162>;
-
-  public:
-    float factor; // by which the sums are then to be multiplied
-
-    __device__ __forceinline__ RowWidener(Group group) {
-        const bool shrinks = !IS_HALF && fabsf(group.scale) < 1;
-        const uint32_t lowered = shrinks ? (SHRINK << FRACTION_BITS) * BOTH : 0;
-        const uint32_t zero = HAS_ZEROS ? group.zero * BOTH : 0;
-        factor = shrinks ? group.scale * (1 << SHRINK) : group.scale;
-        anchor = ANCHOR - lowered;
-        if constexpr (TYPE == TYPE_I4) {
-            anchor += 8 * BOTH;
-            constant = anchor + zero;
-        } else if constexpr (TYPE == TYPE_E4M3) {
-            constant = (IS_HALF ? 0x5C00 : 0x7B80) * BOTH - lowered; // the biases' difference
-        } else if constexpr (IS_HALF) {
-            anchor += 128 * BOTH;
-            constant = anchor + zero;
-        } else if constexpr (HAS_ZEROS) {
-            const float number = float(group.zero) * (shrinks ? 1.0F / (1 << SHRINK) : 1);
-            constant = (__float_as_uint(number) >> 16) * BOTH;
-        }
-    }
-
-    // Each half of `bits` has a value at its low end; a byte has its sign extended. Flipping the
-    // top bit of a signed integer makes it an unsigned one, and the anchor has that bit.
-    __device__ __forceinline__ uint32_t widen(uint32_t bits, uint32_t &largest) const {
-        if constexpr (TYPE == TYPE_E4M3) {
-            constexpr int SHIFT = FRACTION_BITS - 3;
-            const uint32_t tiny = bits << SHIFT & (0x8000 | 0x7F << SHIFT) * BOTH;
-            largest = as_bits(__hmax2(as_pair(largest), __habs2(as_pair(tiny))));
-            return as_bits(__hmul2(as_pair(tiny), as_pair(constant)));
-        } else if constexpr (TYPE == TYPE_I4 || IS_HALF) {
-            constexpr uint32_t MASK = (TYPE == TYPE_I4 ? 0xF : 0xFF) * BOTH;
-            return subtract(ptx::and_xor(bits, MASK, anchor), constant);
-        } else { // the fraction has room for seven bits, and the eighth doubles the anchor
-            const uint32_t value = subtract(ptx::and_xor(bits, 0x7F * BOTH, anchor),
-                                            ptx::and_xor(bits, 0x80 * BOTH, anchor));
-            return HAS_ZEROS ? subtract(value, constant) : value;
-        }
-    }
-
-    // A float8 NaN is widened as if it were the largest number.
-    __device__ __forceinline__ static bool saw_nan(uint32_t largest) {
-        constexpr uint32_t OF_NAN = 0x7F << (FRACTION_BITS - 3);
-        return largest % (1 << 16) == OF_NAN || largest >> 16 == OF_NAN;
-    }
-
-  private:
-    uint32_t anchor, constant;
-
-    __device__ __forceinline__ static Pair as_pair(uint32_t bits) {
-        return reinterpret_cast<const Pair &>(bits);
-    }
-    __device__ __forceinline__ static uint32_t as_bits(Pair pair) {
-        return reinterpret_cast<const uint32_t &>(pair);
-    }
-    __device__ __forceinline__ static uint32_t subtract(uint32_t x, uint32_t y) {
-        return as_bits(__hsub2(as_pair(x), as_pair(y)));
-    }
-};
-
-// One variant of a kernel's inner loop. It applies a scale after each UNIT values of K.
+// Widens a lane's two rows, UNIT values of K at a time.
 template <class X, Type TYPE_, int UNIT_> class Widener {
+    static constexpr bool IS_HALF = std::is_same_v<X, half>;
+    using Pair = std::conditional_t<IS_HALF, half2, nv_bfloat162>;
+    static constexpr uint32_t BOTH = 0x00010001;
+    static constexpr int FLOAT8_SHIFT = IS_HALF ? 7 : 4; // which aligns the fractions
+
   public:
     static constexpr Type TYPE = TYPE_;
     static constexpr int UNIT = UNIT_, K_BLOCKS = UNIT / K_BLOCK;
-    static constexpr int ROW_BYTES = stored_bytes(TYPE, WEIGHT_STEP);
-    static constexpr bool HAS_ZEROS = TYPE == TYPE_I4 || (TYPE == TYPE_I8 && UNIT == GROUP_UNIT);
-    using Row = RowWidener<X, TYPE, HAS_ZEROS>;
+    // No multiplier in x's type brings the values all the way up: they stay short by this factor.
+    static constexpr float SHORTFALL = !IS_HALF ? 64 : TYPE == TYPE_E4M3 ? 256 : 512;
+    // bfloat16 has all of float32's range, so a sum could overflow before a small scale brings it
+    // back. Its values are therefore lowered, by a power of two for each row, down to this at most.
+    static constexpr float LEAST_LOWERING = IS_HALF ? 1 : 0x1p-32F;
 
-    // Fills the fragments of one of a step's units. address(row, chunk) is that of 16 bytes of one
-    // of the warp's rows.
+    __device__ __forceinline__ void lower_by(const float (&powers)[2]) {
+        constexpr float MULTIPLIER = IS_HALF ? 0x1p15F : TYPE == TYPE_E4M3 ? 0x1p114F : 0x1p127F;
+#pragma unroll
+        for (int row = 0; row < 2; row++) lowerings[row] = powers[row];
+        multipliers[0] = pair_of(MULTIPLIER * powers[0], MULTIPLIER * powers[1]);
+        multipliers[1] = pair_of(MULTIPLIER / 16 * powers[0], MULTIPLIER / 16 * powers[1]);
+    }
+
+    // Flipping the top bit of a signed integer makes it an unsigned one, which is so much larger.
+    __device__ __forceinline__ uint32_t addends_for(const int (&zeros)[2]) const {
+        constexpr int FLIP = TYPE == TYPE_I4 ? 8 : 128;
+        return pair_of(float(FLIP + zeros[0]) * (lowerings[0] / -SHORTFALL),
+                       float(FLIP + zeros[1]) * (lowerings[1] / -SHORTFALL));
+    }
+
+    uint32_t addends; // of the group at hand
+
+    // The words of one unit, as they are stored.
+    struct Stored {
+        uint32_t words[TYPE == TYPE_I4 ? (K_BLOCKS + 3) / 4 * 4 : 4 * K_BLOCKS];
+        int first; // of those that are this unit's
+    };
+
+    // A lane's first address in its warp's rows of a stage. place(row, chunk) is that of 16 bytes.
+    template <class Places>
+    __device__ __forceinline__ static uint32_t own_offset(const Places &place, int which) {
+        const unsigned lane = threadIdx.x % WARP;
+        if constexpr (TYPE == TYPE_I4)
+            return place(weight_row(lane % 8 * 4, lane / 8 % 2), lane / 16);
+        return place(weight_row(lane, which), 0) + lane % 4 / 2 * 4;
+    }
+
+    // address(which, chunk) is own_offset's, so many chunks further along the row.
     template <class Addresses>
-    __device__ __forceinline__ void operator()(uint32_t (&to)[K_BLOCKS][4], const Row (&rows)[2],
-                                               int unit, const Addresses &address) {
-        if constexpr (TYPE == TYPE_I4) {
-            const unsigned row = weight_row(lane % 8 * 4, lane / 8 % 2);
+    __device__ __forceinline__ static Stored load(int unit, const Addresses &address) {
+        Stored stored;
+        const int chunk = unit * stored_bytes(TYPE, UNIT) / 16;
+        stored.first = TYPE == TYPE_I4 ? chunk % 2 * 2 : 0;
+        if constexpr (TYPE == TYPE_I4) { // of both rows, for two chunks
 #pragma unroll
-            for (int block = 0; block < K_BLOCKS; block += 4) {
-                const int chunk = (unit * K_BLOCKS + block) / 2;
-                uint32_t words[4]; // of both rows, for two chunks
-                ptx::ldmatrix(words, address(row, chunk / 2 * 2 + lane / 16));
-#pragma unroll
-                for (int i = 0; i < (K_BLOCKS < 4 ? 8 : 16); i++) {
-                    const uint32_t word = words[(chunk + i / 8) % 2 * 2 + i % 2];
-                    to[block + i / 4][i % 4] =
-                        rows[i % 2].widen(word >> i % 8 / 2 * 4, largest[i % 2]);
-                }
-            }
+            for (int i = 0; i < K_BLOCKS; i += 4)
+                ptx::ldmatrix(reinterpret_cast<uint32_t (&)[4]>(stored.words[i]),
+                              address(0, chunk / 2 * 2 + i / 2));
         } else {
-            // Two lanes share each word, and this takes a lane's half of it.
-            const uint32_t own_bytes = lane % 2 ? 0xB3A2 : 0x9180;
 #pragma unroll
-            for (int i = 0; i < 4 * K_BLOCKS; i++) {
-                const uint32_t chunk = address(weight_row(lane, i % 2), unit * K_BLOCKS + i / 4);
-                const uint32_t word = ptx::load_word(chunk + lane % 4 / 2 * 4 + i % 4 / 2 * 8);
-                to[i / 4][i % 4] = rows[i % 2].widen(ptx::prmt(word, own_bytes), largest[i % 2]);
+            for (int i = 0; i < 4 * K_BLOCKS; i++)
+                stored.words[i] = ptx::load_word(address(i % 2, chunk + i / 4) + i % 4 / 2 * 8);
+        }
+        return stored;
+    }
+
+    // One k-block of the unit.
+    __device__ __forceinline__ void widen(uint32_t (&to)[4], const Stored &stored, int block) {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const int row = i % 2, nibble = TYPE == TYPE_I4 ? i / 2 : 0;
+            const Pair multiplier = of_row(multipliers[nibble], row);
+            Pair pair;
+            if constexpr (TYPE == TYPE_I4) {
+                const uint32_t word =
+                    stored.words[stored.first + block / 2 * 2 + row] >> block % 2 * 8;
+                const uint32_t bits =
+                    ptx::and_xor(word, 0xF * BOTH << 4 * nibble, 8 * BOTH << 4 * nibble);
+                pair = __hfma2(as<Pair>(bits), multiplier, of_row(addends, row));
+            } else if constexpr (TYPE == TYPE_I8) {
+                const uint32_t bytes = ptx::prmt(stored.words[4 * block + i], own_bytes);
+                pair = __hfma2(as<Pair>(ptx::and_xor(bytes, 0xFF * BOTH, 0x80 * BOTH)), multiplier,
+                               of_row(addends, row));
+            } else {
+                const uint32_t bits = ptx::prmt(stored.words[4 * block + i], own_bytes)
+                                          << FLOAT8_SHIFT &
+                                      (0x8000 | 0x7F << FLOAT8_SHIFT) * BOTH;
+                // Such bits have the same order as float16, whose magnitude takes no instruction.
+                largest[row] = __hmax2(largest[row], __habs2(as<half2>(bits)));
+                pair = IS_HALF ? as<Pair>(bits) : __hmul2(as<Pair>(bits), multiplier);
             }
+            to[i] = as<uint32_t>(pair);
         }
     }
 
-    // After the last unit.
-    template <int COUNT> __device__ __forceinline__ void restore_nans(float (&sums)[COUNT]) const {
-        if constexpr (TYPE == TYPE_E4M3) {
-#pragma unroll
-            for (int row = 0; row < 2; row++) {
-                const unsigned lanes = __ballot_sync(ALL_LANES, Row::saw_nan(largest[row]));
-                if ((lanes >> lane / 4 * 4) % 16 == 0) continue;
-#pragma unroll
-                for (int i = 0; i < COUNT / 2; i++) sums[i / 2 * 4 + row * 2 + i % 2] = NAN;
-            }
-        }
+    // A float8 NaN is widened as if it were the largest number. The whole warp calls this.
+    __device__ __forceinline__ bool has_seen_nan(int row) const {
+        if constexpr (TYPE != TYPE_E4M3) return false;
+        const uint32_t bits = as<uint32_t>(largest[row]), of_nan = 0x7F << FLOAT8_SHIFT;
+        const unsigned lanes =
+            __ballot_sync(ALL_LANES, bits % (1 << 16) == of_nan || bits >> 16 == of_nan);
+        return (lanes >> threadIdx.x % WARP / 4 * 4) % 16 != 0;
     }
 
   private:
-    unsigned lane = threadIdx.x % WARP;
-    uint32_t largest[2] = {};
+    float lowerings[2];
+    uint32_t multipliers[2]; // for a byte's low nibble and its high one, each of both rows
+    // Two lanes share each word of bytes. This takes a lane's two, with their signs extended.
+    uint32_t own_bytes = threadIdx.x % 2 ? 0xB3A2 : 0x9180;
+    half2 largest[2] = {};
+
+    template <class To, class From> __device__ __forceinline__ static To as(const From &bits) {
+        return reinterpret_cast<const To &>(bits);
+    }
+
+    __device__ __forceinline__ static uint32_t pair_of(float first, float second) {
+        return as<uint32_t>(Pair(X(first), X(second)));
+    }
+
+    __device__ __forceinline__ static Pair of_row(uint32_t both, int row) {
+        const X own = row ? as<Pair>(both).y : as<Pair>(both).x;
+        return {own, own};
+    }
 };
 
-template <class X, Type TYPE, class Action>
-__device__ __forceinline__ void with_unit(bool has_whole_steps, const Action &act) {
-    if (has_whole_steps) return act(Widener<X, TYPE, WEIGHT_STEP>());
-    act(Widener<X, TYPE, GROUP_UNIT>());
+// Types and depths of groups are a branch around the inner loop, as layouts are in other kernels.
+template <class X, int UNIT, class Action>
+__device__ __forceinline__ void with_widener(Type type, const Action &act) {
+    if (type == TYPE_I4) return act(Widener<X, TYPE_I4, UNIT>());
+    if (type == TYPE_I8) return act(Widener<X, TYPE_I8, UNIT>());
+    act(Widener<X, TYPE_E4M3, UNIT>());
 }
 
-// Types and depths of groups are a branch around the inner loop, as layouts are in other kernels.
 template <class X, class Action>
 __device__ __forceinline__ void with_widener(Type type, int unit, const Action &act) {
-    if (type == TYPE_I4) return with_unit<X, TYPE_I4>(unit == WEIGHT_STEP, act);
-    if (type == TYPE_I8) return with_unit<X, TYPE_I8>(unit == WEIGHT_STEP, act);
-    with_unit<X, TYPE_E4M3>(unit == WEIGHT_STEP, act);
+    if (unit == WEIGHT_STEP) return with_widener<X, WEIGHT_STEP>(type, act);
+    with_widener<X, GROUP_UNIT>(type, act);
 }

@@ -26,5 +26,5 @@ void dequantize_line(Line to, const QuantizedLine *from, Type through, int64_t s
                      int64_t count);
 
 // The same for whole arrays, which are not empty. Quantizing fills the scales, which have no gaps.
-Status host_quantize(const QuantizedView *to, const View *from, Run *run);
-Status host_dequantize(const View *to, const QuantizedView *from, Run *run);
+Status cpu_quantize(const QuantizedView *to, const View *from, Run *run);
+Status cpu_dequantize(const View *to, const QuantizedView *from, Run *run);

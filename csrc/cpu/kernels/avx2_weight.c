@@ -1,10 +1,10 @@
-// Dequantizes a row of a weight in registers, and multiplies it by a few rows of x.
+// Widens a row of a weight in registers, and multiplies it by a few rows of x.
 #include <immintrin.h>
 
 #include "cpu/kernels/tile.h"
 #include "problem/formulas/quantization.h"
 
-enum { LANES = 8, VECTORS = GROUP_UNIT / LANES, MOST_ROWS = 4, BYTES_AHEAD = 1024 };
+enum { LANES = 8, VECTORS = GROUP_UNIT / LANES, MOST_ROWS = 4, BYTES_AHEAD = 4096 };
 
 // Shifted into float16's bits, a float8 is its value over 256. Only a NaN needs more.
 static ALWAYS_INLINE __m256 widen_float8(__m128i bytes) {
@@ -30,34 +30,43 @@ static ALWAYS_INLINE __m256i widen_integers(const char *unit, Type type, int64_t
                              28);
 }
 
-// Each row's sum is in two vectors of strands, however many rows there are.
+static ALWAYS_INLINE __m256 widen(const char *unit, Type type, int64_t vector, __m256i zero) {
+    if (type == TYPE_E4M3)
+        return widen_float8(_mm_loadl_epi64((const __m128i *)(unit + vector * LANES)));
+    return _mm256_cvtepi32_ps(_mm256_sub_epi32(widen_integers(unit, type, vector), zero));
+}
+
+// A row's sum over a group is in two vectors of strands, however many rows there are.
 static ALWAYS_INLINE void add_dots(const WeightDots *dots, const Type TYPE, const bool HAS_ZEROS,
                                    int64_t first_row, const int64_t ROWS) {
-    __m256 strands[MOST_ROWS][2] = {0};
+    __m256 totals[MOST_ROWS] = {0};
     const char *unit = dots->values;
     const float *x = dots->x + first_row * dots->x_pitch;
-    for (int index = 0; index < dots->units; index++) {
-        __builtin_prefetch(unit + BYTES_AHEAD);
-        const __m256 scale = _mm256_set1_ps(dots->scales[index]);
-        const __m256i zero = _mm256_set1_epi32(HAS_ZEROS ? dots->zeros[index] : 0);
-        FOR_EACH (vector, VECTORS) {
-            const __m256 values =
-                TYPE == TYPE_E4M3
-                    ? widen_float8(_mm_loadl_epi64((const __m128i *)(unit + vector * LANES)))
-                    : _mm256_cvtepi32_ps(
-                          _mm256_sub_epi32(widen_integers(unit, TYPE, vector), zero));
-            const __m256 weights = values * scale;
-            FOR_EACH (row, ROWS) {
-                const __m256 of_x = _mm256_loadu_ps(x + row * dots->x_pitch + vector * LANES);
-                strands[row][vector % 2] = _mm256_fmadd_ps(of_x, weights, strands[row][vector % 2]);
+    for (int group = 0, index = 0; index < dots->units; group++) {
+        const int64_t end =
+            min(dots->units_of_first_group + group * dots->units_of_group, dots->units);
+        const __m256i zero = _mm256_set1_epi32(HAS_ZEROS ? dots->zeros[group] : 0);
+        __m256 strands[MOST_ROWS][2] = {0};
+        for (; index < end; index++) {
+            _mm_prefetch(unit + BYTES_AHEAD, _MM_HINT_T1);
+            FOR_EACH (vector, VECTORS) {
+                const __m256 values = widen(unit, TYPE, vector, zero);
+                FOR_EACH (row, ROWS) {
+                    const __m256 of_x = _mm256_loadu_ps(x + row * dots->x_pitch + vector * LANES);
+                    strands[row][vector % 2] =
+                        _mm256_fmadd_ps(of_x, values, strands[row][vector % 2]);
+                }
             }
+            unit += stored_bytes(TYPE, GROUP_UNIT);
+            x += GROUP_UNIT;
         }
-        unit += stored_bytes(TYPE, GROUP_UNIT);
-        x += GROUP_UNIT;
+        const __m256 scale = _mm256_set1_ps(dots->scales[group]);
+        FOR_EACH (row, ROWS)
+            totals[row] = _mm256_fmadd_ps(strands[row][0] + strands[row][1], scale, totals[row]);
     }
     FOR_EACH (row, ROWS) {
-        const __m256 eight = strands[row][0] + strands[row][1];
-        const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+        const __m128 four =
+            _mm256_castps256_ps128(totals[row]) + _mm256_extractf128_ps(totals[row], 1);
         dots->sums[first_row + row] += (four[0] + four[2]) + (four[1] + four[3]);
     }
 }

@@ -1,5 +1,6 @@
-#include "host/quantize.h"
+#include "cpu/quantize.h"
 
+#include "base/minifloat.h"
 #include "host/tasks.h"
 #include "problem/formulas/quantization.h"
 
@@ -18,6 +19,8 @@ static float number_of_group(Line line, int64_t group, float if_absent) {
     }
     return value;
 }
+
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): it takes a piece's bounds to be negative
 
 // The part of a chunk that lies in one group.
 typedef struct {
@@ -76,12 +79,11 @@ void quantize_line(const QuantizedLine *to, Line from, int64_t count) {
         convert_line(dense_line(values, TYPE_F32), line_from(from, start), TYPE_F32, length);
         FOR_EACH_PIECE (piece, start, length, to->format.depth) {
             const float scale = number_of_group(to->scales, piece.group, 1);
-            // Each loop knows its type, and so vectorizes.
-            for (int64_t i = piece.first; i < piece.end && type == TYPE_E4M3; i++)
-                bytes[i] = quantized_byte(values[i], scale, TYPE_E4M3);
-            for (int64_t i = piece.first; i < piece.end && type != TYPE_E4M3; i++)
-                bytes[i] = quantized_byte(values[i], scale, TYPE_I8);
+            for (int64_t i = piece.first; i < piece.end; i++) values[i] /= scale;
         }
+        if (type == TYPE_E4M3) minifloat_encode_all(FLOAT8_E4M3, bytes, values, length);
+        for (int64_t i = 0; i < length && type != TYPE_E4M3; i++)
+            bytes[i] = nearest_byte(values[i]);
         if (type != TYPE_I4) continue;
         memset(unpacked + length, 0, round_up(length, INT4_BLOCK) - length);
         pack_int4(stored, unpacked, length);
@@ -115,6 +117,8 @@ void dequantize_line(Line to, const QuantizedLine *from, Type through, int64_t s
         convert_line(line_from(to, done), dense_line(values, TYPE_F32), through, length);
     }
 }
+
+// NOLINTEND(clang-analyzer-security.ArrayBound)
 
 typedef void LineAction(const QuantizedLine *quantized, Line floats, int64_t count);
 
@@ -161,7 +165,7 @@ static void restore(const QuantizedLine *from, Line to, int64_t count) {
     dequantize_line(to, from, to.type, 0, count);
 }
 
-Status host_quantize(const QuantizedView *to, const View *from, Run *run) {
+Status cpu_quantize(const QuantizedView *to, const View *from, Run *run) {
     if (to->scales) {
         memset(to->scales->data, 0, view_span(to->scales));
         TRY(act_on_lines(measure, to, from, run));
@@ -169,6 +173,6 @@ Status host_quantize(const QuantizedView *to, const View *from, Run *run) {
     return act_on_lines(quantize_line, to, from, run);
 }
 
-Status host_dequantize(const View *to, const QuantizedView *from, Run *run) {
+Status cpu_dequantize(const View *to, const QuantizedView *from, Run *run) {
     return act_on_lines(restore, from, to, run);
 }
