@@ -17,7 +17,8 @@ from tcgemm._array.quantized import Quantized
 from tcgemm._options import UNSET_OPTIONS, option_defaults
 from tcgemm._torch import operators
 from tcgemm._torch.gradients import Gemm, Gradients, Input, Saved, needs_preactivation
-from tcgemm._torch.rules import RULES, Keywords, Rule
+from tcgemm._torch.quantized import LAYOUT
+from tcgemm._torch.rules import RULES, Keywords, Rule, taken_apart
 from tcgemm._torch.tensors import copy_to_tensor
 
 _FOLLOWED_BACKWARDS = ("backend", "precision", "reproducible", "device", "threads", "memory_limit")
@@ -58,14 +59,18 @@ def is_undisturbed() -> bool:
 def multiply(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
     """The first array is a tensor. Returns all the rule's outputs."""
     if is_transformed():
+        rule, arrays, keywords = taken_apart(rule, arrays, keywords)
         return TcgemmTransformed.apply(*_with_tensors(rule, arrays), _Call(rule, keywords))
-    if (is_watched() or arrays[0].is_meta) and operators.takes(rule, arrays, keywords):
-        return operators.call(rule, arrays, keywords)
+    if is_watched() or arrays[0].is_meta:
+        rule, arrays, keywords = taken_apart(rule, arrays, keywords)
+        if operators.takes(rule, arrays, keywords):
+            return operators.call(rule, arrays, keywords)
     return record(rule, arrays, keywords) if wants_gradient(arrays) else rule.run(arrays, keywords)
 
 
 def record(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
     """Runs it as a node of autograd's graph. The last arrays may be left out."""
+    rule, arrays, keywords = taken_apart(rule, arrays, keywords)
     absent = (None,) * (len(rule.inputs) - len(arrays))
     return TcgemmProduct.apply(*_with_tensors(rule, arrays), *absent, (rule, keywords))
 
@@ -87,9 +92,10 @@ def save(ctx: Any, rule: Rule, arrays: Sequence[Any], keywords: Keywords, output
     output = None
     if rule.outputs > 1:
         output = outputs[1]
-    elif (name := keywords.get("activation")) and not needs_preactivation(name, arrays[-1]):
+    elif (name := keywords.get("activation")) and not needs_preactivation(name, arrays[3]):
         output = outputs
-    ctx.save_for_backward(first, None if ctx.quantized else second, output)
+    scale = arrays[-1] if rule.in_floats else None
+    ctx.save_for_backward(first, None if ctx.quantized else second, output, scale)
     ctx.set_materialize_grads(False)
 
 
@@ -99,29 +105,50 @@ def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         return (None,) * len(rule.inputs)
     if grads[0] is not None and grads[0].is_sparse:
         grads = grads[0].to_dense(), *grads[1:]
-    gemm = _gemm_for(keywords, grads)
-    first, second, output = ctx.saved_tensors
+    first, second, output, scale = ctx.saved_tensors
+    if ctx.quantized or rule.in_floats:
+        gemm = _dequantizing_gemm_for(keywords, grads, scale)
+    else:
+        gemm = _gemm_for(keywords, grads)
     saved = Saved(ctx.inputs, (first, ctx.quantized or second), output, keywords)
     gradients: Gradients = rule.backward(gemm, saved, *grads)
-    return gradients
+    return (*gradients, None) if rule.in_floats else gradients
 
 
 def _gemm_for(keywords: Keywords, grads: Sequence[Tensor | None]) -> Gemm:
-    """With the forward call's options, whichever are in force now."""
+    options, way = _backward_options(keywords), _way_for(grads)
+    if way is None:
+        return functools.partial(_core.gemm, **options)
+    return lambda a, b, **settings: way(RULES["gemm"], (a, b, None), settings | options)
+
+
+def _dequantizing_gemm_for(
+    keywords: Keywords, grads: Sequence[Tensor | None], scale: Tensor | None
+) -> Gemm:
+    """Its second operand is a Quantized, or the stored values that go with `scale`."""
+    rule, way = RULES["dequantized_gemm"], _way_for(grads) or Rule.run
+    fixed = _backward_options(keywords) | {k: keywords[k] for k in LAYOUT if k in keywords}
+    return lambda a, b, **settings: way(rule, (a, b, scale), settings | fixed)
+
+
+def _backward_options(keywords: Keywords) -> Keywords:
+    """The forward call's, whichever are in force now."""
     options = dict(UNSET_OPTIONS) if option_defaults() else {}
     if keywords:
         options |= {name: keywords[name] for name in _FOLLOWED_BACKWARDS if name in keywords}
         if options.get("precision") in ("int8", "fp8"):  # which are for a quantized weight
             options["precision"] = None
+    return options
 
-    way: Callable[[Rule, Sequence[Any], Keywords], Any] = multiply
-    if is_undisturbed():
-        for grad in grads:
-            if grad is not None and (grad.is_meta or is_legacy_batchedtensor(grad)):
-                way = operators.call  # whose fallback serves is_grads_batched
-        if way is multiply and not torch.is_grad_enabled():
-            return functools.partial(_core.gemm, **options)
-    return lambda a, b, **settings: way(RULES["gemm"], (a, b, None), settings | options)
+
+def _way_for(grads: Sequence[Tensor | None]) -> Callable[..., Any] | None:
+    """None if the backward pass may call the core itself."""
+    if not is_undisturbed():
+        return multiply
+    for grad in grads:
+        if grad is not None and (grad.is_meta or is_legacy_batchedtensor(grad)):
+            return operators.call  # whose fallback serves is_grads_batched
+    return multiply if torch.is_grad_enabled() else None
 
 
 class TcgemmProduct(torch.autograd.Function):

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from tcgemm._torch import calls, settings
+from tcgemm._torch.quantized import TensorWeight
 from tcgemm._torch.rules import RULES, Keywords
 
-_RECORDABLE = (Tensor, int, float, complex, str, torch.dtype, torch.device)
+_RECORDABLE = (Tensor, TensorWeight, int, float, complex, str, torch.dtype, torch.device)
 
 
 def _call(name: str, positional: tuple[str, ...], *arguments: Any, **keywords: Any) -> Any:
@@ -17,10 +18,22 @@ def _call(name: str, positional: tuple[str, ...], *arguments: Any, **keywords: A
     return RULES[name].function(*arguments, **keywords)
 
 
+def _in_pieces(x: Any) -> Any:
+    """A graph cannot hold such an object. No other argument that it holds is a tuple."""
+    return x._pieces() if isinstance(x, TensorWeight) else x
+
+
+def _assembled(x: Any) -> Any:
+    return TensorWeight(*x) if isinstance(x, tuple) else x
+
+
 @torch.compiler.allow_in_graph
-def _in_graph(fingerprint: str, /, *arguments: Any, **keywords: Any) -> Any:
+def _in_graph(
+    fingerprint: str, name: str, positional: tuple[str, ...], /, *arguments: Any, **keywords: Any
+) -> Any:
     """The compiler runs this on fake tensors, and records the operators that it calls."""
-    return _call(*arguments, **keywords)
+    named = {key: _assembled(x) for key, x in keywords.items()}
+    return _call(name, positional, *map(_assembled, arguments), **named)
 
 
 _between_graphs = torch.compiler.disable(_call)
@@ -37,5 +50,8 @@ def trace(
         if x is not None and (key in ("out", "stream") or not isinstance(x, _RECORDABLE)):
             is_recordable = False
     if is_recordable:
-        return _in_graph(fingerprint, name, positional, *arguments, **keywords)
+        named = {key: _in_pieces(x) for key, x in keywords.items()}
+        return _in_graph(
+            fingerprint, name, positional, *[_in_pieces(x) for x in arguments], **named
+        )
     return _between_graphs(name, positional, *arguments, **keywords)

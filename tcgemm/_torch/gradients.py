@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tcgemm._array.quantized import Quantized
-from tcgemm._torch.tensors import copy_to_tensor
-
-Gemm = Callable[..., Tensor]  # with the forward call's options
+Gemm = Callable[..., Tensor]  # with the forward call's options; it dequantizes that call's weight
 Gradients = tuple[Tensor | None, ...]
 
 _aten = torch.ops.aten
@@ -104,14 +101,16 @@ def of_linear_with_preactivation(
     return *of_affine, None if grad is None else _summed(grad, saved.inputs[3])
 
 
+def of_dequantized_gemm(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
+    like, transposed = saved.inputs[0], not saved.keywords.get("transposed")
+    return like and gemm(grad, saved.operands[1], transposed=transposed, out_dtype=like.dtype), None
+
+
 def _of_affine(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
-    for_x, for_weight, for_bias, _ = saved.inputs
+    for_x, for_weight, for_bias = saved.inputs[:3]
     x, weight = saved.operands
     of_x = of_weight = None
-    if for_x and isinstance(weight, Quantized):
-        scale = copy_to_tensor("linear", weight.scale, grad.device).reshape(-1)
-        of_x = gemm(grad * scale, weight.values, out_dtype=for_x.dtype)
-    elif for_x:
+    if for_x:
         of_x = gemm(grad, weight, out_dtype=for_x.dtype)
     if for_weight:
         rows = (grad, x) if x.ndim > 1 else (grad[None], x[None])

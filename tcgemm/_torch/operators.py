@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tcgemm._array.spellings import plain_device, plain_dtype
 from tcgemm._options import UNSET_OPTIONS
-from tcgemm._torch.rules import Keywords, Rule
+from tcgemm._torch.rules import RULES, Keywords, Rule
 from tcgemm._torch.tensors import torch_dtype
 
 _OPTIONS = {
@@ -134,12 +134,22 @@ def _result_type(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> torch
 def _describe(rule: Rule, *arrays: Any, **settings: Any) -> Any:
     a, b, *addends = arrays
     shape = _result_shape(rule, a, b)
-    for name, x in zip(rule.inputs[2:], addends, strict=True):
+    for name, x in zip(rule.inputs[2:], addends, strict=False):
         if x is not None:
             (x.reshape(-1) if name == "bias" else x).expand(shape)  # which raises unless it fits
     dtype = _result_type(rule, arrays, as_keywords(settings))
     outputs = tuple(a.new_empty(shape, dtype=dtype) for _ in range(rule.outputs))
     return outputs if rule.outputs > 1 else outputs[0]
+
+
+def _describe_quantized(
+    in_floats: Rule, first: Tensor, stored: Tensor, *rest: Any, **settings: Any
+) -> Any:
+    """The options are left out. They change no result's type here, and floats refuse some."""
+    weight = first.new_empty((stored.shape[0], settings["columns"]), dtype=torch.float32)
+    weight = weight.mT if settings.get("transposed") else weight
+    shared = {name: x for name, x in settings.items() if name in in_floats.settings}
+    return _describe(in_floats, first, weight, *rest[:-1], **shared)
 
 
 def register(rule: Rule, save: Callable[..., None], backward: Callable[..., Any]) -> None:
@@ -150,5 +160,7 @@ def register(rule: Rule, save: Callable[..., None], backward: Callable[..., Any]
     _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(rule.name, functools.partial(_run, rule), "CompositeExplicitAutograd")
     name = f"tcgemm::{rule.name}"
-    torch.library.register_fake(name, functools.partial(_describe, rule), lib=_library)
+    describe = _describe_quantized if rule.in_floats else _describe
+    described = RULES[rule.in_floats or rule.name]
+    torch.library.register_fake(name, functools.partial(describe, described), lib=_library)
     torch.library.register_autograd(name, backward, setup_context=save, lib=_library)

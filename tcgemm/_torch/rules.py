@@ -5,7 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tcgemm import _core
-from tcgemm._torch.gradients import Gradients, of_gemm, of_linear, of_linear_with_preactivation
+from tcgemm._torch.gradients import (
+    Gradients,
+    of_dequantized_gemm,
+    of_gemm,
+    of_linear,
+    of_linear_with_preactivation,
+)
+from tcgemm._torch.quantized import LAYOUT, TensorWeight, dequantized_gemm, quantized_linear
 
 Keywords = dict[str, Any]
 
@@ -17,16 +24,23 @@ class Rule(NamedTuple):
     settings: dict[str, str]  # its keywords beside the options, each with a schema's type
     backward: Callable[..., Gradients]
     outputs: int = 1
+    # With this, the weight is stored values, and the last input is their scale. It names the rule
+    # that gives results of the same shapes and types from a weight of floats.
+    in_floats: str | None = None
 
     def run(self, arrays: Sequence[Any], keywords: Keywords) -> Any:
         """In the core, unseen by PyTorch."""
-        if len(arrays) > 3:
-            return self.function(*arrays[:3], **{self.inputs[3]: arrays[3]}, **keywords)
-        return self.function(*arrays, **keywords)
+        if len(arrays) <= 3:
+            return self.function(*arrays, **keywords)
+        named = {self.inputs[3]: arrays[3]}
+        if len(arrays) > 4:
+            named[self.inputs[4]] = arrays[4]
+        return self.function(*arrays[:3], **named, **keywords)
 
 
 _OF_GEMM = {"alpha": "Scalar", "beta": "Scalar", "out_dtype": "ScalarType"}
 _LAYER = ("x", "weight", "bias", "residual"), {"activation": "str", "out_dtype": "ScalarType"}
+_QUANTIZED_LAYER = (*_LAYER[0], "scale"), _LAYER[1] | LAYOUT
 RULES = {
     rule.name: rule
     for rule in (
@@ -40,5 +54,37 @@ RULES = {
             of_linear_with_preactivation,
             outputs=2,
         ),
+        Rule(
+            "quantized_linear", quantized_linear, *_QUANTIZED_LAYER, of_linear, in_floats="linear"
+        ),
+        Rule(
+            "quantized_linear_with_preactivation",
+            functools.partial(quantized_linear, _preactivation=True),
+            *_QUANTIZED_LAYER,
+            of_linear_with_preactivation,
+            outputs=2,
+            in_floats="linear_with_preactivation",
+        ),
+        Rule(
+            "dequantized_gemm",
+            dequantized_gemm,
+            ("grad", "weight", "scale"),
+            {"transposed": "bool", "out_dtype": "ScalarType"} | LAYOUT,
+            of_dequantized_gemm,
+            in_floats="gemm",
+        ),
     )
 }
+_QUANTIZED = {rule.in_floats: rule for rule in RULES.values() if rule.in_floats}
+
+
+def taken_apart(
+    rule: Rule, arrays: Sequence[Any], keywords: Keywords
+) -> tuple[Rule, Sequence[Any], Keywords]:
+    """The same call, with each tensor of a quantized layer's weight as an input of its own."""
+    if not isinstance(arrays[1], TensorWeight) or rule.inputs[1] != "weight":
+        return rule, arrays, keywords
+    x, weight, *addends = arrays
+    absent = (None,) * (len(rule.inputs) - len(arrays))
+    tensors = x, weight._stored, *addends, *absent, weight._scale
+    return _QUANTIZED[rule.name], tensors, keywords | weight._layout()

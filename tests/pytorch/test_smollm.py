@@ -3,26 +3,32 @@
 import copy
 
 import pytest
-from support.hub import is_cached, require_the_hub
+from support.hub import SMOLLM, SMOLLM_FILES, is_cached, require_the_hub
 
 import tcgemm
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from support.tensors import dequantize_into  # noqa: E402
+
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 TEXT = "A matrix product sums the products of a row and a column, once for each pair of them."
+PASSAGE = (
+    "The ferry leaves the island at seven, and the baker is always the first to board. She carries "
+    "two baskets of bread for the market on the mainland. In winter the crossing takes an hour, "
+    "because the wind comes from the north and the captain keeps close to the shore."
+)
 
 
 @pytest.fixture(scope="module")
 def pretrained():
-    is_offline = is_cached(MODEL, ["model.safetensors", "tokenizer.json", "generation_config.json"])
+    is_offline = is_cached(SMOLLM, SMOLLM_FILES)
     if not is_offline:
-        require_the_hub(MODEL)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, local_files_only=is_offline)
+        require_the_hub(SMOLLM)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM, local_files_only=is_offline)
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        MODEL, dtype=torch.float32, local_files_only=is_offline
+        SMOLLM, dtype=torch.float32, local_files_only=is_offline
     )
     return tokenizer, model
 
@@ -66,3 +72,16 @@ def test_the_losses_of_a_few_steps(pretrained, models, device):
     ours, theirs = (list(losses(model)) for model in models)
     assert ours == pytest.approx(theirs, rel=1e-4)
     assert ours[-1] < 0.8 * ours[0]
+
+
+@pytest.mark.parametrize(("weights", "group_size"), [("int8", None), ("int4", 128)])
+def test_the_perplexity_is_that_of_the_dequantized_weights(pretrained, device, weights, group_size):
+    tokens = pretrained[0](PASSAGE, return_tensors="pt").input_ids.to(device)
+    ours, theirs = (copy.deepcopy(pretrained[1]).to(device) for _ in range(2))
+    tcgemm.torch.convert(ours, weights=weights, group_size=group_size)
+    assert ours.lm_head.weight is ours.model.embed_tokens.weight
+    assert not any(x.ndim > 1 for x in ours.model.layers.parameters())
+    dequantize_into(theirs, ours)
+    with torch.no_grad():
+        actual, expected = (m(tokens, labels=tokens).loss.exp().item() for m in (ours, theirs))
+    assert actual == pytest.approx(expected, rel=0.005)

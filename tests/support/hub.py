@@ -2,6 +2,9 @@
 
 import pytest
 
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM_FILES = ["model.safetensors", "tokenizer.json", "generation_config.json"]
+
 
 def is_cached(model, files):
     from huggingface_hub import try_to_load_from_cache

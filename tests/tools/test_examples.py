@@ -8,13 +8,13 @@ import runpy
 import numpy as np
 import pytest
 from support import ROOT
-from support.hub import is_cached, require_the_hub
+from support.hub import SMOLLM, SMOLLM_FILES, is_cached, require_the_hub
 from support.processes import run_python, run_script
 
 import tcgemm
 
 EXAMPLES = ROOT / "examples"
-WITH_THEIR_OWN_TESTS = {"minilm.py", "digits_mlp.py", "transformer.py"}
+WITH_THEIR_OWN_TESTS = {"minilm.py", "digits_mlp.py", "transformer.py", "decode.py"}
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_FILES = ["model.safetensors", "tokenizer.json"]
@@ -54,6 +54,23 @@ def test_the_transformer_learns_alike_both_ways():
     assert ours == pytest.approx(theirs, rel=0.02)
     assert ours[1] < 0.8 * ours[0]
     assert min(seconds, our_seconds) > 0
+
+
+def test_the_language_model_answers_with_smaller_weights():
+    require("torch", "transformers")
+    if is_cached(SMOLLM, SMOLLM_FILES):
+        output = run_example("decode.py", HF_HUB_OFFLINE="1")
+    else:
+        require_the_hub(SMOLLM)
+        output = run_example("decode.py")
+
+    floats, int8, int4 = (
+        numbers(rf"^{name} +\d+\.\d tokens/s, (\d+) MB of weights\n.*France", output)[0]
+        for name in ("PyTorch", "int8", "int4")
+    )
+    assert re.search(r"^int8 .*\n.*Paris", output, re.MULTILINE)
+    assert int8 < 0.7 * floats
+    assert int4 < 0.85 * int8
 
 
 def test_minilm_agrees_with_numpy_in_float16_and_int8():
