@@ -63,8 +63,8 @@ def rounded_operands(
         if precision in ("int8", "fp8"):
             return _both_quantized(x, weight)
         w = _scaled(weight)
-        default = np.float32 if weight._is_huge else x.dtype.type if x.itemsize == 2 else np.float16
-        dtype = np.dtype(named or default)
+        rounded = np.float32 if weight._is_huge else np.float16
+        dtype = np.dtype(named or (x.dtype.type if x.itemsize == 2 else rounded))
     else:
         weight_type, dtype = with_precision(weight.dtype), with_precision(x.dtype)
         w = Scaled(converted(weight, weight_type))

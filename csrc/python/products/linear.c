@@ -133,8 +133,9 @@ static void describe_groups(Call *call, const QuantizedParts *parts) {
         view_copy_transposed(&p->views[ROLE_GROUP_SCALE], weight.scales);
         if (weight.zeros) view_copy_transposed(&p->views[ROLE_GROUP_ZERO], weight.zeros);
         arithmetic_dequantize(&p->arithmetic, &call->context.options);
-        if (parts->is_huge && call->context.options.precision == TYPE_NONE)
-            p->arithmetic.a = p->arithmetic.b;
+        const bool would_scale_x =
+            type_size(p->a.type) > 2 && call->context.options.precision == TYPE_NONE;
+        if (parts->is_huge && would_scale_x) p->arithmetic.a = p->arithmetic.b;
     }
 }
 
