@@ -144,7 +144,11 @@ def read_layer(
 
 
 def _read_weight(tensors: Mapping[str, Any], prefix: str, config: Any) -> _Weight:
-    config = config.to_dict() if hasattr(config, "to_dict") else config
+    if hasattr(config, "to_dict") and not isinstance(config, Mapping):
+        raise TypeError(
+            f"from_checkpoint: config is a {type(config).__name__}, which drops keys that change "
+            "what a weight means; pass the quantization_config in the model's config.json"
+        )
     for name, given, kind in (
         ("tensors", tensors, Mapping),
         ("prefix", prefix, str),
@@ -218,7 +222,7 @@ def _check_dense_and_untransformed(layer: _Layer, config: Config) -> None:
     if (form := (config.get("sparsity_config") or {}).get("format", "dense")) != "dense":
         raise layer.error(f"sparsity_config has the format {form!r}, but only 'dense' is read")
     layer.refuse(config, "transform_config", "the layers' inputs or outputs may need rotating")
-    # Transformers' config object drops that key, but a transform is stored below its layer.
+    # Transformers drops that key from a config, but a transform is stored below its layer.
     if "transform_config" not in config:
         start, ends = layer.key(""), ("_input.weight", "_output.weight")
         for key in layer.tensors:

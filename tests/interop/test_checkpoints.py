@@ -422,7 +422,7 @@ def test_what_compressed_tensors_writes(form, kind, bits, is_symmetric, layout, 
     compressor.update_config(tmp_path)
     tensors = safetensors.load(safetensors.save(model.state_dict()))
     config = json.loads((tmp_path / "config.json").read_text())["quantization_config"]
-    for each in config, transformers.CompressedTensorsConfig.from_dict(config):
+    for each in config, transformers.CompressedTensorsConfig.from_dict(config).to_dict():
         weight = tcgemm.Quantized.from_checkpoint(tensors, "layer", each)
         assert_same(weight.dequantize(), floats.detach().numpy())
 
@@ -438,19 +438,29 @@ def test_what_transformers_writes_in_float8(block, scale_format):
     quantizer = library("transformers.quantizers").AutoHfQuantizer.from_config(config)
     original = torch.tensor(np.random.default_rng(0).normal(size=(48, 64)))
     tensors = fp8.Fp8Quantize(quantizer).convert({"layer.weight": [original]})
-    weight = tcgemm.Quantized.from_checkpoint(tensors, "layer", config)
+    weight = tcgemm.Quantized.from_checkpoint(tensors, "layer", config.to_dict())
     np.testing.assert_allclose(weight.dequantize(), original.numpy(), rtol=2**-4, atol=1e-4)
 
 
 @ignores_warnings
-def test_transformers_config_objects():
+def test_the_configs_that_transformers_writes():
     transformers = library("transformers")
     tensors, _, floats = gptq(version="gptq_v2")
-    assert_reads(tensors, transformers.GPTQConfig(4, group_size=32, format="gptq_v2"), floats)
+    assert_reads(
+        tensors, transformers.GPTQConfig(4, group_size=32, format="gptq_v2").to_dict(), floats
+    )
     tensors, _, floats = awq()
-    assert_reads(tensors, transformers.AwqConfig(group_size=32), floats)
+    assert_reads(tensors, transformers.AwqConfig(group_size=32).to_dict(), floats)
     with pytest.raises(ValueError, match="version is 'llm-awq'"):
-        read(tensors, transformers.AwqConfig(group_size=32, backend="llm-awq"))
+        read(tensors, transformers.AwqConfig(group_size=32, backend="llm-awq").to_dict())
+
+
+@ignores_warnings
+def test_a_config_object_is_refused_as_it_forgets_how_scales_apply():
+    config = library("transformers").FineGrainedFP8Config(weight_scale_semantics="inverse")
+    tensors = {"weight": np.ones((2, 2), "float8_e4m3fn"), "weight_scale_inv": np.full((1, 1), 4.0)}
+    with pytest.raises(TypeError, match=r"config is a FineGrainedFP8Config.*config\.json"):
+        tcgemm.Quantized.from_checkpoint(tensors, "", config)
 
 
 def for_packing(bits, has_zeros_of_0=True):
