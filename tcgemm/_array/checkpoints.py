@@ -10,12 +10,12 @@ import numpy as np
 
 from tcgemm import _core
 from tcgemm._array.libraries import detached
+from tcgemm._array.quantized_format import GroupSize, group_counts
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from tcgemm._array.quantized import Imported, Quantized
-    from tcgemm._array.quantized_format import GroupSize
+    from tcgemm._array.quantized import Imported
 
 Config = Mapping[str, Any]
 Shape = tuple[int | None, ...]  # None stands for any length
@@ -124,26 +124,7 @@ class _Layer:
             )
 
 
-def read_layer(
-    kind: type[Quantized], tensors: Mapping[str, Any], prefix: str, config: Any
-) -> Quantized:
-    """The class is passed in because its module imports this one."""
-    values, scale, zero, group_size, home = _read_weight(tensors, prefix, config)
-    quantized = kind(values, scale, zero=zero, group_size=group_size)
-    if isinstance(home, np.ndarray):
-        return quantized
-
-    def at_home(x: Imported) -> Imported:
-        if not isinstance(x, np.ndarray) and x.device == home.device:
-            return x
-        moved = _core.empty("from_checkpoint", x.shape, x.dtype, device=home.device)
-        moved[...] = x
-        return moved
-
-    return quantized._with_arrays(at_home)
-
-
-def _read_weight(tensors: Mapping[str, Any], prefix: str, config: Any) -> _Weight:
+def read_layer(tensors: Mapping[str, Any], prefix: str, config: Any) -> _Weight:
     if hasattr(config, "to_dict") and not isinstance(config, Mapping):
         raise TypeError(
             f"from_checkpoint: config is a {type(config).__name__}, which drops keys that change "
@@ -399,11 +380,8 @@ def _typed(values: NDArray[np.int8], bits: int) -> NDArray[Any]:
     return values.view(ml_dtypes.int4) if bits == 4 else values
 
 
-def _grid(rows: int, columns: int, size: GroupSize | None) -> tuple[int, int]:
-    if size is None:
-        return rows, 1
-    height, width = (1, size) if isinstance(size, int) else size
-    return -(-rows // height), -(-columns // width)
+def _grid(rows: int, columns: int, size: GroupSize | None) -> tuple[int, ...]:
+    return (rows, 1) if size is None else group_counts("from_checkpoint", (rows, columns), size)
 
 
 def _word_count(length: int, bits: int) -> int:

@@ -93,7 +93,11 @@ class Quantized:
         """
         from tcgemm._array.checkpoints import read_layer
 
-        return read_layer(Quantized, tensors, prefix, config)
+        values, scale, zero, group_size, home = read_layer(tensors, prefix, config)
+        quantized = Quantized(values, scale, zero=zero, group_size=group_size)
+        if isinstance(home, np.ndarray):
+            return quantized
+        return quantized._with_arrays(functools.partial(_beside, home))
 
     @property
     def values(self) -> Imported:
@@ -201,7 +205,10 @@ def empty_beside(model: Imported, shape: tuple[int, ...], dtype: np.dtype[Any]) 
 
 
 def _beside(model: Imported, x: Imported) -> Imported:
-    if x.device == model.device:
+    # Without a GPU, a DeviceArray has an ndarray's device.
+    if x.device == model.device and (
+        isinstance(model, np.ndarray) or not isinstance(x, np.ndarray)
+    ):
         return x
     moved = empty_beside(model, x.shape, x.dtype)
     moved[...] = x
