@@ -1,6 +1,6 @@
 // From a quantized weight's rows in shared memory to the tensor cores' left operand, in registers.
-// Only that operand may come from registers, so these kernels multiply the transposes: weight @
-// x.T.
+// Only that operand may come from registers, so these kernels multiply the transposes, which is
+// weight @ x.T.
 //
 // Each value becomes `value - zero` in x's type, times a power of two, with no rounding. That takes
 // no conversion instruction: the low bits of a 16-bit float are an unsigned integer times its least
