@@ -114,6 +114,13 @@ void view_insert_axis(View *view, int axis) {
     for (int at = view->rank++; at > axis; at--) view_swap_axes(view, at, at - 1);
 }
 
+void view_add_axis_of_parts(View *view) {
+    view->type = type_part(view->type);
+    view_insert_axis(view, view->rank);
+    view->shape[view->rank - 1] = 2;
+    view->strides[view->rank - 1] = type_size(view->type);
+}
+
 void view_remove_axis(View *view, int axis) {
     view->rank--;
     for (int at = axis; at < view->rank; at++) view_swap_axes(view, at, at + 1);

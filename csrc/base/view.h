@@ -78,6 +78,9 @@ void view_swap_axes(View *view, int first, int second);
 void view_insert_axis(View *view, int axis); // of length one
 void view_remove_axis(View *view, int axis);
 
+// Makes a complex view one of real numbers, with a last axis of two.
+void view_add_axis_of_parts(View *view);
+
 static inline void view_copy_transposed(View *to, const View *from) {
     view_copy(to, from);
     view_swap_axes(to, row_axis(to), column_axis(to));

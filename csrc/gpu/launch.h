@@ -1,6 +1,7 @@
 // What C hands to the kernels' launchers, which pass it on to the kernels by value.
 #pragma once
 
+#include "base/view.h"
 #include "plan/predicate.h"
 #include "problem/format.h"
 #include "select/kernel.h"
@@ -100,6 +101,17 @@ typedef struct {
     bool is_padded; // a dense line of `to` has room for zeros up to the next 16 bytes
     Predicate predicate;
 } DeviceCopy;
+
+// A copy of any number of axes, within one type. It may be in place.
+typedef struct {
+    char *to;
+    const char *from;
+    int element_bytes, rank;
+    uint64_t flipped_bits; // of each element
+    struct {
+        int64_t length, to_stride, from_stride;
+    } axes[MAX_RANK];
+} Permutation;
 
 // The copy's last axis is a row, and is dense in `to`.
 typedef struct {

@@ -1,4 +1,4 @@
-// Launches the steps that copy, scale rows and split.
+// Launches the steps that copy, conjugate, scale rows and split.
 #include "base/integers.h"
 #include "gpu/steps.h"
 #include "plan/operands.h"
@@ -43,9 +43,31 @@ static void aim_copy(DeviceCopy *copy, const View *to, const View *from, int64_t
     copy->from.data = view_address(from, to->rank - COPY_AXES, index);
 }
 
+static Status permute(const GpuScope *scope, const View *to, const View *from,
+                      uint64_t flipped_bits) {
+    Permutation job = {to->data, from->data, type_size(to->type), to->rank,
+                       .flipped_bits = flipped_bits};
+    for (int axis = 0; axis < to->rank; axis++) {
+        job.axes[axis].length = to->shape[axis];
+        job.axes[axis].to_stride = to->strides[axis];
+        job.axes[axis].from_stride = from->strides[axis];
+    }
+    return runtime.launch_permute(&job, scope->stream.handle);
+}
+
+// Looping over the axes that a launch lacks pays only where each launch fills the GPU.
+static bool has_too_many_axes(const View *view) {
+    enum { ELEMENTS_THAT_FILL = 1 << 20 };
+    return view->rank > COPY_AXES &&
+           view_size(view) / view_count(view, view->rank - COPY_AXES) < ELEMENTS_THAT_FILL;
+}
+
 // `copy` has only its predicate and is_padded so far.
 static Status copy_reals(const GpuScope *scope, View to, View from, DeviceCopy copy) {
     views_simplify(&to, &from);
+    const bool is_plain =
+        to.type == from.type && !copy.is_padded && copy.predicate.kind == PREDICATE_NONE;
+    if (is_plain && has_too_many_axes(&to)) return permute(scope, &to, &from, 0);
     copy.transposes = arrange_for_transposing(&to, &from);
     for (int64_t index = 0, count = describe_copy(&copy, &to, &from); index < count; index++) {
         aim_copy(&copy, &to, &from, index);
@@ -54,20 +76,17 @@ static Status copy_reals(const GpuScope *scope, View to, View from, DeviceCopy c
     return STATUS_OK;
 }
 
-static void add_axis_of_parts(View *view) {
-    view->type = type_part(view->type);
-    view_insert_axis(view, view->rank);
-    view->shape[view->rank - 1] = 2;
-    view->strides[view->rank - 1] = type_size(view->type);
-}
-
 // The kernels know only real types.
 static Status copy_to_complex(const GpuScope *scope, View to, View from) {
     const DeviceCopy plain = {0};
     views_simplify(&to, &from);
+    if (to.type == TYPE_C64 && from.type == TYPE_C64) { // as one word, it can go through a tile
+        to.type = from.type = TYPE_U64;
+        return copy_reals(scope, to, from, plain);
+    }
     if (type_is_complex(from.type)) {
-        add_axis_of_parts(&to);
-        add_axis_of_parts(&from);
+        view_add_axis_of_parts(&to);
+        view_add_axis_of_parts(&from);
         return copy_reals(scope, to, from, plain);
     }
     to.type = type_part(to.type);
@@ -83,6 +102,15 @@ Status copy_on_gpu(const GpuScope *scope, const Step *step) {
     return copy_reals(scope, move->to, move->from,
                       (DeviceCopy){.is_padded = move->is_padded,
                                    .predicate = bound_predicate(step, step->predicate)});
+}
+
+Status conjugate_on_gpu(const GpuScope *scope, const Step *step) {
+    View imaginary = step->move.to, same = imaginary;
+    views_simplify(&imaginary, &same);
+    imaginary.type = type_part(imaginary.type);
+    imaginary.data += type_size(imaginary.type);
+    const uint64_t sign = UINT64_C(1) << (8 * type_size(imaginary.type) - 1);
+    return permute(scope, &imaginary, &imaginary, sign);
 }
 
 Status scale_rows_on_gpu(const GpuScope *scope, const Step *step) {

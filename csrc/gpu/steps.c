@@ -8,10 +8,15 @@ Predicate bound_predicate(const Step *step, Predicate predicate) {
 
 Status gpu_launch_step(const GpuScope *scope, const Step *step) {
     static StepLauncher *const LAUNCHERS[STEP_KINDS] = {
-        [STEP_COPY] = copy_on_gpu,         [STEP_SCALE_ROWS] = scale_rows_on_gpu,
-        [STEP_QUANTIZE] = quantize_on_gpu, [STEP_DEQUANTIZE] = dequantize_on_gpu,
-        [STEP_SPLIT] = split_on_gpu,       [STEP_MULTIPLY] = multiply_on_gpu,
-        [STEP_MIRROR] = mirror_on_gpu,     [STEP_FINISH] = finish_on_gpu,
+        [STEP_COPY] = copy_on_gpu,
+        [STEP_CONJUGATE] = conjugate_on_gpu,
+        [STEP_SCALE_ROWS] = scale_rows_on_gpu,
+        [STEP_QUANTIZE] = quantize_on_gpu,
+        [STEP_DEQUANTIZE] = dequantize_on_gpu,
+        [STEP_SPLIT] = split_on_gpu,
+        [STEP_MULTIPLY] = multiply_on_gpu,
+        [STEP_MIRROR] = mirror_on_gpu,
+        [STEP_FINISH] = finish_on_gpu,
     };
     return LAUNCHERS[step->kind](scope, step);
 }

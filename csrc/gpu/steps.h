@@ -9,8 +9,8 @@ typedef Status StepLauncher(const GpuScope *scope, const Step *step);
 StepLauncher gpu_launch_step;
 
 // What that chooses among.
-StepLauncher copy_on_gpu, scale_rows_on_gpu, quantize_on_gpu, dequantize_on_gpu, split_on_gpu,
-    multiply_on_gpu, mirror_on_gpu, finish_on_gpu;
+StepLauncher copy_on_gpu, conjugate_on_gpu, scale_rows_on_gpu, quantize_on_gpu, dequantize_on_gpu,
+    split_on_gpu, multiply_on_gpu, mirror_on_gpu, finish_on_gpu;
 
 // One of the step's predicates, with the addresses of the flags that it reads.
 Predicate bound_predicate(const Step *step, Predicate predicate);

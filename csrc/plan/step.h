@@ -10,6 +10,7 @@ typedef enum {
     STEP_UPLOAD,
     STEP_DOWNLOAD,
     STEP_COPY,
+    STEP_CONJUGATE, // in place, on a GPU
     STEP_SCALE_ROWS,
     STEP_QUANTIZE,
     STEP_DEQUANTIZE,

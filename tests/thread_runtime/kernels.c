@@ -419,6 +419,29 @@ Status launch_copy(const DeviceCopy *copy, void *stream) {
     return enqueue(stream, copy_all, copy, sizeof *copy);
 }
 
+static void permute_all(const void *argument) {
+    const Permutation *job = argument;
+    for (int64_t element = 0;; element++) {
+        int64_t number = element, to = 0, from = 0;
+        for (int axis = job->rank - 1; axis >= 0; axis--) {
+            const int64_t index = number % job->axes[axis].length;
+            number /= job->axes[axis].length;
+            to += index * job->axes[axis].to_stride;
+            from += index * job->axes[axis].from_stride;
+        }
+        if (number > 0) return;
+        uint64_t bits = 0;
+        memcpy(&bits, job->from + from, job->element_bytes);
+        bits ^= job->flipped_bits;
+        memcpy(job->to + to, &bits, job->element_bytes);
+    }
+}
+
+Status launch_permute(const Permutation *permutation, void *stream) {
+    TRY(attempt(__func__));
+    return enqueue(stream, permute_all, permutation, sizeof *permutation);
+}
+
 static void scale_all_rows(const void *argument) {
     const RowScaling *job = argument;
     const DeviceCopy *copy = &job->copy;

@@ -5,6 +5,7 @@
 
 void register_kernels(void);
 Status launch_copy(const DeviceCopy *copy, void *stream);
+Status launch_permute(const Permutation *permutation, void *stream);
 Status launch_scale_rows(const RowScaling *scaling, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
 

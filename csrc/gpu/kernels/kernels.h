@@ -36,6 +36,7 @@ extern const Kernel THIN_KERNELS[];
 extern const Kernel SMALL_KERNELS[];
 
 Status launch_copy(const DeviceCopy *copy, void *stream);
+Status launch_permute(const Permutation *job, void *stream);
 Status launch_scale_rows(const RowScaling *job, void *stream);
 Status launch_quantize(const Quantization *job, void *stream);
 Status launch_dequantize(const Quantization *job, void *stream);

@@ -227,6 +227,7 @@ const Runtime runtime = {
     .download = download,
     .clear = clear,
     .launch_copy = launch_copy,
+    .launch_permute = launch_permute,
     .launch_scale_rows = launch_scale_rows,
     .launch_quantize = launch_quantize,
     .launch_dequantize = launch_dequantize,

@@ -72,6 +72,7 @@ typedef struct {
 
     Status (*clear)(void *address, int64_t bytes, void *stream);
     Status (*launch_copy)(const DeviceCopy *copy, void *stream);
+    Status (*launch_permute)(const Permutation *permutation, void *stream);
     Status (*launch_scale_rows)(const RowScaling *scaling, void *stream);
     Status (*launch_quantize)(const Quantization *quantization, void *stream);
     Status (*launch_dequantize)(const Quantization *quantization, void *stream);
