@@ -5,10 +5,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tcgemm import _built, _core, _hooks, _host_limits, _pickles  # noqa: F401
+from tcgemm._accelerate import Acceleration, accelerate
 from tcgemm._array.device_array import DeviceArray, empty, to_device
 from tcgemm._array.quantized import Quantized
 from tcgemm._array.quantizing import quantize
 from tcgemm._core import empty_cache, synchronize
+from tcgemm._einsum.public import einsum, tensordot
 from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._inspect.machine import Info, Kernel, info, kernels, memory_info
 from tcgemm._inspect.plan import Plan, explain
@@ -17,7 +19,12 @@ from tcgemm._products import gemm, linear, matmul
 from tcgemm._tune.tuning import Tuning, tune
 from tcgemm._version import __version__
 
+# Not for programs: IPython and opt_einsum look them up here.
+from tcgemm._einsum.public import transpose  # noqa: F401  # isort: skip
+from tcgemm._ipython import load_ipython_extension, unload_ipython_extension  # noqa: F401  # isort: skip
+
 __all__ = [
+    "Acceleration",
     "BackendUnavailable",
     "DeviceArray",
     "DeviceError",
@@ -27,6 +34,8 @@ __all__ = [
     "Quantized",
     "Tuning",
     "__version__",
+    "accelerate",
+    "einsum",
     "empty",
     "empty_cache",
     "explain",
@@ -39,6 +48,7 @@ __all__ = [
     "options",
     "quantize",
     "synchronize",
+    "tensordot",
     "testing",
     "to_device",
     "tune",

@@ -5,9 +5,8 @@ import signal
 import sys
 
 import tcgemm
-from tcgemm._cli import bench, tune
-from tcgemm._cli.demo import run_demo
-from tcgemm._cli.selftest import run_selftest
+from tcgemm._cli import run
+from tcgemm._cli.arguments import reporting_errors
 
 
 def _size(text: str) -> int:
@@ -17,6 +16,11 @@ def _size(text: str) -> int:
 
 
 def main(arguments: list[str]) -> int:
+    # The modules that these load would hide a program's own of the same names.
+    from tcgemm._cli import bench, tune
+    from tcgemm._cli.demo import run_demo
+    from tcgemm._cli.selftest import run_selftest
+
     parser = argparse.ArgumentParser(prog="python -m tcgemm", description=tcgemm.__doc__)
     commands = parser.add_subparsers(dest="command")
     demo = commands.add_parser("demo", help="multiply on every back end, and check (the default)")
@@ -29,10 +33,11 @@ def main(arguments: list[str]) -> int:
         commands.add_parser("tune", help="find and remember the fastest kernel for a product")
     )
     bench.add_arguments(commands.add_parser("bench", help="compare with NumPy, PyTorch and CuPy"))
+    commands.add_parser("run", help=run.HELP)
 
     names_command = arguments and arguments[0] in (*commands.choices, "-h", "--help")
     parsed = parser.parse_args(arguments if names_command else ["demo", *arguments])
-    try:
+    with reporting_errors(parser):
         print(tcgemm.info(), end="\n\n", flush=True)
         if parsed.command == "info":
             print(tcgemm.kernels())
@@ -43,11 +48,11 @@ def main(arguments: list[str]) -> int:
             return tune.run(parsed)
         is_right = run_selftest() if parsed.command == "selftest" else run_demo(parsed.size)
         return 0 if is_right else 1
-    # An argument, a setting in the environment, or the lack of a GPU.
-    except (MemoryError, TypeError, ValueError, tcgemm.BackendUnavailable) as error:
-        parser.exit(1, f"{parser.prog}: {error}\n")
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
-    sys.exit(main(sys.argv[1:]))
+    if sys.argv[1:2] == ["run"]:
+        run.main(sys.argv[2:])
+    else:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
+        sys.exit(main(sys.argv[1:]))

@@ -86,9 +86,14 @@ def _public(row: Product, function: _Function) -> _Function:
                 return _torch.calls.call_product(name, positional, arguments, keywords)
         return function(*arguments, **keywords)
 
+    return cast(_Function, with_options_listed(product))
+
+
+def with_options_listed(function: _Function) -> _Function:
     listed = inspect.cleandoc(options.__doc__ or "").split("\n\n")[-1]
-    product.__doc__ = f"{function.__doc__}\n\n{_ABOUT_OPTIONS}\n\n{listed}"
-    return cast(_Function, product)
+    own = inspect.cleandoc(function.__doc__ or "")
+    function.__doc__ = f"{own}\n\n{_ABOUT_OPTIONS}\n\n{listed}"
+    return function
 
 
 _ABOUT_OPTIONS = "An option that is left out comes from tcgemm.options, if that has set it."
@@ -116,9 +121,10 @@ def find_call(
     if row is None:
         may_mean_product = callable(first) or isinstance(first, str)
         if may_mean_product and not any(hasattr(first, name) for name in _ARRAY_PROTOCOLS):
-            *names, last = (f"tcgemm.{row.name}" for _, row in _PRODUCTS)
+            names = ", ".join(f"tcgemm.{row.name}" for _, row in _PRODUCTS)
             raise TypeError(
-                f"{function}: product is {first!r}, but it must be {', '.join(names)} or {last}"
+                f"{function}: product is {first!r}, but it must be {names}, tcgemm.einsum or "
+                "tcgemm.tensordot"
             )
         row, rest = _GEMM, (first, *rest)
     rest, keywords = tuple(map(detached, rest)), {k: detached(x) for k, x in keywords.items()}

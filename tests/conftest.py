@@ -27,6 +27,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="fail the tests that would skip without a GPU"
     )
+    parser.addoption(
+        "--whole-suites", action="store_true", help="of other libraries, not only a quick share"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

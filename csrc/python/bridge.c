@@ -11,7 +11,7 @@ PyObject *py_connect(PyObject *Py_UNUSED(module), PyObject *source) {
                           TAKE(Quantized) && TAKE(load_tuned) && TAKE(current_streams) &&
                           TAKE(note_write) && TAKE(check_labels) && TAKE(check_labels_for_numpy) &&
                           TAKE(result_rules) && TAKE(plain_dtype) && TAKE(plain_device) &&
-                          TAKE(plain_stream) && TAKE(plain_scalar);
+                          TAKE(plain_stream) && TAKE(plain_scalar) && TAKE(accelerated_options);
 #undef TAKE
     return complete ? Py_NewRef(Py_None) : NULL;
 }

@@ -28,7 +28,7 @@ typedef struct {
     PyObject *DeviceArray, *BackendUnavailable, *DeviceError;
     PyObject *option_defaults, *as_operand, *as_output, *check_int8, *matmul_loop, *numpy_matmul,
         *in_numpys_type, *log_plan;
-    PyObject *make_reporter, *Quantized, *load_tuned;
+    PyObject *make_reporter, *Quantized, *load_tuned, *accelerated_options;
     PyObject *current_streams, *note_write, *check_labels, *check_labels_for_numpy;
     PyObject *result_rules, *plain_dtype, *plain_device, *plain_stream, *plain_scalar;
 } Hooks;

@@ -1,6 +1,8 @@
 // tcgemm._core. Importing it makes no CUDA call, so a process may still fork and use the GPU.
 #define OWNS_NUMPY_API
 #include "cpu/cpu.h"
+#include "python/accelerate/loops.h"
+#include "python/accelerate/tally.h"
 #include "python/arrays/array.h"
 #include "python/arrays/dlpack.h"
 #include "python/arrays/exchange.h"
@@ -55,12 +57,18 @@ static PyMethodDef functions[] = {
     {"predict", py_predict, METH_VARARGS, NULL},
     {"fitted", py_fitted, METH_O, NULL},
     {"set_tuned", py_set_tuned, METH_O, NULL},
+    {"check_acceleration", FASTCALL(py_check_acceleration), NULL},
+    {"replace_loops", FASTCALL(py_replace_loops), NULL},
+    {"restore_loops", py_restore_loops, METH_NOARGS, NULL},
+    {"take_tally", py_take_tally, METH_NOARGS, NULL},
     {"check_options", FASTCALL(py_check_options), NULL},
     {"operand", FASTCALL(py_operand), NULL},
+    {"output", FASTCALL(py_output), NULL},
     {"device", FASTCALL(py_device), NULL},
     {"empty", FASTCALL(py_empty), NULL},
     {"empty_on_host", py_empty_on_host, METH_O, NULL},
     {"copy", FASTCALL(py_copy), NULL},
+    {"conjugate", FASTCALL(py_conjugate), NULL},
     {"quantize", FASTCALL(py_quantize), NULL},
     {"dequantize", FASTCALL(py_dequantize), NULL},
     {"borrow", py_borrow, METH_VARARGS, NULL},

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tcgemm import _core
-from tcgemm._array import geometry
+from tcgemm._array import geometry, numpy_protocols
 from tcgemm._array.quantized import Quantized
 from tcgemm._array.spellings import plain_dtype
 from tcgemm._float_mode import in_default_float_mode
@@ -32,9 +32,6 @@ class DeviceArray(_core.Array):
     """
 
     __slots__ = ("__weakref__",)
-
-    # Makes NumPy's operators defer to ours, where they would otherwise download in silence.
-    __array_ufunc__ = None
 
     @property
     def ndim(self) -> int:
@@ -67,6 +64,13 @@ class DeviceArray(_core.Array):
         order = normalize_axis_tuple(tuple(wanted), self.ndim)
         shape, strides = self.shape, self.strides
         return self._view(0, [shape[axis] for axis in order], [strides[axis] for axis in order])
+
+    def swapaxes(self, axis1: int, axis2: int) -> DeviceArray:
+        """Return a view with those two axes swapped."""
+        order = list(range(self.ndim))
+        first, second = (normalize_axis_index(axis, self.ndim) for axis in (axis1, axis2))
+        order[first], order[second] = second, first
+        return self.transpose(order)
 
     def reshape(self, *shape: int | Sequence[int]) -> DeviceArray:
         """Return a view of another shape, or raise ValueError if that would take a copy."""
@@ -102,6 +106,16 @@ class DeviceArray(_core.Array):
         _core.copy("copy", result, self)
         return result
 
+    def conj(self) -> DeviceArray:
+        """Return a copy with its imaginary parts negated, or the array itself if it is real."""
+        if self.dtype.kind != "c":
+            return self
+        if self.device == "cpu":
+            return to_device(self.numpy().conj(), device="cpu")
+        result = self.astype(self.dtype)
+        _core.conjugate("conj", result)
+        return result
+
     def __copy__(self) -> DeviceArray:
         return self.astype(self.dtype)
 
@@ -113,6 +127,31 @@ class DeviceArray(_core.Array):
         result = _core.empty_on_host(self)
         _core.copy("numpy", result, self)
         return result
+
+    def item(self) -> Any:
+        """Wait for the array's one element, and return it as a Python number."""
+        return self._number(ValueError)
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def _number(self, error: type[Exception] = TypeError) -> Any:
+        """The classes of the errors are NumPy's."""
+        if self.size != 1:
+            raise error(f"only an array of one element is a number, but this is {self.shape}")
+        return self.numpy().item()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return numpy_protocols.call_ufunc(ufunc, method, *inputs, **keywords)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        return numpy_protocols.call_function(function, types, arguments, keywords)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -53,6 +53,14 @@ def _position(entry: Any, length: int) -> int:
     return index % length
 
 
+def is_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """In C order."""
+    return 0 in shape or all(
+        length == 1 or strides[axis] == itemsize * math.prod(shape[axis + 1 :])
+        for axis, length in enumerate(shape)
+    )
+
+
 def reshaped(shape: Shape, strides: Shape, itemsize: int, wanted: Sequence[int]) -> Geometry:
     new_shape = _resolve_unknown_length(shape, tuple(map(operator.index, wanted)))
 

@@ -14,13 +14,13 @@ from tcgemm._array.device_array import (
     DeviceArray,
 )
 from tcgemm._array.libraries import check_readable, detached, library_of
+from tcgemm._array.numpy_protocols import numpy_matmul
 from tcgemm._array.quantized import Quantized
 from tcgemm._array.spellings import plain_dtype
 
 Imported = NDArray[Any] | DeviceArray
 
 _SEQUENCES, _INTEGERS = (tuple, list), (int, np.integer)
-numpy_matmul = np.matmul  # since a program may put ours in its place
 
 
 def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> Imported | None:

@@ -29,15 +29,19 @@ def byte_size(count: int) -> str:
 
 
 class Table:
-    """Shows itself as the table that `_rows` gives."""
+    """Shows itself as the table that `_rows` gives, and then its `_remarks`."""
 
     _header: Sequence[str] = ()
 
     def _rows(self) -> Rows:
         raise NotImplementedError
 
+    def _remarks(self) -> Sequence[str]:
+        return ()
+
     def __repr__(self) -> str:
-        return text_table(self._rows(), self._header)
+        return "\n".join([text_table(self._rows(), self._header), *self._remarks()])
 
     def _repr_html_(self) -> str:
-        return html_table(self._rows(), self._header)
+        table = html_table(self._rows(), self._header)
+        return table + "".join(f"<p>{html.escape(remark)}</p>" for remark in self._remarks())

@@ -1,12 +1,13 @@
 """What a product would do, without doing it."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tcgemm import _core
+from tcgemm._einsum.public import is_contraction
 from tcgemm._inspect.display import Rows, Table, byte_size
-from tcgemm._products import find_call, gemm
+from tcgemm._products import find_call, gemm, matmul
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +37,7 @@ class Plan(Table):
     fused: bool  # whether the kernel itself applies alpha, beta and c
     copies: tuple[Copy, ...]
     workspace: int  # bytes
+    others: "tuple[Plan, ...]" = ()  # of an einsum, whose largest product this is
 
     def _rows(self) -> Rows:
         split = f", K in {self.splits} slices" if self.splits > 1 else ""
@@ -48,6 +50,7 @@ class Plan(Table):
             ("kernel", f"{self.kernel}{split}{'' if self.fused else ', then a finishing pass'}"),
             ("copies", ", ".join(map(str, self.copies)) or "none"),
             ("workspace", byte_size(self.workspace)),
+            *(("also", f"{each._rows()[0][1]}, on {each.kernel}") for each in self.others),
         ]
 
 
@@ -58,10 +61,24 @@ def _plan(fields: dict[str, Any]) -> Plan:
 def explain(product: Any = gemm, *arguments: Any, **keywords: Any) -> Plan:
     """Return the plan that `product(*arguments, **keywords)` would follow. Nothing runs.
 
-    `product` is `gemm`, `matmul` or `linear`. Left out, as in `explain(a, b)`, it is `gemm`.
+    `product` is `gemm`, `matmul`, `linear`, `einsum` or `tensordot`. Left out, as in
+    `explain(a, b)`, it is `gemm`. Of several matrix products it gives the largest, and `others`.
     """
+    if is_contraction(product):
+        return _explain_contraction(product, arguments, keywords)
     row, arguments, keywords = find_call("explain", product, arguments, keywords)
     return _plan(_core.explain(row.name, *arguments, **keywords))
+
+
+def _explain_contraction(product: Any, arguments: Any, keywords: dict[str, Any]) -> Plan:
+    from tcgemm._einsum.rehearse import matmuls_of  # slow to import
+
+    plans = []
+    for step in matmuls_of("explain", product, arguments, keywords, computes=False):
+        plan = explain(matmul, *step.operands, **step.keywords)
+        plans.append(replace(plan, copies=(*map(Plan.Copy._make, step.copies), *plan.copies)))
+    largest = max(plans, key=lambda plan: plan.batch * plan.m * plan.n * plan.k)
+    return replace(largest, others=tuple(plan for plan in plans if plan is not largest))
 
 
 def log_plan(function: str, fields: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tcgemm._einsum.calls import run
 from tcgemm._torch import calls, settings
 from tcgemm._torch.quantized import TensorWeight
 from tcgemm._torch.rules import RULES, Keywords
@@ -55,3 +56,34 @@ def trace(
             fingerprint, name, positional, *[_in_pieces(x) for x in arguments], **named
         )
     return _between_graphs(name, positional, *arguments, **keywords)
+
+
+@torch.compiler.allow_in_graph
+def _contraction_in_graph(fingerprint: str, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    return run(name, *arguments, **keywords)
+
+
+_contraction_between_graphs = torch.compiler.disable(run)
+
+
+def _is_recordable(x: Any) -> bool:
+    if isinstance(x, (list, tuple)):  # of axes, or a path
+        return all(_is_recordable(each) for each in x)
+    return x is None or x is ... or isinstance(x, _RECORDABLE)
+
+
+def trace_contraction(name: str, arguments: tuple[Any, ...], keywords: Keywords) -> Any:
+    fingerprint = settings.fingerprint
+    operands = arguments[:2] if name == "tensordot" else arguments[::2][: len(arguments) // 2]
+    operands = arguments[1:] if isinstance(arguments[0], str) else operands
+    is_recordable = (
+        fingerprint != ""
+        and all(isinstance(x, Tensor) for x in operands)
+        and _is_recordable([*arguments, *keywords.values()])
+        and keywords.get("out") is None
+        and keywords.get("stream") is None
+        and not keywords.get("progress")
+    )
+    if is_recordable:
+        return _contraction_in_graph(fingerprint, name, *arguments, **keywords)
+    return _contraction_between_graphs(name, *arguments, **keywords)

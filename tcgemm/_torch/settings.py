@@ -1,6 +1,7 @@
 """What a call's surroundings add to its arguments: `tcgemm.options`, and PyTorch's own settings."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -70,23 +71,21 @@ def _asks_for_float64(given: dict[str, Any]) -> bool:
     return any(x is not None and torch_dtype(x) in (torch.float64, torch.complex128) for x in named)
 
 
-def _is_eligible(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype in _AUTOCAST_TYPES
+def autocast_type(device: torch.device, operands: Sequence[Any]) -> torch.dtype | None:
+    """None unless autocast is on, and applies to them all. As in PyTorch, float64 is exempt."""
+    is_known = _is_any_autocast_enabled() and device.type in ("cpu", "cuda")
+    if not is_known or not torch.is_autocast_enabled(device.type):
+        return None
+    are_eligible = all(isinstance(x, Tensor) and x.dtype in _AUTOCAST_TYPES for x in operands)
+    return torch.get_autocast_dtype(device.type) if are_eligible else None
 
 
 def _autocast(given: dict[str, Any], operands: tuple[str, ...]) -> None:
-    """As in PyTorch, float64, `out` and `dtype` are exempt. Addends apply in float32 anyway."""
-    device = given[operands[0]].device.type
-    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
-        return
+    """As in PyTorch, `out` and `dtype` are exempt. Addends apply in float32 anyway."""
     names = [name for name in operands if not isinstance(given[name], Quantized)]
-    if (
-        given.get("out") is not None
-        or given.get("dtype") is not None
-        or not all(_is_eligible(given[name]) for name in names)
-    ):
+    dtype = autocast_type(given[operands[0]].device, [given[name] for name in names])
+    if dtype is None or given.get("out") is not None or given.get("dtype") is not None:
         return
-    dtype = torch.get_autocast_dtype(device)
     for name in names:
         # The precision rounds such a weight as it is read. A cast would be saved by every call.
         if name != "weight" or given[name].dtype is not torch.float32:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import html
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tcgemm import _core
+from tcgemm._einsum.public import is_contraction
 from tcgemm._inspect.display import Rows, Table
 from tcgemm._inspect.plan import explain
-from tcgemm._products import find_call, gemm
+from tcgemm._products import find_call, gemm, matmul
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -53,26 +53,30 @@ class Tuning(Table):
             if rank <= _SHOWN or each == self.untuned
         ]
 
-    def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *self._notes])
-
-    def _repr_html_(self) -> str:
-        return super()._repr_html_() + "".join(f"<p>{html.escape(n)}</p>" for n in self._notes)
+    def _remarks(self) -> tuple[str, ...]:
+        return self._notes
 
 
 def tune(product: Any = gemm, *arguments: Any, **keywords: Any) -> Tuning:
     """Time every kernel and split of K that could run this call, and remember the fastest.
 
-    `product` is `gemm`, `matmul` or `linear`. Left out, as in `tune(a, b)`, it is `gemm`.
+    `product` is `gemm`, `matmul`, `linear`, `einsum` or `tensordot`. Left out, as in `tune(a, b)`,
+    it is `gemm`. Of several matrix products it tunes each, and returns the largest one's ranking.
 
     Each is checked first. Later products of the same sizes and types on this kind of GPU use the
     winner, in this process and in those that start later. Nothing is written to `out`.
     With no GPU, it raises BackendUnavailable.
     """
     # Slow to import, and most programs never tune.
+    from tcgemm._einsum.rehearse import matmuls_of
     from tcgemm._tune import store
     from tcgemm._tune.race import race
     from tcgemm._tune.trial import Trial
+
+    if is_contraction(product):
+        steps = matmuls_of("tune", product, arguments, keywords, computes=True)
+        tunings = [tune(matmul, *step.operands, **step.keywords) for step in steps]
+        return max(tunings, key=lambda tuning: tuning._operations)
 
     row, arguments, keywords = find_call("tune", product, arguments, keywords)
     # The arguments as they are given must pass first, so that errors are about them.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tcgemm._accelerate import numpys_own_loops
 from tcgemm._formats import (
     FLOAT16,
     FLOAT32,
@@ -69,6 +70,7 @@ class Expectation(NamedTuple):
     may_overflow: Array  # whether the value may be past the range of the result's type
 
 
+@numpys_own_loops()
 def expect(product: Product, result_types: list[np.dtype[Any]]) -> Expectation:
     """What the product should be, once converted to each of `result_types` in turn."""
     with np.errstate(all="ignore"):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from tcgemm._accelerate import numpys_own_loops
 from tcgemm._array.quantized import Quantized
 from tcgemm._array.quantizing import round_to_nearest
 from tcgemm._formats import FLOAT32, FLOAT64, Array, format_of, widened
@@ -93,6 +94,7 @@ def _both_quantized(x: Array, weight: Quantized) -> tuple[Scaled, Scaled]:
 
 
 @np.errstate(all="ignore")
+@numpys_own_loops()
 def expect(
     x: Array,
     weight: Array | Quantized,

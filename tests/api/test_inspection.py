@@ -77,7 +77,9 @@ def test_explain_means_gemm_unless_a_product_comes_first():
 @pytest.mark.parametrize("function", [tcgemm.explain, tcgemm.tune])
 @pytest.mark.parametrize("other", [np.matmul, tcgemm.quantize, lambda a, b: a @ b, "linear"])
 def test_a_function_that_is_no_product_is_refused(function, other):
-    message = f"{function.__name__}: product is .* tcgemm.gemm, tcgemm.matmul or tcgemm.linear"
+    message = (
+        f"{function.__name__}: product is .* tcgemm.gemm, tcgemm.matmul, .* or tcgemm.tensordot"
+    )
     with pytest.raises(TypeError, match=message):
         function(other, *operands(2, 2, 2))
 

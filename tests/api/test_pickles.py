@@ -79,6 +79,11 @@ def test_reports(stored):
     assert "1 x 1 x 2" in repr(stored["tuning"])
 
 
+def test_the_plan_of_a_contraction():
+    plan = load("plan_v3")
+    assert [(each.m, each.n, each.k) for each in (plan, *plan.others)] == [(5, 2, 40), (30, 5, 2)]
+
+
 def test_errors(stored):
     assert list(map(type, stored["errors"])) == [tcgemm.BackendUnavailable, tcgemm.DeviceError]
 

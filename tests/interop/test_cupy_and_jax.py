@@ -76,3 +76,36 @@ def test_jax_tracers_are_refused_by_name():
                         transform(function)(x)
         """
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("subscripts", ["iaj,ak->kji", "iaj,ak,kb->b", "iaj->ja"])
+def test_einsum_of_cupys_arrays_runs_in_its_stream(subscripts):
+    cupy = pytest.importorskip("cupy")
+    shapes = [(2, 3, 4), (3, 5), (5, 2)][: subscripts.count(",") + 1]
+    with cupy.cuda.Stream(non_blocking=True):
+        operands = [cupy.arange(np.prod(shape), dtype="f8").reshape(shape) for shape in shapes]
+        actual = tcgemm.einsum(subscripts, *operands)
+        assert type(actual) is cupy.ndarray
+        assert not isinstance(actual.data.mem, cupy.cuda.UnownedMemory)
+        expected = np.einsum(subscripts, *(x.get() for x in operands))
+        np.testing.assert_array_equal(actual.get(), expected, strict=True)
+
+
+def test_einsum_of_jax_arrays():
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("needs jax")
+    run_script(
+        """
+        import jax, jax.numpy as jnp
+
+        a, b = jnp.arange(24).reshape(2, 3, 4) % 3, jnp.arange(15).reshape(3, 5) % 2
+        for dtype in jnp.bfloat16, jnp.float32:
+            for subscripts in "iaj,ak->kji", "iaj,ak->":
+                actual = tcgemm.einsum(subscripts, a.astype(dtype), b.astype(dtype))
+                assert isinstance(actual, jax.Array) and actual.dtype == dtype
+                assert actual.device == a.device
+                np.testing.assert_array_equal(actual.astype(int), np.einsum(subscripts, a, b))
+        """,
+        XLA_PYTHON_CLIENT_PREALLOCATE="false",
+    )

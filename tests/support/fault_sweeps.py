@@ -109,6 +109,7 @@ def algorithms():
 
 def copies():
     check(tcgemm.to_device(ROWS).copy(), ROWS)
+    check(tcgemm.to_device(COMPLEX).conj(), COMPLEX.conj())
 
 
 class Foreign:

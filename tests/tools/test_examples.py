@@ -115,14 +115,19 @@ def code_cells(notebook):
     return [cell for cell in cells if cell["cell_type"] == "code"]
 
 
-def test_the_tour_is_stored_without_outputs():
-    for cell in code_cells(EXAMPLES / "tour.ipynb"):
+@pytest.mark.parametrize("notebook", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.name)
+def test_a_notebook_is_stored_without_outputs(notebook):
+    for cell in code_cells(notebook):
         assert (cell["outputs"], cell["execution_count"]) == ([], None)
 
 
-@pytest.mark.parametrize("gpu", ["hidden", pytest.param("visible", marks=pytest.mark.gpu)])
-def test_the_tour_runs_and_draws_its_plots(gpu, tmp_path):
-    require("nbclient", "ipykernel", "matplotlib")
+with_and_without_gpu = pytest.mark.parametrize(
+    "gpu", ["hidden", pytest.param("visible", marks=pytest.mark.gpu)]
+)
+
+
+def executed_cells(name, gpu, tmp_path):
+    require("nbclient", "ipykernel")
     first_cell = (
         "import warnings, tcgemm; warnings.simplefilter('error')\n"
         f"assert tcgemm.__file__ == {tcgemm.__file__!r}"
@@ -132,7 +137,7 @@ def test_the_tour_runs_and_draws_its_plots(gpu, tmp_path):
         import nbclient, nbformat
         from jupyter_client import AsyncKernelManager, kernelspec
 
-        notebook = nbformat.read({str(EXAMPLES / "tour.ipynb")!r}, as_version=4)
+        notebook = nbformat.read({str(EXAMPLES / name)!r}, as_version=4)
         notebook.cells.insert(0, nbformat.v4.new_code_cell({first_cell!r}))
         os.chdir({str(tmp_path)!r})
         # With no installed kernels to choose from, Jupyter starts this interpreter.
@@ -146,8 +151,21 @@ def test_the_tour_runs_and_draws_its_plots(gpu, tmp_path):
         MPLBACKEND="module://matplotlib_inline.backend_inline",
         **({"CUDA_VISIBLE_DEVICES": ""} if gpu == "hidden" else {}),
     )
+    return code_cells(tmp_path / "executed.ipynb")
 
-    cells = code_cells(tmp_path / "executed.ipynb")
+
+@with_and_without_gpu
+def test_the_pipeline_runs_both_ways_and_shows_the_report(gpu, tmp_path):
+    require("sklearn")
+    (report,) = executed_cells("accelerate.ipynb", gpu, tmp_path)[-1]["outputs"]
+    places = set(re.findall(r">(NumPy|wgmma|wmma|simt)<", "".join(report["data"]["text/html"])))
+    assert places == {"NumPy"} if gpu == "hidden" else places > {"NumPy"}
+
+
+@with_and_without_gpu
+def test_the_tour_runs_and_draws_its_plots(gpu, tmp_path):
+    require("matplotlib")
+    cells = executed_cells("tour.ipynb", gpu, tmp_path)
     plotting = [cell for cell in cells if "plt.show()" in "".join(cell["source"])]
     assert plotting
     for cell in plotting:

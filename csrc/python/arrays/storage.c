@@ -35,12 +35,25 @@ static PyObject *perform(Operation *operation, const Signature *signature, PyObj
 
 static Status import(const char *function, Arguments arguments, const Options *options,
                      PyObject **result) {
-    return import_operand(function, "x", arguments[KEY_A], options, REFUSE_SPECIAL, result);
+    const char *name = arguments[KEY_B] ? PyUnicode_AsUTF8AndSize(arguments[KEY_B], NULL) : "x";
+    TRY(raised_unless(name));
+    return import_operand(function, name, arguments[KEY_A], options, REFUSE_SPECIAL, result);
 }
 
 PyObject *py_operand(FASTCALL_PARAMETERS) {
-    static const Signature SIGNATURE = {{KEY_A}, 1, 1, OPTION_KEYS};
+    static const Signature SIGNATURE = {{KEY_A, KEY_B}, 2, 1, OPTION_KEYS};
     return perform(import, &SIGNATURE, values, count, names);
+}
+
+static const Signature OF_OUT = {{KEY_OUT}, 1, 1, OPTION_KEYS};
+
+static Status import_out(const char *function, Arguments arguments, const Options *options,
+                         PyObject **result) {
+    return import_output(function, arguments[KEY_OUT], options, REFUSE_SPECIAL, result);
+}
+
+PyObject *py_output(FASTCALL_PARAMETERS) {
+    return perform(import_out, &OF_OUT, values, count, names);
 }
 
 static Status find_device(const char *Py_UNUSED(function), Arguments Py_UNUSED(arguments),
@@ -126,6 +139,23 @@ static Status copy(const char *function, Arguments arguments, const Options *opt
 PyObject *py_copy(FASTCALL_PARAMETERS) {
     static const Signature SIGNATURE = {{KEY_OUT, KEY_A}, 2, 2, OPTION_KEYS};
     return perform(copy, &SIGNATURE, values, count, names);
+}
+
+static Status conjugate(const char *function, Arguments arguments, const Options *options,
+                        PyObject **result) {
+    View view;
+    TRY(describe_output(arguments[KEY_OUT], "the array", &view));
+    if (view.device == HOST || !type_is_complex(view.type))
+        return fail(STATUS_TYPE_ERROR, "the array must be complex, and on a GPU");
+    Plan plan;
+    plan_begin(&plan, view.device);
+    if (view_size(&view) > 0) plan_add_move(&plan, STEP_CONJUGATE, "x", &view, &view);
+    return run_and_clear(function, &plan, options, (PyObject *[MOST_ARRAYS]){arguments[KEY_OUT]},
+                         result);
+}
+
+PyObject *py_conjugate(FASTCALL_PARAMETERS) {
+    return perform(conjugate, &OF_OUT, values, count, names);
 }
 
 // Both take the floats as a, and the quantized array's parts as b.

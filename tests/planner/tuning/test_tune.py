@@ -287,3 +287,11 @@ def test_without_a_gpu():
     process = run_script(source, CUDA_VISIBLE_DEVICES="")
     assert process.stdout.split()[0] == "BackendUnavailable"
     assert "python -m tcgemm: tune: " in process.stderr
+
+
+@gpu
+def test_tunes_each_product_of_a_contraction(pair, rigged):
+    arguments = tcgemm.einsum, "ij,jk,lk", *pair, pair[1][:8]
+    tuning, plan = tcgemm.tune(*arguments), tcgemm.explain(*arguments)
+    assert [each.reason for each in (plan, *plan.others)] == [TUNED] * 2
+    assert plan.kernel == tuning.winner.kernel

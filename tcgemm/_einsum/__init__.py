@@ -1,0 +1,1 @@
+"""einsum and tensordot, as views and matrix products."""
