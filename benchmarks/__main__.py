@@ -9,7 +9,18 @@ from pathlib import Path
 import torch
 
 import tcgemm
-from benchmarks import device, epilogue, hopper, host, layers, quantized, survey, training, wide
+from benchmarks import (
+    device,
+    einsum,
+    epilogue,
+    hopper,
+    host,
+    layers,
+    quantized,
+    survey,
+    training,
+    wide,
+)
 from benchmarks.tables import Table, print_as_markdown, verdict
 
 SIZE = 4096
@@ -53,6 +64,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "weight-only": quantized.weight_only,
     "quantized": quantized.others,
     "training": training.training,
+    "einsum": einsum.contractions,
     "wide": wide.speeds,
     "errors": wide.errors,
     "numpy": host.sizes,
