@@ -7,7 +7,8 @@ import numpy as np
 
 from tcgemm import _core
 
-numpy_matmul = np.matmul  # since a program may put ours in its place
+# Taken when tcgemm is imported, since a program may then put ours in their place.
+numpy_matmul, numpy_einsum, numpy_tensordot = np.matmul, np.einsum, np.tensordot
 
 # For each of NumPy's products, ours. The modules that have them fill it in.
 ON_THE_DEVICE: dict[Callable[..., Any], Callable[..., Any]] = {}

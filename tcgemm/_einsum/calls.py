@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tcgemm._array.numpy_protocols import numpy_einsum, numpy_tensordot
 from tcgemm._einsum.contract import Contraction, contract
 from tcgemm._einsum.path import search_of
-from tcgemm._einsum.subscripts import Equation, Shape, numpy_einsum, parse, separate
+from tcgemm._einsum.subscripts import Equation, Shape, parse, separate
 
 _ORDERS = tuple("KCFAkcfa")
-numpy_tensordot = np.tensordot  # since a program may put ours in its place
 
 
 def of_einsum(

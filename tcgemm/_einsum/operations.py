@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from tcgemm import _core
 from tcgemm._array import geometry
 from tcgemm._array.device_array import DeviceArray
-from tcgemm._einsum.subscripts import Shape, numpy_einsum
+from tcgemm._array.numpy_protocols import numpy_einsum
+from tcgemm._einsum.subscripts import Shape
 
 DType = np.dtype[Any]
 

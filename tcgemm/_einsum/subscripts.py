@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-numpy_einsum = np.einsum  # since a program may put ours in its place
+from tcgemm._array.numpy_protocols import numpy_einsum
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of NumPy's numbers
 _MOST_OPERANDS_AT_ONCE = 63  # in numpy.einsum with no path
