@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import statistics
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +15,9 @@ from numpy.typing import NDArray
 
 import tcgemm
 from benchmarks.tables import Table, print_as_markdown, verdict
-from tcgemm._timing import BLAS_SPIN_SECONDS, clock_timer
+from tcgemm._timing import BLAS_SPIN_SECONDS, Timer, clock_timer
 
 LARGE_TARGET, LEAST_RATIO, MOST_ADDED_SECONDS = 8, 0.9, 0.3e-6
-ONE_CALL = 1e-9  # as the seconds of a sample
 COUNTS = "int64, below 100"
 BLAS_TYPES = ["float32", "float64", "complex64", "complex128"]
 OTHER_TYPES = ["float16", "bool", "int8", "uint8", "int16", "int32", "int64", "uint64"]
@@ -46,14 +46,32 @@ def _random(shape: tuple[int, ...], dtype: str, seed: int) -> NDArray[Any]:
     return values > 1 if dtype == "bool" else values.astype(dtype)
 
 
+def _one_call(program: Callable[[], object]) -> Timer:
+    """As for every product from NumPy to NumPy, freeing the result is not timed."""
+
+    def timer() -> float:
+        start = time.perf_counter()
+        result = program()
+        seconds = time.perf_counter() - start
+        del result
+        time.sleep(BLAS_SPIN_SECONDS)
+        return seconds
+
+    return timer
+
+
+def _many_calls(program: Callable[[], object]) -> Timer:
+    return clock_timer(program, 2e-3)
+
+
 def _race(
-    program: Callable[[], object], sample_seconds: float, rounds: int, pause: float = 0
+    timer_of: Callable[[Callable[[], object]], Timer], program: Callable[[], object], rounds: int
 ) -> tuple[float, float, str]:
     """Its seconds without and with, and where its longest products ran.
 
     A shared core's speed changes within a race, so each round has a ratio of its own.
     """
-    plain, accelerated = (clock_timer(program, sample_seconds, pause) for _ in range(2))
+    plain, accelerated = timer_of(program), timer_of(program)
     samples = []
     for index in range(rounds + 1):
         before = plain() if index % 2 else None
@@ -91,7 +109,7 @@ def large() -> Table:
         *cases,
         *((dtype, 512) for dtype in ("float16", "int8", "int32", "int64", COUNTS)),
     ):
-        plain, ours, where = _race(_product((1, n, n, n), dtype), ONE_CALL, 5, BLAS_SPIN_SECONDS)
+        plain, ours, where = _race(_one_call, _product((1, n, n, n), dtype), 5)
         ratio, milliseconds = plain / ours, (f"{seconds * 1e3:.1f}" for seconds in (plain, ours))
         target = verdict(ratio, LARGE_TARGET) if dtype in BLAS_TYPES else ""
         yield dtype, str(n), *milliseconds, where, f"{ratio:.1f}", target
@@ -109,9 +127,9 @@ def sizes() -> Table:
         limit = math.inf if dtype in BLAS_TYPES else MOST_WITHOUT_BLAS
         races = {}
         for shape in (shape for shape in SHAPES if math.prod(shape) <= limit):
-            races[shape] = _race(product := _product(shape, dtype), 2e-3, 3)
+            races[shape] = _race(_many_calls, product := _product(shape, dtype), 3)
             if _shortfall(*races[shape]) > 1:  # so short a race is often disturbed
-                races[shape] = _race(product, 2e-3, 51)
+                races[shape] = _race(_many_calls, product, 31)
         gains = [plain / ours for plain, ours, where in races.values() if where != "NumPy"]
         worst = max(races, key=lambda shape: _shortfall(*races[shape]))
         plain, ours, where = races[worst]
@@ -145,7 +163,7 @@ def scikit_learn() -> Table:
     yield "Call", "NumPy, s", "Accelerated, s", "Where", "Ratio"
     for name, program in programs.items():
         with warnings.catch_warnings(action="ignore"):  # that they have not converged
-            plain, ours, where = _race(program, ONE_CALL, 1)
+            plain, ours, where = _race(_one_call, program, 1)
         yield name, f"{plain:.2f}", f"{ours:.2f}", where, f"{plain / ours:.2f}"
 
 

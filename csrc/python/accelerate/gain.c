@@ -114,10 +114,14 @@ BackendSet backends_that_gain(const LoopCall *call, const Options *given) {
     const double to_beat = numpy / LEAST_GAIN - TAKING_OVER;
     if (cpu_seconds(&problem, choice.kernel, options.threads) < to_beat)
         return BACKEND_BIT(BACKEND_CPU);
-    const double LEAST_THAT_STARTS_CUDA = 500e-6;
+
+    // After a product of its own, a BLAS's threads spin on the cores that a transfer needs.
+    const double LEAST_THAT_STARTS_CUDA = 500e-6, LOST_TO_SPINNING = 2e-3;
+    const double for_trip = to_beat - (goes_to_blas(call) ? LOST_TO_SPINNING : 0);
     if (given->device == HOST || numpy < LEAST_THAT_STARTS_CUDA ||
-        predict_trip_seconds(&problem, options.threads, NULL) >= to_beat)
+        predict_trip_seconds(&problem, options.threads, NULL) >= for_trip)
         return 0;
     const GpuTraits *gpu = usable_gpu(given->device);
-    return gpu && predict_trip_seconds(&problem, options.threads, gpu) < to_beat ? GPU_BACKENDS : 0;
+    return gpu && predict_trip_seconds(&problem, options.threads, gpu) < for_trip ? GPU_BACKENDS
+                                                                                  : 0;
 }
