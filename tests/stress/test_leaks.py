@@ -103,6 +103,8 @@ def measure_growth(where):
     assert exact_after == exact, (exact, exact_after)
     # If one kind of call leaked, each of these would move by at least twice as much.
     growth, limit = rough_after - rough, CALLS / len(calls) / 2
+    if (growth >= limit).any():  # On a GPU the heap may take one step, but a leak never stops.
+        growth = measure_after(CALLS)[1] - rough_after
     assert growth[0] > -limit, growth
     assert (growth < limit).all(), growth
 
