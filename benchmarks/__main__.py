@@ -10,6 +10,7 @@ import torch
 
 import tcgemm
 from benchmarks import (
+    checker,
     device,
     einsum,
     epilogue,
@@ -65,6 +66,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "quantized": quantized.others,
     "training": training.training,
     "einsum": einsum.contractions,
+    "checker": checker.checker,
     "wide": wide.speeds,
     "errors": wide.errors,
     "numpy": host.sizes,

@@ -1,13 +1,25 @@
-"""Number formats, and what becomes of an operand that is rounded to one."""
+"""Number formats, and what becomes of an operand that is rounded to one.
+
+The arrays may be PyTorch's or CuPy's too.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tcgemm._namespaces import astype, dtype_of, namespace_of
+
 Array = NDArray[Any]
+_Array = TypeVar("_Array")
+
+
+def power_of_two_below(magnitude: Any) -> Any:
+    """Of normal float64 values, which keep only their exponents' bits."""
+    xp = namespace_of(magnitude)
+    return (magnitude.view(xp.int64) & 0x7FF << 52).view(xp.float64)
 
 
 class Format(NamedTuple):
@@ -15,15 +27,18 @@ class Format(NamedTuple):
     smallest_normal: float
     largest: float
 
-    def round(self, x: Array, to_integer: Callable[[Array], Array] = np.rint) -> Array:
-        exponent = np.frexp(np.maximum(abs(x), self.smallest_normal))[1] - 1
-        gap = np.ldexp(self.unit, exponent)
-        rounded = to_integer(x / gap) * gap
-        return np.where(abs(rounded) > self.largest, np.copysign(np.inf, x), rounded)
+    def round(self, x: Any, to_integer: Callable[[Any], Any] | None = None) -> Any:
+        """Of float64, by default to nearest."""
+        xp = namespace_of(x)
+        gap = power_of_two_below(abs(x).clip(self.smallest_normal, self.largest)) * self.unit
+        rounded = (to_integer or xp.round)(x / gap) * gap
+        return xp.where(abs(rounded) > self.largest, rounded * math.inf, rounded)
 
-    def lift(self, magnitude: Array) -> Array:
+    def lift(self, magnitude: Any) -> Any:
         """Raise subnormals to the smallest normal value, whose exponent they share."""
-        return np.where(magnitude == 0, 0, np.maximum(magnitude, self.smallest_normal))
+        return namespace_of(magnitude).where(
+            magnitude == 0, 0, magnitude.clip(self.smallest_normal)
+        )
 
 
 def _binary_format(fraction_bits: int, exponent_bits: int) -> Format:
@@ -48,8 +63,8 @@ def format_of(dtype: DTypeLike) -> Format:
     return Format(float(limits.eps), float(limits.smallest_normal), float(limits.max))
 
 
-def widened(x: Array) -> Array:
-    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+def widened(x: _Array) -> _Array:
+    return cast(_Array, astype(x, np.complex128 if dtype_of(x).kind == "c" else np.float64))
 
 
 def is_rounded(dtype: np.dtype[Any], precision: str | None) -> bool:
@@ -62,34 +77,36 @@ def operand_format(dtype: np.dtype[Any], precision: str | None) -> Format:
     return FLOAT64 if is_integer(dtype) else format_of(dtype)
 
 
-def _ties_away(x: Array) -> Array:
-    return np.asarray(np.trunc(x + np.copysign(0.5, x)))
+def _ties_away(x: Any) -> Any:
+    xp = namespace_of(x)
+    return xp.trunc(x + xp.sign(x) / 2)
 
 
-def readings(x: Array, precision: str | None) -> dict[str, Array]:
+def readings(x: Any, precision: str | None) -> dict[str, Any]:
     """The values that a GEMM may take an operand for, by the habit that leads to each."""
-    given, format_ = widened(x), operand_format(x.dtype, precision)
+    xp, dtype = namespace_of(x), dtype_of(x)
+    given, format_ = widened(x), operand_format(dtype, precision)
     found = {"as given": given}
-    if is_rounded(x.dtype, precision):
-        single = FLOAT32.round(given) if x.dtype == np.float64 else given
+    if is_rounded(dtype, precision):
+        single = FLOAT32.round(given) if dtype == np.float64 else given
         found["nearest"] = format_.round(given)
-        if x.dtype == np.float64:
+        if dtype == np.float64:
             found["through float32"] = format_.round(single)
         if format_ == TF32:
-            found["chopped"] = format_.round(single, np.trunc)
+            found["chopped"] = format_.round(single, xp.trunc)
             found["ties away"] = format_.round(single, _ties_away)
     if format_ == BFLOAT16:  # x86's bfloat16 instructions read subnormals as zero
         nearest = found.get("nearest", given)
         if (is_subnormal := (abs(nearest) < format_.smallest_normal) & (nearest != 0)).any():
-            found["flushed"] = np.where(is_subnormal, 0, nearest)
+            found["flushed"] = xp.where(is_subnormal, 0, nearest)
     return found
 
 
-def paired_readings(a: Array, b: Array, precision: str | None) -> list[tuple[Array, Array]]:
+def paired_readings(a: Any, b: Any, precision: str | None) -> list[tuple[Any, Any]]:
     """A GEMM treats both operands alike. The first pair is the operands as given."""
     both = readings(a, precision), readings(b, precision)
 
-    def under(habit: str, found: dict[str, Array]) -> Array:
+    def under(habit: str, found: dict[str, Any]) -> Any:
         return found.get(habit, found.get("nearest", found["as given"]))
 
     return [(under(habit, both[0]), under(habit, both[1])) for habit in both[0] | both[1]]

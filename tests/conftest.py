@@ -28,7 +28,9 @@ def pytest_addoption(parser):
         "--require-gpu", action="store_true", help="fail the tests that would skip without a GPU"
     )
     parser.addoption(
-        "--whole-suites", action="store_true", help="of other libraries, not only a quick share"
+        "--whole-suites",
+        action="store_true",
+        help="of other libraries' tests and of sound products",
     )
 
 

@@ -1,20 +1,21 @@
-"""For each product, raises AssertionError unless `actual` is its result. All is on the host."""
+"""For each product, raises AssertionError unless `actual` is its result. All is on the host.
 
-from typing import Any
+Only the guaranteed bound applies, so that no sound kernel can be rejected.
+"""
 
 import numpy as np
 
 from tcgemm._float_mode import in_default_float_mode
-from tcgemm._formats import Array, is_integer, is_rounded, widened
+from tcgemm._formats import Array, is_integer, is_rounded
 from tcgemm._products import Arguments
 from tcgemm.testing import _layer, assert_gemm_close
-from tcgemm.testing._mismatch import describe_mismatch
+from tcgemm.testing._verdict import complaint_about
 
 
 def check_gemm(actual: Array, arguments: Arguments) -> None:
     formula = ("a", "b", "c", "alpha", "beta", "precision", "accumulate")
     given = {name: arguments[name] for name in formula if arguments.get(name) is not None}
-    assert_gemm_close(actual, **given)
+    assert_gemm_close(actual, **given, worst_case=True)
 
 
 @in_default_float_mode
@@ -32,15 +33,13 @@ def check_matmul(actual: Array, arguments: Arguments) -> None:
     with np.errstate(over="ignore"):
         a, b = converted(a), converted(b)
     accumulate = arguments.get("accumulate")
-    assert_gemm_close(actual, a, b, precision=precision, accumulate=accumulate, out_dtype=dtype)
+    assert_gemm_close(
+        actual, a, b, precision=precision, accumulate=accumulate, out_dtype=dtype, worst_case=True
+    )
 
 
 @in_default_float_mode
 def check_linear(actual: Array, arguments: Arguments) -> None:
-    names = ("x", "weight", "bias", "residual", "activation", "precision", "accumulate")
-    given: dict[str, Any] = {name: arguments.get(name) for name in names}
-    value, bound = _layer.expect(**given, result_type=actual.dtype)
-    with np.errstate(invalid="ignore"):
-        wrong = np.isfinite(bound) & ~(abs(widened(actual) - value) <= bound)
-    if wrong.any():
-        raise AssertionError(describe_mismatch(actual, value, bound, wrong))
+    layer = _layer.Layer._make(map(arguments.get, _layer.Layer._fields))
+    if complaint := complaint_about(_layer.prepare(actual, layer, is_fused=True), worst_case=True):
+        raise AssertionError(complaint)

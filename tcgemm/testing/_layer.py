@@ -8,22 +8,30 @@ import ml_dtypes
 import numpy as np
 
 from tcgemm._accelerate import numpys_own_loops
+from tcgemm._array.labels import check_labels
 from tcgemm._array.quantized import Quantized
 from tcgemm._array.quantizing import round_to_nearest
-from tcgemm._formats import FLOAT32, FLOAT64, Array, format_of, widened
+from tcgemm._formats import FLOAT32, FLOAT64, Array, format_of, is_integer, widened
+from tcgemm._namespaces import dtype_of, erfc, namespace_of, to_host
 from tcgemm.testing import _bound
+from tcgemm.testing._arguments import check_arithmetic, imported, result_types, together
+from tcgemm.testing._causes import Epilogue, Finish
+from tcgemm.testing._product import Product, picked_flat
+from tcgemm.testing._verdict import Check
+
+_FUNCTION = "assert_linear_close"
 
 
-def _sigmoid(x: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + namespace_of(x).exp(-x))
 
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x / 2 * np.vectorize(math.erfc, otypes="d")(-x / math.sqrt(2)),
+ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "relu": lambda x: x.clip(0),
+    "gelu": lambda x: x / 2 * erfc(-x / math.sqrt(2)),
     "gelu_tanh": lambda x: x * _sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)),
     "silu": lambda x: x * _sigmoid(x),
-    "tanh": np.tanh,
+    "tanh": lambda x: namespace_of(x).tanh(x),
     "sigmoid": _sigmoid,
 }
 STEEPEST_SLOPE = 1.13  # GELU's
@@ -38,6 +46,18 @@ _TYPE_OF_PRECISION: dict[str | None, Any] = {
     "tf32": np.float32,
     "fp16x3": np.float32,
 }
+
+
+class Layer(NamedTuple):
+    """The arguments of `linear`."""
+
+    x: Any
+    weight: Any
+    bias: Any
+    residual: Any
+    activation: Any
+    precision: Any
+    accumulate: Any
 
 
 class Scaled(NamedTuple):
@@ -93,41 +113,166 @@ def _both_quantized(x: Array, weight: Quantized) -> tuple[Scaled, Scaled]:
     return Scaled(np.asarray(quantized.dequantize())), _scaled(weight)
 
 
+def _imported(name: str, x: Any) -> Any:
+    return x if x is None or isinstance(x, Quantized) else imported(_FUNCTION, name, x)
+
+
+def parse(layer: Layer, actual: Any) -> tuple[Layer, Any]:
+    """Imports the arrays, and checks the arguments."""
+    arrays = dict(zip(Layer._fields[:4], layer, strict=False))
+    x, weight, bias, residual = map(_imported, arrays, arrays.values())
+    if not x.ndim or len(weight.shape) != 2 or x.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            f"{_FUNCTION}: x is {tuple(x.shape)} and weight is {tuple(weight.shape)}, but they "
+            "must be (..., in_features) and (out_features, in_features)"
+        )
+    shape = *x.shape[:-1], weight.shape[0]
+    for name, addend, fit in ("bias", bias, shape[-1:]), ("residual", residual, shape):
+        given = () if addend is None else tuple(addend.shape)
+        pairs = zip(given[::-1], fit[::-1], strict=False)
+        if len(given) > len(fit) or any(n not in (1, m) for n, m in pairs):
+            raise ValueError(f"{_FUNCTION}: {name} is {given}, which does not broadcast to {fit}")
+    check_labels(_FUNCTION, arrays | {"actual": actual}, x.ndim, 2)
+
+    is_quantized = isinstance(weight, Quantized)
+    for name, array in ("x", x), *([] if is_quantized else [("weight", weight)]):
+        if is_integer(dtype := dtype_of(array)) or dtype.kind == "c" or dtype.itemsize < 2:
+            raise TypeError(
+                f"{_FUNCTION}: {name} is {dtype}, but it must be a float of 16 bits or more"
+            )
+    if layer.activation not in (None, *ACTIVATIONS):
+        raise ValueError(
+            f"{_FUNCTION}: activation is {layer.activation!r}, but it must be None or one of "
+            f"{tuple(ACTIVATIONS)}"
+        )
+    if not (is_quantized and layer.precision in ("int8", "fp8")):
+        check_arithmetic(_FUNCTION, dtype_of(x), dtype_of(x), layer.precision, None)
+    layer = layer._replace(x=x, weight=weight, bias=bias, residual=residual)
+    return layer, imported(_FUNCTION, "actual", actual)
+
+
+def _as_the_kernel_has_them(layer: Layer) -> tuple[Scaled, Scaled]:
+    x, weight = layer.x, layer.weight
+    if isinstance(weight, Quantized):
+        return rounded_operands(to_host(x), weight, layer.precision, layer.accumulate)
+    if dtype_of(x) == dtype_of(weight) and layer.precision in (None, "tf32"):
+        return Scaled(x), Scaled(weight)
+    return rounded_operands(to_host(x), to_host(weight), layer.precision, layer.accumulate)
+
+
 @np.errstate(all="ignore")
 @numpys_own_loops()
-def expect(
-    x: Array,
-    weight: Array | Quantized,
-    bias: Array | None,
-    residual: Array | None,
-    activation: str | None,
-    precision: str | None,
-    accumulate: str | None,
-    result_type: np.dtype[Any],
-) -> tuple[Array, Array]:
-    """The value and the bound, for matrices. The bound is infinite where anything may overflow."""
-    a, w = rounded_operands(x, weight, precision, accumulate)
-    left_to_do = precision if precision in ("tf32", "fp16x3") else None
-    product = _bound.Product(a.values, w.values.mT, np.zeros(()), 1, 0, left_to_do, accumulate)
-    sums, bound, _ = _bound.expect(product, [np.dtype(np.float64)])
-    if isinstance(weight, Quantized) and not weight._is_scaled_by_row:
-        loss = _DEQUANTIZED_LOSS + (_FLOAT8_LOSS if precision == "fp8" else 0)
-        bound = bound + loss * (abs(widened(a.values)) @ abs(widened(w.values)).mT)
-    working = FLOAT64 if np.float64 in (product.sum_type, result_type) else FLOAT32
+def prepare(actual: Any, layer: Layer, out_dtype: Any = None, *, is_fused: bool) -> Check:
+    """Unless it `is_fused`, each step may be rounded to the result's type."""
+    a, w = _as_the_kernel_has_them(layer)
+    scales = a.scale * np.broadcast_to(w.scale, (*w.values.shape[:-1], 1)).mT
+    scales = scales[0] if a.values.ndim == 1 else scales
+    addends = (np.zeros(()) if y is None else y for y in (layer.bias, layer.residual, None))
+    # The given x comes first only to say where.
+    _, x, weight, actual, *others = together(
+        [layer.x, a.values, w.values, actual, scales, *addends]
+    )
+    scale, bias, residual, nothing = map(widened, others)
+    left_to_do = layer.precision if layer.precision in ("tf32", "fp16x3") else None
+    product = Product(x, weight.swapaxes(-1, -2), nothing, 1, 0, left_to_do, layer.accumulate)
+    check_arithmetic(_FUNCTION, *product.operand_types, left_to_do, layer.accumulate)
+    types = result_types(_FUNCTION, product, out_dtype, dtype_of(actual))
+    if any(map(is_integer, types)):
+        raise TypeError(f"{_FUNCTION}: actual is {dtype_of(actual)}, but it must be a float")
 
-    bias, residual = (np.zeros(()) if y is None else widened(y) for y in (bias, residual))
-    scale = a.scale * np.broadcast_to(w.scale, (*w.values.shape[:-1], 1)).mT
-    value, size = sums * scale + bias, abs(sums * scale) + abs(bias)
-    underflow = working.smallest_normal * (1 + abs(sums))
-    bound = bound * abs(scale) + _AFFINE_UNITS * working.unit * size + underflow
-    is_in_range = size + bound <= working.largest
-    if activation:
-        value = ACTIVATIONS[activation](value)
-        bound = STEEPEST_SLOPE * bound + _ACTIVATION_UNITS * working.unit * (1 + abs(value))
-    bound += working.unit * (abs(value) + abs(residual))
-    value = value + residual
+    sums = _bound.expect(product, [np.dtype(np.float64)])
+    if isinstance(layer.weight, Quantized) and not layer.weight._is_scaled_by_row:
+        loss = _DEQUANTIZED_LOSS + (_FLOAT8_LOSS if layer.precision == "fp8" else 0)
+        lost = loss * (abs(widened(x)) @ abs(widened(product.b)))
+        sums = sums._replace(bound=sums.bound + lost, rest=sums.rest + lost if product.k else None)
+    steps = _Steps(scale, bias, layer.activation, residual)
+    expected = _through(steps, sums, product, types, is_fused)
+    return Check(actual, product, expected, types, _epilogue(steps, product.shape))
 
-    result = format_of(result_type)
-    is_in_range &= abs(value) + bound <= result.largest
-    bound += result.unit / 2 * (abs(value) + bound + result.smallest_normal)
-    return value, np.where(is_in_range, bound, np.inf)
+
+class _Steps(NamedTuple):
+    """What follows the sums."""
+
+    scale: Any
+    bias: Any
+    activation: str | None
+    residual: Any
+
+    def finish(self, sums: Any) -> Any:
+        value = sums * self.scale + self.bias
+        return (ACTIVATIONS[self.activation](value) if self.activation else value) + self.residual
+
+
+def _through(
+    steps: _Steps,
+    sums: _bound.Expectation,
+    product: Product,
+    types: list[np.dtype[Any]],
+    is_fused: bool,
+) -> _bound.Expectation:
+    """The bound is infinite where anything may overflow, or is not finite."""
+    xp, formats = namespace_of(sums.value), [format_of(dtype) for dtype in types]
+    working = FLOAT64 if np.float64 in (product.sum_type, *types) else FLOAT32
+    between = working if is_fused else max(working, *formats, key=lambda each: each.unit)
+    scaled = sums.value * steps.scale
+    size = abs(scaled) + abs(steps.bias)
+    activated = steps._replace(residual=0).finish(sums.value)
+    value = activated + steps.residual
+    slope = STEEPEST_SLOPE if steps.activation else 1
+
+    def error_of_result(of_sums: Any) -> Any:
+        underflow = working.smallest_normal * (1 + abs(sums.value))
+        error = of_sums * abs(steps.scale) + _AFFINE_UNITS * working.unit * size + underflow
+        if not is_fused and product.k and (steps.bias != 0).any():
+            error = _bound.with_rounding(error, abs(scaled), between)
+        if steps.activation:
+            error = error if is_fused else _bound.with_rounding(error, size, between)
+            error = slope * error + _ACTIVATION_UNITS * working.unit * (1 + abs(activated))
+        if not is_fused and (steps.residual != 0).any():
+            error = _bound.with_rounding(error, abs(activated), between)
+        error = error + working.unit * (abs(activated) + abs(steps.residual))
+        for format_ in dict.fromkeys(formats):
+            error = _bound.with_rounding(error, abs(value), format_)
+        return error
+
+    bound = error_of_result(sums.bound)
+    is_in_range = size + sums.bound * abs(steps.scale) <= min(working.largest, between.largest)
+    is_in_range &= abs(value) + bound <= min(each.largest for each in formats)
+    return _bound.Expectation(
+        xp.where(is_in_range, value, 0),
+        xp.where(is_in_range, bound, math.inf),
+        ~is_in_range,
+        None if sums.rest is None else error_of_result(sums.rest),
+        sums.usual,
+        slope * abs(steps.scale),
+    )
+
+
+def _epilogue(steps: _Steps, shape: tuple[int, ...]) -> Epilogue:
+    def at(positions: Array) -> _Steps:
+        scale, bias, residual = (
+            picked_flat(x, shape, positions)[:, None]
+            for x in (steps.scale, steps.bias, steps.residual)
+        )
+        return _Steps(scale, bias, steps.activation, residual)
+
+    def faulty(positions: Array) -> dict[str, Finish]:
+        own = at(positions)
+        faults = {
+            "bias is ignored": own._replace(bias=0),
+            "residual is ignored": own._replace(residual=0),
+            "the activation is ignored": own._replace(activation=None),
+            "as if bias were added after the activation": own._replace(
+                bias=0, residual=own.bias + own.residual
+            ),
+            "as if residual were added before the activation": own._replace(
+                bias=own.bias + own.residual, residual=0
+            ),
+            **{
+                f"as if the activation were {name!r}": own._replace(activation=name)
+                for name in ACTIVATIONS
+            },
+        }
+        return {description: each.finish for description, each in faults.items()}
+
+    return Epilogue(lambda positions: at(positions).finish, faulty)

@@ -25,11 +25,14 @@ def describe_mismatch(
             errors = abs(widened(got) - wanted)
         worst = np.argmax(errors / allowed if allowed.all() else errors)  # a NaN comes first
     index = list(map(int, np.unravel_index(where[worst], wrong.shape)))
+    # A float64 reference's last digits depend on the BLAS, and say nothing about a narrow result.
+    is_narrow = wanted.dtype == np.float64 and got.itemsize < 8
+    reference = float(f"{wanted[worst]:.9g}") if is_narrow else wanted[worst]
     nans = np.count_nonzero(np.isnan(widened(got)))
     return (
         f"{len(where):,} of {wrong.size:,} elements {'is' if len(where) == 1 else 'are'} off"
         f"{f' ({nans:,} NaN)' if nans else ''}: {_pattern(np.expand_dims(wrong, lost_axes))}\n"
-        f"worst at {index}: got {got[worst]!s}, expected {wanted[worst]!s}, "
+        f"worst at {index}: got {got[worst]!s}, expected {reference!s}, "
         f"off by {errors[worst]:.3g} where {allowed[worst]:.3g} is allowed"
     )
 

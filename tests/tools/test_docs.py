@@ -36,7 +36,7 @@ SOURCE_FOLDERS = (".ci", "benchmarks", "buildsys", "csrc", "examples", "scripts"
 SOURCE_SUFFIXES = (".c", ".h", ".cu", ".cuh", ".py", ".pyi", ".csv", ".ipynb", ".sh")
 NOT_IN_THE_SOURCE = {"Python.h", "dist/", "tcgemm/tuning.json"}
 
-LIBRARIES = {"torch", "cupy", "dask", "distributed"}
+LIBRARIES = {"torch", "triton", "cupy", "dask", "distributed"}
 HARDWARE = {"needs a GPU": "gpu", "needs a Hopper GPU": "hopper"}
 FENCE = re.compile(
     r"^(?: *<!-- (?P<mark>.*) -->\n+)? *```(?P<language>\w*)\n(?P<body>(?s:.*?))^ *```$",

@@ -15,10 +15,10 @@ DECLARED = {
 
 
 @pytest.fixture
-def torch(monkeypatch):
+def torch(set_in_pytorch):
     module = pytest.importorskip("torch")
     for switch in (*DECLARED, "allow_bf16_reduced_precision_reduction"):
-        monkeypatch.setattr(module.backends.cuda.matmul, switch, False)
+        set_in_pytorch(switch, False)
     return module
 
 
@@ -44,8 +44,8 @@ def test_alpha_beta_and_c(torch, dtype):
 
 
 @pytest.mark.parametrize("switch", DECLARED)
-def test_lower_precision_that_is_declared(torch, monkeypatch, switch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, switch, True)
+def test_lower_precision_that_is_declared(torch, set_in_pytorch, switch):
+    set_in_pytorch(switch, True)
     dtype, keywords = DECLARED[switch]
     for a, b in tensors(torch, dtype):
         assert_gemm_close(a @ b, a, b, **keywords)
@@ -53,8 +53,8 @@ def test_lower_precision_that_is_declared(torch, monkeypatch, switch):
 
 @pytest.mark.hopper
 @pytest.mark.parametrize("switch", ["allow_tf32", "allow_fp16_accumulation"])
-def test_lower_precision_that_is_not(torch, monkeypatch, switch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, switch, True)
+def test_lower_precision_that_is_not(torch, set_in_pytorch, switch):
+    set_in_pytorch(switch, True)
     a, b = next(tensors(torch, DECLARED[switch][0], [(512, 512, 256)]))
     with pytest.raises(AssertionError, match="are off"):
         assert_gemm_close(a @ b, a, b)
