@@ -16,8 +16,6 @@ static const double TAKING_OVER = 5e-6, LEAST_GAIN = 1.3;
 static const double BLAS_CALL = 40e-9, CYCLES_A_SECOND = 2.5e9;
 static const double BLAS_THREADS_SHARE = 1 << 18; // multiply-adds
 
-enum { SUMS_FOR_A_SAMPLE = 32 }; // so that sampling costs little beside them
-
 // NumPy has a plain loop for the other types, and for an outer product.
 static bool goes_to_blas(const LoopCall *call) {
     return !type_is_integer(call->type) && call->type != TYPE_F16 && call->k > 1;
@@ -36,11 +34,10 @@ static int compare(const void *x, const void *y) {
 // A sum of bools ends at its first true term, so the data decides. This is the median of a few, as
 // one empty row must not speak for all.
 static int64_t usual_terms_of_bools(const LoopCall *call) {
-    enum { MOST_SAMPLES = 15 };
-    const int64_t samples = min(MOST_SAMPLES, call->batch * call->m * call->n / SUMS_FOR_A_SAMPLE);
+    enum { SAMPLES = 9 };
     const intptr_t *steps = call->steps;
-    int64_t terms[MOST_SAMPLES] = {0};
-    for (int64_t i = 0; i < samples; i++) {
+    int64_t terms[SAMPLES];
+    for (int64_t i = 0; i < SAMPLES; i++) {
         const uint64_t random = (i + 1) * UINT64_C(0x9e3779b97f4a7c15);
         const int64_t matrix = (int64_t)(random >> 8) % call->batch,
                       row = (int64_t)(random >> 20) % call->m,
@@ -51,8 +48,8 @@ static int64_t usual_terms_of_bools(const LoopCall *call) {
         while (k < call->k - 1 && !(a[k * steps[4]] && b[k * steps[5]])) k++;
         terms[i] = k + 1;
     }
-    qsort(terms, samples, sizeof *terms, compare);
-    return terms[(samples - 1) / 2];
+    qsort(terms, SAMPLES, sizeof *terms, compare);
+    return terms[SAMPLES / 2];
 }
 
 // NumPy makes one call for each matrix, so a batch of small ones has one thread.
@@ -80,9 +77,10 @@ static double cpu_seconds(const Problem *p, const Kernel *kernel, int threads) {
 }
 
 bool could_gain(const LoopCall *call) {
-    const double LEAST_FOR_A_GPU = 1 << 25;
+    const double LEAST_FOR_A_GPU = 1 << 25, LEAST_BOOLS_THAT_HIDE_SAMPLING = 1 << 13;
     const double sums = (double)call->batch * (double)call->m * (double)call->n;
-    if (call->k == 0 || (call->type == TYPE_BOOL && sums < 3 * SUMS_FOR_A_SAMPLE)) return false;
+    if (call->k == 0 || (call->type == TYPE_BOOL && sums < LEAST_BOOLS_THAT_HIDE_SAMPLING))
+        return false;
     if (!goes_to_blas(call)) return plain_loop_seconds(call, (double)call->k) > 2 * TAKING_OVER;
     return (double)call->batch * BLAS_CALL > 2 * TAKING_OVER ||
            loop_multiply_adds(call) >= LEAST_FOR_A_GPU;
