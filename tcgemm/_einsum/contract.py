@@ -13,9 +13,8 @@ from tcgemm import _core, _torch
 from tcgemm._array.device_array import DeviceArray, to_device
 from tcgemm._array.labels import check_axes
 from tcgemm._array.libraries import Library, library_of, note_write
-from tcgemm._array.numpy_protocols import numpy_matmul
 from tcgemm._array.operands import Imported
-from tcgemm._array.spellings import plain_dtype
+from tcgemm._einsum.dtypes import common_type, holds, is_beyond_kernels, is_narrow_float, native
 from tcgemm._einsum.evaluate import evaluate
 from tcgemm._einsum.operations import ON_DEVICE, ON_HOST, DType, Operations
 from tcgemm._einsum.path import Path, Search, find_path
@@ -56,7 +55,7 @@ class Prepared(NamedTuple):
 
     def evaluate(self, operations: Operations, out: Imported | None) -> Any:
         arrays = [
-            x if _holds(self.dtype, operations.dtype(x)) else operations.copy(x, self.dtype)
+            x if holds(self.dtype, operations.dtype(x)) else operations.copy(x, self.dtype)
             for x in self.arrays
         ]
         fits = out is not None and (out.shape, out.dtype) == (self.path.shape, self.working_dtype)
@@ -162,7 +161,7 @@ def prepare(call: Contraction) -> Prepared | None:
     """Checks the call, and imports its arrays. None if only NumPy has its types."""
     function, first = call.function, call.operands[0]
     out = None if call.out is None else _import_out(call)
-    dtype = None if call.dtype is None else _native(call.dtype)
+    dtype = None if call.dtype is None else native(call.dtype)
     if is_tensor(first):
         operations = _torch.einsum.ON_TENSORS
         arrays: Sequence[Any] = _torch.einsum.as_tensors(function, call.operands, call.names, out)
@@ -172,7 +171,7 @@ def prepare(call: Contraction) -> Prepared | None:
 
     dtypes = tuple(map(operations.dtype, arrays))
     out_dtype = None if out is None else out.dtype
-    if any(map(_is_beyond_kernels, (*dtypes, dtype, out_dtype))):
+    if any(map(is_beyond_kernels, (*dtypes, dtype, out_dtype))):
         if operations is ON_HOST and not isinstance(out, DeviceArray):
             return None
         raise TypeError(f"{function}: only NumPy has these types, and it needs NumPy's arrays")
@@ -190,22 +189,15 @@ def prepare(call: Contraction) -> Prepared | None:
         if any(path.lone) and all(x.kind in "biu" and x.itemsize < 8 for x in dtypes):
             dtype = np.dtype(np.int64)  # as PyTorch sums them
     keeps_bfloat16 = library_of(first).keeps_bfloat16
-    dtype = _common_type(function, dtypes, out_dtype, dtype, call.casting, keeps_bfloat16)
+    dtype = common_type(function, dtypes, out_dtype, dtype, call.casting, keeps_bfloat16)
     # NumPy works out each term in float32, so a partial product must not overflow or be rounded.
     is_partial = len(path.steps) > 1 or any(path.lone)
-    widens = is_partial and _is_narrow_float(dtype) and not is_tensor(first)
+    widens = is_partial and is_narrow_float(dtype) and not is_tensor(first)
     placed = _on_one_device(arrays) if operations is ON_DEVICE else arrays
     if _wants_our_kernels():
         operations = operations.with_products_alone()
     working_dtype = _FLOAT32 if widens else dtype
     return Prepared(operations, placed, equation, path, dtype, working_dtype, out, arrays[0])
-
-
-def _native(given: Any) -> DType:
-    if isinstance(given, str):
-        import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
-    dtype: DType = np.dtype(plain_dtype(given))
-    return dtype if dtype.isnative else dtype.newbyteorder()
 
 
 def _wants_our_kernels() -> bool:
@@ -251,47 +243,3 @@ def _check_labels(call: Contraction, equation: Equation) -> None:
 def _check_fit(function: str, out: Shape, result: Shape) -> None:
     if len(out) != len(result) or any(n not in (1, m) for n, m in zip(result, out, strict=True)):
         raise ValueError(f"{function}: out is {out}, but the result is {result}")
-
-
-@functools.lru_cache(maxsize=64)
-def _is_beyond_kernels(dtype: DType | None) -> bool:
-    return dtype is not None and (
-        dtype.kind in "OSUTMm" or dtype.type in (np.longdouble, np.clongdouble)
-    )
-
-
-def _is_narrow_float(dtype: DType) -> bool:
-    return dtype.itemsize < 4 and dtype.kind not in "biu"
-
-
-def _holds(wide: DType, narrow: DType) -> bool:
-    return wide == narrow or np.can_cast(narrow, wide)
-
-
-@functools.lru_cache(maxsize=256)
-def _common_type(
-    function: str,
-    operands: tuple[DType, ...],
-    out: DType | None,
-    named: DType | None,
-    casting: Any,
-    keeps_bfloat16: bool,
-) -> DType:
-    """As in numpy.einsum, `out` has a say in it. ml_dtypes' types go by numpy.matmul's rule."""
-    given = operands if out is None else (*operands, out)
-    if named is not None:
-        common = named
-    elif (keeps_bfloat16 or out is not None) and all(x.name == "bfloat16" for x in given):
-        common = given[0]
-    else:
-        in_numpy = (
-            numpy_matmul.resolve_dtypes((x, x, None))[2] if x.isbuiltin == 2 else x for x in given
-        )
-        common = np.result_type(*in_numpy)
-    casts = [(x, common) for x in operands] + ([] if out is None else [(common, out)])
-    for source, target in casts:
-        if not np.can_cast(source, target, casting):
-            raise TypeError(
-                f"{function}: {source} cannot be cast to {target} by the rule {casting!r}"
-            )
-    return common
