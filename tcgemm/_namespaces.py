@@ -42,11 +42,17 @@ def astype(x: Any, dtype: DTypeLike) -> Any:
     return x.to(getattr(xp, np.dtype(dtype).name)) if is_torch(xp) else x.astype(dtype)
 
 
+def as_array(x: Any) -> Any:
+    """NumPy's arithmetic makes a scalar of an array with no axes."""
+    return np.asarray(x) if namespace_of(x) is np else x
+
+
 def to_host(x: Any) -> NDArray[Any]:
     xp = namespace_of(x)
     if not is_torch(xp):
         return np.asarray(x if xp is np else x.get())
-    bits = x.resolve_conj().resolve_neg().cpu().contiguous().reshape(-1).view(xp.uint8)
+    # As bytes, since PyTorch gives NumPy no bfloat16 or float8.
+    bits = xp.empty(x.shape, dtype=x.dtype, device="cpu").copy_(x).reshape(-1).view(xp.uint8)
     return np.asarray(bits.numpy().view(dtype_of(x)).reshape(x.shape))
 
 
@@ -61,15 +67,18 @@ def beside(model: Any, x: Any) -> Any:
     if not is_torch(xp):
         with model.device:
             return xp.asarray(host)
-    bits = xp.from_numpy(host.flatten().view(np.uint8)) if host.size else xp.empty(0)
-    return bits.view(getattr(xp, host.dtype.name)).reshape(host.shape).to(model.device)
+    dtype = getattr(xp, host.dtype.name)
+    if not host.size:
+        return xp.empty(host.shape, dtype=dtype, device=model.device)
+    bits = xp.from_numpy(host.flatten().view(np.uint8))
+    return bits.view(dtype).reshape(host.shape).to(model.device)
 
 
 def matmul(a: Any, b: Any) -> Any:
     """Of float64 and complex128, which PyTorch does not mix."""
     if a.dtype != b.dtype:
         a, b = astype(a, np.complex128), astype(b, np.complex128)
-    return namespace_of(a).asarray(a @ b)
+    return as_array(a @ b)
 
 
 def sign(x: Any) -> Any:

@@ -6,6 +6,7 @@ depends on `tcgemm.options`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -125,8 +126,5 @@ def check_gemm(
     case that fails, and a line of code that rebuilds it.
     """
     __tracebackhide__ = True
-
-    def attempt(a: Any, b: Any) -> None:
-        assert_gemm_close(function(a, b), a, b, precision=precision, accumulate=accumulate)
-
-    _cases.run(attempt, like, multiple, seed)
+    check = functools.partial(assert_gemm_close, precision=precision, accumulate=accumulate)
+    _cases.run(function, check, like, multiple, seed)

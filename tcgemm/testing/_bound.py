@@ -17,7 +17,7 @@ from tcgemm._formats import (
     paired_readings,
     widened,
 )
-from tcgemm._namespaces import astype, beside, matmul, namespace_of, sign, to_host
+from tcgemm._namespaces import as_array, astype, beside, matmul, namespace_of, sign, to_host
 from tcgemm.testing._product import FLOAT8_GROUP, FLOAT8_RUN, FLOAT8_UNIT, Product
 
 _TERM_ROUNDINGS = 4  # units that a term can lose before it is added to anything
@@ -54,11 +54,16 @@ def expect(product: Product, result_types: list[np.dtype[Any]]) -> Expectation:
         value = xp.where(xp.isfinite(forced), finite(value), forced)
     size = abs(finite(value))
     may_overflow = size < 0
+    first = format_of(result_types[0])
+    # Some of cuBLAS's kernels store the product in a narrow result's type before they add c.
+    if product.beta and rest is not None and first.unit > format_of(product.sum_type).unit:
+        before_c = abs(finite(value - (product.beta + 0.0) * widened(product.c)))
+        bound, rest = (with_rounding(error, before_c, first) for error in (bound, rest))
     for format_ in dict.fromkeys(map(format_of, result_types)):
         may_overflow = may_overflow | (size + bound > format_.largest)
         bound = with_rounding(bound, size, format_)
         rest = None if rest is None else with_rounding(rest, size, format_)
-    return Expectation(value, xp.asarray(bound), may_overflow, rest, usual)
+    return Expectation(value, as_array(bound), may_overflow, rest, usual)
 
 
 def with_rounding(error: Any, size: Any, format_: Format) -> Any:
@@ -91,7 +96,7 @@ def _integer_sums(a: Any, b: Any) -> tuple[Any, Any]:
 def _wrapped_result(product: Product) -> Any:
     alpha, beta = ((int(x.real) + 2**63) % 2**64 - 2**63 for x in (product.alpha, product.beta))
     result = alpha * _wrapped_sums(product.a, product.b) + beta * astype(product.c, np.int64)
-    return namespace_of(result).asarray(result)
+    return as_array(result)
 
 
 def finite(x: Any) -> Any:
@@ -145,7 +150,7 @@ def _float_result(product: Product, result: Format) -> _Outcome:
         exact, doubt = _integer_sums(a, b)
         working = FLOAT64 if result == FLOAT64 else FLOAT32
         value, bound, *_ = _finished(product, _Sums(exact, *[abs(exact)] * 3), 1, working)
-        return _Outcome(value, bound + abs(product.alpha) * doubt, None, None)
+        return _Outcome(value, bound + abs(product.alpha + 0.0) * doubt, None, None)
 
     formats, working = product.operand_formats, format_of(product.sum_type)
     outcomes = (
@@ -160,7 +165,7 @@ def _float_result(product: Product, result: Format) -> _Outcome:
         rest = xp.maximum(rest, distance + other.rest)
     is_split = any(is_rounded(dtype, "fp16x3") for dtype in product.operand_types)
     if product.precision == "fp16x3" and is_split and product.k:
-        lost = abs(product.alpha) * _lost_in_two_float16_terms(a, b)
+        lost = abs(product.alpha + 0.0) * _lost_in_two_float16_terms(a, b)
         bound, rest = bound + lost, rest + lost
     return _Outcome(value, bound, rest if product.k else None, usual)
 
@@ -176,7 +181,7 @@ def _lost_in_two_float16_terms(a: Any, b: Any) -> Any:
 def _finished(product: Product, sums: _Sums, k: int, working: Format) -> _Outcome:
     """Apply alpha, beta and c, and bound the error of doing all of it in `working`."""
     xp, c = namespace_of(product.c), widened(product.c)
-    value = xp.asarray(product.alpha * sums.value + product.beta * c)
+    value = as_array((product.alpha + 0.0) * sums.value + (product.beta + 0.0) * c)
 
     scalars = (np.asarray(x + 0.0) for x in (product.alpha, product.beta))
     alpha, beta = (float(working.lift(abs(finite(x)))) for x in scalars)

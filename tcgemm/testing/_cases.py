@@ -1,8 +1,9 @@
 """The sizes and the data that `check_gemm` tries."""
 
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ Data = Literal["normal", "positive", "sparse", "scaled"]
 _TILES = (16, 32, 64, 128, 256)
 _LONG = (4097, 14337)
 _GUARD = 1024  # elements on each side of an operand, which keep any alignment
+_MOST_FOR_A_CAUSE = 8  # further failures
 _NONZEROS = 8  # in a sparse row
 
 
@@ -26,6 +28,9 @@ class _Case(NamedTuple):
     n: int
     k: int
     data: Data
+
+    def __str__(self) -> str:
+        return f"M = {self.m}, N = {self.n}, K = {self.k}, with {self.data} data"
 
 
 def _values(random: np.random.Generator, shape: tuple[int, int], dtype: Any, data: Data) -> Array:
@@ -95,7 +100,13 @@ def _cases(multiple: int, seed: int) -> tuple[list[int], list[_Case]]:
     return lengths, in_order
 
 
-def run(attempt: Callable[[Any, Any], None], like: Any, multiple: int, seed: int) -> None:
+def run(
+    function: Callable[[Any, Any], Any],
+    check: Callable[[Any, Any, Any], None],
+    like: Any,
+    multiple: int,
+    seed: int,
+) -> None:
     __tracebackhide__ = True
     if operator.index(multiple) < 1:
         raise ValueError(f"check_gemm: multiple is {multiple}, but it must be positive")
@@ -104,40 +115,40 @@ def run(attempt: Callable[[Any, Any], None], like: Any, multiple: int, seed: int
         arguments = ", ".join(map(repr, case))
         return f"a, b = tcgemm.testing.operands_like(like, {arguments}, seed={seed})"
 
-    def complaint_about(case: _Case) -> str | None:
-        operands = operands_like(like, *case, seed=seed)
+    def complaint_about(case: _Case) -> str:
+        """Empty if there is none. The function has copies of its own, which it might overwrite."""
+        given, kept = (operands_like(like, *case, seed=seed) for _ in range(2))
         try:
-            attempt(*operands)
-        except AssertionError as error:
-            return str(error)
+            if (actual := function(*given)) is None:
+                raise TypeError("check_gemm: the function returned None, and not its result")
         except Exception as error:  # after a fault on a GPU, no other case could run
             error.add_note(f"check_gemm's operands were: {rebuilding(case)}")
             raise
-        return None
+        try:
+            check(actual, *kept)
+        except AssertionError as error:
+            return str(error)
+        return ""
+
+    def failures(cases: Iterable[_Case]) -> Iterator[tuple[_Case, str]]:
+        return ((case, complaint) for case in cases if (complaint := complaint_about(case)))
 
     lengths, cases = _cases(multiple, seed)
-    for case in cases:
-        if (complaint := complaint_about(case)) is None:
-            continue
-        for axis in "kmn":
-            for smaller in _smaller(case, axis, lengths):
-                if (found := complaint_about(smaller)) is not None and _keeps_cause(
-                    complaint, found
-                ):
-                    case, complaint = smaller, found
-                    break
-        raise AssertionError(
-            f"M = {case.m}, N = {case.n}, K = {case.k}, with {case.data} data: {complaint}\n"
-            f"to rebuild it: {rebuilding(case)}"
-        )
+    if (failure := next(in_order := failures(cases), None)) is None:
+        return
+    larger = itertools.chain([failure], itertools.islice(in_order, _MOST_FOR_A_CAUSE))
+    for axis in "kmn":
+        failure = next(failures(_smaller(failure[0], axis, lengths)), failure)
+    case, complaint = failure
+    lines = [f"{case}: {complaint}"]
+    if CAUSE not in complaint:  # too few elements would fit any
+        causes = ((x, text.partition(CAUSE)[2]) for x, text in larger if CAUSE in text)
+        if found := next(causes, None):
+            lines.append(f"{CAUSE}{found[1].splitlines()[0]} (from {found[0]})")
+    raise AssertionError("\n".join([*lines, f"to rebuild it: {rebuilding(case)}"]))
 
 
 def _smaller(case: _Case, axis: str, lengths: list[int]) -> Iterator[_Case]:
     for length in lengths:
         if length < getattr(case, axis):
             yield case._replace(**{axis: length})  # type: ignore[arg-type]
-
-
-def _keeps_cause(complaint: str, of_smaller: str) -> bool:
-    """Too few elements fit any cause, so none is named."""
-    return CAUSE in of_smaller or CAUSE not in complaint

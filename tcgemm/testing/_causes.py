@@ -12,8 +12,8 @@ import numpy as np
 from tcgemm._formats import FLOAT32, PRECISIONS, Array, format_of, is_rounded, readings, widened
 from tcgemm.testing._product import Product, Sample
 
-_SHARE_THAT_MUST_FIT = 0.8
 _ODDS = 1000  # against a fit by chance
+_SOUND_ERRORS_IN_SLACK = 8  # so a nearer fit is luck
 _BLOCKS = (8, 16, 32, 64, 128, 256)  # of K, as kernels step through it
 _NARROW_SUMS = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 _MOST_STEPS = 1 << 13  # that are simulated one at a time
@@ -28,10 +28,19 @@ class Epilogue(NamedTuple):
     faulty: Callable[[Array], dict[str, Finish]]  # by the fault's description
 
 
+class _Fit(NamedTuple):
+    share: float  # of the elements, on which a guess must be
+    nearer: float  # so many times nearer than the right value
+
+
+_MOSTLY = _Fit(0.8, 2)
+_HALF_BUT_CLOSELY = _Fit(0.5, 8)  # where one rounding that goes the other way changes all the rest
+
+
 class _Guesses(NamedTuple):
     sums: Array  # (elements, guesses)
     description: str | Callable[[int], str]  # of them all, or of each
-    share: float = _SHARE_THAT_MUST_FIT
+    fit: _Fit = _MOSTLY
 
 
 def _one(sums: Array, description: str) -> _Guesses:
@@ -46,25 +55,26 @@ def likely_cause(
     sums = terms.sum(1, keepdims=True)
     # A faulty sum has rounding errors of its own, and so has a result of another size.
     slack = np.maximum(allowed, 1e-12 * abs(actual) + 1e-300)
-    surprise = np.log(np.maximum(abs(actual - finish(sums)[:, 0]) / slack, 2))
+    errors = abs(actual - finish(sums)[:, 0])
 
-    def best_fit(results: Array, share: float) -> int | None:
-        misfits = abs(results - actual[:, None]) / slack[:, None]
-        best = int(np.argmin(np.fmin(misfits, 4).sum(0)))
-        fits = misfits[:, best] <= 1
-        is_telling = surprise[fits].sum() > np.log(_ODDS * results.shape[1])
-        return best if fits.mean() >= share and is_telling else None
+    def best_fit(results: Array, fit: _Fit) -> int | None:
+        misses, window = abs(results - actual[:, None]), np.minimum(slack, errors / fit.nearer)
+        best = int(np.argmin(np.fmin(misses / window[:, None], 4).sum(0)))
+        fits = misses[:, best] <= window
+        odds = errors / np.maximum(misses[:, best], slack / _SOUND_ERRORS_IN_SLACK)
+        is_telling = np.log(odds[fits]).sum() > np.log(_ODDS * results.shape[1])
+        return best if fits.mean() >= fit.share and is_telling else None
 
     for description, faulty in epilogue.faulty(positions).items():
-        if best_fit(faulty(sums), _SHARE_THAT_MUST_FIT) is not None:
+        if best_fit(faulty(sums), _MOSTLY) is not None:
             return description
-    for guessed, describe, share in itertools.chain(
+    for guessed, describe, fit in itertools.chain(
         _of_terms(terms),
         _of_layouts(product, positions, sample),
         _of_rounded_operands(product, sample),
         _of_narrow_sums(product, terms),
     ):
-        if (best := best_fit(finish(guessed), share)) is not None:
+        if (best := best_fit(finish(guessed), fit)) is not None:
             return describe if isinstance(describe, str) else describe(best)
     return None
 
@@ -74,6 +84,7 @@ def _of_terms(terms: Array) -> Iterator[_Guesses]:
     if k == 0:
         return
     yield _one(0 * sums[:, 0], "no term is summed")
+    yield _one(2 * sums[:, 0], "every term is counted twice")
 
     def of_an_end(end: str, fault: str, index: int) -> str:
         return f"the {end} {index + 1:,} of K's {k:,} terms {'are' if index else 'is'} {fault}"
@@ -130,7 +141,6 @@ def _of_rounded_operands(product: Product, sample: Sample) -> Iterator[_Guesses]
 
 
 def _of_narrow_sums(product: Product, terms: Array) -> Iterator[_Guesses]:
-    """One rounding that goes the other way changes all later ones, so fewer need to fit."""
     k = terms.shape[1]
     if product.is_complex or product.has_integer_operands or k == 0:
         return
@@ -147,4 +157,4 @@ def _of_narrow_sums(product: Product, terms: Array) -> Iterator[_Guesses]:
                     running = widened((running + block).astype(dtype))
                 sums.append(running)
             verb = "summed in" if length < k else "rounded to"
-            yield _Guesses(np.stack(sums, 1), f"as if {verb} {dtype}", 0.5)
+            yield _Guesses(np.stack(sums, 1), f"as if {verb} {dtype}", _HALF_BUT_CLOSELY)

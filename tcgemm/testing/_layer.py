@@ -23,7 +23,8 @@ _FUNCTION = "assert_linear_close"
 
 
 def _sigmoid(x: Any) -> Any:
-    return 1 / (1 + namespace_of(x).exp(-x))
+    xp = namespace_of(x)
+    return xp.exp(-xp.logaddexp(xp.zeros_like(x), -x))
 
 
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
@@ -39,6 +40,7 @@ _ACTIVATION_UNITS = 16  # of 1 + abs(y); docs/guide/layers.md promises about hal
 _AFFINE_UNITS = 4  # for the sum's conversion, two scales and the bias
 # Of a term in groups: both operands may be rounded to tf32, or 128 terms summed in 13 bits.
 _DEQUANTIZED_LOSS, _FLOAT8_LOSS = 2.0**-10 + 2.0**-22, 136 * 2.0**-13
+_DEQUANTIZED_CHANCE = 5  # times the terms' norm, as equal weights of a group round alike
 
 _TYPE_OF_PRECISION: dict[str | None, Any] = {
     "fp16": np.float16,
@@ -140,6 +142,8 @@ def parse(layer: Layer, actual: Any) -> tuple[Layer, Any]:
             raise TypeError(
                 f"{_FUNCTION}: {name} is {dtype}, but it must be a float of 16 bits or more"
             )
+    if any(y is not None and dtype_of(y).kind == "c" for y in (bias, residual)):
+        raise TypeError(f"{_FUNCTION}: bias and residual must be real")
     if layer.activation not in (None, *ACTIVATIONS):
         raise ValueError(
             f"{_FUNCTION}: activation is {layer.activation!r}, but it must be None or one of "
@@ -167,27 +171,43 @@ def prepare(actual: Any, layer: Layer, out_dtype: Any = None, *, is_fused: bool)
     a, w = _as_the_kernel_has_them(layer)
     scales = a.scale * np.broadcast_to(w.scale, (*w.values.shape[:-1], 1)).mT
     scales = scales[0] if a.values.ndim == 1 else scales
-    addends = (np.zeros(()) if y is None else y for y in (layer.bias, layer.residual, None))
+    addends = (np.zeros(()) if y is None else y for y in (layer.bias, layer.residual))
     # The given x comes first only to say where.
     _, x, weight, actual, *others = together(
         [layer.x, a.values, w.values, actual, scales, *addends]
     )
-    scale, bias, residual, nothing = map(widened, others)
+    scale, bias, residual = map(widened, others)
+    # A sum that no scale follows may start from what is added to it, as a GEMM's does from c.
+    start = _bound.finite(bias if layer.activation else bias + residual)
+    beta = int(not is_fused and np.all(scales == 1))
     left_to_do = layer.precision if layer.precision in ("tf32", "fp16x3") else None
-    product = Product(x, weight.swapaxes(-1, -2), nothing, 1, 0, left_to_do, layer.accumulate)
+    product = Product(x, weight.swapaxes(-1, -2), start, 1, beta, left_to_do, layer.accumulate)
     check_arithmetic(_FUNCTION, *product.operand_types, left_to_do, layer.accumulate)
     types = result_types(_FUNCTION, product, out_dtype, dtype_of(actual))
     if any(map(is_integer, types)):
         raise TypeError(f"{_FUNCTION}: actual is {dtype_of(actual)}, but it must be a float")
 
     sums = _bound.expect(product, [np.dtype(np.float64)])
-    if isinstance(layer.weight, Quantized) and not layer.weight._is_scaled_by_row:
-        loss = _DEQUANTIZED_LOSS + (_FLOAT8_LOSS if layer.precision == "fp8" else 0)
-        lost = loss * (abs(widened(x)) @ abs(widened(product.b)))
-        sums = sums._replace(bound=sums.bound + lost, rest=sums.rest + lost if product.k else None)
+    sums = sums._replace(value=sums.value - beta * start)
+    if isinstance(layer.weight, Quantized) and not layer.weight._is_scaled_by_row and product.k:
+        sums = _with_rounded_groups(sums, product, layer.precision)
     steps = _Steps(scale, bias, layer.activation, residual)
     expected = _through(steps, sums, product, types, is_fused)
     return Check(actual, product, expected, types, _epilogue(steps, product.shape))
+
+
+def _with_rounded_groups(
+    sums: _bound.Expectation, product: Product, precision: str | None
+) -> _bound.Expectation:
+    """The terms' roundings to tf32 mostly cancel, unless they are all alike."""
+    xp, a, b = namespace_of(product.a), abs(widened(product.a)), abs(widened(product.b))
+    total = a @ b
+    likely = xp.minimum(total, abs(sums.value) + _DEQUANTIZED_CHANCE * xp.sqrt(a**2 @ b**2))
+    in_float8 = _FLOAT8_LOSS * total if precision == "fp8" else 0
+    return sums._replace(
+        bound=sums.bound + _DEQUANTIZED_LOSS * total + in_float8,
+        rest=sums.rest + _DEQUANTIZED_LOSS * likely + in_float8,
+    )
 
 
 class _Steps(NamedTuple):

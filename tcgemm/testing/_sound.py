@@ -4,6 +4,7 @@ A worst case must allow for any order. Real kernels keep to a few, in which the 
 data stay small.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,6 +24,11 @@ def _in_runs(terms: Array, length: int) -> Array:
     return padded.reshape(len(terms), -1, length)
 
 
+def _in_lanes(terms: Array, count: int) -> Array:
+    """As an unrolled loop, a vector or a warp deals them."""
+    return _in_runs(terms, count).swapaxes(1, 2)
+
+
 class _Order(NamedTuple):
     deal: Callable[[Array], Array]  # from (elements, K) to (elements, accumulators, their terms)
     starts_from_c: bool = False  # so alpha applies to each term
@@ -33,9 +39,7 @@ _ORDERS = (
     _Order(lambda terms: terms[:, None]),
     _Order(lambda terms: terms[:, None, ::-1]),
     _Order(lambda terms: terms[:, None], starts_from_c=True),
-    _Order(lambda terms: _in_runs(terms, 4).swapaxes(1, 2)),  # the lanes of a vector or a warp
-    _Order(lambda terms: _in_runs(terms, 32).swapaxes(1, 2)),
-    _Order(lambda terms: _in_runs(terms, 256).swapaxes(1, 2)),
+    *(_Order(functools.partial(_in_lanes, count=count)) for count in (3, 4, 32, 256)),
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcgemm._formats import Array, format_of, is_integer, widened
-from tcgemm._namespaces import dtype_of, is_torch, namespace_of, to_host
+from tcgemm._namespaces import as_array, dtype_of, is_torch, namespace_of, to_host
 from tcgemm.testing import _sound
 from tcgemm.testing._bound import Expectation
 from tcgemm.testing._causes import Epilogue, likely_cause
@@ -60,12 +60,14 @@ def _most_elements(product: Product) -> int:
 
 
 def note_on_settings(actual: Any, check: Check) -> str:
-    """For the message about a tensor, which PyTorch itself may have computed."""
-    torch, name = namespace_of(actual), check.types[0].name
-    if not is_torch(torch) or check.product.accumulate:
+    """For the message about a result that PyTorch or CuPy itself may have computed."""
+    xp, name = namespace_of(actual), check.types[0].name
+    if xp is np or name not in _LOWERING_SETTINGS or check.product.accumulate:
         return ""
-    settings = torch.backends.cuda.matmul
-    on = [each for each in _LOWERING_SETTINGS.get(name, ()) if getattr(settings, each, False)]
+    if not is_torch(xp):
+        return f"\nCuPy's own product lets cuBLAS add the slices of a split K in {name}"
+    settings = xp.backends.cuda.matmul
+    on = [each for each in _LOWERING_SETTINGS[name] if getattr(settings, each, False)]
     return "".join(
         f"\ntorch.backends.cuda.matmul.{each} is on, which lets PyTorch sum in {name} on a GPU"
         for each in on
@@ -113,14 +115,14 @@ def _suspects(ratios: Any, product: Product) -> Array:
 def _is_within_bound(actual: Any, expected: Expectation, types: list[np.dtype[Any]]) -> Any:
     xp, (value, bound, may_overflow, *_) = namespace_of(actual), expected
     if is_integer(types[0]):
-        return xp.asarray(actual == value)
+        return as_array(actual == value)
     actual = widened(actual)
-    is_close = xp.asarray(abs(actual - value) <= bound)
+    is_close = as_array(abs(actual - value) <= bound)
     if is_close.all() and xp.isfinite(value).all():
         return is_close
     if dtype_of(actual).kind == "c":  # libraries differ on which part is infinite and which NaN
         is_special = ~xp.isfinite(actual) & (may_overflow | ~xp.isfinite(value))
-        return xp.asarray(is_special | (xp.isfinite(value) & (is_close | xp.isinf(bound))))
+        return as_array(is_special | (xp.isfinite(value) & (is_close | xp.isinf(bound))))
 
     # A type with no infinity overflows to NaN, and float8 conversions may saturate instead.
     narrowest = min(types, key=lambda dtype: format_of(dtype).largest)

@@ -143,6 +143,7 @@ INTEGERS = operands(9, 9, 100, np.int8)
         ((A @ B).T, (A, B), {}, "as if the result were transposed"),
         (A[:, 3:] @ B[3:], (A, B), {}, "the first 3 of K's 40 terms are missing"),
         (A @ B + A[:, 8:16] @ B[8:16], (A, B), {}, "terms 8 to 15 of K's 40 are counted twice"),
+        (2 * A @ B, (A, B), {}, "every term is counted twice"),
         (0 * C, (A, B), {}, "no term is summed"),
         (A @ B + C, (A, B, C), {"beta": 0.5}, "beta is ignored, as if it were 1"),
         (A @ B + C, (A, B, C), {"alpha": 2}, "alpha is ignored"),

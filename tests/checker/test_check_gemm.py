@@ -80,6 +80,25 @@ def test_a_fault_that_only_a_long_k_has_is_found_with_a_float16_sum():
     assert "K = 4097" in report(short_counter, accumulate="fp16")
 
 
+def test_undeclared_tf32_is_named_though_the_smallest_case_cannot_tell():
+    message = report(lambda a, b: tcgemm.gemm(a, b, precision="tf32"), np.empty(0, np.float32))
+    assert message.startswith("M = 1, N = 1, K = 1,")
+    assert "likely cause: as if rounded to tf32" in message
+
+
+def test_a_function_that_overwrites_an_operand_cannot_move_the_reference():
+    assert "no term is summed" in report(lambda a, b: np.multiply(a, 0, out=a) @ b)
+
+
+def test_the_functions_own_assertion_and_a_missing_result_pass_through():
+    def refuses(a, b):
+        raise AssertionError("its own")
+
+    assert report(refuses) == "its own"
+    with pytest.raises(TypeError, match="returned None"):
+        check_gemm(lambda a, b: None, HALF)
+
+
 def test_a_wrong_shape_is_a_failure():
     assert "but the product is" in report(lambda a, b: (a @ b).T)
 

@@ -56,6 +56,24 @@ def test_any_weight_passes_and_a_wrong_result_does_not(stored, precision, rows, 
         assert "bias is ignored" in message
 
 
+@pytest.mark.parametrize("worst_case", [False, True])
+def test_a_sum_may_start_from_the_bias(worst_case):
+    x, weight, bias, _ = layer(np.float32, 1024, (8,))
+    weight *= 1e-4
+    terms = np.concatenate([np.broadcast_to(bias[:, None], (8, 24, 1)), x[:, None] * weight], -1)
+    assert_linear_close(np.cumsum(terms, -1)[..., -1], x, weight, bias, worst_case=worst_case)
+
+
+@pytest.mark.parametrize("options", [{}, {"backend": "emulated"}], ids=["stored", "tf32"])
+@pytest.mark.parametrize("sign", [np.positive, np.abs])
+def test_a_long_layer_in_groups_shows_a_dropped_term(sign, options):
+    x, weight, *_ = layer(np.float16, 14336)
+    x, weight = sign(x), tcgemm.quantize(weight, "int4", group_size=128)
+    assert_linear_close(tcgemm.linear(x, weight, **options), x, weight)
+    short = np.concatenate([x[..., :-1], 0 * x[..., -1:]], -1)
+    assert "the last 1" in complaint(assert_linear_close, tcgemm.linear(short, weight), x, weight)
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -147,6 +165,15 @@ def test_special_values_there(model):
     assert outcome(*(beside(model, x) for x in (right, a, b))) is None
     right[1, 3] = right[0, 2] = 0
     assert "2 of 36" in outcome(*(beside(model, x) for x in (right, a, b)))[0]
+
+
+def test_a_strided_element_a_huge_alpha_and_another_default_device():
+    torch = pytest.importorskip("torch")
+    a, b = torch.ones(4, 8), torch.ones(8, 3)
+    product = a @ b
+    with torch.device("meta"):
+        assert_gemm_close(product * 1e20, a, b, alpha=10**20)
+        assert "1 of 1" in complaint(assert_gemm_close, (product + 1)[:1, 0], a[:1], b[:, 0])
 
 
 def test_the_reference_is_computed_there(model, monkeypatch):

@@ -73,7 +73,20 @@ def by_pytorch(device):
 
 
 def by_cupy():
-    return np.matmul, pytest.importorskip("cupy").asarray
+    """With no reduction in float16, which is cuBLAS's default, as it is PyTorch's."""
+    cupy = pytest.importorskip("cupy")
+    from cupy_backends.cuda.libs import cublas
+
+    def multiply(a, b):
+        handle, disallow_reduced_precision_reduction = cupy.cuda.device.get_cublas_handle(), 16
+        cublas.setMathMode(handle, disallow_reduced_precision_reduction)
+        try:
+            # A lone dot product would round each term to the operands' type.
+            return (cupy.vstack([a, a]) @ b)[:1] if len(a) == b.shape[1] == 1 else a @ b
+        finally:
+            cublas.setMathMode(handle, 0)
+
+    return multiply, cupy.asarray
 
 
 def by_triton(precision):
@@ -119,13 +132,6 @@ NAMES = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def _without_reduced_precision(request, set_in_pytorch):
-    if request.node.callspec.params["name"] == "PyTorch on the GPU":
-        for dtype in "fp16", "bf16":
-            set_in_pytorch(f"allow_{dtype}_reduced_precision_reduction", False)
-
-
 def draw(random, kind, shape, dtype):
     values = DATA[kind](random, shape)
     if np.dtype(dtype).kind == "c":
@@ -134,7 +140,9 @@ def draw(random, kind, shape, dtype):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_sound_products_pass(name, request):
+def test_sound_products_pass(name, request, set_in_pytorch):
+    for dtype in ("fp16", "bf16") if name == "PyTorch on the GPU" else ():
+        set_in_pytorch(f"allow_{dtype}_reduced_precision_reduction", False)
     make, types = SOURCES[name]
     multiply, place = make()
     failures = []
@@ -160,3 +168,15 @@ def test_sound_products_pass(name, request):
         except AssertionError as error:
             failures.append(f"seed {seed}, {dtype}, {m} x {n} x {k}, {kinds}, {keywords}: {error}")
     assert not failures, "\n".join([f"{len(failures)} false alarms", *failures[:10]])
+
+
+def test_three_lanes_pass_on_data_of_that_period():
+    a = np.cos(2 * np.pi / 3 * np.arange(4098), dtype=np.float32)[None]
+    b = np.random.default_rng(0).uniform(3, 4, (4098, 64)).astype(np.float32)
+    assert_gemm_close(sum(in_a_loop(a[:, lane::3], b[lane::3]) for lane in range(3)), a, b)
+
+
+def test_a_product_may_be_rounded_before_c_is_added():
+    a, b = np.random.default_rng(0).standard_normal((2, 32, 32)).astype(np.float16)
+    c = -(a @ b) * np.float16(0.99)
+    assert_gemm_close(a @ b + c, a, b, c)
