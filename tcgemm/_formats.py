@@ -32,7 +32,12 @@ class Format(NamedTuple):
         xp = namespace_of(x)
         gap = power_of_two_below(abs(x).clip(self.smallest_normal, self.largest)) * self.unit
         rounded = (to_integer or xp.round)(x / gap) * gap
-        return xp.where(abs(rounded) > self.largest, rounded * math.inf, rounded)
+        if not (overflows := abs(rounded) > self.largest).any():
+            return rounded
+        return xp.where(overflows, rounded * math.inf, rounded)
+
+    def has_subnormals(self, magnitude: Any) -> bool:
+        return bool(((magnitude < self.smallest_normal) & (magnitude > 0)).any())
 
     def lift(self, magnitude: Any) -> Any:
         """Raise subnormals to the smallest normal value, whose exponent they share."""

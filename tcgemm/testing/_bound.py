@@ -1,6 +1,7 @@
 """A product's reference value and worst-case error, as docs/guide/verification.md derives it."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ def expect(product: Product, result_types: list[np.dtype[Any]]) -> Expectation:
         return Expectation(value, widened(never), never)
 
     value, bound, rest, usual = _float_result(product, format_of(result_types[0]))
-    if not xp.isfinite(value).all():
+    if not _is_finite(value):
         # An overflow in the reference depends on its order of summation, so it binds nobody.
         forced = _forced_specials(product)
         value = xp.where(xp.isfinite(forced), finite(value), forced)
@@ -63,7 +64,7 @@ def expect(product: Product, result_types: list[np.dtype[Any]]) -> Expectation:
         may_overflow = may_overflow | (size + bound > format_.largest)
         bound = with_rounding(bound, size, format_)
         rest = None if rest is None else with_rounding(rest, size, format_)
-    return Expectation(value, as_array(bound), may_overflow, rest, usual)
+    return Expectation(value, as_array(bound), may_overflow, rest, usual())
 
 
 def with_rounding(error: Any, size: Any, format_: Format) -> Any:
@@ -99,9 +100,15 @@ def _wrapped_result(product: Product) -> Any:
     return as_array(result)
 
 
+def _is_finite(x: Any) -> bool:
+    """All of it. Its sum mostly tells, in one pass."""
+    xp = namespace_of(x)
+    return bool(xp.isfinite(x.sum()) or xp.isfinite(x).all())
+
+
 def finite(x: Any) -> Any:
     xp = namespace_of(x)
-    return x if (is_finite := xp.isfinite(x)).all() else xp.where(is_finite, x, 0)
+    return x if _is_finite(x) else xp.where(xp.isfinite(x), x, 0)
 
 
 def _forced_specials(product: Product) -> Any:
@@ -131,9 +138,10 @@ def _sums(a: Any, b: Any, formats: list[Format]) -> _Sums:
     net = abs(value if x is a and y is b else matmul(x, y))
     x, y = abs(x), abs(y)
     total = x @ y
+    if not (formats[0].has_subnormals(x) or formats[1].has_subnormals(y)):
+        return _Sums(value, net, total, (total + net) / 2)
     # Tensor cores align to a term's exponent, which overstates a term with a subnormal factor.
-    lifted_x, lifted_y = formats[0].lift(x), formats[1].lift(y)
-    lifted = lifted_x @ lifted_y if (lifted_x != x).any() or (lifted_y != y).any() else total
+    lifted = formats[0].lift(x) @ formats[1].lift(y)
     return _Sums(value, net, lifted, lifted - (total - net) / 2)
 
 
@@ -141,7 +149,7 @@ class _Outcome(NamedTuple):
     value: Any
     bound: Any
     rest: Any
-    usual: Any
+    usual: Callable[[], Any]  # which only one reading needs
 
 
 def _float_result(product: Product, result: Format) -> _Outcome:
@@ -150,7 +158,7 @@ def _float_result(product: Product, result: Format) -> _Outcome:
         exact, doubt = _integer_sums(a, b)
         working = FLOAT64 if result == FLOAT64 else FLOAT32
         value, bound, *_ = _finished(product, _Sums(exact, *[abs(exact)] * 3), 1, working)
-        return _Outcome(value, bound + abs(product.alpha + 0.0) * doubt, None, None)
+        return _Outcome(value, bound + abs(product.alpha + 0.0) * doubt, None, lambda: None)
 
     formats, working = product.operand_formats, format_of(product.sum_type)
     outcomes = (
@@ -159,8 +167,9 @@ def _float_result(product: Product, result: Format) -> _Outcome:
     )
     value, bound, rest, usual = next(outcomes)
     for other in outcomes:
-        distance = xp.where(other.value == value, 0, abs(other.value - value))
-        distance = xp.where(xp.isnan(distance), math.inf, distance)
+        if not _is_finite(distance := abs(other.value - value)):
+            distance = xp.where(other.value == value, 0, distance)
+            distance = xp.where(xp.isnan(distance), math.inf, distance)
         bound = xp.maximum(bound, distance + other.bound)
         rest = xp.maximum(rest, distance + other.rest)
     is_split = any(is_rounded(dtype, "fp16x3") for dtype in product.operand_types)
@@ -178,29 +187,40 @@ def _lost_in_two_float16_terms(a: Any, b: Any) -> Any:
     return 2.0**-20 * (x @ y) + 2.0**-37 * a.shape[-1] * (of_rows @ of_columns)
 
 
+def _combined(alpha: Any, x: Any, beta: Any, y: Any) -> Any:
+    """alpha * x + beta * y. Most calls have neither, and each pass over a large result shows."""
+    scaled = x if alpha == 1 else alpha * x
+    return scaled if beta == 0 else scaled + beta * y
+
+
 def _finished(product: Product, sums: _Sums, k: int, working: Format) -> _Outcome:
     """Apply alpha, beta and c, and bound the error of doing all of it in `working`."""
     xp, c = namespace_of(product.c), widened(product.c)
-    value = as_array((product.alpha + 0.0) * sums.value + (product.beta + 0.0) * c)
+    value = as_array(_combined(product.alpha + 0.0, sums.value, product.beta + 0.0, c))
 
     scalars = (np.asarray(x + 0.0) for x in (product.alpha, product.beta))
     alpha, beta = (float(working.lift(abs(finite(x)))) for x in scalars)
     c = working.lift(abs(finite(c)))
-    peak, total = alpha * sums.peak + beta * c, alpha * sums.total + beta * c
+    peak, total = (_combined(alpha, x, beta, c) for x in (sums.peak, sums.total))
     # Each part of a complex sum has twice the terms, and the two parts' errors are at right angles.
     parts = 2 if product.is_complex else 1
     unit = working.unit + FLOAT64.unit  # the reference errs too
     growth = float(np.exp(parts * (k + 2 * _TERM_ROUNDINGS) * unit / 2))
     flushed = working.smallest_normal * (working.unit if working == FLOAT16 else 1)
     underflow = (2 * k + _TERM_ROUNDINGS) * flushed * max(alpha, 1)
-    rest = parts**1.5 * (_TERM_ROUNDINGS * unit * total + underflow)
+    rest = parts**1.5 * _TERM_ROUNDINGS * unit * total + parts**1.5 * underflow
     bound = growth * (parts**1.5 * k * unit * peak + rest)
-    usual = k * unit / 8 * (alpha * (sums.net + sums.total / math.sqrt(k or 1)) + beta * c)
+    of_float8 = FLOAT8_UNIT * alpha * sums.total if product.suits_float8_cores else 0
     if product.suits_float8_cores:
-        run, each = min(k, FLOAT8_RUN), FLOAT8_UNIT * alpha * sums.total
-        bound, usual = bound + (run + math.ceil(run / FLOAT8_GROUP)) * each, usual + each
+        run = min(k, FLOAT8_RUN)
+        bound = bound + (run + math.ceil(run / FLOAT8_GROUP)) * of_float8
 
-    largest = xp.maximum(xp.maximum(peak, sums.peak) * growth, c.clip(max(alpha, beta)))
+    def usual() -> Any:
+        walk = sums.net + sums.total / math.sqrt(k or 1)
+        return k * unit / 8 * _combined(alpha, walk, beta, c) + of_float8
+
+    largest = peak if peak is sums.peak else xp.maximum(peak, sums.peak)
+    fits = (largest <= working.largest / growth) & (c.clip(max(alpha, beta)) <= working.largest)
     if any(0 < abs(x) < working.smallest_normal for x in (product.alpha, product.beta)):
         bound = xp.where(xp.isinf(value), math.inf, bound)  # it may become 0, and 0 * inf is NaN
-    return _Outcome(value, xp.where(largest <= working.largest, bound, math.inf), rest, usual)
+    return _Outcome(value, xp.where(fits, bound, math.inf), rest, usual)
