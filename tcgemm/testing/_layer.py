@@ -97,7 +97,8 @@ def rounded_operands(
     if lacks_range and dtype.type is not named and not accumulate:
         # A row's largest value goes near 2**14, which float16 holds, or where sums have room.
         top = 15 if dtype == np.float16 else 1
-        shift = top - np.frexp(abs(x := widened(x)).max(-1, keepdims=True, initial=0))[1]
+        largest = abs(_bound.finite(x := widened(x))).max(-1, keepdims=True, initial=0)
+        shift = top - np.frexp(largest)[1]
         return Scaled(np.ldexp(x, shift).astype(dtype), np.ldexp(1.0, -shift)), w
     return Scaled(converted(x, dtype)), w
 
@@ -258,8 +259,11 @@ def _through(
     bound = error_of_result(sums.bound)
     is_in_range = size + sums.bound * abs(steps.scale) <= min(working.largest, between.largest)
     is_in_range &= abs(value) + bound <= min(each.largest for each in formats)
+    is_forced = ~xp.isfinite(value)
+    if steps.activation:  # GELU and SiLU of -inf are 0 in the limit, and NaN by their formulas
+        is_forced &= scaled + steps.bias != -math.inf
     return _bound.Expectation(
-        xp.where(is_in_range, value, 0),
+        xp.where(is_in_range | is_forced, value, 0),
         xp.where(is_in_range, bound, math.inf),
         ~is_in_range,
         None if sums.rest is None else error_of_result(sums.rest),

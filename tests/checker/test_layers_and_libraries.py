@@ -64,6 +64,22 @@ def test_a_sum_may_start_from_the_bias(worst_case):
     assert_linear_close(np.cumsum(terms, -1)[..., -1], x, weight, bias, worst_case=worst_case)
 
 
+@pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
+@pytest.mark.parametrize("weight_type", ["float16", "float32"])
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("name", ["x", "weight", "bias", "residual"])
+def test_a_layer_may_not_lose_a_nan_or_an_infinity(name, special, weight_type, activation):
+    given = dict(zip(["x", "weight", "bias", "residual"], layer(np.float32, 64), strict=True))
+    given["weight"] = given["weight"].astype(weight_type)
+    given[name].flat[0] = special
+    actual = tcgemm.linear(**given, activation=activation)
+    assert_linear_close(actual, **given, activation=activation)
+    if np.isnan(special) or np.isinf(actual).any():
+        lost = np.where(np.isfinite(actual), actual, 7)
+        with pytest.raises(AssertionError):
+            assert_linear_close(lost, **given, activation=activation)
+
+
 @pytest.mark.parametrize("options", [{}, {"backend": "emulated"}], ids=["stored", "tf32"])
 @pytest.mark.parametrize("sign", [np.positive, np.abs])
 def test_a_long_layer_in_groups_shows_a_dropped_term(sign, options):
