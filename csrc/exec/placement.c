@@ -7,7 +7,7 @@
 
 static Status find_device(const Embedder *embedder, const Options *options,
                           bool host_takes_over_failures, int *device) {
-    *device = options->device == DEFAULT_DEVICE ? 0 : options->device;
+    *device = options_device(options);
     if (*device == HOST) return STATUS_OK;
     int count = 0;
     Status status = embedder->count_gpus(&count);
@@ -48,19 +48,22 @@ Status find_arrays_gpu(const Problem *problem, const Context *context, int *devi
     return named > 0 ? gpu_check(named) : STATUS_OK;
 }
 
+Status check_gpu_is_allowed(const Options *options) {
+    if (options->device != HOST) return STATUS_OK;
+    return fail(STATUS_VALUE_ERROR, "device is 'cpu', but backend='%s' needs a GPU",
+                options->backend_name);
+}
+
 Status find_gpu_to_multiply_on(const Problem *problem, const Context *context, int *device,
                                const GpuTraits **gpu) {
     const Options *options = &context->options;
     *gpu = NULL;
     if (!wants_gpu(problem, options, NULL)) return STATUS_OK;
-    if (options->device == HOST) {
-        return fail(STATUS_VALUE_ERROR, "device is 'cpu', but backend='%s' needs a GPU",
-                    options->backend_name);
-    }
+    TRY(check_gpu_is_allowed(options));
     if (*device == HOST && options->backends == ANY_BACKEND) {
         TRY(find_device(context->embedder, options, true, device));
     } else if (*device == HOST) {
-        *device = options->device == DEFAULT_DEVICE ? 0 : options->device;
+        *device = options_device(options);
         TRY(gpu_check(*device));
     }
     if (*device != HOST) *gpu = &gpu_description(*device)->traits;

@@ -10,6 +10,9 @@ Status device_for_arrays(const Embedder *embedder, const Options *options, int *
 // The one GPU that a problem's arrays are on, or HOST.
 Status find_arrays_gpu(const Problem *problem, const Context *context, int *device);
 
+// For a back end that needs one.
+Status check_gpu_is_allowed(const Options *options);
+
 // `*device` comes in as the arrays' GPU, and goes out as the one that takes part. `*gpu` is NULL
 // unless that one is to multiply.
 Status find_gpu_to_multiply_on(const Problem *problem, const Context *context, int *device,

@@ -53,3 +53,7 @@ typedef struct {
     int64_t memory_limit; // in bytes; 0 for none
     void *progress;       // the embedding language's own value; NULL for the default
 } Options;
+
+static inline int options_device(const Options *options) {
+    return options->device == DEFAULT_DEVICE ? 0 : options->device;
+}

@@ -139,13 +139,18 @@ Status options_parse(Options *options, Arguments arguments) {
     return status;
 }
 
-// Returns the thread count that the options stand for.
-PyObject *py_check_options(FASTCALL_PARAMETERS) {
+Status options_parse_alone(Options *options, PyObject *const *values, Py_ssize_t count,
+                           PyObject *names) {
     static const Signature SIGNATURE = {.keywords = OPTION_KEYS};
     Arguments arguments;
+    TRY(arguments_parse(arguments, &SIGNATURE, values, count, names));
+    return options_parse(options, arguments);
+}
+
+// Returns the thread count that the options stand for.
+PyObject *py_check_options(FASTCALL_PARAMETERS) {
     Options options;
-    Status status = arguments_parse(arguments, &SIGNATURE, values, count, names);
-    if (status == STATUS_OK) status = options_parse(&options, arguments);
+    Status status = options_parse_alone(&options, values, count, names);
     if (status == STATUS_OK) status = options_settle_threads(&options);
     return status == STATUS_OK ? PyLong_FromLong(threads_for(options.threads, MAX_THREADS))
                                : raise_status("options", status);

@@ -61,7 +61,9 @@ class DeviceArray(_core.Array):
         wanted = range(self.ndim)[::-1] if not axes or axes[0] is None else _integers(axes)
         if len(wanted) != self.ndim:
             raise ValueError(f"transpose: the array has {self.ndim} axes, but got {tuple(wanted)}")
-        order = normalize_axis_tuple(tuple(wanted), self.ndim)
+        return self._permuted(normalize_axis_tuple(tuple(wanted), self.ndim))
+
+    def _permuted(self, order: Sequence[int]) -> DeviceArray:
         shape, strides = self.shape, self.strides
         return self._view(0, [shape[axis] for axis in order], [strides[axis] for axis in order])
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcgemm import _core
+from tcgemm._array.geometry import Shape
 
-Shape = tuple[int, ...]
 Allocation = tuple[Any, int]  # an array, and its address
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tcgemm._array.geometry import Shape
 from tcgemm._array.numpy_protocols import numpy_einsum, numpy_tensordot
 from tcgemm._einsum.contract import Contraction, contract
 from tcgemm._einsum.path import search_of
-from tcgemm._einsum.subscripts import Equation, Shape, parse, separate
+from tcgemm._einsum.subscripts import Equation, parse, separate
 
 _ORDERS = tuple("KCFAkcfa")
 

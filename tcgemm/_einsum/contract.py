@@ -11,6 +11,7 @@ import numpy as np
 
 from tcgemm import _core, _torch
 from tcgemm._array.device_array import DeviceArray, to_device
+from tcgemm._array.geometry import Shape
 from tcgemm._array.labels import check_axes
 from tcgemm._array.libraries import Library, library_of, note_write
 from tcgemm._array.operands import Imported
@@ -18,7 +19,7 @@ from tcgemm._einsum.dtypes import common_type, holds, is_beyond_kernels, is_narr
 from tcgemm._einsum.evaluate import evaluate
 from tcgemm._einsum.operations import ON_DEVICE, ON_HOST, DType, Operations
 from tcgemm._einsum.path import Path, Search, find_path
-from tcgemm._einsum.subscripts import Equation, Shape
+from tcgemm._einsum.subscripts import Equation
 from tcgemm._options import UNSET_OPTIONS, option_defaults, options
 
 _OWN_TYPES = (np.ndarray, DeviceArray)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tcgemm._array.geometry import Shape
 from tcgemm._einsum.operations import DType, Operations, operations_for
 from tcgemm._einsum.pairing import Arrangement, Axes, Group, arrange, pair, split_into_groups
 from tcgemm._einsum.path import Path
-from tcgemm._einsum.subscripts import Label, Labels, Shape
+from tcgemm._einsum.subscripts import Label, Labels
 
 
 class Term(NamedTuple):

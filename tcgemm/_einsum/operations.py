@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from tcgemm import _core
 from tcgemm._array import geometry
 from tcgemm._array.device_array import DeviceArray
+from tcgemm._array.geometry import Shape
 from tcgemm._array.numpy_protocols import numpy_einsum
-from tcgemm._einsum.subscripts import Shape
 
 DType = np.dtype[Any]
 
@@ -89,14 +89,9 @@ ON_HOST = Operations(
 )
 
 
-def _permute_on_device(x: DeviceArray, order: Shape) -> DeviceArray:
-    shape, strides = x.shape, x.strides
-    return x._view(0, [shape[axis] for axis in order], [strides[axis] for axis in order])
-
-
 def _diagonal_on_device(x: DeviceArray, first: int, second: int) -> DeviceArray:
     others = [axis for axis in range(x.ndim) if axis not in (first, second)]
-    x = _permute_on_device(x, (*others, first, second))
+    x = x._permuted((*others, first, second))
     return x._view(0, x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:])))
 
 
@@ -112,7 +107,7 @@ def _copy_on_device(x: DeviceArray, dtype: DType) -> DeviceArray:
 
 ON_DEVICE = ON_HOST.with_products_alone()._replace(
     is_contiguous=lambda x: geometry.is_contiguous(x.shape, x.strides, x.dtype.itemsize),
-    permute=_permute_on_device,
+    permute=DeviceArray._permuted,
     diagonal=_diagonal_on_device,
     empty=_empty_on_device,
     copy=_copy_on_device,

@@ -10,7 +10,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tcgemm._einsum.subscripts import Label, Labels, Shape
+from tcgemm._array.geometry import Shape
+from tcgemm._einsum.subscripts import Label, Labels
 
 _MOST_BATCH_AXES = 3  # of one launch
 _TILE = 128  # lines of a matrix that keep a kernel busy

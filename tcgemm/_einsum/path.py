@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcgemm._einsum.subscripts import LETTERS, Equation, Label, Labels, Shape, stand_in
+from tcgemm._array.geometry import Shape
+from tcgemm._einsum.subscripts import LETTERS, Equation, Label, Labels, stand_in
 
 _MOST_FOR_FULL_SEARCH = 5  # operands, since its time grows as their factorial
 

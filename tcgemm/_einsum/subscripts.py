@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tcgemm._array.geometry import Shape
 from tcgemm._array.numpy_protocols import numpy_einsum
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of NumPy's numbers
@@ -17,7 +18,6 @@ _MOST_OPERANDS_AT_ONCE = 63  # in numpy.einsum with no path
 
 Label = int  # a letter's number. An ellipsis's axes are negative, and its last is -1.
 Labels = tuple[Label, ...]
-Shape = tuple[int, ...]
 
 
 class Equation(NamedTuple):

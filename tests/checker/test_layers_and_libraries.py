@@ -68,7 +68,9 @@ def test_a_sum_may_start_from_the_bias(worst_case):
 @pytest.mark.parametrize("weight_type", ["float16", "float32"])
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("name", ["x", "weight", "bias", "residual"])
-def test_a_layer_may_not_lose_a_nan_or_an_infinity(name, special, weight_type, activation):
+def test_a_layer_may_not_lose_a_nan_or_an_infinity(
+    general_backend, name, special, weight_type, activation
+):
     given = dict(zip(["x", "weight", "bias", "residual"], layer(np.float32, 64), strict=True))
     given["weight"] = given["weight"].astype(weight_type)
     given[name].flat[0] = special
@@ -181,6 +183,18 @@ def test_special_values_there(model):
     assert outcome(*(beside(model, x) for x in (right, a, b))) is None
     right[1, 3] = right[0, 2] = 0
     assert "2 of 36" in outcome(*(beside(model, x) for x in (right, a, b)))[0]
+
+
+@pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
+def test_a_layers_special_values_there(model, activation):
+    x, weight, bias, _ = layer(np.float32, 64)
+    x[0, 0, 0], x[1, 1, 1], bias[2] = np.inf, np.nan, -np.inf
+    actual = tcgemm.linear(x, weight, bias, activation=activation)
+    placed = [beside(model, each) for each in (x, weight, bias)]
+    assert_linear_close(beside(model, actual), *placed, activation=activation)
+    actual[1, 1, 0] = 0
+    with pytest.raises(AssertionError):
+        assert_linear_close(beside(model, actual), *placed, activation=activation)
 
 
 def test_a_strided_element_a_huge_alpha_and_another_default_device():

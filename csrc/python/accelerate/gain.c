@@ -86,8 +86,7 @@ bool could_gain(const LoopCall *call) {
            loop_multiply_adds(call) >= LEAST_FOR_A_GPU;
 }
 
-static const GpuTraits *usable_gpu(int named) {
-    const int device = named == DEFAULT_DEVICE ? 0 : named;
+static const GpuTraits *usable_gpu(int device) {
     int count = 0;
     const bool is_usable =
         gpu_count(&count) == STATUS_OK && count > 0 && gpu_check(device) == STATUS_OK;
@@ -119,7 +118,7 @@ BackendSet backends_that_gain(const LoopCall *call, const Options *given) {
     if (given->device == HOST || numpy < LEAST_THAT_STARTS_CUDA ||
         predict_trip_seconds(&problem, options.threads, NULL) >= for_trip)
         return 0;
-    const GpuTraits *gpu = usable_gpu(given->device);
+    const GpuTraits *gpu = usable_gpu(options_device(given));
     return gpu && predict_trip_seconds(&problem, options.threads, gpu) < for_trip ? GPU_BACKENDS
                                                                                   : 0;
 }

@@ -1,6 +1,5 @@
 #include "python/accelerate/loops.h"
 
-#include <fenv.h>
 #include <numpy/ufuncobject.h>
 #include <stdatomic.h>
 
@@ -100,21 +99,14 @@ static Status check(Options *options) {
                                         "prepared, not for every product of a program");
     }
     const bool needs_gpu = options->backends != ANY_BACKEND && (options->backends & GPU_BACKENDS);
-    if (needs_gpu && options->device == HOST) {
-        return fail(STATUS_VALUE_ERROR, "device is 'cpu', but backend='%s' needs a GPU",
-                    options->backend_name);
-    }
-    if (!needs_gpu && options->device <= 0) return STATUS_OK;
-    return gpu_check(options->device == DEFAULT_DEVICE ? 0 : options->device);
+    if (needs_gpu) TRY(check_gpu_is_allowed(options));
+    return needs_gpu || options->device > 0 ? gpu_check(options_device(options)) : STATUS_OK;
 }
 
 static PyObject *with_options(Status (*act)(Options *), PyObject *const *values, Py_ssize_t count,
                               PyObject *names) {
-    static const Signature SIGNATURE = {.keywords = OPTION_KEYS};
-    Arguments arguments;
     Options options;
-    Status status = arguments_parse(arguments, &SIGNATURE, values, count, names);
-    if (status == STATUS_OK) status = options_parse(&options, arguments);
+    Status status = options_parse_alone(&options, values, count, names);
     if (status == STATUS_OK) status = act(&options);
     return status == STATUS_OK ? Py_NewRef(Py_None) : raise_status("accelerate", status);
 }
