@@ -69,6 +69,7 @@ def test_another_librarys_function_gets_it_downloaded():
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.sanitize
 def test_conj_changes_only_the_signs_of_imaginary_parts(dtype):
     x = sample((2, 3, 50), dtype)
     x[0, 0, :4] = 1, complex(0, -0.0), complex(np.nan, np.inf), complex(np.inf, np.nan)
@@ -103,6 +104,7 @@ def test_one_element_is_a_number():
 
 
 @pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "c8", "c16"])
+@pytest.mark.sanitize
 def test_a_copy_of_many_short_axes(dtype):
     x = sample((2, 3) * 5, dtype)
     order = [7, 0, 9, 2, 4, 1, 8, 3, 6, 5]
