@@ -10,6 +10,7 @@
 #include "gpu/runtime/pcie.h"
 
 static struct {
+    __typeof__(cuCtxGetCurrent) *get_context;
     __typeof__(cuCtxGetDevice) *device_of_context;
     __typeof__(cuCtxSetCurrent) *set_context;
     __typeof__(cuDevicePrimaryCtxRetain) *retain_context;
@@ -22,6 +23,7 @@ static Status find_driver(void) {
     void *library = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!library) return fail(STATUS_UNAVAILABLE, "the NVIDIA driver cannot be opened");
 #define FIND(member, name) driver.member = (__typeof__(driver.member))dlsym(library, name)
+    FIND(get_context, "cuCtxGetCurrent");
     FIND(device_of_context, "cuCtxGetDevice");
     FIND(set_context, "cuCtxSetCurrent");
     FIND(retain_context, "cuDevicePrimaryCtxRetain");
@@ -118,10 +120,14 @@ Status cuda_try_device(int device) {
     return driver_status(driver.release_context(device), "closing a GPU");
 }
 
+// The context comes first, as compute-sanitizer counts every call that fails among its errors.
 Status cuda_current_device(int *device) {
-    const CUresult result = driver.device_of_context(device);
-    const bool has_none =
-        result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    CUcontext context = NULL;
+    CUresult result = driver.get_context(&context);
+    if (context) result = driver.device_of_context(device);
+    const bool has_none = (result == CUDA_SUCCESS && !context) ||
+                          result == CUDA_ERROR_INVALID_CONTEXT ||
+                          result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
     if (has_none) *device = HOST;
     return has_none ? STATUS_OK : driver_status(result, "asking for the current GPU");
 }
