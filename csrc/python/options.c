@@ -7,7 +7,7 @@
 static Status parse_backend(Options *options, PyObject *value) {
     static const char EXPECTED[] = "'auto', 'gpu', 'wgmma', 'wmma', 'simt', 'cpu', 'emulated', or "
                                    "a name from tcgemm.kernels()";
-    if (is_given(value)) {
+    if (value) {
         const char *name = PyUnicode_Check(value) ? PyUnicode_AsUTF8AndSize(value, NULL) : NULL;
         if (name && options_set_backend(options, name)) return STATUS_OK;
         return fail_on_value(STATUS_VALUE_ERROR, "backend", value, EXPECTED);
@@ -126,7 +126,8 @@ static Status parse_all(Options *options, Arguments arguments, PyObject *default
     for (Key key = 0; key < OPTION_COUNT; key++) {
         PyObject *value = arguments[key];
         if (!value && defaults != Py_None) value = PyDict_GetItem(defaults, key_names[key]);
-        if (is_given(value) || key == KEY_BACKEND) TRY(PARSERS[key](options, value));
+        if (!is_given(value)) value = NULL;
+        if (value || key == KEY_BACKEND) TRY(PARSERS[key](options, value));
     }
     return STATUS_OK;
 }
