@@ -18,6 +18,7 @@ _DATA_TYPES = {
     torch.float16: 2,
     torch.int8: 3,
     torch.complex64: 4,
+    torch.complex128: 5,
     torch.int32: 10,
     torch.bfloat16: 14,
 }
@@ -27,6 +28,7 @@ _ARITHMETIC = {
     torch.int8: (_COMPUTE_32I, torch.int32),
     torch.float64: (_COMPUTE_64F, torch.float64),
     torch.complex64: (_COMPUTE_32F, torch.complex64),
+    torch.complex128: (_COMPUTE_64F, torch.complex128),
 }
 _TRANSA, _TRANSB, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _GELU_BIAS = 36

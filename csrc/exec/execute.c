@@ -107,7 +107,7 @@ static Status plan_choice(Execution *e) {
 // a quantized weight as it is stored.
 static bool could_multiply_directly(const Execution *e) {
     const Algorithm *algorithm = e->choice.kernel->algorithm;
-    return algorithm != &DIRECT && !algorithm->weight_types &&
+    return algorithm != &DIRECT && !algorithm->weight_types && !e->choice.fallback.kernel &&
            (e->context->options.backends & BACKEND_BIT(BACKEND_SIMT));
 }
 
@@ -117,11 +117,19 @@ static Status plan_for_simt(Execution *e) {
     return plan_choice(e);
 }
 
+// The result's bits are then those of a product whose proof fails.
+static bool fall_back(Execution *e) {
+    if (!e->choice.fallback.kernel || e->context->options.kernel) return false;
+    e->choice = choice_fallback(&e->choice);
+    return true;
+}
+
 static Status make_plan(Execution *e) {
     const double LEAST_MULTIPLY_ADDS = 1 << 28;
     const Options *options = &e->context->options;
     e->problem->spares_c = should_spare_c(e->problem, &e->choice, e->gpu, options->threads);
-    const Status status = plan_choice(e);
+    Status status = plan_choice(e);
+    if (status != STATUS_OK && fall_back(e)) status = plan_choice(e);
     if (!could_multiply_directly(e)) return status;
     const bool is_cramped =
         status != STATUS_OK || (options->memory_limit > 0 && e->chunking.is_cut &&
@@ -154,11 +162,18 @@ static Status run(Execution *e) {
     return status;
 }
 
+static bool lacked_workspace(const Execution *e, Status status) {
+    return status == STATUS_OUT_OF_MEMORY && e->lacked_workspace;
+}
+
 static Status plan_and_run(Execution *e) {
     TRY(make_plan(e));
-    const Status status = run(e);
-    if (status != STATUS_OUT_OF_MEMORY || !e->lacked_workspace || !could_multiply_directly(e) ||
-        e->plan.works_on_host)
+    Status status = run(e);
+    if (lacked_workspace(e, status) && fall_back(e)) {
+        TRY(make_plan(e));
+        status = run(e);
+    }
+    if (!lacked_workspace(e, status) || !could_multiply_directly(e) || e->plan.works_on_host)
         return status;
     TRY(plan_for_simt(e));
     return run(e);

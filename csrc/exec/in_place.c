@@ -24,8 +24,9 @@ bool should_spare_c(const Problem *p, const Choice *choice, const GpuTraits *gpu
     if (!problem_updates_c(p) || p->d.device != HOST ||
         view_size(&p->d) > host_spare_bytes() / type_size(p->d.type))
         return false;
+    const Choice slowest = choice_fallback(choice);
     const double seconds = gpu ? predict_trip_seconds(p, threads, gpu) +
-                                     predict_gpu_seconds(p, choice->kernel, &choice->partition, gpu)
+                                     predict_gpu_seconds(p, slowest.kernel, &slowest.partition, gpu)
                                : predict_cpu_seconds(p, choice->kernel, threads);
     return seconds > LONGEST_WAIT && !is_in_file(p->d.data);
 }

@@ -4,6 +4,7 @@
 #include "base/view.h"
 #include "plan/predicate.h"
 #include "problem/format.h"
+#include "problem/formulas/residues.h"
 #include "select/kernel.h"
 
 enum { MAX_GPUS = 64 };
@@ -53,6 +54,13 @@ typedef struct {
     Matrices scales, zeros, x_scales;
 } Groups;
 
+// A byte for each square of the result, which is 1 if that is proven. See plan/guard.h.
+typedef struct {
+    Matrices bytes;
+    bool is_complex;     // the result
+    uint32_t *unit_list; // room for a persistent kernel: see gpu/kernels/scheduler/guarded.cuh
+} Verdicts;
+
 // If an operand is complex, so are c and d.
 typedef struct Launch {
     ResultShape shape;
@@ -69,6 +77,7 @@ typedef struct Launch {
     // The rest is for split floats.
     bool is_transposed;  // so a is the caller's b
     Matrices largest[2]; // without addresses, nothing is scaled
+    Verdicts verdicts;   // if it has a guard
 } Launch;
 
 typedef struct {
@@ -151,4 +160,27 @@ typedef struct {
 typedef struct {
     ResultShape shape;
     Matrices d;
+    Guard guard;
 } Mirror;
+
+// Measures, or reduces to residues, an operand whose lines are the rows of `values`. The rows of
+// `bytes` are dense, and are filled up with zeros. Those of each plane follow each other.
+typedef struct {
+    ResultShape shape;
+    Matrices values, scales, bytes;
+    int sample_stride;
+    Guard guard;
+    const ResidueBasis *basis; // on the host
+} LinePass;
+
+// Proves tiles from the product of magnitudes, or joins the planes of residues. See ResiduePass.
+typedef struct {
+    ResultShape shape;
+    Type type; // of the operands
+    Matrices product, scales[2], verdicts;
+    bool is_triangular;
+    uint64_t *proven_count; // which proving adds to
+    Guard guard;
+    DeviceEpilogue epilogue;
+    const ResidueBasis *basis; // on the host
+} ProductPass;

@@ -66,7 +66,7 @@ static bool has_too_many_axes(const View *view) {
 static Status copy_reals(const GpuScope *scope, View to, View from, DeviceCopy copy) {
     views_simplify(&to, &from);
     const bool is_plain =
-        to.type == from.type && !copy.is_padded && copy.predicate.kind == PREDICATE_NONE;
+        to.type == from.type && !copy.is_padded && !predicate_reads_memory(&copy.predicate);
     if (is_plain && has_too_many_axes(&to)) return permute(scope, &to, &from, 0);
     copy.transposes = arrange_for_transposing(&to, &from);
     for (int64_t index = 0, count = describe_copy(&copy, &to, &from); index < count; index++) {
@@ -135,6 +135,7 @@ Status split_on_gpu(const GpuScope *scope, const Step *step) {
     lengthen_to_real_form(&from, operand, move->form);
     const int64_t lines = from.shape[mn_axis_of(&from, operand)];
     Split job = {
+        .copy.predicate.guard = bound_guard(step),
         .k_is_last = move->major == K_MAJOR,
         .components_fall = move->components_fall,
         .components = move->components,

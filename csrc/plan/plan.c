@@ -50,6 +50,8 @@ Step *plan_add(Plan *plan, StepKind kind, int device) {
     step->runs_on_host = device == HOST;
     step->predicate = (Predicate){.kind = PREDICATE_NONE};
     step->in_workspace_count = 0;
+    step->guard.tiles = EVERY_TILE;
+    if (plan->guard) step_set_guard(step, plan->guard);
     plan->works_on_host |= step->runs_on_host || step_is_transfer(step);
     return step;
 }

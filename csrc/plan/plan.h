@@ -25,6 +25,8 @@ typedef struct Plan {
     Retained retained;
     int64_t derived_bytes[2]; // that retaining the caller's a or b would take
 
+    const StepGuard *guard; // of the steps that are added while it is set
+
     // The rest is plan.c's.
     bool is_trial, lacks_steps;
     Step own_steps[2]; // so that most products allocate none

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/float_bits.h"
+#include "plan/guard.h"
 #include "problem/epilogue.h"
 #include "problem/formulas/components.h"
 
@@ -29,6 +30,7 @@ typedef struct {
     // Of a and of b. For floats, the findings of problem/formulas/components.h; for integers, each
     // value's digits are or-ed into its bytes.
     const uint64_t *operand_flags[2];
+    Guard guard; // its step's, which must hold too
 } Predicate;
 
 typedef struct {
@@ -66,8 +68,13 @@ PORTABLE bool components_are_sound(const Predicate *predicate) {
     return !((a | b) & FOUND_TINY) || (of_a < 128 && of_b < 128 && of_a + of_b + 22 < 128);
 }
 
+PORTABLE bool predicate_reads_memory(const Predicate *predicate) {
+    return predicate->kind != PREDICATE_NONE || predicate->guard.tiles != EVERY_TILE;
+}
+
 // If not, the launch must do nothing.
 PORTABLE bool predicate_holds(const Predicate *predicate) {
+    if (!guard_holds(&predicate->guard)) return false;
     if (predicate->kind == PREDICATE_NONE) return true;
     if (predicate->kind >= PREDICATE_DIAGONAL)
         return predicate->diagonal < diagonals_in_use(predicate);

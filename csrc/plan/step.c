@@ -23,6 +23,12 @@ void step_set_flags(Step *step, const View flags[2]) {
     step_set_view(step, &step->operand_flags[ROLE_B], &flags[ROLE_B]);
 }
 
+void step_set_guard(Step *step, const StepGuard *guard) {
+    memcpy(&step->guard, guard, offsetof(StepGuard, proven_count));
+    step_set_view(step, &step->guard.proven_count, &guard->proven_count);
+    step_set_view(step, &step->guard.verdicts, &guard->verdicts);
+}
+
 void step_bind(Step *step, int device, char *workspace) {
     for (int i = 0; i < step->in_workspace_count; i++)
         view_bind(step->in_workspace[i], device, workspace);

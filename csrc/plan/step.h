@@ -14,8 +14,12 @@ typedef enum {
     STEP_SCALE_ROWS,
     STEP_QUANTIZE,
     STEP_DEQUANTIZE,
+    STEP_MEASURE,
+    STEP_REDUCE, // to residues
     STEP_SPLIT,
     STEP_MULTIPLY,
+    STEP_PROVE,
+    STEP_JOIN,
     STEP_MIRROR,
     STEP_FINISH,
     STEP_KINDS,
@@ -29,8 +33,10 @@ typedef struct {
     bool is_padded;      // the lines of `to` may be filled up with zeros to GPU_ALIGNMENT
 
     // Scaling rows writes each one's scale. A split into float16 writes the largest magnitude of
-    // each line along K, by which it scales that.
+    // each line along K, by which it scales that. Measuring writes each row's LineScale, and
+    // reducing reads it.
     View scales;
+    int sample_stride; // measuring makes bytes of magnitude of one step of K in so many
 
     // For quantizing, which also writes the scales, and its inverse: see QuantizedView.
     View zeros;
@@ -59,7 +65,8 @@ typedef struct {
     Major majors[2];
     View largest[2]; // a split's scales, which the kernel undoes, if the operands are so scaled
     bool undoes_scales;
-    View handoffs; // for stream-K: its flags, and then its states
+    View handoffs;  // for stream-K: its flags, and then its states
+    View unit_list; // for a persistent kernel under a guard
 } Multiplication;
 
 static inline int64_t stream_k_flag_bytes(int blocks) {
@@ -93,8 +100,25 @@ typedef struct {
     int64_t slices;
 } Mirroring;
 
-// A problem's, three more of the step's kind, and the flags.
-enum { MAX_STEP_VIEWS = ROLE_COUNT + 5 };
+// Proving reads the product of magnitudes, and joining those of the residues. The rows of `product`
+// are those of each slice of K in turn, and in that, of each plane.
+typedef struct {
+    Problem problem;
+    View product, scales[2];
+    int64_t slices;
+    bool is_triangular; // it reads nothing above the diagonal
+} ResiduePass;
+
+// A Guard, and the verdicts behind it. Proving writes both.
+typedef struct StepGuard {
+    TileSet tiles;
+    bool is_complex; // the result
+    int64_t tile_count, least_proven;
+    View proven_count, verdicts;
+} StepGuard;
+
+// A problem's, four more of the step's kind, the flags, and the guard's.
+enum { MAX_STEP_VIEWS = ROLE_COUNT + 8 };
 
 typedef struct Step {
     StepKind kind;
@@ -103,11 +127,13 @@ typedef struct Step {
     // The words that a split writes and predicates read. A predicate gets their addresses at
     // launch.
     View operand_flags[2];
+    StepGuard guard;
     union {
         Move move;
         Multiplication multiply;
         Mirroring mirror;
         Finishing finish;
+        ResiduePass residue_pass;
     };
 
     // The rest is the plan's.
@@ -123,5 +149,6 @@ static inline bool step_is_move(const Step *step) { return step->kind <= STEP_SP
 void step_set_view(Step *step, View *member, const View *view);
 void step_set_problem(Step *step, Problem *member, const Problem *problem);
 void step_set_flags(Step *step, const View flags[2]);
+void step_set_guard(Step *step, const StepGuard *guard);
 
 void step_bind(Step *step, int device, char *workspace);

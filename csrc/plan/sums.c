@@ -3,6 +3,7 @@
 #include "base/integers.h"
 #include "plan/operands.h"
 #include "select/algorithm.h"
+#include "select/architecture.h"
 
 static bool writes_type(const Problem *p) {
     const Arithmetic *types = &p->arithmetic;
@@ -60,13 +61,25 @@ static void reserve_handoffs(Plan *plan, Step *step) {
     step_set_view(step, &step->multiply.handoffs, &bytes);
 }
 
+// A count, and a word for each tile at most.
+static void reserve_unit_list(Plan *plan, Step *step) {
+    const Problem *p = &step->multiply.problem;
+    const Choice *choice = &step->multiply.choice;
+    const int64_t tiles = ceil_div(problem_m(p), choice->kernel->tile_m) *
+                          ceil_div(problem_n(p), choice->kernel->tile_n) * problem_batch(p);
+    View words = {.type = TYPE_U32};
+    plan_reserve(plan, &words, plan->device,
+                 saturating_product(tiles + 1, choice->partition.slices * type_size(words.type)));
+    step_set_view(step, &step->multiply.unit_list, &words);
+}
+
 Step *plan_add_multiply(Plan *plan, const Problem *p, const Choice *choice, const View *sums) {
     Problem plain;
     if (sums) {
         problem_copy(&plain, p);
         problem_redirect_sums(&plain, sums);
         plain.arithmetic.result = sums->type;
-        plain.arithmetic.epilogue = sums->type == TYPE_F16 ? TYPE_F32 : type_part(sums->type);
+        plain.arithmetic.epilogue = type_size(sums->type) == 2 ? TYPE_F32 : type_part(sums->type);
     }
     const Kernel *kernel = choice->kernel;
     Step *step = plan_add(plan, STEP_MULTIPLY, kernel_is_on_host(kernel) ? HOST : plan->device);
@@ -75,6 +88,8 @@ Step *plan_add_multiply(Plan *plan, const Problem *p, const Choice *choice, cons
     multiply->choice = *choice;
     multiply->undoes_scales = false;
     if (choice->stream_k_blocks > 0) reserve_handoffs(plan, step);
+    multiply->unit_list.data = NULL;
+    if (plan->guard && kernel->gpu.architecture->is_persistent) reserve_unit_list(plan, step);
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++)
         multiply->majors[operand] = best_major(kernel, &p->views[operand], operand);
     return step;

@@ -21,6 +21,10 @@ typedef struct Algorithm {
     // change the problem.
     void (*emit)(struct Plan *plan, Problem *problem, const Choice *choice);
 
+    // If it is accurate only where the GPU can prove that: the cycles that it takes to find out.
+    // Its choices then have a fallback.
+    double (*proof_cost)(const Choice *choice, const Workload *work);
+
     // If it is only for a quantized weight, which it reads as it is stored: the types of that. For
     // any other algorithm, operands in groups are dequantized first.
     TypeSet weight_types;
@@ -28,6 +32,10 @@ typedef struct Algorithm {
     bool rounds_asymmetrically; // so a sum of x @ x.T may differ from its mirror image
     int k_stretch; // the most times that it lengthens K, where a kernel counts all of K
 } Algorithm;
+
+static inline bool kernel_needs_proof(const Kernel *kernel) {
+    return kernel && kernel->algorithm->proof_cost;
+}
 
 static inline bool kernel_supports(const Kernel *kernel, const Workload *work) {
     return kernel->algorithm->supports(kernel, work) > 0;

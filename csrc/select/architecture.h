@@ -14,6 +14,7 @@ typedef struct Architecture {
     BackendSet supersedes;
     // Where it reads a quantized weight as it is stored, its back end never widens that beforehand.
     bool takes_many_rows;
+    bool is_persistent; // its blocks stay, and share out the tiles themselves
     // Of one launch, in a multiprocessor's cycles.
     double (*cycles)(const Choice *choice, const Workload *work);
     // The longest slice of K that it takes, or 0 if the product is none for it. NULL takes all.
@@ -44,8 +45,8 @@ extern const Architecture PORTABLE_ARCHITECTURE, STRIDED_ARCHITECTURE, THIN_ARCH
 // Those of one that has wgmma, which later GPUs dropped, and loads through TMA.
 #define ON_HOPPER                                                                                  \
     .first_capability = 90, .last_capability = 90, .requirement = "sm_90 (Hopper)",                \
-    .supersedes = BACKEND_BIT(BACKEND_WMMA), .takes_many_rows = true, .alignment = 16,             \
-    .largest_count = 1 << 30
+    .supersedes = BACKEND_BIT(BACKEND_WMMA), .takes_many_rows = true, .is_persistent = true,       \
+    .alignment = 16, .largest_count = 1 << 30
 
 static inline bool architecture_suits(const Architecture *architecture, const GpuTraits *gpu) {
     return gpu->architecture >= architecture->first_capability &&

@@ -72,7 +72,9 @@ static bool has_kernel(const Problem *problem, const Options *options, const Gpu
     if (!gpu) return false; // the CPU's kernels take any size
     const Workload work = workload_of(problem, options, gpu);
     for (const Kernel *const *row = kernel_table(); *row; row++) {
-        if (options_allow(options, *row, gpu) && kernel_supports(*row, &work)) return true;
+        const bool stands_alone = !kernel_needs_proof(*row) || options->kernel;
+        if (stands_alone && options_allow(options, *row, gpu) && kernel_supports(*row, &work))
+            return true;
     }
     return false;
 }

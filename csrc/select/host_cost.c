@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "host/thread_pool.h"
 #include "select/architecture.h"
+#include "select/card.h"
 
 // In bytes a second. An upload is bound by the threads that fill its staging memory.
 static const double STAGED_BY_ONE_THREAD = 5e9, UPLOADED = 32e9, DOWNLOADED = 50e9;
@@ -14,14 +15,6 @@ static const double STAGED_BY_ONE_THREAD = 5e9, UPLOADED = 32e9, DOWNLOADED = 50
 static double link_rate(double most, const GpuTraits *gpu) {
     const double PAYLOAD = 0.8;
     return gpu ? fmin(most, PAYLOAD * 1e6 * gpu->link_megabytes) : most;
-}
-
-// The most multiply-adds a cycle on one multiprocessor, without narrow types' tensor cores.
-static double ordinary_rate(const GpuTraits *gpu, Type sum) {
-    const double lanes = gpu->architecture <= 80 ? 64 : 128;
-    if (sum != TYPE_F64) return lanes;
-    // A card with float64 units in number also has tensor cores for it, at twice their rate.
-    return gpu->float64_slowdown <= 2 ? lanes : lanes / gpu->float64_slowdown;
 }
 
 // A matrix that a batch shares counts once.

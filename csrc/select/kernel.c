@@ -19,6 +19,23 @@ void kernels_register(const Kernel rows[]) {
 
 const Kernel *const *kernel_table(void) { return table; }
 
+Choice choice_fallback(const Choice *choice) {
+    if (!choice->fallback.kernel) return *choice;
+    return (Choice){choice->fallback.kernel, choice->fallback.partition,
+                    choice->fallback.slice_depth, choice->fallback.stream_k_blocks,
+                    .is_triangular = choice->fallback.is_triangular};
+}
+
+Choice choice_with_fallback(Choice choice, const Choice *fallback, Prospects prospects) {
+    choice.fallback.kernel = fallback->kernel;
+    choice.fallback.partition = fallback->partition;
+    choice.fallback.slice_depth = fallback->slice_depth;
+    choice.fallback.stream_k_blocks = fallback->stream_k_blocks;
+    choice.fallback.is_triangular = fallback->is_triangular;
+    choice.prospects = prospects;
+    return choice;
+}
+
 static bool allow_if_named(Options *options, const char *given, const char *name,
                            BackendSet backends, const Kernel *kernel) {
     if (strcmp(given, name) != 0) return false;

@@ -44,6 +44,7 @@ typedef struct {
     int float64_slowdown;   // beside float32
     int lacks_tensor_cores; // though it has their instructions, as a GTX 16 does
     int link_megabytes;     // a second, in each direction, by its specification
+    int memory_megahertz, memory_bus_bits;
 } GpuTraits;
 
 struct Launch;
@@ -92,6 +93,12 @@ typedef struct Kernel {
     } cpu;
 } Kernel;
 
+// What the cost model expects of an algorithm that needs a proof.
+typedef struct {
+    double time_if_proven; // as a share of its fallback's
+    double most_failing;   // a share of the tiles. If more fail, the fallback takes them all.
+} Prospects;
+
 // How a product is to be made.
 typedef struct {
     const Kernel *kernel;
@@ -100,7 +107,21 @@ typedef struct {
     int stream_k_blocks; // or 0 for none
     bool is_triangular;  // of a symmetric product, tiles above the diagonal are left out
     const char *reason;  // NULL unless it is one that the kernel and the options do not show
+    // The same, for the tiles that its algorithm cannot prove. It has no kernel if that needs no
+    // proof.
+    struct {
+        const Kernel *kernel;
+        Partition partition;
+        int64_t slice_depth;
+        int stream_k_blocks;
+        bool is_triangular;
+    } fallback;
+    Prospects prospects; // if it has a fallback
 } Choice;
+
+// The choice itself, if it needs none.
+Choice choice_fallback(const Choice *choice);
+Choice choice_with_fallback(Choice choice, const Choice *fallback, Prospects prospects);
 
 static inline bool kernel_is_on_host(const Kernel *kernel) { return !kernel->gpu.architecture; }
 

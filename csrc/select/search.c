@@ -8,6 +8,7 @@
 #include "select/algorithm.h"
 #include "select/architecture.h"
 #include "select/passes.h"
+#include "select/proof_cost.h"
 
 enum { CACHED_SEARCHES = 64, ONE_ROW_OF_TILES = 64 };
 
@@ -17,6 +18,7 @@ typedef struct {
     const Choice *model; // if there is one, the sums must round as they do there
     Choice best;
     double best_cycles;
+    bool wants_proofs;      // so only kernels that need one are admitted, and else only the others
     const Visitor *visitor; // if there is one, it gets every choice, and none is judged
 } Search;
 
@@ -103,7 +105,8 @@ static void consider_cluster(Search *search, Choice choice) {
     const Partition *forced = search->options->partition;
     // Partial sums are added in float32, which is not the float16 sum that was asked for.
     const bool keeps_k = work->arithmetic.sum == TYPE_F16 || (work->traits & IS_REPRODUCIBLE);
-    const int64_t most_slices = keeps_k ? 1 : MAX_VOLUNTARY_SLICES;
+    const int64_t most_slices =
+        keeps_k || (search->wants_proofs && !forced) ? 1 : MAX_VOLUNTARY_SLICES;
     if (cluster.k > 1 && (keeps_k || kernel->algorithm->keeps_k_in_one_block)) return;
     if (forced) {
         const bool matches = memcmp(&cluster, &forced->cluster, sizeof cluster) == 0;
@@ -135,7 +138,8 @@ static bool is_admitted(const Search *search, const Kernel *kernel) {
     const bool allows_simt = search->options->backends & BACKEND_BIT(BACKEND_SIMT);
     if (work->gpu.lacks_tensor_cores && allows_simt && kernel->backend != BACKEND_SIMT)
         return false;
-    return options_allow(search->options, kernel, &work->gpu) &&
+    return kernel_needs_proof(kernel) == search->wants_proofs &&
+           options_allow(search->options, kernel, &work->gpu) &&
            (!search->model || round_alike(kernel, search->model->kernel)) &&
            kernel_supports(kernel, work);
 }
@@ -203,14 +207,41 @@ static void consider_backends(Search *search) {
     }
 }
 
-static Choice find_cheapest(const Workload *work, const Options *options, const Choice *model) {
-    Search search = {*work, options, model, .best_cycles = INFINITY};
+static Search find_among(const Workload *work, const Options *options, const Choice *model,
+                         bool wants_proofs) {
+    Search search = {*work, options, model, .best_cycles = INFINITY, .wants_proofs = wants_proofs};
     consider_backends(&search);
-    return search.best;
+    return search;
+}
+
+// A kernel that is named, or is the model's, may have its fallback on any back end.
+static Choice find_with_fallback(const Workload *work, const Options *options,
+                                 const Choice *model) {
+    const Choice models_fallback = model ? choice_fallback(model) : (Choice){0};
+    const Prospects IF_NAMED = {1, 0.25};
+    Workload unnamed = *work;
+    unnamed.traits &= ~NAMES_KERNEL; // which would admit kernels that lose digits
+    const Options any = {.backends = GPU_BACKENDS};
+    const Choice fallback = find_among(&unnamed, &any, model ? &models_fallback : NULL, false).best;
+    return choice_with_fallback(find_among(work, options, model, true).best, &fallback,
+                                model ? model->prospects : IF_NAMED);
+}
+
+static Choice find_cheapest(const Workload *work, const Options *options, const Choice *model) {
+    if (kernel_needs_proof(model ? model->kernel : options->kernel))
+        return find_with_fallback(work, options, model);
+    const Search plain = find_among(work, options, model, false);
+    if (model || options->partition || !plain.best.kernel) return plain.best;
+    const Search proving = find_among(work, options, NULL, true);
+    if (!proving.best.kernel) return plain.best;
+    return weigh_proof(work, (Bid){proving.best, proving.best_cycles},
+                       (Bid){plain.best, plain.best_cycles});
 }
 
 void search_candidates(const Workload *work, const Options *options, Visitor visitor) {
     consider_backends(&(Search){*work, options, .visitor = &visitor});
+    if (kernel_needs_proof(options->kernel) || find_among(work, options, NULL, false).best.kernel)
+        consider_backends(&(Search){*work, options, .wants_proofs = true, .visitor = &visitor});
 }
 
 // What both operands would have if they were dense and K-major. With one row of tiles, only their
@@ -235,15 +266,25 @@ static Choice search_in_two_rounds(const Workload *work, bool is_transposed,
     return first.kernel ? find_cheapest(work, options, &first) : first;
 }
 
+// What settles the bits of a choice's sums.
+typedef struct {
+    const Kernel *kernel;
+    int64_t blocks_along_k, slices, slice_depth;
+    Prospects prospects;
+} Rounding;
+
+static Rounding rounding_of(Choice choice) {
+    return (Rounding){choice.kernel, choice.partition.cluster.k, choice.partition.slices,
+                      choice.slice_depth, choice.prospects};
+}
+
 // All that a search depends on. It has no padding, so that it can be compared as bytes.
 typedef struct {
     Workload work;
     const Kernel *named;
     BackendSet backends;
     int is_transposed;
-    // If the sums must round as those of a larger product:
-    const Kernel *model;
-    int64_t blocks_along_k, slices, slice_depth;
+    Rounding model, models_fallback; // if the sums must round as those of a larger product
 } CacheKey;
 
 // A search takes longer than a launch, so each thread keeps its recent ones.
@@ -274,10 +315,8 @@ static Choice search(const Problem *problem, const Options *options, const GpuTr
     const Workload *work = &key.work;
     if (options->partition) return model ? *model : find_cheapest(work, options, NULL);
     if (model) {
-        key.model = model->kernel;
-        key.blocks_along_k = model->partition.cluster.k;
-        key.slices = model->partition.slices;
-        key.slice_depth = model->slice_depth;
+        key.model = rounding_of(*model);
+        key.models_fallback = rounding_of(choice_fallback(model));
     }
     CacheEntry *entry = cache_entry_for(work);
     if (memcmp(&entry->key, &key, sizeof key) != 0) {
@@ -295,9 +334,33 @@ Choice search_gpu_kernels(const Problem *problem, const Options *options, const 
 Choice search_for_chunk(const Problem *chunk, const Options *options, const GpuTraits *gpu,
                         const Choice *whole, bool cuts_k) {
     Options same_backend = *options;
-    same_backend.backends = BACKEND_BIT(whole->kernel->backend);
+    same_backend.backends =
+        BACKEND_BIT(whole->kernel->backend) | BACKEND_BIT(choice_fallback(whole).kernel->backend);
     // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): a Choice does not point to options
-    return search(chunk, &same_backend, gpu, cuts_k ? NULL : whole);
+    const Choice choice = search(chunk, &same_backend, gpu, cuts_k ? NULL : whole);
+    // What is proven of each chunk leaves room for the rounding of only so many additions.
+    const double chunks_along_k =
+        (double)whole->slice_depth * (double)whole->partition.slices / (double)problem_k(chunk);
+    return chunks_along_k > (double)problem_k(chunk) ? choice_fallback(&choice) : choice;
+}
+
+Choice search_fallback_for(Choice choice, const Problem *problem, const Options *options,
+                           const GpuTraits *gpu) {
+    if (!kernel_needs_proof(choice.kernel)) return choice;
+    const Choice found = search_gpu_kernels(problem, options, gpu),
+                 fallback = choice_fallback(&found);
+    return choice_with_fallback(choice, &fallback, found.prospects);
+}
+
+Choice choose_bytes_beside(const Choice *beside) {
+    const Kernel *own = beside->kernel;
+    for (const Kernel *const *row = kernel_table(); *row; row++) {
+        if ((*row)->backend == own->backend && ((*row)->operand_types & TYPE_BIT(TYPE_I8)) &&
+            (*row)->tile_m == own->tile_m && (*row)->tile_n == own->tile_n)
+            return (Choice){
+                *row, {beside->partition.cluster, 1}, .is_triangular = beside->is_triangular};
+    }
+    abort(); // each kernel for residues is made from one
 }
 
 Choice choose_simt_beside(const Choice *beside, Type sum) {

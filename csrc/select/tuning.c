@@ -106,7 +106,9 @@ Choice tuning_apply(const TunedConfig *tuned, int layout, const Problem *problem
         ((work.traits & IS_SYMMETRIC) && search_gpu_kernels(problem, options, gpu).is_triangular))
         return (Choice){0};
     const Partition partition = tuned->choice.partition;
-    Choice choice = search_partition(&work, kernel, partition.cluster, partition.slices);
+    Choice choice =
+        search_fallback_for(search_partition(&work, kernel, partition.cluster, partition.slices),
+                            problem, options, gpu);
     if (layout != tuned->layout) choice = search_for_chunk(problem, options, gpu, &choice, false);
     choice.reason = "tuned for this GPU";
     return choice;

@@ -13,7 +13,8 @@ from tcgemm._products import find_call, gemm, matmul
 @dataclass(frozen=True, repr=False)
 class Plan(Table):
     class Copy(NamedTuple):
-        action: str  # "upload", "download", "pack", "quantize", "dequantize", "split" or "copy"
+        # "upload", "download", "pack", "copy", "quantize", "dequantize", "split", "measure" or "reduce"
+        action: str
         array: str  # the argument's name, or "scale" or "zero" for a Quantized's
         from_type: str
         to_type: str
@@ -38,6 +39,7 @@ class Plan(Table):
     copies: tuple[Copy, ...]
     workspace: int  # bytes
     others: "tuple[Plan, ...]" = ()  # of an einsum, whose largest product this is
+    fallback: str | None = None  # the kernel for the tiles where residues are not proven accurate
 
     def _rows(self) -> Rows:
         split = f", K in {self.splits} slices" if self.splits > 1 else ""
@@ -48,6 +50,7 @@ class Plan(Table):
             ("product", f"batch {self.batch}, M {self.m}, N {self.n}, K {self.k}{chunks}"),
             ("backend", f"{self.backend}: {self.reason}"),
             ("kernel", f"{self.kernel}{split}{'' if self.fused else ', then a finishing pass'}"),
+            *([("fallback", self.fallback)] if self.fallback else []),
             ("copies", ", ".join(map(str, self.copies)) or "none"),
             ("workspace", byte_size(self.workspace)),
             *(("also", f"{each._rows()[0][1]}, on {each.kernel}") for each in self.others),

@@ -16,7 +16,9 @@ pytestmark = pytest.mark.gpu
 SPLITS = [
     kernel.name
     for kernel in tcgemm.kernels()
-    if kernel.available and "mma_" in kernel.name and kernel.operand_types == ("float32",)
+    if kernel.available
+    and kernel.name.split("_")[1] in ("f32", "fp16x3")
+    and "mma" in kernel.backend
 ]
 
 

@@ -76,8 +76,17 @@ def check_layer(kernel, m, n, k, has_residual=False, partition=(ALONE, 1)):
 @pytest.mark.parametrize("name", [*SMALLEST_OF_EACH_FAMILY, "wgmma_f16_128x256"])
 def test_a_product(name):
     m, n, k = shape_for(kernel := find(name))
-    is_sliced = kernel.operand_types[0] in ("int32", "int64")
-    check_product(kernel, m, n + is_sliced, k)
+    reads_its_sums = kernel.operand_types[0] in ("int32", "int64") or "residues" in name
+    check_product(kernel, m, n + reads_its_sums, k)
+
+
+@pytest.mark.parametrize("name", ["wgmma_residues_f32_128x256", "wmma_residues_f64_128x128"])
+def test_residues_beside_their_fallback(name):
+    dtype = np.result_type(find(name).sum_type, 1j)
+    a, b = (zeros_and_ones(1000, 300) * (1 + 1j)).astype(dtype), zeros_and_ones(300, 601) * 1j
+    a[300, 1:] = 0
+    x, y, out = (tcgemm.to_device(each, dtype) for each in (a, b, np.ones((1000, 601))))
+    assert_same(tcgemm.gemm(x, y, out=out, backend=name), (a @ b).astype(dtype))
 
 
 @pytest.mark.parametrize("name", ["wgmma_f16_128x64", "wmma_f16_64x64", "simt_f32_64x64"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import as_strided
+from support.arrays import phantom
 
 import tcgemm
 
@@ -10,12 +10,6 @@ pytestmark = pytest.mark.skipif(not tcgemm.info().cuda_version, reason="built wi
 
 GIB = 1 << 30
 T4, H100 = (75, 40, 65536, 16 * GIB, 32), (90, 132, 232448, 16 * GIB)
-
-
-def phantom(*shape, dtype=np.float16):
-    """Claims memory that it lacks, which explain does not read."""
-    strides = np.cumprod([np.dtype(dtype).itemsize, *shape[:0:-1]])[::-1]
-    return as_strided(np.empty(1, dtype), shape, strides)
 
 
 def plan_and_passes(a, b, gpu=H100, **keywords):
@@ -109,7 +103,8 @@ def test_chunks_split_k_as_the_whole_product_would():
 @pytest.mark.parametrize("dtype", ["float32", "int32", "complex64"])
 def test_the_operand_that_chunks_share_is_split_once(dtype):
     x = phantom(8192, 8192, dtype=dtype)
-    plan = tcgemm.explain(x, x, _pretend_gpu=H100)
+    kernel = "wgmma" if dtype == "int32" else "wgmma_f32_128x192"  # and not residues
+    plan = tcgemm.explain(x, x, backend=kernel, _pretend_gpu=H100)
     split = {copy.array: copy.nbytes for copy in plan.copies if copy.action == "split"}
     assert plan.tiles > 10
     once, real_form = 1.5 * x.nbytes, 2 if dtype == "complex64" else 1

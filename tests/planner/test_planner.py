@@ -199,7 +199,8 @@ def test_the_narrowest_kernel_that_loses_nothing(
 @pytest.mark.parametrize("size", [100, 3000])
 def test_fp16x3_is_taken_only_where_it_is_quicker_than_float32(gpu, size):
     a, b = np.empty((size, size), np.float32), np.empty((size, size), "bfloat16")
-    kernel = tcgemm.explain(a, b, precision="fp16x3", _pretend_gpu=gpu).kernel
+    chosen = tcgemm.explain(a, b, precision="fp16x3", _pretend_gpu=gpu)
+    kernel = chosen.fallback or chosen.kernel
     assert kernel.startswith("wgmma_fp16x3" if (gpu, size) == (H100, 3000) else "simt_f32")
 
 
@@ -311,7 +312,8 @@ def test_a_split_algorithm_is_chosen_only_where_it_beats_simt(gpu):
         assert plan(gpu, 2048, 2048, 2048, dtype).backend == tensor_cores
         assert plan(gpu, 64, 64, 64, dtype).backend == "simt"
     for dtype in (np.float32, np.complex64):
-        assert plan(gpu, 2048, 2048, 2048, dtype).backend == ("wgmma" if gpu == H100 else "simt")
+        chosen = plan(gpu, 2048, 2048, 2048, dtype)
+        assert (chosen.fallback or chosen.kernel).startswith("wgmma" if gpu == H100 else "simt")
         assert plan(gpu, 2048, 2048, 2048, dtype, reproducible=True).backend == "simt"
         assert plan(gpu, 1, 8192, 8192, dtype).backend == "simt"
         assert plan(gpu, 128, 128, 128, dtype).backend == "simt"

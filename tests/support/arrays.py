@@ -1,6 +1,7 @@
 """Inputs."""
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 
 def is_integer(dtype):
@@ -27,6 +28,12 @@ def operands(m, n, k, dtype=np.float16):
 def endless_operand():
     """`x @ x.T` takes hours, in little memory: each row is the one before it, moved on by one."""
     return np.lib.stride_tricks.sliding_window_view(np.ones(10**7 + 999, np.float16), 10**7)
+
+
+def phantom(*shape, dtype=np.float16):
+    """Claims memory that it lacks, which explain does not read."""
+    strides = np.cumprod([np.dtype(dtype).itemsize, *shape[:0:-1]])[::-1]
+    return as_strided(np.empty(1, dtype), shape, strides)
 
 
 def in_layout(x, order):

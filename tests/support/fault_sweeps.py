@@ -105,6 +105,7 @@ def algorithms():
     check(tcgemm.gemm(COMPLEX, COMPLEX, backend="wmma"), COMPLEX_SQUARED)
     check(tcgemm.gemm(ROWS[:9], ROWS[:9], backend="wmma"), np.int64(204))
     check(tcgemm.gemm(FULL_SCALE, FULL_SCALE.T, backend="wmma"), FULL_SCALE_GRAM)
+    check(tcgemm.gemm(FULL_SCALE, FULL_SCALE.T, backend="wmma_residues_f32_32x32"), FULL_SCALE_GRAM)
 
 
 def copies():

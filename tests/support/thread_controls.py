@@ -61,7 +61,7 @@ def select_device(device):
 
 
 class _Traits(ctypes.Structure):
-    _fields_ = [(f"field_{index}", c_int) for index in range(7)]
+    _fields_ = [(f"field_{index}", c_int) for index in range(9)]
 
 
 def describe_gpus(
@@ -78,7 +78,7 @@ def describe_gpus(
     is_exclusive=False,
 ):
     """Before the first use of a GPU."""
-    rates = megahertz, float64_slowdown, 0, transfer_megabytes
+    rates = megahertz, float64_slowdown, 0, transfer_megabytes, 1500, 384
     traits = _Traits(architecture, multiprocessors, 64 << 10, *rates)
     flags = map(c_bool, (has_memory_pools, can_run_kernels, is_exclusive))
     _module.describe_gpus(count, name.encode(), traits, *flags)

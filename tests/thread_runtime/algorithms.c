@@ -74,7 +74,8 @@ static void split_all(const void *argument) {
     const int64_t *shape = job->copy.shape, depth = shape[job->k_is_last ? 4 : 3];
     const int64_t lines = shape[0] * shape[1] * shape[2] * shape[job->k_is_last ? 3 : 4];
     const int size = type_size(job->copy.to.type);
-    if (job->shifts && !bfloat16_shift(*job->flags)) return;
+    if (!guard_holds(&job->copy.predicate.guard) || (job->shifts && !bfloat16_shift(*job->flags)))
+        return;
     for (int64_t line = 0; line < lines; line++) {
         const Line to = line_along_k(job, &job->copy.to, line);
         for (int64_t k = 0; k < depth && job->largest; k++)
@@ -111,6 +112,7 @@ double joined_components(Line line, int64_t k, int64_t block, const float *large
 static void mirror_all(const void *argument) {
     const Mirror *job = argument;
     const ResultShape *shape = &job->shape;
+    if (!guard_holds(&job->guard)) return;
     for (int64_t index = 0; index < count_matrices(shape) * shape->slices * shape->m; index++) {
         const int64_t row = index % shape->m, matrix = index / shape->m / shape->slices;
         const int64_t offset = index / shape->m % shape->slices * shape->slice_stride;

@@ -12,6 +12,7 @@
 #include "problem/formulas/components.h"
 #include "problem/formulas/unwrap.h"
 #include "quantized.h"
+#include "residues.h"
 #include "select/architecture.h"
 #include "streams.h"
 
@@ -53,9 +54,8 @@ char *element(const Matrices *x, const ResultShape *shape, int64_t matrix, int64
     return x->data ? x->data + offset : NULL;
 }
 
-// Finishes sums that start at one position of a matrix, and writes them `offset` bytes past it.
-static void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape, int64_t matrix,
-                        int64_t row, int64_t column, int64_t offset, Line sums, int count) {
+void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape, int64_t matrix,
+                 int64_t row, int64_t column, int64_t offset, Line sums, int count) {
     Problem p;
     char *at[ROLE_COUNT] = {0};
     for (Role role = ROLE_C; role <= ROLE_X_SCALE; role++) {
@@ -159,7 +159,12 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t slice, i
     for (int64_t row = 0; row < shape->m; row++) {
         const int written =
             at->is_triangular ? (int)min((row + 1) * parts_across - column, count) : count;
-        if (written <= 0) continue;
+        // The same goes for the tiles that a guard excludes.
+        const int parts = at->verdicts.is_complex && !type_is_complex(at->b.type) ? 2 : 1;
+        bool has_work = false;
+        for (int i = 0; i < written && !has_work; i++)
+            has_work = is_wanted(at, matrix, row, (column + i) / parts);
+        if (!has_work) continue;
         Number sums[2][2][MAX_EPILOGUE_LINE];
         for (int i = 0; i < (a_parts * b_parts > 1 ? 4 : 1); i++)
             memset(sums[i / 2][i % 2], 0, count * sizeof(Number));
@@ -271,6 +276,19 @@ DEFINE_LAUNCHER(SIMT, I64)
      .rate = 2,                                                                                    \
      GPU_SIDE(WMMA, layouts, launch_WMMA_##launcher, NULL)}
 
+#define RESIDUE_ROW(kernel_name, type)                                                             \
+    {.name = (kernel_name),                                                                        \
+     .backend = BACKEND_WMMA,                                                                      \
+     .algorithm = &RESIDUES,                                                                       \
+     .operand_types = TYPE_BIT(TYPE_##type),                                                       \
+     .packed_type = TYPE_I8,                                                                       \
+     .sum_type = TYPE_##type,                                                                      \
+     .promotes = true,                                                                             \
+     .tile_m = 32,                                                                                 \
+     .tile_n = 32,                                                                                 \
+     .tile_k = TILE_K,                                                                             \
+     GPU_SIDE(WMMA, K_MAJOR, launch_WMMA_RESIDUES, launch_WMMA_RESIDUES)}
+
 #define WEIGHT_ROW(kernel_name, kind, x)                                                           \
     {.name = (kernel_name),                                                                        \
      .backend = BACKEND_WMMA,                                                                      \
@@ -311,6 +329,8 @@ void register_kernels(void) {
         SPLIT_ROW("wmma_fp16x3_32x32", F32, F16, F32, K_MAJOR | MN_MAJOR, SPLIT_FLOATS),
         SPLIT_ROW("wmma_i32_32x32", I32, I8, I32, K_MAJOR, SPLIT_INTEGERS),
         SPLIT_ROW("wmma_i64_32x32", I64, I8, I32, K_MAJOR, SPLIT_INTEGERS),
+        RESIDUE_ROW("wmma_residues_f32_32x32", F32),
+        RESIDUE_ROW("wmma_residues_f64_32x32", F64),
         WEIGHT_ROW("wmma_weight_f16_8x32", WEIGHT_ONLY, F16),
         WEIGHT_ROW("wmma_weight_bf16_8x32", WEIGHT_ONLY, BF16),
         WEIGHT_ROW("wmma_block_fp8_8x32", BLOCK_SCALED, E4M3),
@@ -378,6 +398,7 @@ static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t c
 static void finish_all(const void *argument) {
     const Finish *job = argument;
     const ResultShape *shape = &job->shape;
+    if (!guard_holds(&job->predicate.guard)) return;
     for (int64_t row = 0; row < count_matrices(shape) * shape->m; row++) {
         for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
             finish_run(job, row / shape->m, row % shape->m, column,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/launch.h"
+#include "host/convert.h"
 
 void register_kernels(void);
 Status launch_copy(const DeviceCopy *copy, void *stream);
@@ -14,3 +15,7 @@ int64_t count_matrices(const ResultShape *shape);
 // NULL if `x` has no address.
 char *element(const Matrices *x, const ResultShape *shape, int64_t matrix, int64_t row,
               int64_t column);
+
+// Finishes sums that start at one position of a matrix, and writes them `offset` bytes past it.
+void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape, int64_t matrix,
+                 int64_t row, int64_t column, int64_t offset, Line sums, int count);

@@ -8,6 +8,7 @@
 #include "faults.h"
 #include "kernels.h"
 #include "quantized.h"
+#include "residues.h"
 #include "streams.h"
 
 enum { MEMORY_BYTES = 1 << 30 };
@@ -27,7 +28,7 @@ static atomic_bool is_taken;
 
 static int device_count = 1;
 static GpuDescription model = {"thread runtime",
-                               {80, 4, 64 << 10, 1500, 2, false, 64000},
+                               {80, 4, 64 << 10, 1500, 2, false, 64000, 1500, 384},
                                MEMORY_BYTES,
                                .reads_pinned_memory = true,
                                .has_memory_pools = true,
@@ -258,6 +259,10 @@ const Runtime runtime = {
     .launch_scale_rows = launch_scale_rows,
     .launch_quantize = launch_quantize,
     .launch_dequantize = launch_dequantize,
+    .launch_measure = launch_measure,
+    .launch_reduce = launch_reduce,
+    .launch_prove = launch_prove,
+    .launch_join = launch_join,
     .launch_finish = launch_finish,
     .launch_split = launch_split,
     .launch_mirror = launch_mirror,

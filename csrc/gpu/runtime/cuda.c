@@ -44,6 +44,7 @@ static void register_kernels(void) {
     kernels_register(WGMMA_NARROW_KERNELS);
     kernels_register(WGMMA_OTHER_MAINLOOP_KERNELS);
     kernels_register(WGMMA_SPLIT_KERNELS);
+    kernels_register(WGMMA_RESIDUE_KERNELS);
     kernels_register(WGMMA_BLOCK_SCALED_KERNELS);
     kernels_register(WGMMA_WEIGHT_F16_KERNELS);
     kernels_register(WGMMA_WEIGHT_BF16_KERNELS);
@@ -57,6 +58,7 @@ static void register_kernels(void) {
 #endif
     kernels_register(WMMA_F16_SUM16_KERNELS);
     kernels_register(WMMA_I8_KERNELS);
+    kernels_register(WMMA_RESIDUE_KERNELS);
     kernels_register(WMMA_WEIGHT_F16_KERNELS);
     kernels_register(SIMT_KERNELS);
     kernels_register(THIN_KERNELS);
@@ -232,6 +234,10 @@ const Runtime runtime = {
     .launch_quantize = launch_quantize,
     .launch_dequantize = launch_dequantize,
     .launch_split = launch_split,
+    .launch_measure = launch_measure,
+    .launch_reduce = launch_reduce,
+    .launch_prove = launch_prove,
+    .launch_join = launch_join,
     .launch_finish = launch_finish,
     .launch_mirror = launch_mirror,
 };

@@ -80,11 +80,12 @@ static Status get_attribute(int *value, enum cudaDeviceAttr attribute, int devic
 
 Status cuda_describe_device(int device, GpuDescription *description) {
     struct cudaDeviceProp properties;
-    int kilohertz = 0, float64_slowdown = 0, mode = 0;
+    int kilohertz = 0, memory_kilohertz = 0, float64_slowdown = 0, mode = 0;
     char bus_id[32];
     TRY(cuda_status(cudaGetDeviceProperties(&properties, device), "describing a GPU"));
     TRY(cuda_status(cudaDeviceGetPCIBusId(bus_id, sizeof bus_id, device), "describing a GPU"));
     TRY(get_attribute(&kilohertz, cudaDevAttrClockRate, device));
+    TRY(get_attribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, device));
     TRY(get_attribute(&float64_slowdown, cudaDevAttrSingleToDoublePrecisionPerfRatio, device));
     TRY(get_attribute(&mode, cudaDevAttrComputeMode, device));
     memcpy(description->name, properties.name, sizeof description->name);
@@ -103,6 +104,8 @@ Status cuda_describe_device(int device, GpuDescription *description) {
         .megahertz = kilohertz / 1000,
         .float64_slowdown = float64_slowdown,
         .link_megabytes = shares_memory ? FASTEST_LINK_MEGABYTES : pcie_megabytes(bus_id),
+        .memory_megahertz = memory_kilohertz / 1000,
+        .memory_bus_bits = properties.memoryBusWidth,
     };
 #ifdef TCGEMM_ARCH
     // This build holds only that architecture's code, so a later card is planned for as one.

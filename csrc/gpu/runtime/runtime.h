@@ -77,6 +77,10 @@ typedef struct {
     Status (*launch_quantize)(const Quantization *quantization, void *stream);
     Status (*launch_dequantize)(const Quantization *quantization, void *stream);
     Status (*launch_split)(const Split *split, void *stream);
+    Status (*launch_measure)(const LinePass *pass, void *stream);
+    Status (*launch_reduce)(const LinePass *pass, void *stream);
+    Status (*launch_prove)(const ProductPass *pass, void *stream);
+    Status (*launch_join)(const ProductPass *pass, void *stream);
     Status (*launch_finish)(const Finish *finish, void *stream);
     Status (*launch_mirror)(const Mirror *mirror, void *stream);
 } Runtime;

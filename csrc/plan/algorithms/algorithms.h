@@ -3,4 +3,4 @@
 
 #include "select/algorithm.h"
 
-extern const Algorithm DIRECT, SPLIT_FLOATS, SPLIT_INTEGERS, WEIGHT_ONLY, BLOCK_SCALED;
+extern const Algorithm DIRECT, SPLIT_FLOATS, SPLIT_INTEGERS, RESIDUES, WEIGHT_ONLY, BLOCK_SCALED;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/integers.h"
+#include "plan/derived.h"
 #include "plan/operands.h"
 #include "select/architecture.h"
 #include "select/fitted.h"
@@ -35,22 +36,6 @@ static void reserve(Plan *plan, Components *components, Role operand, const View
     plan_reserve_aligned(plan, to, plan->device, inner, false);
 }
 
-// Returns whether an earlier plan has left the components there.
-static bool place(Plan *plan, const Problem *p, Components *components, Role operand,
-                  const View *from, Type type) {
-    const Role callers = problem_role(p, operand);
-    const int64_t start = plan->device_workspace_bytes;
-    reserve(plan, components, operand, from, type);
-    plan->derived_bytes[callers] = plan->device_workspace_bytes - start;
-    const Retained *retained = &plan->retained;
-    if (retained->operand != callers || plan->derived_bytes[callers] > retained->bytes)
-        return false;
-    plan->device_workspace_bytes = retained->offset;
-    reserve(plan, components, operand, from, type);
-    plan->device_workspace_bytes = start;
-    return retained->is_filled;
-}
-
 static void split(Plan *plan, const Problem *p, const Kernel *kernel, Components *components,
                   Role operand) {
     const View *view = &p->views[operand];
@@ -60,8 +45,11 @@ static void split(Plan *plan, const Problem *p, const Kernel *kernel, Components
     components->majors[operand] = best_major(kernel, view, operand);
     View real = from;
     lengthen_to_real_form(&real, operand, components->forms[operand]);
-    if (!place(plan, p, components, operand, &real, kernel->packed_type)) {
-        Step *step = plan_add_move(plan, STEP_SPLIT, role_name(p, operand), to, &from);
+    const int64_t start = plan->device_workspace_bytes;
+    reserve(plan, components, operand, &real, kernel->packed_type);
+    View *const made[] = {to, &components->flags[operand], &components->largest[operand], NULL};
+    Step *step = plan_derive(plan, STEP_SPLIT, p, operand, &from, made, start);
+    if (step) {
         Move *move = &step->move;
         move->operand = operand;
         move->major = components->majors[operand];
@@ -76,10 +64,7 @@ static void split(Plan *plan, const Problem *p, const Kernel *kernel, Components
     view_copy(&real, view);
     lengthen_to_real_form(&real, operand, components->forms[operand]);
     view_broadcast(&components->largest[operand], &real);
-    for (int axis = 0; axis < row_axis(to); axis++) {
-        if (to->shape[axis] == 1) to->strides[axis] = 0;
-        to->shape[axis] = view->shape[axis];
-    }
+    spread_over_batch(to, view);
 }
 
 void plan_split_operands(Plan *plan, const Problem *p, const Kernel *kernel,

@@ -15,7 +15,8 @@ typedef struct {
     const Options *options;
     const GpuTraits *gpu;
 
-    bool is_cut; // if not, the whole plan runs, and the rest is unused
+    bool is_cut;     // if not, the whole plan runs, and the rest is unused
+    bool is_cramped; // its chunks are smaller than they would be with more memory
     LoopNest nest;
     int64_t load_bytes; // the most of a kept input that one plan brings
 

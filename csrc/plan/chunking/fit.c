@@ -24,17 +24,20 @@ typedef enum {
 // In seconds. Ctrl-C waits for the chunks in flight.
 static const double LONGEST_CHUNK = 8e-3;
 
+// Where a proof fails, which takes longest.
 static double kernel_seconds(const Chunking *chunking, const Problem *part, const Choice *choice) {
-    return predict_gpu_seconds(part, chunking->choice->kernel, &choice->partition, chunking->gpu);
+    const Partition partition = choice_fallback(choice).partition;
+    return predict_gpu_seconds(part, choice_fallback(chunking->choice).kernel, &partition,
+                               chunking->gpu);
 }
 
-static double seconds_after_uploads(const Chunking *chunking) {
-    return kernel_seconds(chunking, chunking->problem, chunking->choice) +
+static double seconds_after_uploads(const Chunking *chunking, double kernels_share) {
+    return kernels_share * kernel_seconds(chunking, chunking->problem, chunking->choice) +
            predict_download_seconds(&chunking->problem->d, chunking->gpu);
 }
 
-static double seconds_if_whole(const Chunking *chunking) {
-    double seconds = seconds_after_uploads(chunking);
+static double upload_seconds(const Chunking *chunking) {
+    double seconds = 0;
     for (Role input = 0; input <= ROLE_C; input++) {
         if (input == ROLE_B && problem_is_symmetric(chunking->problem)) continue;
         seconds += predict_upload_seconds(&chunking->problem->views[input], chunking->gpu);
@@ -42,12 +45,20 @@ static double seconds_if_whole(const Chunking *chunking) {
     return seconds;
 }
 
+static double seconds_if_whole(const Chunking *chunking) {
+    return upload_seconds(chunking) + seconds_after_uploads(chunking, 1);
+}
+
 // The last chunk's kernel and download overlap nothing, so chunks should be many; but each has a
 // cost.
 static int64_t count_chunks(const Chunking *chunking) {
-    const double EACH_CHUNK = 12e-6, MOST_FOR_OVERLAP = 32;
-    const double for_overlap =
-        fmin(round(sqrt(seconds_after_uploads(chunking) / EACH_CHUNK)), MOST_FOR_OVERLAP);
+    const double EACH_CHUNK = 12e-6, EACH_WITH_PROOF = 80e-6, MOST_FOR_OVERLAP = 32;
+    const Choice *choice = chunking->choice;
+    const double worth =
+        choice->fallback.kernel
+            ? seconds_after_uploads(chunking, choice->prospects.time_if_proven) / EACH_WITH_PROOF
+            : seconds_after_uploads(chunking, 1) / EACH_CHUNK;
+    const double for_overlap = fmin(round(sqrt(worth)), MOST_FOR_OVERLAP);
     const double for_stopping = ceil(seconds_if_whole(chunking) / LONGEST_CHUNK);
     return (int64_t)fmin(fmax(for_overlap, for_stopping), INT32_MAX);
 }
@@ -152,7 +163,8 @@ static void furnish(Chunking *chunking, Keeping keeping, Plan *store) {
     }
     nest->choice =
         search_for_chunk(&part, chunking->options, chunking->gpu, chunking->choice, cuts_k);
-    nest->choice.stream_k_blocks = 0; // whose workspace would not shrink with the chunks
+    // Its workspace would not shrink with the chunks.
+    nest->choice.stream_k_blocks = nest->choice.fallback.stream_k_blocks = 0;
     nest->retained = (Retained){0};
     if (!cuts_k && loop_is_cut(nest, inner_loop(nest))) retain_derived(nest, &part, store);
     FOR_EACH_ROLE (input, problem_roles(&nest->problem)) {
@@ -285,7 +297,9 @@ static double shortfall(const Chunking *chunking) {
 static double fit(Chunking *chunking, int64_t count, bool cuts_k, int64_t budget) {
     cut_into(&chunking->nest, count, cuts_k);
     Keeping keeping = cuts_k ? KEEP_NOTHING : KEEP_ALL_SHARED;
+    chunking->is_cramped = false;
     while (lay_out(chunking, keeping) > budget) {
+        chunking->is_cramped = true;
         if (cuts_k ? !shrink_cutting_k(&chunking->nest)
                    : !shrink_keeping_k(chunking, &keeping, budget)) {
             return INFINITY;
@@ -317,7 +331,7 @@ static void begin_nest(Chunking *chunking) {
     view_copy(&chunking->staged_result, &p->d);
 }
 
-bool chunking_fit(Chunking *chunking, int64_t budget) {
+static bool fit_chunks(Chunking *chunking, int64_t budget) {
     const Problem *p = chunking->problem;
     // Cutting K changes the order of the sums, or brings the operands again for their estimates, so
     // it must save this much to be chosen.
@@ -341,4 +355,36 @@ bool chunking_fit(Chunking *chunking, int64_t budget) {
     // Several chunks in flight can take more than a small product does whole.
     chunking->is_cut = chunking->whole->device_workspace_bytes > budget;
     return !chunking->is_cut;
+}
+
+static double distinct_bytes(const View *view) {
+    View distinct = *view;
+    view_collapse(&distinct);
+    return (double)view_size(&distinct) * type_size(view->type);
+}
+
+// Beside the fallback, which may need no chunks at all.
+static bool chunks_repay_proof(const Chunking *chunking, bool lacks_memory) {
+    Problem chunk;
+    first_box(&chunking->nest, MAX_LOOPS, &chunk);
+    const double uploads = upload_seconds(chunking);
+    if (count_passes(chunking, &chunk) * uploads >
+        fmax(uploads, kernel_seconds(chunking, chunking->problem, chunking->choice)))
+        return false;
+    return !lacks_memory ||
+           search_gpu_kernels(&chunk, chunking->options, chunking->gpu).fallback.kernel;
+}
+
+// A choice with a fallback is made only for speed. So it may not take much memory, nor go on in
+// chunks that would make it slow.
+bool chunking_fit(Chunking *chunking, int64_t budget) {
+    const double MOST_WORKSPACE = 2.5; // beside the three arrays
+    const Problem *p = chunking->problem;
+    if (!chunking->choice->fallback.kernel || chunking->options->kernel)
+        return fit_chunks(chunking, budget);
+    const double most =
+        MOST_WORKSPACE * (distinct_bytes(&p->a) + distinct_bytes(&p->b) + distinct_bytes(&p->d));
+    if (!fit_chunks(chunking, (int64_t)fmin(most, (double)budget))) return false;
+    return !chunking->is_cut || !chunking->is_cramped ||
+           chunks_repay_proof(chunking, (double)budget < most);
 }

@@ -26,12 +26,17 @@ static Status inspect(Inspection *inspection, Call *call, PyObject **result) {
 static Status describe_plan(Execution *execution, PyObject **fields) {
     // Lets tests plan for a GPU that is not at hand.
     PyObject *pretend = ((const Call *)execution->context)->arguments[KEY_PRETEND_GPU];
-    GpuTraits gpu = {.megahertz = 1980, .float64_slowdown = 2, .link_megabytes = 64000};
+    GpuTraits gpu = {.megahertz = 1980,
+                     .float64_slowdown = 2,
+                     .link_megabytes = 64000,
+                     .memory_megahertz = 2619,
+                     .memory_bus_bits = 5120};
     int64_t memory_bytes = 0;
     if (pretend) {
-        TRY(raised_unless(PyArg_ParseTuple(pretend, "iii|li", &gpu.architecture,
+        TRY(raised_unless(PyArg_ParseTuple(pretend, "iii|li(iii)", &gpu.architecture,
                                            &gpu.multiprocessors, &gpu.shared_bytes, &memory_bytes,
-                                           &gpu.float64_slowdown)));
+                                           &gpu.float64_slowdown, &gpu.megahertz,
+                                           &gpu.memory_megahertz, &gpu.memory_bus_bits)));
         execution_pretend(execution, &gpu, memory_bytes);
     }
     TRY(execution_plan(execution));

@@ -25,6 +25,7 @@ static const char *copy_verb(const Step *step) {
         [STEP_UPLOAD] = "upload",     [STEP_DOWNLOAD] = "download",
         [STEP_COPY] = "copy",         [STEP_SCALE_ROWS] = "quantize",
         [STEP_QUANTIZE] = "quantize", [STEP_DEQUANTIZE] = "dequantize",
+        [STEP_MEASURE] = "measure",   [STEP_REDUCE] = "reduce",
         [STEP_SPLIT] = "split"};
     return step->kind == STEP_COPY && step->move.reads_input ? "pack" : VERBS[step->kind];
 }
@@ -36,14 +37,16 @@ static bool is_same_kind(const Copies *x, const Copies *y) {
 
 static bool is_fused(const Plan *plan) {
     for (const Step *step = plan->first; step; step = step->next) {
-        if (step->kind == STEP_FINISH) return false;
+        if (step->kind == STEP_FINISH && step->guard.tiles != OTHER_TILES) return false;
     }
     return true;
 }
 
 static void add_plan(Summary *summary, const Plan *plan) {
     for (const Step *step = plan->first; step; step = step->next) {
-        if (!step_is_move(step) || step->predicate.kind != PREDICATE_NONE) continue;
+        if (!step_is_move(step) || step->predicate.kind != PREDICATE_NONE ||
+            step->guard.tiles == OTHER_TILES)
+            continue;
         const Move *move = &step->move;
         const Copies kind = {copy_verb(step), move->subject,
                              step->kind == STEP_DEQUANTIZE ? move->format.type : move->from.type,
@@ -122,9 +125,10 @@ PyObject *plan_fields(const Chunking *chunking) {
     const Cluster *cluster = &choice->partition.cluster;
     // clang-format off
     return Py_BuildValue(
-        "{ss ss ss sL sL sL sL sL sL s(iii) sO sN sL}",
+        "{ss ss sz ss sL sL sL sL sL sL s(iii) sO sN sL}",
         "backend", BACKEND_NAMES[choice->kernel->backend],
         "kernel", choice->kernel->name,
+        "fallback", choice->fallback.kernel ? choice->fallback.kernel->name : NULL,
         "reason", choice_reason(chunking->choice, p, chunking->options),
         "batch", (long long)problem_batch(p),
         "m", (long long)(p->transposed ? problem_n(p) : problem_m(p)),

@@ -171,7 +171,9 @@ static double cycles(const Choice *choice, const Workload *work) {
 // A cluster's tiles must make a square of the result.
 static bool takes_triangle(const Choice *choice, const Workload *work) {
     const Cluster cluster = choice->partition.cluster;
-    const int parts = work->traits & COMPLEX_TRAITS ? 2 : 1;
+    // The real form of split floats has two columns for each, but planes of bytes have one.
+    const int parts =
+        (work->traits & COMPLEX_TRAITS) && choice->kernel->packed_type != TYPE_I8 ? 2 : 1;
     return choice->kernel->tile_m * cluster.m * parts == choice->kernel->tile_n * cluster.n;
 }
 

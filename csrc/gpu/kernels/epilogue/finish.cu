@@ -180,6 +180,7 @@ __global__ void finish_kernel(const Finish finish, const int size) {
                            OF_DIAGONALS ? int(ceil_div(finish.shape.n - column, across)) : 1};
     Number totals[COUNT];
     ptx::griddepcontrol_wait();
+    if (!guard_holds(&finish.predicate.guard)) return;
     if constexpr (OF_DIAGONALS) {
         const auto wrapped =
             add_diagonals<COUNT>(finish, sum, across * finish.sums.column_stride, run.count);

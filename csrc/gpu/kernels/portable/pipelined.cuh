@@ -16,6 +16,7 @@
 
 #include "gpu/kernels/portable/stage.cuh"
 #include "gpu/kernels/portable/store.cuh"
+#include "gpu/kernels/scheduler/verdicts.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 
 template <class Warp> union SharedMemory {
@@ -165,23 +166,45 @@ __device__ __forceinline__ void mainloop(Warp &warp, SharedMemory<Warp> &shared,
     stages.drain();
 }
 
+// A Warp may have an overload of its own.
+template <class Warp>
+__device__ __forceinline__ void store_tile(Warp &warp, SharedMemory<Warp> &shared,
+                                           const Launch &launch, const StorePlan &plan,
+                                           const Tile &tile) {
+    auto &strip = shared.strips[threadIdx.x / WARP];
+    if constexpr (Warp::RUN_BYTES > 0) {
+        if (plan.is_direct) return store_directly(warp, strip, launch, plan, tile);
+    }
+    store_by_strips(warp, strip, launch, tile);
+}
+
+// Only wide floats and their residues meet a guard.
+template <class Warp> constexpr bool MAY_BE_GUARDED = Warp::TAKES_COMPLEX;
+
+template <class Warp>
+__device__ __forceinline__ bool is_left_out(const Launch &launch, const Tile &tile) {
+    if (launch.is_triangular && Scheduler<Warp>::is_above_diagonal(tile)) return true;
+    if (!MAY_BE_GUARDED<Warp> || !guard_filters(&launch.predicate.guard)) return false;
+    const int of_a = part_bits(launch.a), of_b = part_bits(launch.b);
+    return !has_tile_for(
+        launch.predicate.guard, tile.group.element(launch.verdicts.bytes, 0, 0),
+        launch.verdicts.bytes.row_stride,
+        proof_tiles_of(tile.row >> of_a, Warp::Shape::M >> of_a, launch.shape.m),
+        proof_tiles_of(tile.column >> of_b, Warp::Shape::N >> of_b, launch.shape.n));
+}
+
 template <class Warp>
 __device__ __forceinline__ void multiply_piece(SharedMemory<Warp> &shared, const Launch &launch,
                                                const Pipeline<Warp> &pipeline, const Piece &piece) {
     const Tile tile = Scheduler<Warp>::place(pipeline.grid, launch.shape, piece.tile);
-    if (launch.is_triangular && Scheduler<Warp>::is_above_diagonal(tile)) return;
+    if (is_left_out<Warp>(launch, tile)) return;
     Warp warp;
     mainloop(warp, shared, launch, pipeline, tile, piece);
     ptx::launch_dependents();
     if constexpr (MAY_STREAM_K<Warp>) {
         if (piece.is_head) return Handoff<Warp>::give(launch.stream_k, piece.handoff, warp);
     }
-    auto &strip = shared.strips[threadIdx.x / WARP];
-    if constexpr (Warp::RUN_BYTES > 0) {
-        if (pipeline.store.is_direct)
-            return store_directly(warp, strip, launch, pipeline.store, tile);
-    }
-    store_by_strips(warp, strip, launch, tile);
+    store_tile(warp, shared, launch, pipeline.store, tile);
 }
 
 // Turing's shared memory holds one block, which may then have all the registers it needs.
@@ -194,7 +217,7 @@ __global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_CP_ASYNC ? Warp::Sha
         // ptxas would see through a constant, and read its special register again in every step.
         auto &shared = *static_cast<SharedMemory<Warp> *>(__cvta_shared_to_generic(
             ptx::uniform(ptx::shared_address(shared_bytes) + threadIdx.x % WARP)));
-        if (launch.predicate.kind != PREDICATE_NONE) ptx::griddepcontrol_wait();
+        if (predicate_reads_memory(&launch.predicate)) ptx::griddepcontrol_wait();
         if (!predicate_holds(&launch.predicate)) return;
         const Piece piece = Scheduler<Warp>::piece(pipeline.grid);
         if (piece.exists) multiply_piece(shared, launch, pipeline, piece);

@@ -27,6 +27,12 @@ struct TilePlace {
     }
 };
 
+// A block's place in its cluster, which lies along only one axis.
+__device__ __forceinline__ Cluster place_in(const Cluster &cluster) {
+    const int rank = ptx::rank_in_cluster();
+    return {cluster.m > 1 ? rank : 0, cluster.n > 1 ? rank : 0, cluster.k > 1 ? rank : 0};
+}
+
 template <int M, int N> class PersistentScheduler {
   public:
     // It is its own iterator. Its place is worked out on demand, and so takes no registers
@@ -37,7 +43,8 @@ template <int M, int N> class PersistentScheduler {
         uint32_t unit;
 
         __device__ bool is_first() const { return unit < schedule.clusters; }
-        __device__ TilePlace place() const;
+        __device__ TilePlace place() const { return place_of(place_in(schedule.cluster)); }
+        __device__ TilePlace place_of(const Cluster &own) const; // a block's place in the cluster
 
         __device__ Tile operator*() const { return *this; }
         __device__ void operator++() { unit += schedule.clusters; }
@@ -59,17 +66,11 @@ template <int M, int N> class PersistentScheduler {
     StepRange steps;
 };
 
-// A block's place in its cluster, which lies along only one axis.
-__device__ __forceinline__ Cluster place_in(const Cluster &cluster) {
-    const int rank = ptx::rank_in_cluster();
-    return {cluster.m > 1 ? rank : 0, cluster.n > 1 ? rank : 0, cluster.k > 1 ? rank : 0};
-}
-
 // Units go down each column of a band, and bands run to and fro, so that the turn finds B in L2.
 template <int M, int N>
-__device__ __forceinline__ TilePlace PersistentScheduler<M, N>::Tile::place() const {
+__device__ __forceinline__ TilePlace
+PersistentScheduler<M, N>::Tile::place_of(const Cluster &own) const {
     const Cluster &cluster = schedule.cluster;
-    const Cluster own = place_in(cluster);
     uint32_t matrix = unit;
     uint32_t band = schedule.per_matrix.take(matrix);
     uint32_t across = schedule.per_band.take(band);

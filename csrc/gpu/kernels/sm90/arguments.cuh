@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "gpu/kernels/scheduler/schedule.cuh"
+#include "gpu/kernels/scheduler/guarded.cuh"
 
 constexpr int WARPGROUP = 4 * WARP;
 constexpr int WARPGROUP_ROWS = 64;
@@ -96,6 +96,7 @@ struct Arguments {
         CUtensorMap c_map, preactivation_map;
     };
     Predicate predicate;
+    TileFilter filter;
     Matrices largest[2];
     Groups groups;
     int last_group; // along K

@@ -1,7 +1,9 @@
 // A block's shape, and the plan of its shared memory.
 #pragma once
 
-#include "gpu/kernels/scheduler/persistent.cuh"
+#include <type_traits>
+
+#include "gpu/kernels/scheduler/guarded.cuh"
 #include "gpu/kernels/sm90/arguments.cuh"
 #include "gpu/kernels/sm90/stages.cuh"
 
@@ -12,6 +14,7 @@ enum class Mainloop {
     IN_HALF,       // in the tensor cores, as float16
     OF_COMPONENTS, // split floats: as PROMOTED, with several pairs of components in a step
     OF_DIGITS,     // split integers: as PLAIN, over as much of K as the predicate says
+    OF_RESIDUES,   // as PLAIN, and each sum leaves as one byte
 };
 
 // Its compiler needs more help to keep the accumulators in place, or it serializes the products.
@@ -23,8 +26,9 @@ struct HopperShape {
     static constexpr int M = M_, N = N_;
     static constexpr Mainloop MAINLOOP = MAINLOOP_;
     static constexpr EpilogueClass EPILOGUE = EPILOGUE_;
-    static constexpr bool IS_PREDICATED =
-        MAINLOOP == Mainloop::OF_COMPONENTS || MAINLOOP == Mainloop::OF_DIGITS;
+    static constexpr bool MAY_BE_GUARDED =
+        MAINLOOP == Mainloop::OF_COMPONENTS || MAINLOOP == Mainloop::OF_RESIDUES;
+    static constexpr bool IS_PREDICATED = MAY_BE_GUARDED || MAINLOOP == Mainloop::OF_DIGITS;
 
     static constexpr bool IS_OF_FLOAT8 =
         MAINLOOP == Mainloop::PROMOTED || MAINLOOP == Mainloop::BLOCK_SCALED;
@@ -63,7 +67,8 @@ struct HopperShape {
                 halves && EPILOGUE == EPILOGUE_LINEAR ? 2 * SUBTILE_WORDS : SUBTILE_WORDS};
     }
 
-    using Scheduler = PersistentScheduler<M, N>;
+    using Scheduler =
+        std::conditional_t<MAY_BE_GUARDED, GuardedScheduler<M, N>, PersistentScheduler<M, N>>;
 
     // Digits that are all zeros are left out.
     __device__ static Scheduler scheduler(const Arguments &arguments) {
@@ -71,6 +76,8 @@ struct HopperShape {
             const DigitRange digits = predicate_digits(&arguments.predicate);
             const int each = arguments.predicate.digit_depth / LINE_BYTES;
             return {arguments.schedule, {digits.first * each, digits.count * each}};
+        } else if constexpr (MAY_BE_GUARDED) {
+            return {arguments.schedule, arguments.predicate.guard, arguments.filter};
         } else {
             return {arguments.schedule, {0, arguments.schedule.steps}};
         }

@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include "gpu/kernels/residues/store.cuh"
 #include "gpu/kernels/sm90/deferred_store.cuh"
 #include "gpu/kernels/sm90/direct_store.cuh"
 #include "gpu/kernels/sm90/mainloop.cuh"
@@ -32,9 +33,13 @@ template <class Shape> class Consumer {
         for (const Tile tile : Shape::scheduler(arguments)) {
             mainloop<Shape>(accumulators, stages, arguments, own_place(tile),
                             [&](const auto &multiply) { for_each_step(tile, multiply); });
-            // A cluster that splits K has only one tile.
-            if (arguments.schedule.cluster.k > 1 && !gather()) return leave();
-            finish(tile);
+            if constexpr (Shape::MAINLOOP == Mainloop::OF_RESIDUES) {
+                store_residues_of(tile);
+            } else {
+                // A cluster that splits K has only one tile.
+                if (arguments.schedule.cluster.k > 1 && !gather()) return leave();
+                finish(tile);
+            }
         }
 #pragma unroll 1
         while (!store.is_empty()) store.send_next();
@@ -109,6 +114,15 @@ template <class Shape> class Consumer {
     __device__ __forceinline__ void leave() const {
         if (arguments.sharing_blocks * arguments.schedule.cluster.k > 1)
             ptx::cluster_barrier_relaxed();
+    }
+
+    __device__ __forceinline__ void store_residues_of(const Tile &tile) const {
+        const TilePlace place = own_place(tile);
+        const Matrices &d = arguments.epilogue.d;
+        store_residues(accumulators,
+                       reducer_of_plane(arguments.filter.verdicts.is_complex, place.group[2]),
+                       place.element(d, 0, 0), d.row_stride, arguments.m - place.row,
+                       arguments.n - place.column);
     }
 
     __device__ __forceinline__ void finish(const Tile &tile) {

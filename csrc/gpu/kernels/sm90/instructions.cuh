@@ -57,7 +57,8 @@ __device__ __forceinline__ void with_instruction(int number, const Action &act) 
             EVERY_LAYOUT(TYPE_F16, true);
         default: __builtin_unreachable();
         }
-    } else if constexpr (MAINLOOP == Mainloop::OF_DIGITS && !IS_CUDA_12) { // which would spill
+    } else if constexpr (MAINLOOP == Mainloop::OF_RESIDUES ||
+                         (MAINLOOP == Mainloop::OF_DIGITS && !IS_CUDA_12)) { // which would spill
         act(Instruction<TYPE_I8, TYPE_I8>());
     } else if constexpr (MAINLOOP == Mainloop::OF_COMPONENTS) {
         switch (number) {

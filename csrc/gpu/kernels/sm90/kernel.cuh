@@ -40,6 +40,18 @@ __global__ void __launch_bounds__(Shape::THREADS, Shape::BLOCKS)
     }
 }
 
+template <class Shape>
+Status start_hopper_gemm(const Geometry &geometry, void *stream, const Arguments &arguments) {
+    if constexpr (Shape::MAY_BE_GUARDED) {
+        constexpr auto LIST_UNITS = list_units<Shape::M, Shape::N>;
+        const Guard &guard = arguments.predicate.guard;
+        if (guard.tiles != EVERY_TILE)
+            TRY(launch_kernel<LIST_UNITS>({1, LISTING_THREADS, 0, 1, true}, stream,
+                                          arguments.schedule, guard, arguments.filter));
+    }
+    return launch_kernel<hopper_gemm<Shape>>(geometry, stream, arguments);
+}
+
 template <class Shape> Status launch_hopper_gemm(const Launch *launch, void *stream) {
     constexpr HopperKernel KERNEL = {Shape::M,
                                      Shape::N,
@@ -48,7 +60,7 @@ template <class Shape> Status launch_hopper_gemm(const Launch *launch, void *str
                                      Shape::SUBTILE_BUFFERS,
                                      Shape::EPILOGUE,
                                      {Shape::store_parts(false), Shape::store_parts(true)},
-                                     launch_kernel<hopper_gemm<Shape>, Arguments>};
+                                     start_hopper_gemm<Shape>};
     return launch_on_hopper(KERNEL, *launch, stream);
 }
 
@@ -61,11 +73,11 @@ struct HopperTypes {
 // Each instantiation adds seconds to the build, so only a few tiles have the full epilogue. The
 // widest have no registers to activate one tile during the next, and to do it in between is slower.
 template <class Shape> constexpr Launcher *launcher_of_full_epilogue() {
-    constexpr bool HAS_FULL = Shape::MAINLOOP == Mainloop::OF_COMPONENTS
-                                  ? Shape::N == 128
-                                  : Shape::MAINLOOP != Mainloop::OF_DIGITS &&
-                                        (Shape::N == 192 || Shape::N == 128 ||
-                                         (Shape::M == 64 && (Shape::N == 64 || Shape::N == 32)));
+    constexpr bool HAS_FULL =
+        Shape::MAINLOOP == Mainloop::OF_COMPONENTS
+            ? Shape::N == 128
+            : !Shape::IS_PREDICATED && (Shape::N == 192 || Shape::N == 128 ||
+                                        (Shape::M == 64 && (Shape::N == 64 || Shape::N == 32)));
     if constexpr (HAS_FULL) {
         return launch_hopper_gemm<HopperShape<Shape::M, Shape::N, Shape::MAINLOOP, EPILOGUE_FULL>>;
     } else {

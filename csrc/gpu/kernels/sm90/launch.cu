@@ -115,6 +115,8 @@ int count_stages_of_c(const Arguments &arguments) {
     return arguments.loads_c ? ceil_div(arguments.c.boxes, arguments.c.boxes_per_stage) : 0;
 }
 
+bool writes_residues(const Launch &launch) { return launch.predicate.guard.tiles == PROVEN_TILES; }
+
 // TMA's stores run on to the next 16 bytes, so even a row's length must be aligned.
 Status describe_result(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
     const ResultShape &shape = launch.shape;
@@ -125,7 +127,8 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
     // Halves of both arrays wait in buffers at once.
     const bool can_send_both =
         to_preactivation % GPU_ALIGNMENT == 0 && (size > 2 || kernel.subtile_buffers > 1);
-    const bool is_stored_by_tma = suits_tma(d) && shape.n * size % GPU_ALIGNMENT == 0 &&
+    const bool is_stored_by_tma = !writes_residues(launch) && suits_tma(d) &&
+                                  shape.n * size % GPU_ALIGNMENT == 0 &&
                                   kernel.tile_n * size >= LINE_BYTES && !has_unstaged_c &&
                                   (!to_preactivation || can_send_both);
     arguments.sends_preactivation = is_stored_by_tma && to_preactivation;
@@ -168,6 +171,7 @@ void describe_schedule(Arguments &arguments, const HopperKernel &kernel, const L
     }
     // Nor may a tile's columns leave the weight's blocks.
     if (launch.groups.scales.data) columns.shift_unit = min(kernel.tile_n, FLOAT8_BLOCK);
+    if (writes_residues(launch)) columns.shift_unit = COLUMN_GROUP;
     Schedule &schedule = arguments.schedule;
     schedule = make_schedule(launch, rows, columns, LINE_BYTES / type_size(launch.a.type));
     schedule.clusters = ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));
@@ -257,7 +261,8 @@ void keep_operands_resident(Arguments &arguments, const HopperKernel &kernel,
             operand == ROLE_A ? shape.m <= kernel.tile_m : shape.n <= kernel.tile_n;
         const bool stays = is_one_tile && (last[0] | last[1] | last[2]) == 0 && shape.slices == 1 &&
                            !arguments.loads_c && launch.predicate.kind != PREDICATE_DIAGONAL &&
-                           tiles >= 2 && tiles * schedule.clusters < schedule.units;
+                           launch.predicate.guard.tiles == EVERY_TILE && tiles >= 2 &&
+                           tiles * schedule.clusters < schedule.units;
         if (stays) arguments.stages = tiles * schedule.steps;
         load.first_resident_unit = stays ? tiles * schedule.clusters : UINT32_MAX;
     }
@@ -288,6 +293,9 @@ Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *
         instruction_number(launch.a.type, launch.b.type, launch.a_major, launch.b_major);
     arguments.has_integer_sums = !type_is_float(launch.a.type);
     arguments.predicate = launch.predicate;
+    // The real form of split floats has two columns for each of the result's.
+    const int column_bits = launch.verdicts.is_complex && !writes_residues(launch);
+    arguments.filter = {launch.verdicts, arguments.m, arguments.n >> column_bits, column_bits};
     arguments.is_transposed = launch.is_transposed;
     arguments.largest[ROLE_A] = launch.largest[ROLE_A];
     arguments.largest[ROLE_B] = launch.largest[ROLE_B];

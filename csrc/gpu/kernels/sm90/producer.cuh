@@ -75,8 +75,8 @@ template <class Shape> class Producer {
 
     // Where K is split, only the blocks that store rows need it.
     __device__ bool has_c() const {
-        return Shape::MAINLOOP != Mainloop::OF_DIGITS && arguments.loads_c &&
-               place_in(arguments.schedule.cluster).k < Shape::CONSUMERS;
+        return Shape::MAINLOOP != Mainloop::OF_DIGITS && Shape::MAINLOOP != Mainloop::OF_RESIDUES &&
+               arguments.loads_c && place_in(arguments.schedule.cluster).k < Shape::CONSUMERS;
     }
 
     // Calls `act` with the corner and offset of each box of one step, and moves on to the next

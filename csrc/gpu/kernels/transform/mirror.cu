@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(THREADS) mirror_kernel(const Mirror job, const
     const int64_t top = take_digit(number, tiles) * SIDE<Bits>;
     const BatchIndex matrix = BatchIndex::take(number, job.shape);
     ptx::griddepcontrol_wait();
-    if (left > top || number >= job.shape.slices) return;
+    if (left > top || number >= job.shape.slices || !guard_holds(&job.guard)) return;
 
     const int down = threadIdx.x / SIDE<Bits>, across = threadIdx.x % SIDE<Bits>;
     const int rows = min(job.shape.m - top, SIDE<Bits>), below = min(top - left, SIDE<Bits>);

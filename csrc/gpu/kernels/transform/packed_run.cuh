@@ -21,7 +21,7 @@ template <class Stored, int COUNT> struct PackedRun {
         Vector<Stored, COUNT> run;
 #pragma unroll
         for (int i = 0; i < COUNT; i++, from += stride)
-            run.values[i] = i < left ? read_global<Stored>(from) : Stored(0);
+            run.values[i] = i < left ? read_global<Stored>(from) : Stored();
         return reinterpret_cast<const PackedRun &>(run);
     }
 };

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int LAST = COPY_AXES - 1;
 constexpr int LINES = 32, RUNS = 8, THREADS = LINES * RUNS; // of a block
+constexpr int SHIFTING_BLOCKS = 512, GUARDED_BLOCKS = 4096;
 
 // Each of these three turns a value into its components, which lie side by side in one word from
 // the least significant up, and returns what it finds.
@@ -153,14 +154,18 @@ __global__ void __launch_bounds__(THREADS) split_kernel(const Split job, const B
     report(job.flags, split_block<Cutter>(job, blocks, block_number()));
 }
 
-// It seldom has anything to do, so it has few blocks.
-__global__ void __launch_bounds__(THREADS) shifting_kernel(const Split job, const Blocks blocks) {
+// For a launch that seldom has anything to do, and so has few blocks.
+template <class Cutter>
+__global__ void __launch_bounds__(THREADS) looping_kernel(const Split job, const Blocks blocks) {
     ptx::launch_dependents();
     ptx::griddepcontrol_wait();
-    if (!bfloat16_shift(__ldcg(job.flags))) return;
+    if (!guard_holds(&job.copy.predicate.guard)) return;
+    if (job.shifts && !bfloat16_shift(__ldcg(job.flags))) return;
+    uint64_t found = 0;
 #pragma unroll 1
     for (int64_t number = blockIdx.x; number < blocks.count; number += gridDim.x)
-        split_block<ThreeBfloats<true>>(job, blocks, number);
+        found |= split_block<Cutter>(job, blocks, number);
+    report(job.flags, found);
 }
 
 // A thread looks at this many of a line's values. Where the line is contiguous, a warp shares it.
@@ -179,7 +184,7 @@ __global__ void __launch_bounds__(THREADS)
     float *to = job.largest + number * copy.shape[line_axis] + line;
     const char *from = take_origins<LAST - 1>(copy, number).from;
     ptx::griddepcontrol_wait();
-    if (number > 0) return;
+    if (number > 0 || !guard_holds(&copy.predicate.guard)) return;
 
     int largest = 0; // as integers, magnitudes keep their order
 #pragma unroll
@@ -213,24 +218,27 @@ template <class Cutter> Blocks count_blocks(const Split &job) {
     return {across, down, count_matrices(job) * across * down};
 }
 
+template <class Cutter> Status launch_looping(const Split &job, int most_blocks, void *stream) {
+    const Blocks blocks = count_blocks<Cutter>(job);
+    return launch_kernel<looping_kernel<Cutter>>(
+        {min(blocks.count, most_blocks), THREADS, 0, 1, true}, stream, job, blocks);
+}
+
 template <class Cutter> Status launch_with(const Split &job, void *stream) {
+    if constexpr (std::is_same_v<typename Cutter::Stored, float>) {
+        if (job.copy.predicate.guard.tiles != EVERY_TILE)
+            return launch_looping<Cutter>(job, GUARDED_BLOCKS, stream);
+    }
     const Blocks blocks = count_blocks<Cutter>(job);
     return launch_kernel<split_kernel<Cutter>>({blocks.count, THREADS, 0, 1, true}, stream, job,
                                                blocks);
-}
-
-Status shift_if_tiny(const Split &job, void *stream) {
-    constexpr int MOST_BLOCKS = 512;
-    const Blocks blocks = count_blocks<ThreeBfloats<true>>(job);
-    return launch_kernel<shifting_kernel>({min(blocks.count, MOST_BLOCKS), THREADS, 0, 1, true},
-                                          stream, job, blocks);
 }
 
 } // namespace
 
 Status launch_split(const Split *job, void *stream) {
     if (job->copy.to.type == TYPE_BF16) {
-        if (job->shifts) return shift_if_tiny(*job, stream);
+        if (job->shifts) return launch_looping<ThreeBfloats<true>>(*job, SHIFTING_BLOCKS, stream);
         return launch_with<ThreeBfloats<false>>(*job, stream);
     }
     if (job->copy.to.type == TYPE_F16) {
