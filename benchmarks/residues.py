@@ -65,13 +65,13 @@ def _spoil(contest: Contest, one_in: int) -> None:
 
 
 def failing() -> Table:
-    """Time over the fallback's alone, by the tiles that fail the proof, from the least size that tries it."""
-    yield "Type", "Size", "None", "One column", "A quarter", "All", "At most"
+    """Time over the fallback's alone, by the tiles that fail, from the least size with a proof."""
+    yield "Type", "Size", "None", "One column", "A sixth", "A quarter", "All", "At most"
     for dtype in TARGETS:
         for size in _least_size_with_residues(dtype), 8192:
             contest, shares = _contest(size, dtype), []
             fallback = tcgemm.explain(**contest.arguments(0)).fallback
-            for one_in in size, size // 256, 4, 1:
+            for one_in in size, size // 256, 6, 4, 1:
                 _spoil(contest, one_in)
                 timers = {"both": contest.ours(), "alone": contest.ours(backend=fallback)}
                 seconds = take_turns(timers, ROUNDS)
@@ -93,7 +93,7 @@ def _exact_product(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def errors() -> Table:
-    """Relative Frobenius error with M = N = 8192, as a share of cuBLAS's, which it must not pass."""
+    """Relative Frobenius error with M = N = 8192, as a share of cuBLAS's. It must be at most 1."""
     depths = 4096, 8192, 11_000, 32768  # at the third, float64's rows lie worst in their binade
     yield "Type", "Data", *(f"K = {k:,}" for k in depths)
     torch.backends.cuda.matmul.allow_tf32 = False

@@ -4,7 +4,7 @@
 
 Step *plan_derive(Plan *plan, StepKind kind, const Problem *p, Role operand, const View *from,
                   View *const made[], int64_t start) {
-    const Role callers = problem_role(p, operand);
+    const Role callers = problem_role(p, operand) == ROLE_A ? ROLE_A : ROLE_B;
     const Retained *retained = &plan->retained;
     const int64_t offset = retained->offset + plan->derived_bytes[callers];
     plan->derived_bytes[callers] += plan->device_workspace_bytes - start;

@@ -240,8 +240,7 @@ static Choice find_cheapest(const Workload *work, const Options *options, const 
 
 void search_candidates(const Workload *work, const Options *options, Visitor visitor) {
     consider_backends(&(Search){*work, options, .visitor = &visitor});
-    if (kernel_needs_proof(options->kernel) || find_among(work, options, NULL, false).best.kernel)
-        consider_backends(&(Search){*work, options, .wants_proofs = true, .visitor = &visitor});
+    consider_backends(&(Search){*work, options, .wants_proofs = true, .visitor = &visitor});
 }
 
 // What both operands would have if they were dense and K-major. With one row of tiles, only their
@@ -319,6 +318,7 @@ static Choice search(const Problem *problem, const Options *options, const GpuTr
         key.models_fallback = rounding_of(choice_fallback(model));
     }
     CacheEntry *entry = cache_entry_for(work);
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): its floats are copies of each other
     if (memcmp(&entry->key, &key, sizeof key) != 0) {
         *entry =
             (CacheEntry){key, model ? find_cheapest(work, options, model)
@@ -338,10 +338,12 @@ Choice search_for_chunk(const Problem *chunk, const Options *options, const GpuT
         BACKEND_BIT(whole->kernel->backend) | BACKEND_BIT(choice_fallback(whole).kernel->backend);
     // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): a Choice does not point to options
     const Choice choice = search(chunk, &same_backend, gpu, cuts_k ? NULL : whole);
+    if (!cuts_k || options->kernel) return choice;
     // What is proven of each chunk leaves room for the rounding of only so many additions.
     const double chunks_along_k =
         (double)whole->slice_depth * (double)whole->partition.slices / (double)problem_k(chunk);
-    return chunks_along_k > (double)problem_k(chunk) ? choice_fallback(&choice) : choice;
+    const bool may_prove = whole->fallback.kernel && chunks_along_k <= (double)problem_k(chunk);
+    return may_prove ? choice : choice_fallback(&choice);
 }
 
 Choice search_fallback_for(Choice choice, const Problem *problem, const Options *options,
@@ -349,7 +351,8 @@ Choice search_fallback_for(Choice choice, const Problem *problem, const Options 
     if (!kernel_needs_proof(choice.kernel)) return choice;
     const Choice found = search_gpu_kernels(problem, options, gpu),
                  fallback = choice_fallback(&found);
-    return choice_with_fallback(choice, &fallback, found.prospects);
+    return found.fallback.kernel ? choice_with_fallback(choice, &fallback, found.prospects)
+                                 : (Choice){0};
 }
 
 Choice choose_bytes_beside(const Choice *beside) {

@@ -23,7 +23,7 @@ typedef struct {
 // Visits all that a search would weigh, on each back end that the options allow. Some come twice.
 void search_candidates(const Workload *work, const Options *options, Visitor visitor);
 
-// Completes a choice that no search has made.
+// Completes a choice that no search has made. It has no kernel if its proof would not pay.
 Choice search_fallback_for(Choice choice, const Problem *problem, const Options *options,
                            const GpuTraits *gpu);
 

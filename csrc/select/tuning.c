@@ -109,6 +109,7 @@ Choice tuning_apply(const TunedConfig *tuned, int layout, const Problem *problem
     Choice choice =
         search_fallback_for(search_partition(&work, kernel, partition.cluster, partition.slices),
                             problem, options, gpu);
+    if (!choice.kernel) return choice;
     if (layout != tuned->layout) choice = search_for_chunk(problem, options, gpu, &choice, false);
     choice.reason = "tuned for this GPU";
     return choice;

@@ -13,7 +13,8 @@ from tcgemm._products import find_call, gemm, matmul
 @dataclass(frozen=True, repr=False)
 class Plan(Table):
     class Copy(NamedTuple):
-        # "upload", "download", "pack", "copy", "quantize", "dequantize", "split", "measure" or "reduce"
+        # "upload", "download", "pack", "copy", "quantize", "dequantize" or "split"; and for
+        # residues, "measure" or "reduce"
         action: str
         array: str  # the argument's name, or "scale" or "zero" for a Quantized's
         from_type: str

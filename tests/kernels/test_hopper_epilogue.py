@@ -35,7 +35,7 @@ every_kernel, few_kernels = kernels(lambda name: True), kernels(lambda name: nam
 
 
 def splits_operands(kernel):
-    return kernel.operand_types[0] in ("float32", "int32", "int64")
+    return kernel.operand_types[0] in ("float32", "float64", "int32", "int64")
 
 
 def result_types(kernel):

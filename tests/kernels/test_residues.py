@@ -116,7 +116,7 @@ def test_a_sum_of_rounded_lines_is_exact(method):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_sums_at_the_ends_of_the_moduli_range(method, sign):
-    """Parallel lines have the largest sum that their norms allow, and these norms cross a binade."""
+    """Parallel lines have the largest sum that their norms allow. These norms span a binade."""
     a = (np.linspace(1, 2, 250)[:, None] * np.ones(64)).astype(method.dtype)
     a *= 0.6 + 0.8j if method.dtype.kind == "c" else 1
     b = sign * a.conj().T
@@ -159,12 +159,15 @@ def test_heavy_tails_are_proven_or_left_alone(method, spread):
     assert is_proven == (spread < 1) or 1 <= spread <= 3
 
 
-@pytest.mark.parametrize("k", [600, 6200])
+@pytest.mark.parametrize("k", [600, 2048, 6200])
 @pytest.mark.parametrize("kind", ["uniform", "rectified"])
 def test_everyday_data_is_proven_at_any_scale(method, kind, k):
     """A line's rounding is twice as coarse at one end of a binade as at the other."""
     a, b = method.normal(16, k), method.normal(k, 16, seed=1)
-    a = np.where(a.real > 0, a, 0) if kind == "rectified" else a / abs(a) * np.linspace(0, 1, k)
+    if kind == "rectified":
+        a, b = (np.where(x.real > 0, x, 0) for x in (a, b))
+    else:
+        a *= np.linspace(0, 1, k) / abs(a)
     scales = np.exp2(np.arange(16) / 16)
     a, b = (a * scales[:, None]).astype(method.dtype), (b * scales).astype(method.dtype)
     assert differing_tiles(method(a, b), method.fallback(a, b))
@@ -384,5 +387,5 @@ def test_a_large_product_uses_residues_by_default_and_is_right_in_every_tile(dty
     result, today = method(x, y), method(x, y, reproducible=True)
     assert abs(result - today).max() < 1e5 * method.roundoff
     assert share_of_bound(method, result, a, b, most=5) < 0.1
-    streamed = tcgemm.gemm(a, b)
+    streamed = tcgemm.gemm(a, b, backend=tcgemm.explain(x, y).kernel)
     assert abs(streamed - today).max() < 1e5 * method.roundoff

@@ -9,7 +9,7 @@ import tcgemm
 pytestmark = pytest.mark.skipif(not tcgemm.info().cuda_version, reason="built without CUDA")
 
 GIB, MIB = 1 << 30, 1 << 20
-# Architecture, multiprocessors, a block's shared memory, device memory, float64's slowdown; and then
+# Architecture, multiprocessors, a block's shared memory, device memory, float64's slowdown; then
 # the megahertz of the multiprocessors and of the memory, and the bits of its bus.
 CARDS = {
     "T4": (75, 40, 65536, 15 * GIB, 32, (1590, 5001, 256)),
@@ -34,10 +34,10 @@ def plan(card, m, n, k, dtype, **keywords):
         ("A100", "float32", 1024, 4096, "wmma_residues_f32_128x256", "simt_f32"),
         ("A100", "float64", 4096, 16384, "wmma_residues_f64_128x256", "wmma_f64"),
         ("RTX 4090", "float64", 512, 2048, "wmma_residues_f64_128x128", "wmma_f64"),
-        ("H100", "float32", 2048, 8192, "wgmma_residues_f32_128x256", "wgmma_f32"),
-        ("H100", "float64", 2048, 8192, "wgmma_residues_f64_128x256", "wmma_f64"),
-        ("H100", "complex64", 1024, 8192, "wgmma_residues_f32_128x256", "wgmma_f32"),
-        ("H100", "complex128", 1024, 8192, "wgmma_residues_f64_128x256", "wmma_f64"),
+        ("H100", "float32", 2048, 16384, "wgmma_residues_f32_128x256", "wgmma_f32"),
+        ("H100", "float64", 2048, 16384, "wgmma_residues_f64_128x256", "wmma_f64"),
+        ("H100", "complex64", 1024, 16384, "wgmma_residues_f32_128x256", "wgmma_f32"),
+        ("H100", "complex128", 1024, 16384, "wgmma_residues_f64_128x256", "wmma_f64"),
     ],
 )
 def test_each_card_starts_at_its_own_size(card, dtype, too_small, large, kernel, fallback):
@@ -75,9 +75,18 @@ def test_a_real_operand_beside_a_complex_one_has_no_residues():
 
 
 def test_a_back_end_needs_a_fallback_of_its_own():
-    assert plan("H100", 8192, 8192, 8192, "float32", backend="wgmma").fallback
+    assert plan("H100", 16384, 16384, 16384, "float32", backend="wgmma").fallback
     with pytest.raises(TypeError, match="cannot multiply float64 by float64"):
         plan("H100", 8192, 8192, 8192, "float64", backend="wgmma")
+
+
+@pytest.mark.parametrize(
+    ("shape", "limit"), [((400_000, 512, 8), None), ((100, 100, 60_000), 2 * MIB)]
+)
+def test_a_named_kernel_runs_in_any_chunks(shape, limit):
+    name = "wgmma_residues_f64_128x256"
+    chosen = plan("H100", *shape, "float64", backend=name, memory_limit=limit)
+    assert (chosen.kernel, chosen.tiles > 1) == (name, True)
 
 
 def test_naming_the_kernel_does_not_lower_its_fallbacks_precision():
@@ -96,7 +105,7 @@ def test_the_workspace_is_bounded_by_the_arrays_and_the_limit(card, dtype):
         assert chosen.workspace <= min(2.5 * arrays if chosen.fallback else np.inf, limit or np.inf)
 
 
-@pytest.mark.parametrize(("card", "size"), [("H100", 8192), ("T4", 2048)])
+@pytest.mark.parametrize(("card", "size"), [("H100", 16384), ("T4", 2048)])
 def test_a_host_product_streams_and_reduces_each_operand_once(card, size):
     chosen = plan(card, size, size, size, "float64")
     moved = {(copy.action, copy.array): copy.nbytes for copy in chosen.copies}
@@ -104,6 +113,10 @@ def test_a_host_product_streams_and_reduces_each_operand_once(card, size):
     for operand in "ab":
         assert moved["upload", operand] == 8 * size**2
         assert moved["reduce", operand] == 14 * size**2
+
+
+def test_a_product_that_its_transfers_bound_does_without():
+    assert not plan("H100", 6144, 6144, 6144, "float64").fallback
 
 
 def test_a_limit_gives_chunks_of_residues_while_those_pay():

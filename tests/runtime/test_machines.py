@@ -122,3 +122,40 @@ def test_a_product_that_has_begun_to_update_c_is_not_run_again():
             tcgemm.gemm(x, x.T, c, out=c, **options)
         assert c.max() == 100
     """)
+
+
+SLOW_AT_FLOAT64 = """
+    controls.describe_gpus(float64_slowdown=4096)
+    a, b = np.random.default_rng(0).standard_normal((2, 256, 256))
+    x, y, out = map(tcgemm.to_device, (a, b, 0 * a))
+    plan = tcgemm.explain(x, y, out=out)
+    assert "residues" in plan.kernel
+    from_residues = tcgemm.gemm(x, y).numpy()
+    from_fallback = tcgemm.gemm(x, y, backend=plan.fallback).numpy()
+    assert (from_residues != from_fallback).any()
+"""
+
+
+def test_residues_give_way_to_their_fallback_where_others_fill_the_gpu():
+    run_with_test_modules(
+        SLOW_AT_FLOAT64
+        + """
+    tcgemm.empty_cache()
+    hog = tcgemm.empty(tcgemm.memory_info().free - 4096, np.int8)
+    assert (tcgemm.gemm(x, y, out=out).numpy() == from_fallback).all()
+"""
+    )
+
+
+def test_a_tuned_choice_of_residues_keeps_its_fallback():
+    run_with_test_modules(
+        SLOW_AT_FLOAT64
+        + """
+    def candidates(*arrays):
+        return [each for each in tcgemm._core.survey("gemm", *arrays)[-1] if "residues" in each[0]]
+    assert not candidates(x[:2], y)
+    tuned = {"_candidate": candidates(x, y)[0]}
+    assert (tcgemm.gemm(x, y, **tuned).numpy() == from_residues).all()
+    assert (tcgemm.gemm(x, tcgemm.to_device(np.eye(256)), **tuned).numpy() == a).all()
+"""
+    )

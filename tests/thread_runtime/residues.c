@@ -32,7 +32,8 @@ static void measure(const void *argument) {
             sums.magnitudes += fabs(z[0]) + fabs(z[1]);
             sums.nonzeros += z[0] != 0 || z[1] != 0;
         }
-        const LineScale scale = scale_of_line(sums, job->values.type, job->basis->largest_square);
+        const LineScale scale =
+            scale_of_line(sums, job->shape.n, job->values.type, job->basis->largest_square);
         *(LineScale *)row_of(&job->scales, &job->shape, line) = scale;
         char *bytes = row_of(&job->bytes, &job->shape, line);
         for (int64_t i = 0; i < job->bytes.row_stride; i++) {

@@ -3,10 +3,10 @@
 
 #include "gpu/launch.h"
 
-Status launch_measure(const LinePass *pass, void *stream);
-Status launch_reduce(const LinePass *pass, void *stream);
-Status launch_prove(const ProductPass *pass, void *stream);
-Status launch_join(const ProductPass *pass, void *stream);
+Status launch_measure(const LinePass *job, void *stream);
+Status launch_reduce(const LinePass *job, void *stream);
+Status launch_prove(const ProductPass *job, void *stream);
+Status launch_join(const ProductPass *job, void *stream);
 Launcher launch_WMMA_RESIDUES;
 
 // Whether a guarded launch has to make this element of the result.

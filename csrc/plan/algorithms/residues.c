@@ -13,7 +13,7 @@
 #include "problem/formulas/proof.h"
 #include "select/search.h"
 
-// The three stages of a product's steps share this, and b is transposed in it, so that its lines
+// What a product's three stages share. In all that they derive, b is transposed, so that its lines
 // are rows too.
 typedef struct {
     Plan *plan;
@@ -199,20 +199,24 @@ static void multiply_residues(Residues *r) {
     plan_add_mirror(r->plan, r->p, r->choice, &r->p->d, 1);
 }
 
-// The stages run one after another, so they take turns in one part of the workspace.
+// The stages run one after another, so each has the workspace from `start` on.
+static void add_stage(Residues *r, TileSet tiles, void (*add_steps)(Residues *), int64_t start) {
+    Plan *plan = r->plan;
+    const int64_t end = plan->device_workspace_bytes;
+    plan->device_workspace_bytes = start;
+    r->guard.tiles = tiles;
+    plan->guard = &r->guard;
+    add_steps(r);
+    plan->guard = NULL;
+    plan->device_workspace_bytes = max(plan->device_workspace_bytes, end);
+}
+
 static void multiply(Plan *plan, const Problem *p, const Choice *choice) {
     const int64_t depth = round_up(min(choice->slice_depth, problem_k(p)), RESIDUE_STEP);
     Residues r = {plan, p, choice, ceil_div(problem_k(p), depth), .slice_depth = depth};
     const int64_t lasting = prove(&r);
-    int64_t most = plan->device_workspace_bytes;
-    plan->guard = &r.guard;
-    for (r.guard.tiles = OTHER_TILES; r.guard.tiles != EVERY_TILE; r.guard.tiles--) {
-        plan->device_workspace_bytes = lasting;
-        (r.guard.tiles == OTHER_TILES ? fall_back : multiply_residues)(&r);
-        most = max(most, plan->device_workspace_bytes);
-    }
-    plan->guard = NULL;
-    plan->device_workspace_bytes = most;
+    add_stage(&r, OTHER_TILES, fall_back, lasting);
+    add_stage(&r, PROVEN_TILES, multiply_residues, lasting);
 }
 
 static void emit(Plan *plan, Problem *p, const Choice *choice) {

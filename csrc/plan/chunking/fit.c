@@ -371,8 +371,18 @@ static bool chunks_repay_proof(const Chunking *chunking, bool lacks_memory) {
     if (count_passes(chunking, &chunk) * uploads >
         fmax(uploads, kernel_seconds(chunking, chunking->problem, chunking->choice)))
         return false;
-    return !lacks_memory ||
+    // A host product's chunks are small with or without a proof, and share what they derive.
+    return (chunking->whole->works_on_host && !lacks_memory) ||
            search_gpu_kernels(&chunk, chunking->options, chunking->gpu).fallback.kernel;
+}
+
+// So that faster kernels would gain nothing. Those of the fallback overlap about half the uploads.
+static bool is_bound_by_transfers(const Chunking *chunking) {
+    const double LEAST_SHARE_OF_KERNELS = 0.75;
+    const Problem *p = chunking->problem;
+    const double transfers =
+        fmax(upload_seconds(chunking), predict_download_seconds(&p->d, chunking->gpu));
+    return kernel_seconds(chunking, p, chunking->choice) < LEAST_SHARE_OF_KERNELS * transfers;
 }
 
 // A choice with a fallback is made only for speed. So it may not take much memory, nor go on in
@@ -382,6 +392,7 @@ bool chunking_fit(Chunking *chunking, int64_t budget) {
     const Problem *p = chunking->problem;
     if (!chunking->choice->fallback.kernel || chunking->options->kernel)
         return fit_chunks(chunking, budget);
+    if (is_bound_by_transfers(chunking)) return false;
     const double most =
         MOST_WORKSPACE * (distinct_bytes(&p->a) + distinct_bytes(&p->b) + distinct_bytes(&p->d));
     if (!fit_chunks(chunking, (int64_t)fmin(most, (double)budget))) return false;

@@ -17,7 +17,7 @@ typedef struct {
     int shift;       // the power of two that scales it
 } LineScale;
 
-PORTABLE LineScale scale_of_line(LineSums sums, Type type, double largest_square) {
+PORTABLE LineScale scale_of_line(LineSums sums, int64_t k, Type type, double largest_square) {
     const double TYPICAL_BYTE =
         24; // so values count in full up to five times their root mean square
     const double SLACK = 1 - 0x1p-6; // for all rounding in the proof itself
@@ -30,7 +30,9 @@ PORTABLE LineScale scale_of_line(LineSums sums, Type type, double largest_square
     const double count = (double)sums.nonzeros, rounding = type >= TYPE_C64 ? 0.7072 : 0.5;
     scale.shift = ilogb(largest_square / sums.squares) >> 1;
     scale.error = (float)(rounding * (ldexp(sums.magnitudes, scale.shift) + rounding * count / 2));
-    scale.tolerance = (float)(SLACK * 4 * (sqrt(count) - 1) * (is_single ? 0x1p-24 : 0x1p-53));
+    // A sparse line has few terms to round in an ordinary sum, and a lone value has none.
+    const double terms = fmin((double)k, 2 * count - 1);
+    scale.tolerance = (float)(SLACK * 4 * (sqrt(terms) - 1) * (is_single ? 0x1p-24 : 0x1p-53));
     scale.unit = (float)(ldexp(sqrt(sums.squares / count), scale.shift) / TYPICAL_BYTE);
     return scale;
 }

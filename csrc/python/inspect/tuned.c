@@ -2,6 +2,7 @@
 
 #include "gpu/runtime/device.h"
 #include "python/arguments.h"
+#include "select/algorithm.h"
 #include "select/tuning.h"
 
 static TunedConfig *configs; // sorted by key; NULL until the store has been read
@@ -64,9 +65,15 @@ static PyObject *candidate_as_tuple(const Choice *choice) {
                          (long long)choice->partition.slices);
 }
 
+typedef struct {
+    PyObject *list;
+    bool takes_proofs;
+} Candidates;
+
 static void append_candidate(const Choice *choice, void *context) {
-    PyObject **list = (PyObject **)context;
-    if (*list) list_append(list, candidate_as_tuple(choice));
+    Candidates *found = context;
+    if (found->list && (found->takes_proofs || !kernel_needs_proof(choice->kernel)))
+        list_append(&found->list, candidate_as_tuple(choice));
 }
 
 PyObject *survey_candidates(const Problem *problem, const Options *options, int device,
@@ -74,8 +81,10 @@ PyObject *survey_candidates(const Problem *problem, const Options *options, int 
     const GpuTraits *gpu = &gpu_description(device)->traits;
     const TunedConfig own = tuning_describe(problem, options, gpu, device);
     const Workload work = workload_of(problem, options, gpu);
-    PyObject *candidates = PyList_New(0);
-    search_candidates(&work, options, (Visitor){append_candidate, (void *)&candidates});
+    // Timing good data does not show what a proof costs data that fails it.
+    Candidates found = {PyList_New(0), untuned->fallback.kernel != NULL};
+    search_candidates(&work, options, (Visitor){append_candidate, &found});
+    PyObject *candidates = found.list;
     PyObject *layout = candidates ? PyList_New(0) : NULL;
     for (int i = 0; layout && i < LAYOUT_COUNT; i++) {
         if (own.layout & LAYOUTS[i].flag)

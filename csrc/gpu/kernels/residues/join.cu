@@ -77,6 +77,23 @@ __device__ void finish_one_by_one(Quad<Number> sums, const DeviceEpilogue &epilo
 }
 
 template <class Element>
+__device__ __forceinline__ void finish(const Quad<typename Element::Number> (&sums)[Element::PARTS],
+                                       const DeviceEpilogue &epilogue, const ResultRun &run,
+                                       const BatchIndex &matrix, int64_t row, int64_t column) {
+    using Number = typename Element::Number;
+    if constexpr (Element::PARTS == 2) {
+        Complex<Number> whole[QUAD];
+#pragma unroll
+        for (int i = 0; i < QUAD; i++) whole[i] = {sums[0].values[i], sums[1].values[i]};
+        finish_complex_run<Number>(whole, epilogue, run);
+    } else if (!epilogue.vectors && epilogue.activation == ACTIVATION_NONE) {
+        finish_run(sums[0], LinearInputs<QUAD>{epilogue, run});
+    } else {
+        finish_one_by_one(sums[0], epilogue, run, matrix, row, column);
+    }
+}
+
+template <class Element>
 __global__ void __launch_bounds__(THREADS, BLOCKS<Element>)
     join_kernel(const __grid_constant__ ProductPass job,
                 const __grid_constant__ ResidueBasis basis) {
@@ -106,7 +123,6 @@ __global__ void __launch_bounds__(THREADS, BLOCKS<Element>)
                 .shift;
     const int count = min(ceil_div(shape.n - column, COLUMNS_APART), QUAD);
     const int64_t plane_bytes = shape.m * job.product.row_stride;
-    const bool is_linear = !epilogue.vectors && epilogue.activation == ACTIVATION_NONE;
 
     // Addresses move on by additions, which leave the multipliers to the residues.
     int64_t row = top + threadIdx.x / (PROOF_TILE / QUAD);
@@ -143,16 +159,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS<Element>)
                 last.values[i] *= Element::power_of_two(-shift - shifts[i]);
         }
 
-        if constexpr (Element::PARTS == 2) {
-            Complex<Number> whole[QUAD];
-#pragma unroll
-            for (int i = 0; i < QUAD; i++) whole[i] = {sums[0].values[i], sums[1].values[i]};
-            finish_complex_run<Number>(whole, epilogue, run);
-        } else if (is_linear) {
-            finish_run(sums[0], LinearInputs<QUAD>{epilogue, run});
-        } else {
-            finish_one_by_one(sums[0], epilogue, run, matrix, row, column);
-        }
+        finish<Element>(sums, epilogue, run, matrix, row, column);
     }
 }
 

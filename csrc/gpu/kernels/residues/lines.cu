@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(THREADS)
             sums = {sums.squares + own.squares, sums.magnitudes + own.magnitudes,
                     sums.nonzeros + own.nonzeros};
         }
-        scales[threadIdx.x] = scale_of_line(sums, Element::TYPE, largest_square);
+        scales[threadIdx.x] = scale_of_line(sums, job.shape.n, Element::TYPE, largest_square);
     }
     __syncthreads();
     if (!runs.exists) return;

@@ -12,7 +12,7 @@
 struct PlaneReducers {
     Reducer of[2][MOST_PLANES] = {}; // real, and complex
 
-    constexpr PlaneReducers() {
+    constexpr PlaneReducers() noexcept {
         for (const Type type : {TYPE_F64, TYPE_C128}) {
             const bool is_complex = type == TYPE_C128;
             for (int plane = 0; plane < RESIDUE_PLANES(type); plane++)
