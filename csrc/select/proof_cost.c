@@ -7,7 +7,7 @@
 
 // Shares of the plain choice's time. They leave room for the model's error, so that no product is
 // slower, and none whose data fails takes more than 1.15.
-static const double MOST_IF_PROVEN = 0.85, MOST_FOR_PROOF = 0.105, MOST_IF_MIXED = 1.02;
+static const double MOST_IF_PROVEN = 0.85, MOST_FOR_PROOF = 0.1, MOST_IF_MIXED = 1.02;
 
 // The model's cycles are those of a card that is as quick at wide floats as Hopper.
 static double cycles_on_this_card(const Workload *work, const Bid *bid) {

@@ -52,13 +52,11 @@ static double seconds_if_whole(const Chunking *chunking) {
 // The last chunk's kernel and download overlap nothing, so chunks should be many; but each has a
 // cost.
 static int64_t count_chunks(const Chunking *chunking) {
-    const double EACH_CHUNK = 12e-6, EACH_WITH_PROOF = 80e-6, MOST_FOR_OVERLAP = 32;
+    const double EACH_CHUNK = 12e-6, MOST_FOR_OVERLAP = 32;
     const Choice *choice = chunking->choice;
-    const double worth =
-        choice->fallback.kernel
-            ? seconds_after_uploads(chunking, choice->prospects.time_if_proven) / EACH_WITH_PROOF
-            : seconds_after_uploads(chunking, 1) / EACH_CHUNK;
-    const double for_overlap = fmin(round(sqrt(worth)), MOST_FOR_OVERLAP);
+    const double seconds = seconds_after_uploads(
+        chunking, choice->fallback.kernel ? choice->prospects.time_if_proven : 1);
+    const double for_overlap = fmin(round(sqrt(seconds / EACH_CHUNK)), MOST_FOR_OVERLAP);
     const double for_stopping = ceil(seconds_if_whole(chunking) / LONGEST_CHUNK);
     return (int64_t)fmin(fmax(for_overlap, for_stopping), INT32_MAX);
 }

@@ -128,6 +128,12 @@ __global__ void __launch_bounds__(THREADS)
                   });
 }
 
+// On a multiprocessor. A thread holds one run as integers.
+template <class Element>
+constexpr int REDUCING_BLOCKS = Element::TYPE == TYPE_C128  ? 2
+                                : Element::TYPE == TYPE_F32 ? 4
+                                                            : 3;
+
 struct Reducers {
     Reducer of_plane[MOST_PLANES];
 };
@@ -142,7 +148,7 @@ __device__ Vector<uint32_t, 2> words_of(double x) {
 }
 
 template <class Element>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, REDUCING_BLOCKS<Element>)
     reduce_kernel(const __grid_constant__ LinePass job, const __grid_constant__ Reducers reducers) {
     using Number = typename Element::Number;
     constexpr int WORDS = sizeof(Number) / sizeof(uint32_t);
