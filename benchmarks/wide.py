@@ -35,6 +35,11 @@ def _against_cublas(contest: Contest, **variants: dict[str, Any]) -> tuple[dict[
     return seconds, min(seconds[name] for name in peers)
 
 
+def _without_residues(contest: Contest) -> dict[str, Any]:
+    plan = tcgemm.explain(**contest.arguments(0))
+    return {"backend": plan.fallback or plan.kernel}
+
+
 def _against_cupy(dtype: Any, least: int, most: int) -> dict[str, float]:
     a, b, out = torch.randint(least, most + 1, (3, SIZE, SIZE), dtype=dtype, device="cuda")
     ours, theirs = ([wrap(x) for x in (a, b, out)] for wrap in (tcgemm.to_device, cupy.asarray))
@@ -67,14 +72,19 @@ def speeds() -> Table:
             target,
         )
 
-    seconds, peer = _against_cublas(_contest("float32"), whole={}, fp16x3={"precision": "fp16x3"})
-    yield row("float32", seconds["whole"], "cuBLAS SGEMM", peer, 1.8)
+    contest = _contest("float32")
+    seconds, peer = _against_cublas(
+        contest, whole=_without_residues(contest), fp16x3={"precision": "fp16x3"}
+    )
+    yield row("float32 without residues", seconds["whole"], "cuBLAS SGEMM", peer, 1.8)
     yield row('float32 with `"fp16x3"`', seconds["fp16x3"], "cuBLAS SGEMM", peer, 3.2)
     seconds, peer = _against_cublas(_with_sharp_softmax(), tcgemm={})
     yield row("float32, a sharp softmax as `a`", seconds["tcgemm"], "cuBLAS SGEMM", peer, 1.8)
     for dtype, name, target in [("float64", "DGEMM", 0.9), ("complex64", "CGEMM", 1.6)]:
-        seconds, peer = _against_cublas(_contest(dtype), tcgemm={})
-        yield row(dtype, seconds["tcgemm"], f"cuBLAS {name}", peer, target)
+        seconds, peer = _against_cublas(
+            contest := _contest(dtype), tcgemm=_without_residues(contest)
+        )
+        yield row(f"{dtype} without residues", seconds["tcgemm"], f"cuBLAS {name}", peer, target)
     for product, values, target in [
         ("int32 over its full range", (torch.int32, -(2**31), 2**31 - 1), 5),
         ("int64 holding 0 and 1", (torch.int64, 0, 1), 30),
@@ -96,7 +106,8 @@ def errors() -> Table:
         for k in (256, 4096, 65536):
             a, b = _data(kind, 2048, k), _data(kind, k, 2048)
             exact = a.double() @ b.double()
-            ours = (tcgemm.matmul(a, b, precision=each) for each in (None, "fp16x3"))
+            split = tcgemm.explain(tcgemm.matmul, a, b).fallback or "auto"  # and not residues
+            ours = tcgemm.matmul(a, b, backend=split), tcgemm.matmul(a, b, precision="fp16x3")
             results = a @ b, *map(torch.from_dlpack, ours)
             shares = (float((x - exact).norm() / exact.norm()) for x in results)
             yield kind, f"{k:,}", *(f"{share * 1e7:.1f}" for share in shares)
