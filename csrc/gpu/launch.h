@@ -168,7 +168,7 @@ typedef struct {
 typedef struct {
     ResultShape shape;
     Matrices values, scales, bytes;
-    int sample_stride;
+    int sample_stride; // measuring makes bytes of one step of K in so many
     Guard guard;
     const ResidueBasis *basis; // on the host
 } LinePass;

@@ -2,6 +2,7 @@
 #include "gpu/matrices.h"
 #include "gpu/steps.h"
 #include "plan/algorithms/residue_basis.h"
+#include "plan/algorithms/residues.h"
 
 Status pass_over_lines_on_gpu(const GpuScope *scope, const Step *step) {
     const Move *move = &step->move;
@@ -12,7 +13,7 @@ Status pass_over_lines_on_gpu(const GpuScope *scope, const Step *step) {
             .values = matrices(&move->from, index),
             .scales = matrices(&move->scales, index),
             .bytes = matrices(&move->to, index),
-            .sample_stride = measures ? move->sample_stride : 1,
+            .sample_stride = sample_stride(move->from.type, view_columns(&move->from)),
             .guard = bound_guard(step),
             .basis = residue_basis(move->from.type),
         };

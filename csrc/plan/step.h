@@ -36,7 +36,6 @@ typedef struct {
     // each line along K, by which it scales that. Measuring writes each row's LineScale, and
     // reducing reads it.
     View scales;
-    int sample_stride; // measuring makes bytes of magnitude of one step of K in so many
 
     // For quantizing, which also writes the scales, and its inverse: see QuantizedView.
     View zeros;

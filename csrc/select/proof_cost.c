@@ -21,8 +21,8 @@ static double cycles_on_this_card(const Workload *work, const Bid *bid) {
 // Where both ways run, the fallback's last wave may be nearly empty, and its tiles reach beyond
 // those that failed.
 static double most_failing_tiles(const Workload *work, const Choice *plain, double if_proven) {
-    const double REACH = 2,
-                 SAVED = 0.7; // the second is the share of its time that a failed tile saves
+    const double REACH = 2;
+    const double SAVED = 0.7; // the share of its time that a failed tile saves
     const double wave = work->gpu.multiprocessors / workload_blocks(work, plain);
     return fmax(MOST_IF_MIXED - if_proven - wave, 0) / (REACH - SAVED * if_proven);
 }

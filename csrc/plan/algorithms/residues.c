@@ -130,9 +130,7 @@ static void measure(Residues *r, Role operand, View *magnitudes) {
             r->slices * round_up(ceil_div(r->slice_depth, stride), RESIDUE_STEP));
     Step *step = plan_derive(plan, STEP_MEASURE, r->p, operand, &lines,
                              (View *[]){magnitudes, scales, NULL}, start);
-    if (!step) return;
-    step_set_view(step, &step->move.scales, scales);
-    step->move.sample_stride = stride;
+    if (step) step_set_view(step, &step->move.scales, scales);
 }
 
 // Returns how much of the workspace must outlast it.

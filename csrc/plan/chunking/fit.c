@@ -355,7 +355,8 @@ static bool fit_chunks(Chunking *chunking, int64_t budget) {
     return !chunking->is_cut;
 }
 
-static double distinct_bytes(const View *view) {
+// A row or a column that is repeated counts once.
+static double collapsed_bytes(const View *view) {
     View distinct = *view;
     view_collapse(&distinct);
     return (double)view_size(&distinct) * type_size(view->type);
@@ -392,7 +393,7 @@ bool chunking_fit(Chunking *chunking, int64_t budget) {
         return fit_chunks(chunking, budget);
     if (is_bound_by_transfers(chunking)) return false;
     const double most =
-        MOST_WORKSPACE * (distinct_bytes(&p->a) + distinct_bytes(&p->b) + distinct_bytes(&p->d));
+        MOST_WORKSPACE * (collapsed_bytes(&p->a) + collapsed_bytes(&p->b) + collapsed_bytes(&p->d));
     if (!fit_chunks(chunking, (int64_t)fmin(most, (double)budget))) return false;
     return !chunking->is_cut || !chunking->is_cramped ||
            chunks_repay_proof(chunking, (double)budget < most);

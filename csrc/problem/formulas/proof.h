@@ -18,8 +18,8 @@ typedef struct {
 } LineScale;
 
 PORTABLE LineScale scale_of_line(LineSums sums, int64_t k, Type type, double largest_square) {
-    const double TYPICAL_BYTE =
-        24; // so values count in full up to five times their root mean square
+    // So values count in full up to five times their root mean square.
+    const double TYPICAL_BYTE = 24;
     const double SLACK = 1 - 0x1p-6; // for all rounding in the proof itself
     const bool is_single = type == TYPE_F32 || type == TYPE_C64;
     LineScale scale = {sums.nonzeros > 0 ? NAN : -INFINITY, 0, 0, 0}; // never proven, and always

@@ -10,6 +10,8 @@ template <Type TYPE_> struct ElementType {
     static constexpr Type TYPE = TYPE_;
     static constexpr int PARTS = TYPE >= TYPE_C64 ? 2 : 1;
     static constexpr int PLANES = RESIDUE_PLANES(TYPE), LIMBS = RESIDUE_LIMBS(TYPE);
+    // That reduce or join on a multiprocessor, so that some load while others multiply.
+    static constexpr int BLOCKS = TYPE == TYPE_C128 ? 2 : TYPE == TYPE_F32 ? 4 : 3;
     using Number = std::conditional_t<TYPE == TYPE_F32 || TYPE == TYPE_C64, float, double>;
     using Stored = Vector<Number, PARTS>;
 

@@ -9,12 +9,6 @@ namespace {
 
 constexpr int THREADS = 256, ROWS = 64, ROWS_AT_ONCE = THREADS * QUAD / PROOF_TILE;
 
-// On a multiprocessor, so that some load while others multiply.
-template <class Element>
-constexpr int BLOCKS = Element::TYPE == TYPE_C128  ? 2
-                       : Element::TYPE == TYPE_F32 ? 4
-                                                   : 3;
-
 // Leaves the residues of all of K in a word of the first slice, in each plane.
 __device__ void add_slices(const ProductPass &job, char *word, int64_t plane_bytes) {
 #pragma unroll 1
@@ -94,7 +88,7 @@ __device__ __forceinline__ void finish(const Quad<typename Element::Number> (&su
 }
 
 template <class Element>
-__global__ void __launch_bounds__(THREADS, BLOCKS<Element>)
+__global__ void __launch_bounds__(THREADS, Element::BLOCKS)
     join_kernel(const __grid_constant__ ProductPass job,
                 const __grid_constant__ ResidueBasis basis) {
     using Number = typename Element::Number;

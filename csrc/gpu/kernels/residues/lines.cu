@@ -65,6 +65,11 @@ template <class Element> class Runs {
     const char *values;
 };
 
+__device__ void operator+=(LineSums &sums, const LineSums &more) {
+    sums = {sums.squares + more.squares, sums.magnitudes + more.magnitudes,
+            sums.nonzeros + more.nonzeros};
+}
+
 template <class Element>
 __device__ void add_run(LineSums &sums, const typename Runs<Element>::Run &run) {
     typename Element::Number squares = 0, magnitudes = 0;
@@ -80,7 +85,7 @@ __device__ void add_run(LineSums &sums, const typename Runs<Element>::Run &run) 
         }
         nonzeros += is_nonzero;
     }
-    sums = {sums.squares + squares, sums.magnitudes + magnitudes, sums.nonzeros + nonzeros};
+    sums += {squares, magnitudes, nonzeros};
 }
 
 // A line's sums are added in one order in every layout, so that they give the same scale.
@@ -100,11 +105,7 @@ __global__ void __launch_bounds__(THREADS)
     __syncthreads();
     if (threadIdx.x < LINES) {
         sums = {};
-        for (const auto &share : shares) {
-            const LineSums &own = share[threadIdx.x];
-            sums = {sums.squares + own.squares, sums.magnitudes + own.magnitudes,
-                    sums.nonzeros + own.nonzeros};
-        }
+        for (const auto &share : shares) sums += share[threadIdx.x];
         scales[threadIdx.x] = scale_of_line(sums, job.shape.n, Element::TYPE, largest_square);
     }
     __syncthreads();
@@ -128,12 +129,6 @@ __global__ void __launch_bounds__(THREADS)
                   });
 }
 
-// On a multiprocessor. A thread holds one run as integers.
-template <class Element>
-constexpr int REDUCING_BLOCKS = Element::TYPE == TYPE_C128  ? 2
-                                : Element::TYPE == TYPE_F32 ? 4
-                                                            : 3;
-
 struct Reducers {
     Reducer of_plane[MOST_PLANES];
 };
@@ -148,7 +143,7 @@ __device__ Vector<uint32_t, 2> words_of(double x) {
 }
 
 template <class Element>
-__global__ void __launch_bounds__(THREADS, REDUCING_BLOCKS<Element>)
+__global__ void __launch_bounds__(THREADS, Element::BLOCKS)
     reduce_kernel(const __grid_constant__ LinePass job, const __grid_constant__ Reducers reducers) {
     using Number = typename Element::Number;
     constexpr int WORDS = sizeof(Number) / sizeof(uint32_t);
