@@ -15,7 +15,7 @@ from tcgemm._errors import BackendUnavailable, DeviceError
 from tcgemm._inspect.machine import Info, Kernel, info, kernels, memory_info
 from tcgemm._inspect.plan import Plan, explain
 from tcgemm._options import options
-from tcgemm._products import gemm, linear, matmul
+from tcgemm._products import gemm, linear, matmul, nearest
 from tcgemm._tune.tuning import Tuning, tune
 from tcgemm._version import __version__
 
@@ -45,6 +45,7 @@ __all__ = [
     "linear",
     "matmul",
     "memory_info",
+    "nearest",
     "options",
     "quantize",
     "synchronize",

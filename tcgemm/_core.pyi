@@ -9,6 +9,7 @@ from tcgemm._array.device_array import DeviceArray
 from tcgemm._options import Device, ForeignType, Options, PlainOptions
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]
+Metric: TypeAlias = Literal["euclidean", "cosine", "dot"]
 
 cuda_version: int
 
@@ -257,6 +258,28 @@ def linear(
     out_dtype: _TypeLike | None = None,
     **keywords: Unpack[_Layer],
 ) -> Any: ...
+@overload
+def nearest(
+    queries: DeviceArray,
+    points: Any,
+    k: int = 1,
+    *,
+    metric: Metric = ...,
+    **options: Unpack[Options],
+) -> tuple[DeviceArray, DeviceArray]: ...
+@overload
+def nearest(
+    queries: NDArray[Any],
+    points: Any,
+    k: int = 1,
+    *,
+    metric: Metric = ...,
+    **options: Unpack[Options],
+) -> tuple[NDArray[np.float32 | np.float64], NDArray[np.int64]]: ...
+@overload
+def nearest(
+    queries: Any, points: Any, k: int = 1, *, metric: Metric = ..., **options: Unpack[Options]
+) -> tuple[Any, Any]: ...
 def synchronize() -> None: ...
 def empty_cache() -> None: ...
 

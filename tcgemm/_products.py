@@ -24,8 +24,8 @@ _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface_
 class Product(NamedTuple):
     function: Callable[..., Any]
     positional: tuple[str, ...]  # the first two are the operands
-    addends: tuple[str, ...]  # arrays that broadcast to the result
-    reference: str  # its function in _tune/references.py, which is slow to import
+    addends: tuple[str, ...] = ()  # arrays that broadcast to the result
+    reference: str = ""  # if it is tuned, its function in _tune/references.py, slow to import
     # Given a call's imported arguments, and its first operand as it was given, the changes that let
     # a copy of it run on device arrays.
     for_device: Callable[[Arguments, Any], Arguments] = lambda arguments, first: {}
@@ -103,13 +103,16 @@ _MATMUL = Product(_core.matmul, ("a", "b", "out"), (), "check_matmul", _matmul_f
 _LINEAR = Product(
     _core.linear, ("x", "weight", "bias"), ("bias", "residual"), "check_linear", has_weight=True
 )
+_NEAREST = Product(_core.nearest, ("queries", "points", "k"))
 gemm = _public(_GEMM, _core.gemm)
 matmul = _public(_MATMUL, _core.matmul)
 linear = _public(_LINEAR, _core.linear)
+nearest = _public(_NEAREST, _core.nearest)
 _PRODUCTS: tuple[tuple[Callable[..., Any], Product], ...] = (
     (gemm, _GEMM),
     (matmul, _MATMUL),
     (linear, _LINEAR),
+    (nearest, _NEAREST),
 )
 
 
@@ -129,6 +132,6 @@ def find_call(
         row, rest = _GEMM, (first, *rest)
     rest, keywords = tuple(map(detached, rest)), {k: detached(x) for k, x in keywords.items()}
     first = rest[0] if rest else keywords.get(row.positional[0])
-    if isinstance(first, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if isinstance(first, getattr(sys.modules.get("torch"), "Tensor", ())) and row is not _NEAREST:
         rest, keywords = _torch.calls.with_settings(row.positional, rest, keywords)
     return row, rest, keywords

@@ -3,6 +3,7 @@
 
 #include "base/integers.h"
 #include "cpu/methods/methods.h"
+#include "cpu/nearest/search.h"
 #include "cpu/scaled_rows.h"
 #include "cpu/scratch.h"
 #include "cpu/split_k.h"
@@ -206,6 +207,7 @@ static Status drive(const Kernel *kernel, const Problem *problem, Run *run) {
 }
 
 Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
+    if (problem_is_search(problem)) return cpu_search(kernel, problem, run);
     if (!problem_scales_x(problem)) return drive(kernel, problem, run);
     return drive_with_scaled_rows(drive, kernel, problem, run);
 }

@@ -14,7 +14,8 @@ typedef struct {
     Status (*warn_of_unusable_gpu)(void);
 
     // Gives a dense view of `bytes` its address, and the context its buffer.
-    Status (*allocate_result)(Context *context, View *result, int64_t bytes, bool comes_from_gpu);
+    Status (*allocate_result)(Context *context, Role output, View *result, int64_t bytes,
+                              bool comes_from_gpu);
 
     // Leaves the choice without a kernel if the product was never tuned.
     Status (*find_tuned)(const Context *context, const Problem *problem, int device,

@@ -13,12 +13,16 @@
 // A new result is in C order, where the first operand is.
 static Status lay_out_new_result(Problem *p) {
     p->has_new_result = true;
-    p->d.data = NULL;
-    p->d.type = p->arithmetic.result;
-    p->d.device = p->a.device;
-    p->d.swapped = p->d.in_workspace = p->d.is_staged = false;
-    view_lay_out(&p->d);
-    return view_admit_new(&p->d, "the result");
+    FOR_EACH_ROLE (output, problem_outputs(p)) {
+        View *view = &p->views[output];
+        view->data = NULL;
+        view->type = problem_output_type(p, output);
+        view->device = p->a.device;
+        view->swapped = view->in_workspace = view->is_staged = false;
+        view_lay_out(view);
+        TRY(view_admit_new(view, "the result"));
+    }
+    return STATUS_OK;
 }
 
 Status execution_begin(Execution *e, Problem *problem, Context *context) {
@@ -66,7 +70,7 @@ static Status choose(Execution *e) {
         if (!wants_gpu(p, options, e->gpu))
             return move_to_cpu(e, "the CPU is faster than this GPU and its link here");
         e->memory_bytes = gpu_description(e->device)->memory_bytes;
-        if (!options->partition)
+        if (!options->partition && !problem_reduces(p))
             TRY(e->context->embedder->find_tuned(e->context, p, e->device, &e->choice));
     }
     return e->choice.kernel ? STATUS_OK : choose_kernel(&e->choice, p, options, e->gpu);
@@ -194,12 +198,15 @@ static Status run_anywhere(Execution *e) {
 
 // Where the product runs decides what memory is best for its result.
 static Status choose_and_allocate(Execution *e) {
-    View result;
+    View result; // in the caller's shape
     view_copy(&result, &e->problem->d);
     TRY(choose(e));
-    TRY(e->context->embedder->allocate_result(e->context, &result, view_span(&result),
-                                              e->gpu != NULL));
-    e->problem->d.data = result.data;
+    FOR_EACH_ROLE (output, problem_outputs(e->problem)) {
+        result.type = problem_output_type(e->problem, output);
+        TRY(e->context->embedder->allocate_result(e->context, output, &result,
+                                                  view_lay_out(&result), e->gpu != NULL));
+        e->problem->views[output].data = result.data;
+    }
     return STATUS_OK;
 }
 

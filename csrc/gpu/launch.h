@@ -4,6 +4,7 @@
 #include "base/view.h"
 #include "plan/predicate.h"
 #include "problem/format.h"
+#include "problem/formulas/filter.h"
 #include "problem/formulas/residues.h"
 #include "select/kernel.h"
 
@@ -36,6 +37,7 @@ typedef struct {
     Scalar alpha, beta;
     Matrices inputs[EPILOGUE_VECTOR_COUNT]; // see VECTOR_INPUT
     int64_t to_preactivation;
+    int bin_size; // unless it is 0, d has a BinTop for each bin
 } DeviceEpilogue;
 
 #define VECTOR_INPUT(epilogue, role) ((epilogue).inputs[(role) - ROLE_BIAS])
@@ -184,3 +186,23 @@ typedef struct {
     DeviceEpilogue epilogue;
     const ResidueBasis *basis; // on the host
 } ProductPass;
+
+// For the three passes around the product of a search: see docs/internals/nearest.md. An array
+// that is absent has no address. Pairs are of the queries, and then the points.
+typedef struct {
+    Filter filter;
+    int64_t counts[2], depth;
+    Matrices rows[2];
+    double *centres; // see start_of_centre
+    // Sketching writes these, but for queries only the sketch.
+    Role sketched;
+    Matrices sketch;
+    float *adjustments; // filled up with NaNs to whole sets of POINTS_PER_ERROR
+    PointError *errors; // which start as zeros
+    // Selecting reads the kernel's bins, or its plain sums if their size is 1.
+    Matrices estimates;
+    int bin_size;
+    int64_t neighbours, first_point;
+    Neighbour *heaps;         // which are read unless this chunk has the first point
+    Matrices values, indices; // if it has the last
+} SearchPass;

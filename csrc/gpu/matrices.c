@@ -50,7 +50,8 @@ DeviceEpilogue device_epilogue(const Problem *p, int64_t loop_index) {
                              .vectors = epilogue->vectors,
                              .alpha = epilogue->alpha,
                              .beta = epilogue->beta,
-                             .to_preactivation = epilogue->to_preactivation};
+                             .to_preactivation = epilogue->to_preactivation,
+                             .bin_size = epilogue->reduction.bin_size};
     result.has_alpha =
         type_is_float(result.type) ? epilogue->alpha.real != 1 : epilogue->alpha.integer != 1;
     result.c.extent = extent_of(&result.c);

@@ -42,6 +42,7 @@ Status multiply_on_gpu(const GpuScope *scope, const Step *step) {
             .is_triangular = choice->is_triangular,
             .is_transposed = p->transposed && !p->is_of_symmetric,
         };
+        launch.shape.n = problem_n(p);
         for (Role operand = ROLE_A; operand <= ROLE_B && multiply->undoes_scales; operand++)
             launch.largest[operand] = matrices(&multiply->largest[operand], index);
         if (step->guard.tiles != EVERY_TILE)

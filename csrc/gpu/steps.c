@@ -29,6 +29,9 @@ Status gpu_launch_step(const GpuScope *scope, const Step *step) {
         [STEP_JOIN] = pass_over_product_on_gpu,
         [STEP_MIRROR] = mirror_on_gpu,
         [STEP_FINISH] = finish_on_gpu,
+        [STEP_CENTRE] = pass_of_search_on_gpu,
+        [STEP_SKETCH] = pass_of_search_on_gpu,
+        [STEP_SELECT] = pass_of_search_on_gpu,
     };
     return LAUNCHERS[step->kind](scope, step);
 }

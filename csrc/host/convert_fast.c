@@ -12,6 +12,7 @@
     }
 
 DEFINE_WIDENING(bf16_to_f32, uint32_t, uint16_t, (uint32_t)x << 16)
+DEFINE_WIDENING(f32_to_f64, double, float, x)
 DEFINE_WIDENING(i8_to_f32, float, int8_t, x)
 DEFINE_WIDENING(u8_to_f32, float, uint8_t, x)
 DEFINE_WIDENING(i8_to_i16, int16_t, int8_t, x)
@@ -76,6 +77,7 @@ FastConversion *fast_conversion(Type to, Type from) {
     }
 #endif
     if (to == TYPE_F32 && from == TYPE_BF16) return bf16_to_f32;
+    if (to == TYPE_F64 && from == TYPE_F32) return f32_to_f64;
     if (from == TYPE_I8) return to == TYPE_F32 ? i8_to_f32 : to == TYPE_I16 ? i8_to_i16 : NULL;
     if (from == TYPE_U8) return to == TYPE_F32 ? u8_to_f32 : to == TYPE_I16 ? u8_to_i16 : NULL;
     return NULL;

@@ -1,6 +1,7 @@
 #include "plan/operands.h"
 
 #include "base/integers.h"
+#include "problem/nearest.h"
 #include "select/architecture.h"
 
 bool is_fusable(Type type, Type epilogue) {
@@ -12,6 +13,7 @@ Type value_type_of(const Problem *p, Role input) {
     const Arithmetic *types = &p->arithmetic;
     const Type own = p->views[input].type;
     if (p->groups && (B_ROLES & ROLE_BIT(input))) return own;
+    if (problem_is_search(p)) return nearest_row_type(own);
     if (problem_is_complex(p) && input == ROLE_C) return type_complex(types->epilogue);
     if (type_is_complex(own)) return type_complex(arithmetic_operand(types, input));
     if (problem_scales(p, input)) return own == TYPE_F64 ? problem_x_scale_type(p) : own;

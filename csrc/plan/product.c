@@ -1,10 +1,16 @@
 #include "plan/product.h"
 
 #include "base/integers.h"
+#include "plan/algorithms/algorithms.h"
 #include "plan/groups.h"
 #include "plan/operands.h"
 #include "plan/sums.h"
 #include "select/algorithm.h"
+
+static const Algorithm *algorithm_for(const Problem *p, const Choice *choice) {
+    const Kernel *kernel = choice->kernel;
+    return problem_is_search(p) && !kernel_is_on_host(kernel) ? &NEAREST : kernel->algorithm;
+}
 
 // The CPU's driver packs as it goes, so it needs only host memory.
 static void bring_to_host(Plan *plan, Problem *p, Role input) {
@@ -34,7 +40,7 @@ static void bring_inputs(Plan *plan, Problem *p, const Choice *choice) {
         FOR_EACH_ROLE (input, problem_roles(p)) bring_to_host(plan, p, input);
         return;
     }
-    const Algorithm *algorithm = choice->kernel->algorithm;
+    const Algorithm *algorithm = algorithm_for(p, choice);
     const RoleSet given = problem_roles(p);
     if (must_scale_x(p, algorithm)) (p->quantizes_x ? plan_quantize_x : plan_scale_x)(plan, p);
     p->scales_x = false;
@@ -47,30 +53,32 @@ static void bring_inputs(Plan *plan, Problem *p, const Choice *choice) {
     bring_epilogue_inputs(plan, p, given);
 }
 
-// Points d at the workspace unless the result can be written in place, and says which.
+// Points the outputs at the workspace unless they can be written in place, and says which.
 static bool stage_result(Plan *plan, Problem *p, const View *result, int place) {
     if (result->device == place && !problem_overwrites_input(p) &&
         (place == HOST || result->type == p->arithmetic.result)) {
         return false;
     }
-    p->d.type = p->arithmetic.result;
-    const int64_t bytes = view_lay_out_like(&p->d, result);
-    plan_reserve(plan, &p->d, place, bytes);
+    FOR_EACH_ROLE (output, problem_outputs(p)) {
+        View *view = &p->views[output];
+        view->type = problem_output_type(p, output);
+        plan_reserve(plan, view, place, view_lay_out_like(view, result));
+    }
     if (p->epilogue.to_preactivation) {
         View preactivation;
-        plan_reserve(plan, &preactivation, place, bytes);
+        plan_reserve(plan, &preactivation, place, view_span(&p->d));
         p->epilogue.to_preactivation = (intptr_t)preactivation.data - (intptr_t)p->d.data;
     }
     return true;
 }
 
-static void deliver_result(Plan *plan, const Problem *problem, const View *staged,
-                           const Epilogue *epilogue) {
-    plan_add_copy(plan, "out", &problem->d, staged);
-    if (!epilogue->to_preactivation) return;
-    View to = problem->d, from = *staged;
+static void deliver_result(Plan *plan, const Problem *problem, const Problem *staged) {
+    FOR_EACH_ROLE (output, problem_outputs(problem))
+        plan_add_copy(plan, "out", &problem->views[output], &staged->views[output]);
+    if (!staged->epilogue.to_preactivation) return;
+    View to = problem->d, from = staged->d;
     to.data += problem->epilogue.to_preactivation;
-    from.data += epilogue->to_preactivation;
+    from.data += staged->epilogue.to_preactivation;
     plan_add_copy(plan, "out", &to, &from);
 }
 
@@ -87,11 +95,11 @@ void plan_product(Plan *plan, const Problem *problem, const Choice *given) {
     bring_inputs(plan, &p, choice);
     const bool is_staged = stage_result(plan, &p, &problem->d,
                                         kernel_is_on_host(choice->kernel) ? HOST : plan->device);
-    View result;
-    view_copy(&result, &p.d);
-    choice->kernel->algorithm->emit(plan, &p, choice);
+    Problem staged; // which the algorithm cannot change
+    if (is_staged) problem_copy(&staged, &p);
+    algorithm_for(&p, choice)->emit(plan, &p, choice);
     if (!is_staged) return;
-    deliver_result(plan, problem, &result, &p.epilogue);
+    deliver_result(plan, problem, &staged);
     plan->overwrites_input = problem_overwrites_input(problem);
 }
 
@@ -102,7 +110,7 @@ void plan_finish(Plan *plan, const Problem *problem, const PartialSums *sums,
     bring_epilogue_inputs(plan, &p, problem_roles(&p));
     const bool is_staged = stage_result(plan, &p, &problem->d, plan->device);
     plan_add_finish(plan, &p, sums, estimates);
-    if (is_staged) deliver_result(plan, problem, &p.d, &p.epilogue);
+    if (is_staged) deliver_result(plan, problem, &p);
 }
 
 bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choice, Role input,
@@ -115,7 +123,7 @@ bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choic
     if (input > ROLE_B || problem_scales(&p, input) || (input == ROLE_B && p.groups)) {
         plan_bring_input(&trial, &p, input);
     } else {
-        choice->kernel->algorithm->prepare(&trial, &p, choice, input);
+        algorithm_for(&p, choice)->prepare(&trial, &p, choice, input);
     }
     if (trial.step_count == 0) return false;
     view_copy(staged, &p.views[input]);

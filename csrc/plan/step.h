@@ -3,6 +3,7 @@
 
 #include "base/integers.h"
 #include "plan/predicate.h"
+#include "problem/formulas/filter.h"
 #include "problem/problem.h"
 #include "select/kernel.h"
 
@@ -22,6 +23,9 @@ typedef enum {
     STEP_JOIN,
     STEP_MIRROR,
     STEP_FINISH,
+    STEP_CENTRE,
+    STEP_SKETCH,
+    STEP_SELECT,
     STEP_KINDS,
 } StepKind;
 
@@ -108,6 +112,23 @@ typedef struct {
     bool is_triangular; // it reads nothing above the diagonal
 } ResiduePass;
 
+enum { NEAREST_VIEWS = 10 };
+
+// The steps around the product of a search. Each has the views that exist by then: see SearchPass.
+typedef struct {
+    Filter filter;
+    int64_t first_point;
+    int bin_size;
+    Role sketched;
+    const char *subject; // the name of that
+    union {
+        struct {
+            View rows[2], centres, sketch, adjustments, errors, estimates, heaps, values, indices;
+        };
+        View views[NEAREST_VIEWS];
+    };
+} NearestPass;
+
 // A Guard, and the verdicts behind it. Proving writes both.
 typedef struct StepGuard {
     TileSet tiles;
@@ -133,6 +154,7 @@ typedef struct Step {
         Mirroring mirror;
         Finishing finish;
         ResiduePass residue_pass;
+        NearestPass nearest;
     };
 
     // The rest is the plan's.

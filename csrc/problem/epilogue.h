@@ -1,14 +1,14 @@
 // What becomes of a product's sums:
 //   d = alpha * activation(sum * weight scale * x scale + bias) + beta * c
-// This is its description. The CPU applies it in cpu/epilogue.c, and every GPU kernel through
-// gpu/kernels/epilogue/apply.cuh.
+// or else a Reduction of each row. This is its description. The CPU applies it in cpu/epilogue.c,
+// and every GPU kernel through gpu/kernels/epilogue/apply.cuh.
 #pragma once
 
 #include <stdint.h>
 
 #include "base/types.h"
 
-// The arrays of a product. Those from c to x's scale are broadcast to the shape of d.
+// The arrays of a product. Those from c to the indices have the shape of d, or are broadcast to it.
 typedef enum {
     ROLE_A,
     ROLE_B,
@@ -17,6 +17,7 @@ typedef enum {
     ROLE_BIAS,
     ROLE_WEIGHT_SCALE, // of a quantized weight that has one for each output
     ROLE_X_SCALE,      // which is made as x is rounded
+    ROLE_INDICES,      // of the columns whose scores a reduction leaves in d
     // These have the axes of their operand, counted in groups: see problem/format.h.
     ROLE_GROUP_SCALE,
     ROLE_GROUP_ZERO,
@@ -63,6 +64,23 @@ typedef enum {
     ACTIVATION_SIGMOID,
 } Activation;
 
+typedef enum { METRIC_EUCLIDEAN, METRIC_COSINE, METRIC_DOT } Metric;
+
+// With one, d has fewer columns than b.
+typedef enum {
+    REDUCE_NOTHING,
+    REDUCE_TO_NEAREST, // a row's best scores, in order: see problem/nearest.h
+    REDUCE_TO_BINS,    // a kernel's part of that: see BinTop
+} ReductionKind;
+
+typedef struct {
+    ReductionKind kind;
+    Metric metric;
+    int bin_size;
+    bool has_sketches;   // on a GPU: see problem/formulas/filter.h
+    int64_t first_point; // of a chunk, whose c then has the heaps that go from chunk to chunk
+} Reduction;
+
 typedef struct {
     RoleSet vectors; // those that it has
     Activation activation;
@@ -70,9 +88,11 @@ typedef struct {
     // If not 0, what goes into the activation is stored too, for its derivative. That array has d's
     // type and strides, and lies so many bytes from d. So it follows every view of d that is taken.
     int64_t to_preactivation;
+    Reduction reduction;
 } Epilogue;
 
-static const Epilogue PLAIN_EPILOGUE = {0, ACTIVATION_NONE, {1, 1, 0}, {0, 0, 0}, 0};
+static const Epilogue PLAIN_EPILOGUE = {
+    0, ACTIVATION_NONE, {1, 1, 0}, {0, 0, 0}, 0, {REDUCE_NOTHING, METRIC_EUCLIDEAN, 0, false, 0}};
 
 // How much of a matrix an input really has. The rest is repeats of that.
 typedef enum { EXTENT_FULL, EXTENT_ROW, EXTENT_COLUMN } Extent;
@@ -84,7 +104,7 @@ typedef struct {
     Type type;     // in which a GPU reads it, or TYPE_NONE for any that the epilogue's type holds
 } EpilogueVector;
 
-enum { EPILOGUE_VECTOR_COUNT = ROLE_GROUP_SCALE - ROLE_BIAS };
+enum { EPILOGUE_VECTOR_COUNT = ROLE_INDICES - ROLE_BIAS };
 
 // In the order in which they apply.
 extern const EpilogueVector EPILOGUE_VECTORS[EPILOGUE_VECTOR_COUNT];
@@ -93,10 +113,12 @@ extern const EpilogueVector EPILOGUE_VECTORS[EPILOGUE_VECTOR_COUNT];
 typedef enum {
     EPILOGUE_LINEAR, // alpha, beta and c
     EPILOGUE_FULL,
+    EPILOGUE_REDUCING, // one vector, and then bins
     EPILOGUE_CLASSES,
 } EpilogueClass;
 
 static inline EpilogueClass epilogue_class(const Epilogue *epilogue) {
+    if (epilogue->reduction.kind != REDUCE_NOTHING) return EPILOGUE_REDUCING;
     const bool is_linear = !epilogue->vectors && epilogue->activation == ACTIVATION_NONE;
     return is_linear ? EPILOGUE_LINEAR : EPILOGUE_FULL;
 }

@@ -173,7 +173,7 @@ void problem_normalize(Problem *p) {
     }
     problem_merge_batch_axes(p);
     fold_batch_into_rows(p);
-    if (p->format.type != TYPE_NONE) return;
+    if (p->format.type != TYPE_NONE || problem_reduces(p)) return;
 
     if (problem_batch_axes(p) > 0) {
         problem_transpose(p);
@@ -185,7 +185,8 @@ void problem_normalize(Problem *p) {
 
 bool problem_is_symmetric(const Problem *p) {
     if (p->a.data != p->b.data || p->a.type != p->b.type || p->a.swapped != p->b.swapped ||
-        p->arithmetic.a != p->arithmetic.b || problem_m(p) != problem_n(p) || p->scales_x)
+        p->arithmetic.a != p->arithmetic.b || problem_m(p) != problem_n(p) || p->scales_x ||
+        problem_reduces(p))
         return false;
     View transposed;
     view_copy_transposed(&transposed, &p->b);

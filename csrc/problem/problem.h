@@ -35,8 +35,24 @@ typedef struct Problem {
 // Leaves the views and the arithmetic to be filled in.
 void problem_begin(Problem *problem, const char *const names[ROLE_COUNT]);
 
+static inline bool problem_reduces(const Problem *problem) {
+    return problem->epilogue.reduction.kind != REDUCE_NOTHING;
+}
+
+static inline bool problem_is_search(const Problem *problem) {
+    return problem->epilogue.reduction.kind == REDUCE_TO_NEAREST;
+}
+
+static inline RoleSet problem_outputs(const Problem *problem) {
+    return ROLE_BIT(ROLE_D) | (problem_is_search(problem) ? ROLE_BIT(ROLE_INDICES) : 0);
+}
+
+static inline Type problem_output_type(const Problem *problem, Role output) {
+    return output == ROLE_INDICES ? TYPE_I64 : problem->arithmetic.result;
+}
+
 static inline RoleSet problem_roles(const Problem *problem) {
-    return GEMM_ROLES | problem->epilogue.vectors | problem->groups;
+    return GEMM_ROLES | problem_outputs(problem) | problem->epilogue.vectors | problem->groups;
 }
 
 // From the caller's role of an array to the problem's, or back.
@@ -64,7 +80,9 @@ void problem_normalize(Problem *problem);
 
 // The rest describe a normalized problem.
 static inline int64_t problem_m(const Problem *problem) { return view_rows(&problem->d); }
-static inline int64_t problem_n(const Problem *problem) { return view_columns(&problem->d); }
+static inline int64_t problem_n(const Problem *problem) {
+    return view_columns(problem_reduces(problem) ? &problem->b : &problem->d);
+}
 static inline int64_t problem_k(const Problem *problem) { return view_columns(&problem->a); }
 static inline int problem_batch_axes(const Problem *problem) { return problem->d.rank - 2; }
 static inline int64_t problem_batch(const Problem *problem) {
@@ -83,6 +101,11 @@ static inline bool problem_has_complex_operand(const Problem *problem) {
 static inline int64_t problem_real_products(const Problem *problem) {
     return problem_batch(problem) << (type_is_complex(problem->a.type) +
                                       type_is_complex(problem->b.type));
+}
+
+// Before any reduction.
+static inline double problem_sums(const Problem *problem) {
+    return (double)problem_batch(problem) * (double)problem_m(problem) * (double)problem_n(problem);
 }
 
 // Of real numbers.

@@ -45,12 +45,22 @@ PyDoc_STRVAR(
     "'tanh' or 'sigmoid'. The result has x's type unless out_dtype or out names another. It is\n"
     "of x's kind, and on x's device, unless out is given.");
 
+PyDoc_STRVAR(
+    NEAREST_DOC,
+    "nearest(queries, points, k=1, *, metric='euclidean', " OPTIONS
+    "Return (values, indices) of the k nearest rows of points, for each row of queries.\n\n"
+    "The nearest comes first. Values are distances for 'euclidean', and similarities for\n"
+    "'cosine' and 'dot'. They are those of brute force in float64, rounded to float32 unless\n"
+    "an array has more digits. Ties go to the lower index, and NaN comes last. Both results\n"
+    "are of the queries' kind and on their device, and neither has a gradient.");
+
 #define FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS
 
 static PyMethodDef functions[] = {
     {"gemm", FASTCALL(py_gemm), GEMM_DOC},
     {"matmul", FASTCALL(py_matmul), MATMUL_DOC},
     {"linear", FASTCALL(py_linear), LINEAR_DOC},
+    {"nearest", FASTCALL(py_nearest), NEAREST_DOC},
     {"explain", FASTCALL(py_explain), NULL},
     {"survey", FASTCALL(py_survey), NULL},
     {"workload", FASTCALL(py_workload), NULL},

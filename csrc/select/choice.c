@@ -7,8 +7,8 @@
 #include "select/host_cost.h"
 #include "select/search.h"
 
-static Choice fastest_on_cpu(const Problem *problem, const Options *options) {
-    const Workload work = {.arithmetic = problem->arithmetic};
+static Choice fastest_on_cpu(const Arithmetic *arithmetic, const Options *options) {
+    const Workload work = {.arithmetic = *arithmetic};
     Choice fastest = {.partition = {{1, 1, 1}, 1}};
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         if (!options_allow(options, *row, NULL)) continue;
@@ -27,12 +27,14 @@ static Choice choose_for_cpu(const Problem *problem, const Options *options) {
         const Kernel *named;
         Choice choice;
     } last;
-    if (memcmp(&last.arithmetic, &problem->arithmetic, sizeof last.arithmetic) != 0 ||
+    static const Arithmetic OF_SKETCHES = {TYPE_F32, TYPE_F32, TYPE_F32, TYPE_F32, TYPE_F32};
+    const Arithmetic *arithmetic = problem_is_search(problem) ? &OF_SKETCHES : &problem->arithmetic;
+    if (memcmp(&last.arithmetic, arithmetic, sizeof last.arithmetic) != 0 ||
         last.backends != options->backends || last.named != options->kernel) {
-        last.arithmetic = problem->arithmetic;
+        last.arithmetic = *arithmetic;
         last.backends = options->backends;
         last.named = options->kernel;
-        last.choice = fastest_on_cpu(problem, options);
+        last.choice = fastest_on_cpu(arithmetic, options);
     }
     last.choice.slice_depth = problem_k(problem);
     return last.choice;
@@ -40,7 +42,7 @@ static Choice choose_for_cpu(const Problem *problem, const Options *options) {
 
 static bool is_faster_on_cpu(const Problem *problem, const Options *options, const GpuTraits *gpu) {
     // For these, even the estimate would show in the call's time.
-    if (view_size(&problem->d) <= 1024 && problem_k(problem) <= 32) return true;
+    if (problem_sums(problem) <= 1024 && problem_k(problem) <= 32) return true;
     const Kernel *kernel = choose_for_cpu(problem, options).kernel;
     return predict_cpu_seconds(problem, kernel, options->threads) <=
            predict_trip_seconds(problem, options->threads, gpu);

@@ -104,7 +104,8 @@ static void consider_cluster(Search *search, Choice choice) {
     const Cluster cluster = choice.partition.cluster;
     const Partition *forced = search->options->partition;
     // Partial sums are added in float32, which is not the float16 sum that was asked for.
-    const bool keeps_k = work->arithmetic.sum == TYPE_F16 || (work->traits & IS_REPRODUCIBLE);
+    const bool keeps_k =
+        work->arithmetic.sum == TYPE_F16 || (work->traits & (IS_REPRODUCIBLE | REDUCES));
     const int64_t most_slices =
         keeps_k || (search->wants_proofs && !forced) ? 1 : MAX_VOLUNTARY_SLICES;
     if (cluster.k > 1 && (keeps_k || kernel->algorithm->keeps_k_in_one_block)) return;
@@ -138,6 +139,7 @@ static bool is_admitted(const Search *search, const Kernel *kernel) {
     const bool allows_simt = search->options->backends & BACKEND_BIT(BACKEND_SIMT);
     if (work->gpu.lacks_tensor_cores && allows_simt && kernel->backend != BACKEND_SIMT)
         return false;
+    if ((work->traits & REDUCES) && !kernel->gpu.launch[EPILOGUE_REDUCING]) return false;
     return kernel_needs_proof(kernel) == search->wants_proofs &&
            options_allow(search->options, kernel, &work->gpu) &&
            (!search->model || round_alike(kernel, search->model->kernel)) &&
@@ -227,7 +229,17 @@ static Choice find_with_fallback(const Workload *work, const Options *options,
                                 model ? model->prospects : IF_NAMED);
 }
 
+// Sums that leave the kernel cost far more than the choice of a tile can gain.
+static Choice find_reducing(const Workload *work, const Options *options, const Choice *model) {
+    const Choice fused = find_among(work, options, model, false).best;
+    if (fused.kernel && fused.partition.slices == 1) return fused;
+    Workload of_sums = *work;
+    of_sums.traits &= ~REDUCES;
+    return find_among(&of_sums, options, model, false).best;
+}
+
 static Choice find_cheapest(const Workload *work, const Options *options, const Choice *model) {
+    if (work->traits & REDUCES) return find_reducing(work, options, model);
     if (kernel_needs_proof(model ? model->kernel : options->kernel))
         return find_with_fallback(work, options, model);
     const Search plain = find_among(work, options, model, false);

@@ -28,6 +28,20 @@ static int weight_traits(const Problem *p) {
            (p->quantizes_x ? QUANTIZES_X : 0);
 }
 
+// Its queries become one matrix, and a larger one always runs in chunks.
+static Workload workload_of_search(const Problem *p, int traits, const GpuTraits *gpu) {
+    const int64_t LONGEST_EDGE = 1 << 18;
+    Arithmetic of_estimates = p->arithmetic;
+    of_estimates.result = of_estimates.sum;
+    return (Workload){min(problem_batch(p) * problem_m(p), LONGEST_EDGE),
+                      min(problem_n(p), LONGEST_EDGE),
+                      problem_k(p),
+                      1,
+                      traits | REDUCES,
+                      of_estimates,
+                      *gpu};
+}
+
 Workload workload_of(const Problem *p, const Options *options, const GpuTraits *gpu) {
     const bool b_is_mn_major =
         type_size(p->arithmetic.b) == 2 && view_fastest_matrix_axis(&p->b) == column_axis(&p->b);
@@ -42,6 +56,7 @@ Workload workload_of(const Problem *p, const Options *options, const GpuTraits *
         (type_is_complex(p->b.type) ? B_IS_COMPLEX : 0) |
         (problem_is_symmetric(p) ? IS_SYMMETRIC : 0) | (problem_reads_c(p) ? READS_C : 0) |
         weight_traits(p);
+    if (problem_reduces(p)) return workload_of_search(p, traits, gpu);
     return (Workload){problem_m(p) << type_is_complex(p->a.type),
                       problem_n(p) << type_is_complex(p->b.type),
                       problem_k(p),

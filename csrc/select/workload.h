@@ -31,6 +31,7 @@ typedef enum {
     HAS_GROUPS = 1 << 20,
     HAS_SEVERAL_GROUPS = 1 << 21, // in each row
     QUANTIZES_X = 1 << 22,        // in those groups
+    REDUCES = 1 << 23,
     // The sums must not depend on these, so they only choose among kernels that round alike.
     LATE_TRAITS = LAYOUT_TRAITS | READS_C | A_IS_MISALIGNED | B_IS_MISALIGNED,
 } Trait;
@@ -53,6 +54,7 @@ Workload workload_of(const Problem *problem, const Options *options, const GpuTr
 Workload workload_transposed(const Workload *work);
 
 static inline EpilogueClass workload_epilogue_class(const Workload *work) {
+    if (work->traits & REDUCES) return EPILOGUE_REDUCING;
     return work->traits & (HAS_VECTORS | ACTIVATES) ? EPILOGUE_FULL : EPILOGUE_LINEAR;
 }
 

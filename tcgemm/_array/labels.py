@@ -33,6 +33,8 @@ def _places(name: str, a_rank: int, b_rank: int) -> list[Place]:
         "x": ["K", "M"],
         "b": ["N", "K"] if b_rank > 1 else ["K"],
         "weight": ["K", "N"],
+        "queries": ["K", "M"],
+        "points": ["K", "N"],
     }.get(name, ["N"] * (b_rank > 1) + ["M"] * (a_rank > 1))
     return [*matrix, *range(max(a_rank, b_rank))]
 

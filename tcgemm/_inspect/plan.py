@@ -13,8 +13,8 @@ from tcgemm._products import find_call, gemm, matmul
 @dataclass(frozen=True, repr=False)
 class Plan(Table):
     class Copy(NamedTuple):
-        # "upload", "download", "pack", "copy", "quantize", "dequantize" or "split"; and for
-        # residues, "measure" or "reduce"
+        # "upload", "download", "pack", "copy", "quantize", "dequantize" or "split"; for
+        # residues, "measure" or "reduce"; and for nearest, "sketch"
         action: str
         array: str  # the argument's name, or "scale" or "zero" for a Quantized's
         from_type: str
@@ -65,7 +65,7 @@ def _plan(fields: dict[str, Any]) -> Plan:
 def explain(product: Any = gemm, *arguments: Any, **keywords: Any) -> Plan:
     """Return the plan that `product(*arguments, **keywords)` would follow. Nothing runs.
 
-    `product` is `gemm`, `matmul`, `linear`, `einsum` or `tensordot`. Left out, as in
+    `product` is `gemm`, `matmul`, `linear`, `nearest`, `einsum` or `tensordot`. Left out, as in
     `explain(a, b)`, it is `gemm`. Of several matrix products it gives the largest, and `others`.
     """
     if is_contraction(product):

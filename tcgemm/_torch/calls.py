@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
+from tcgemm import _core
 from tcgemm._options import UNSET_OPTIONS
-from tcgemm._torch import autograd, operators, scalars, settings
+from tcgemm._torch import autograd, nearest, operators, scalars, settings
 from tcgemm._torch.gradients import needs_preactivation
 from tcgemm._torch.rules import RULES, Keywords, Rule
 from tcgemm._torch.tensors import torch_dtype
@@ -28,6 +29,9 @@ def _by_name(
 def call_product(
     name: str, positional: tuple[str, ...], arguments: tuple[Any, ...], keywords: Keywords
 ) -> Any:
+    if name == "nearest":
+        given = _by_name(positional, arguments, keywords)
+        return nearest.search(given) if given else _core.nearest(*arguments, **keywords)
     rule = RULES[name]
     # Sorting the arguments takes as long as a small product, and the plainest calls need none.
     if (

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tcgemm import _core
 from tcgemm._einsum.calls import run
 from tcgemm._torch import calls, settings
 from tcgemm._torch.quantized import TensorWeight
-from tcgemm._torch.rules import RULES, Keywords
+from tcgemm._torch.rules import Keywords
 
 _RECORDABLE = (Tensor, TensorWeight, int, float, complex, str, torch.dtype, torch.device)
 
@@ -16,7 +17,7 @@ _RECORDABLE = (Tensor, TensorWeight, int, float, complex, str, torch.dtype, torc
 def _call(name: str, positional: tuple[str, ...], *arguments: Any, **keywords: Any) -> Any:
     if isinstance(arguments[0] if arguments else keywords.get(positional[0]), Tensor):
         return calls.call_product(name, positional, arguments, keywords)
-    return RULES[name].function(*arguments, **keywords)
+    return getattr(_core, name)(*arguments, **keywords)
 
 
 def _in_pieces(x: Any) -> Any:

@@ -152,15 +152,19 @@ def _describe_quantized(
     return _describe(in_floats, first, weight, *rest[:-1], **shared)
 
 
-def register(rule: Rule, save: Callable[..., None], backward: Callable[..., Any]) -> None:
+def define(rule: Rule, describe: Callable[..., Any]) -> None:
+    """`describe` is its kernel for fake tensors."""
     arrays = [f"Tensor{'?' * (i >= 2)} {name}" for i, name in enumerate(rule.inputs)]
     settings = [f"{kind}? {name}=None" for name, kind in (rule.settings | _OPTIONS).items()]
     outputs = ", ".join(["Tensor"] * rule.outputs)
     schema = f"{rule.name}({', '.join([*arrays, '*', *settings])}) -> ({outputs})"
     _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(rule.name, functools.partial(_run, rule), "CompositeExplicitAutograd")
-    name = f"tcgemm::{rule.name}"
+    torch.library.register_fake(f"tcgemm::{rule.name}", describe, lib=_library)
+
+
+def register(rule: Rule, save: Callable[..., None], backward: Callable[..., Any]) -> None:
     describe = _describe_quantized if rule.in_floats else _describe
-    described = RULES[rule.in_floats or rule.name]
-    torch.library.register_fake(name, functools.partial(describe, described), lib=_library)
+    define(rule, functools.partial(describe, RULES[rule.in_floats or rule.name]))
+    name = f"tcgemm::{rule.name}"
     torch.library.register_autograd(name, backward, setup_context=save, lib=_library)

@@ -22,7 +22,7 @@ class Rule(NamedTuple):
     function: Callable[..., Any]  # takes up to three inputs by position
     inputs: tuple[str, ...]  # the operands, and the arrays that may be None
     settings: dict[str, str]  # its keywords beside the options, each with a schema's type
-    backward: Callable[..., Gradients]
+    backward: Callable[..., Gradients] = lambda *_: ()
     outputs: int = 1
     # With this, the weight is stored values, and the last input is their scale. It names the rule
     # that gives results of the same shapes and types from a weight of floats.
@@ -75,6 +75,9 @@ RULES = {
         ),
     )
 }
+NEAREST = Rule(  # autograd never sees it
+    "nearest", _core.nearest, ("queries", "points"), {"k": "int", "metric": "str"}, outputs=2
+)
 _QUANTIZED = {rule.in_floats: rule for rule in RULES.values() if rule.in_floats}
 
 

@@ -24,6 +24,7 @@ SWEEPS = [
     ("once", "layers"),
     ("once", "quantizing"),
     ("once", "algorithms"),
+    ("once", "searches"),
     ("once", "copies"),
     ("once", "dlpack"),
     ("once", "housekeeping"),

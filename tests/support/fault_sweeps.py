@@ -48,6 +48,7 @@ QUANTIZED = tcgemm.Quantized(B.T.astype(np.int8), np.ones((128, 1), np.float32))
 LAYER = FULL_SCALE @ B
 ROWS = np.arange(1 << 17, dtype=np.int64)
 COMPLEX, COMPLEX_SQUARED = np.full((2, 2), 1 + 1j, "c8"), np.full((2, 2), 4j, "c8")
+LINE, NO_DISTANCES = np.arange(2048, dtype=np.float32).reshape(-1, 4), np.zeros(3, np.float32)
 WIDE = np.tile(B, 2)
 WIDE_PRODUCT = np.tile(PRODUCT, 2)
 
@@ -106,6 +107,17 @@ def algorithms():
     check(tcgemm.gemm(ROWS[:9], ROWS[:9], backend="wmma"), np.int64(204))
     check(tcgemm.gemm(FULL_SCALE, FULL_SCALE.T, backend="wmma"), FULL_SCALE_GRAM)
     check(tcgemm.gemm(FULL_SCALE, FULL_SCALE.T, backend="wmma_residues_f32_32x32"), FULL_SCALE_GRAM)
+
+
+def searches():
+    for options in (
+        {"backend": "cpu"},
+        {"backend": "gpu"},
+        {"backend": "gpu", "memory_limit": 40_000},
+    ):
+        distances, indices = tcgemm.nearest(LINE[300:303], LINE, **options)
+        check(distances, NO_DISTANCES)
+        check(indices, ROWS[300:303])
 
 
 def copies():

@@ -8,6 +8,7 @@
 #include "cpu/row_scale.h"
 #include "faults.h"
 #include "host/convert.h"
+#include "nearest.h"
 #include "plan/algorithms/algorithms.h"
 #include "problem/formulas/components.h"
 #include "problem/formulas/unwrap.h"
@@ -259,7 +260,8 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
      .rate = 4,                                                                                    \
-     GPU_SIDE(kind, layouts, launch_##kind##_##sum, launch_##kind##_##sum)}
+     GPU_SIDE(kind, layouts, launch_##kind##_##sum, launch_##kind##_##sum,                         \
+              BACKEND_##kind == BACKEND_WMMA ? launch_WMMA_BINS : NULL)}
 
 // These are slower than simt, so that only a named back end runs them.
 #define SPLIT_ROW(kernel_name, type, component, launcher, layouts, kind)                           \

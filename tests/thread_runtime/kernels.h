@@ -10,6 +10,12 @@ Status launch_permute(const Permutation *permutation, void *stream);
 Status launch_scale_rows(const RowScaling *scaling, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
 
+#define DEFINE_JOB_LAUNCHER(name, Job, run)                                                        \
+    Status name(const Job *job, void *stream) {                                                    \
+        TRY(attempt(__func__));                                                                    \
+        return enqueue(stream, run, job, sizeof *job);                                             \
+    }
+
 int64_t count_matrices(const ResultShape *shape);
 
 // NULL if `x` has no address.

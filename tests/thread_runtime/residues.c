@@ -185,14 +185,8 @@ static void join(const void *argument) {
     }
 }
 
-#define DEFINE_LAUNCHER(name, Job, run)                                                            \
-    Status name(const Job *job, void *stream) {                                                    \
-        TRY(attempt(__func__));                                                                    \
-        return enqueue(stream, run, job, sizeof *job);                                             \
-    }
-
-DEFINE_LAUNCHER(launch_measure, LinePass, measure)
-DEFINE_LAUNCHER(launch_reduce, LinePass, reduce)
-DEFINE_LAUNCHER(launch_WMMA_RESIDUES, Launch, multiply_planes)
-DEFINE_LAUNCHER(launch_prove, ProductPass, prove)
-DEFINE_LAUNCHER(launch_join, ProductPass, join)
+DEFINE_JOB_LAUNCHER(launch_measure, LinePass, measure)
+DEFINE_JOB_LAUNCHER(launch_reduce, LinePass, reduce)
+DEFINE_JOB_LAUNCHER(launch_WMMA_RESIDUES, Launch, multiply_planes)
+DEFINE_JOB_LAUNCHER(launch_prove, ProductPass, prove)
+DEFINE_JOB_LAUNCHER(launch_join, ProductPass, join)

@@ -7,6 +7,7 @@
 #include "algorithms.h"
 #include "faults.h"
 #include "kernels.h"
+#include "nearest.h"
 #include "quantized.h"
 #include "residues.h"
 #include "streams.h"
@@ -266,4 +267,7 @@ const Runtime runtime = {
     .launch_finish = launch_finish,
     .launch_split = launch_split,
     .launch_mirror = launch_mirror,
+    .launch_centre = launch_centre,
+    .launch_sketch = launch_sketch,
+    .launch_select = launch_select,
 };

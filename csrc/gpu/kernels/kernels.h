@@ -49,6 +49,9 @@ Status launch_measure(const LinePass *job, void *stream);
 Status launch_reduce(const LinePass *job, void *stream);
 Status launch_prove(const ProductPass *job, void *stream);
 Status launch_join(const ProductPass *job, void *stream);
+Status launch_centre(const SearchPass *job, void *stream);
+Status launch_sketch(const SearchPass *job, void *stream);
+Status launch_select(const SearchPass *job, void *stream);
 Status launch_mirror(const Mirror *job, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
 

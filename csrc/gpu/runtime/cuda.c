@@ -240,4 +240,7 @@ const Runtime runtime = {
     .launch_join = launch_join,
     .launch_finish = launch_finish,
     .launch_mirror = launch_mirror,
+    .launch_centre = launch_centre,
+    .launch_sketch = launch_sketch,
+    .launch_select = launch_select,
 };

@@ -83,6 +83,9 @@ typedef struct {
     Status (*launch_join)(const ProductPass *pass, void *stream);
     Status (*launch_finish)(const Finish *finish, void *stream);
     Status (*launch_mirror)(const Mirror *mirror, void *stream);
+    Status (*launch_centre)(const SearchPass *pass, void *stream);
+    Status (*launch_sketch)(const SearchPass *pass, void *stream);
+    Status (*launch_select)(const SearchPass *pass, void *stream);
 } Runtime;
 
 extern const Runtime runtime;

@@ -4,3 +4,6 @@
 #include "select/algorithm.h"
 
 extern const Algorithm DIRECT, SPLIT_FLOATS, SPLIT_INTEGERS, RESIDUES, WEIGHT_ONLY, BLOCK_SCALED;
+
+// No kernel's row names this one. It goes around the algorithm of any, for a search on a GPU.
+extern const Algorithm NEAREST;

@@ -7,6 +7,9 @@
 
 enum { CHUNKS_IN_FLIGHT = 6 };
 
+// In seconds. Ctrl-C waits for the chunks in flight.
+static const double LONGEST_CHUNK = 8e-3;
+
 typedef struct {
     // What is to be chunked.
     const Problem *problem;

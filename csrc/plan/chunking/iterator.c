@@ -122,6 +122,11 @@ static void plan_multiplying(ChunkIterator *iterator, const LoopNest *nest, Plan
         (estimates ? estimate_into : accumulate_into)(&chunk, &sums, box->start[k_loop(nest)] == 0);
         choice.partition.slices = ceil_div(problem_k(&chunk), choice.slice_depth);
     }
+    if (nest_has_heaps(nest)) {
+        View heaps;
+        sums_part(iterator, nest, &nest->heaps, &heaps);
+        search_into(&chunk, &heaps, box->start[inner_loop(nest)], problem_n(&nest->problem));
+    }
     problem_merge_batch_axes(&chunk);
     plan->retained = nest->retained;
     plan->retained.is_filled = box->start[inner_loop(nest)] > 0;

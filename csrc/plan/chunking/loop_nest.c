@@ -10,7 +10,8 @@ static int loop_of_axis(const LoopNest *nest, Role role, int axis) {
 int64_t loop_length(const LoopNest *nest, int loop) {
     const Problem *p = &nest->problem;
     if (loop == k_loop(nest)) return problem_k(p);
-    return p->d.shape[loop_of_axis(nest, ROLE_D, loop)]; // that mapping is its own inverse
+    const int axis = loop_of_axis(nest, ROLE_D, loop); // that mapping is its own inverse
+    return axis == column_axis(&p->d) ? problem_n(p) : p->d.shape[axis];
 }
 
 int64_t loop_unit(const LoopNest *nest, int loop) {
@@ -58,6 +59,8 @@ void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_
         const int loop = loop_of_axis(nest, role, axis);
         // There K is not cut, and its length is in other units.
         if (loop == k_loop(nest) && nest->problem.groups) continue;
+        // Every chunk of b's columns has a share in all of a reduction's.
+        if (problem_reduces(&nest->problem) && role > ROLE_B && axis == column_axis(view)) continue;
         const int64_t unit = role >= ROLE_GROUP_SCALE ? loop_unit(nest, loop) : 1;
         view_narrow(view, axis, loop < first_loop ? 0 : box->start[loop] / unit,
                     ceil_div(box->length[loop], unit));
@@ -71,6 +74,15 @@ void box_problem(const Box *box, const LoopNest *nest, Problem *problem) {
     }
 }
 
+void first_box(const LoopNest *nest, int first_loop, Problem *problem) {
+    Box box;
+    for (int loop = 0; loop <= k_loop(nest); loop++) {
+        box.start[loop] = 0;
+        box.length[loop] = loop < first_loop ? nest->chunk[loop] : loop_length(nest, loop);
+    }
+    box_problem(&box, nest, problem);
+}
+
 void accumulate_into(Problem *chunk, const View *sums, bool is_first) {
     problem_redirect_sums(chunk, sums);
     if (!is_first) {
@@ -78,6 +90,16 @@ void accumulate_into(Problem *chunk, const View *sums, bool is_first) {
         chunk->epilogue.beta = SCALAR_ONE;
     }
     chunk->arithmetic = arithmetic_for_sums(chunk->arithmetic, sums->type);
+}
+
+void search_into(Problem *chunk, const View *heaps, int64_t first_point, int64_t all_points) {
+    view_copy(&chunk->c, heaps);
+    chunk->epilogue.reduction.first_point = first_point;
+    if (first_point + problem_n(chunk) == all_points) return;
+    FOR_EACH_ROLE (output, problem_outputs(chunk)) {
+        view_mark_unread(&chunk->views[output]);
+        chunk->views[output].device = heaps->device; // so that nothing is downloaded
+    }
 }
 
 void estimate_into(Problem *chunk, const View *estimates, bool is_first) {

@@ -29,6 +29,7 @@ typedef struct {
     // problem/formulas/unwrap.h.
     View estimates;
     Choice estimates_choice;
+    View heaps; // of a chunk of queries, if a search's points are cut
 } LoopNest;
 
 static inline int outer_loop(const LoopNest *nest) { return row_axis(&nest->problem.d); }
@@ -43,6 +44,10 @@ double count_all_chunks(const LoopNest *nest);
 
 static inline bool nest_has_estimates(const LoopNest *nest) {
     return loop_is_cut(nest, k_loop(nest)) && problem_may_wrap(&nest->problem);
+}
+
+static inline bool nest_has_heaps(const LoopNest *nest) {
+    return problem_is_search(&nest->problem) && loop_is_cut(nest, inner_loop(nest));
 }
 
 // Whether the loop is cut, and its chunks all read the same part of an input.
@@ -69,8 +74,15 @@ void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_
 // The product that `box` stands for.
 void box_problem(const Box *box, const LoopNest *nest, Problem *problem);
 
+// That of the first chunk, widened to the whole of every loop from `first_loop` on.
+void first_box(const LoopNest *nest, int first_loop, Problem *problem);
+
 // Makes a chunk of K add its plain sums to those of the chunks before it.
 void accumulate_into(Problem *chunk, const View *sums, bool is_first);
 
-// The same, for the float64 estimates of its integer sums.
+// Makes a chunk of a search's points go on from the heaps of the chunks before it. Only the last
+// keeps its outputs.
+void search_into(Problem *chunk, const View *heaps, int64_t first_point, int64_t all_points);
+
+// As accumulate_into, for the float64 estimates of its integer sums.
 void estimate_into(Problem *chunk, const View *estimates, bool is_first);

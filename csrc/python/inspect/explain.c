@@ -46,6 +46,9 @@ static Status describe_plan(Execution *execution, PyObject **fields) {
 
 static Status list_candidates(Execution *execution, PyObject **survey) {
     const Options *options = &execution->context->options;
+    if (problem_reduces(execution->problem))
+        return fail(STATUS_VALUE_ERROR,
+                    "nearest is not tuned: it takes the kernel that can fuse it");
     if (!(options->backends & GPU_BACKENDS) || options->device == HOST) {
         return fail(STATUS_VALUE_ERROR, "only a GPU's kernels are tuned, but %s is '%s'",
                     options->device == HOST ? "device" : "backend",

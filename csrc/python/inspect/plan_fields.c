@@ -38,23 +38,33 @@ static bool is_same_kind(const Copies *x, const Copies *y) {
 static bool is_fused(const Plan *plan) {
     for (const Step *step = plan->first; step; step = step->next) {
         if (step->kind == STEP_FINISH && step->guard.tiles != OTHER_TILES) return false;
+        if (step->kind == STEP_SELECT && step->nearest.bin_size == 1) return false;
     }
     return true;
 }
 
+static void add_copy(Summary *summary, const char *verb, const char *subject, Type from,
+                     const View *to) {
+    const Copies kind = {verb, subject, from, to->type, 0};
+    Copies *copies = summary->copies;
+    while (copies < summary->copies + summary->kinds && !is_same_kind(copies, &kind)) copies++;
+    if (copies == summary->copies + summary->kinds) summary->copies[summary->kinds++] = kind;
+    copies->bytes += view_size(to) * type_size(to->type);
+}
+
 static void add_plan(Summary *summary, const Plan *plan) {
     for (const Step *step = plan->first; step; step = step->next) {
-        if (!step_is_move(step) || step->predicate.kind != PREDICATE_NONE ||
-            step->guard.tiles == OTHER_TILES)
-            continue;
+        const NearestPass *pass = &step->nearest;
         const Move *move = &step->move;
-        const Copies kind = {copy_verb(step), move->subject,
-                             step->kind == STEP_DEQUANTIZE ? move->format.type : move->from.type,
-                             move->to.type, 0};
-        Copies *copies = summary->copies;
-        while (copies < summary->copies + summary->kinds && !is_same_kind(copies, &kind)) copies++;
-        if (copies == summary->copies + summary->kinds) summary->copies[summary->kinds++] = kind;
-        copies->bytes += view_size(&move->to) * type_size(move->to.type);
+        if (step->predicate.kind != PREDICATE_NONE || step->guard.tiles == OTHER_TILES) continue;
+        if (step->kind == STEP_SKETCH && pass->filter.has_sketches) {
+            add_copy(summary, "sketch", pass->subject, pass->rows[pass->sketched].type,
+                     &pass->sketch);
+        } else if (step_is_move(step)) {
+            add_copy(summary, copy_verb(step), move->subject,
+                     step->kind == STEP_DEQUANTIZE ? move->format.type : move->from.type,
+                     &move->to);
+        }
     }
 }
 

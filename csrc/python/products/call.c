@@ -11,7 +11,7 @@ PyObject *call_product(const Product *product, Action action, PyObject *const *v
     call.function = action.function;
     call.is_left_to_numpy = false;
     call.library = (Library){0};
-    call.result = call.preactivation = NULL;
+    call.results[0] = call.results[1] = NULL;
     for (Role role = 0; role < ROLE_COUNT; role++) call.arrays[role] = call.foreign[role] = NULL;
     problem_begin(&call.problem, product->names);
     Signature signature = product->signature;
@@ -25,8 +25,8 @@ PyObject *call_product(const Product *product, Action action, PyObject *const *v
     // Raising comes first, because freeing an array may replace the status's message.
     if (status != STATUS_OK) result = raise_status(call.function, status);
     for (Role role = 0; role < ROLE_COUNT; role++) Py_XDECREF(call.arrays[role]);
-    Py_XDECREF(call.result);
-    Py_XDECREF(call.preactivation);
+    Py_XDECREF(call.results[0]);
+    Py_XDECREF(call.results[1]);
     float_mode_leave(&callers_mode);
     return result;
 }
@@ -92,7 +92,7 @@ Status call_describe_operands(Call *call) {
 }
 
 // Only where two arrays could have labels can they disagree.
-static Status check_labels(const Call *call) {
+Status call_check_labels(const Call *call) {
     const Problem *p = &call->problem;
     int count = 0;
     for (Role role = 0; role <= ROLE_BIAS; role++) count += call->foreign[role] != NULL;
@@ -109,7 +109,7 @@ static Status check_labels(const Call *call) {
 
 Status call_describe_result(Call *call, bool out_may_add_batch) {
     Problem *p = &call->problem;
-    TRY(check_labels(call));
+    TRY(call_check_labels(call));
     if (!call->out) return product_shape(&p->d, &p->a, &p->b);
 
     View result;

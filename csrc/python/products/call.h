@@ -37,8 +37,8 @@ struct Call {
         PyObject *arrays[ROLE_COUNT];
     };
     PyObject *foreign[ROLE_COUNT]; // what was given, if it may be more than its values; borrowed
-    // New arrays, or NULL. With the second, the call returns both.
-    PyObject *result, *preactivation;
+    // New arrays, or NULL. With the second, a preactivation or indices, the call returns both.
+    PyObject *results[2];
     Library library; // of the first operand
     Problem problem;
     Partition forced;
@@ -68,6 +68,9 @@ Status call_import_product(Call *call);
 
 // Fills in the problem's a and b.
 Status call_describe_operands(Call *call);
+
+// Refuses arrays whose axes' labels disagree. The problem has its a and b.
+Status call_check_labels(const Call *call);
 
 // Fills in its d from `out`. Without `out`, d gets only its shape. With `out_may_add_batch`, the
 // operands broadcast to out's batch axes, as in NumPy's functions.

@@ -17,7 +17,7 @@ static Status allocate_in_library(const Call *call, View *view, PyObject **array
     return raised_unless(!PyErr_Occurred());
 }
 
-static Status allocate(Call *call, View *view, int64_t bytes, bool comes_from_gpu,
+static Status allocate(Call *call, Role output, View *view, int64_t bytes, bool comes_from_gpu,
                        PyObject **array) {
     Context *context = &call->context;
     if (call->library.allocate) {
@@ -26,7 +26,7 @@ static Status allocate(Call *call, View *view, int64_t bytes, bool comes_from_gp
         if (view->device != HOST) context->options.names_stream = false;
     } else if (is_device_array(call->a)) {
         TRY(array_allocate(view, bytes, context->options.stream, array));
-        context->buffers[ROLE_D] = buffer_of(*array);
+        context->buffers[output] = buffer_of(*array);
     } else {
         TRY(host_array_allocate(view, comes_from_gpu, array));
         view->data = PyArray_DATA((PyArrayObject *)*array);
@@ -34,13 +34,14 @@ static Status allocate(Call *call, View *view, int64_t bytes, bool comes_from_gp
     return STATUS_OK;
 }
 
-Status call_allocate_result(Context *context, View *result, int64_t bytes, bool comes_from_gpu) {
+Status call_allocate_result(Context *context, Role output, View *result, int64_t bytes,
+                            bool comes_from_gpu) {
     Call *call = (Call *)context;
-    TRY(allocate(call, result, bytes, comes_from_gpu, &call->result));
+    TRY(allocate(call, output, result, bytes, comes_from_gpu, &call->results[output != ROLE_D]));
     if (!call_keeps_preactivation(call)) return STATUS_OK;
     View beside;
     view_copy(&beside, result);
-    TRY(allocate(call, &beside, bytes, comes_from_gpu, &call->preactivation));
+    TRY(allocate(call, output, &beside, bytes, comes_from_gpu, &call->results[1]));
     call->problem.epilogue.to_preactivation = (intptr_t)beside.data - (intptr_t)result->data;
     return STATUS_OK;
 }
@@ -74,8 +75,8 @@ static PyObject *in_kind(const Call *call, PyObject *array) {
 }
 
 Status call_deliver(const Call *call, PyObject **returned) {
-    *returned = call->out ? Py_NewRef(call->arguments[KEY_OUT]) : in_kind(call, call->result);
-    if (*returned && call->preactivation)
-        *returned = Py_BuildValue("NO", *returned, call->preactivation);
+    *returned = call->out ? Py_NewRef(call->arguments[KEY_OUT]) : in_kind(call, call->results[0]);
+    if (*returned && call->results[1])
+        *returned = Py_BuildValue("NN", *returned, in_kind(call, call->results[1]));
     return raised_unless(*returned);
 }

@@ -5,7 +5,8 @@
 #include "python/products/call.h"
 
 // A member of an Embedder.
-Status call_allocate_result(Context *context, View *result, int64_t bytes, bool comes_from_gpu);
+Status call_allocate_result(Context *context, Role output, View *result, int64_t bytes,
+                            bool comes_from_gpu);
 
 // A library that caches most of the GPU leaves tcgemm's pool little, so a result's allocator is
 // asked for the workspace too. It may decline, and then `*owner` is NULL. Otherwise that can go as

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/kernels/residues/store.cuh"
+#include "gpu/kernels/sm90/bins.cuh"
 #include "gpu/kernels/sm90/deferred_store.cuh"
 #include "gpu/kernels/sm90/direct_store.cuh"
 #include "gpu/kernels/sm90/mainloop.cuh"
@@ -26,6 +27,23 @@ template <class Shape> class Consumer {
 
     __device__ __forceinline__ void run() {
         shared.wait_until_initialized();
+        if constexpr (Shape::EPILOGUE == EPILOGUE_REDUCING) {
+            reduce_tiles();
+        } else {
+            store_tiles();
+        }
+    }
+
+  private:
+    const Arguments &arguments;
+    const SharedPlan<Shape> &shared;
+    unsigned warp;
+    DeferredStore<Shape> store;
+    ConsumerStages stages;
+    typename TileInputs<Shape>::Vectors vectors;
+    Values accumulators;
+
+    __device__ __forceinline__ void store_tiles() {
         // The first tile's vectors and scales are read before any operand has arrived.
         if constexpr (HAS_VECTORS || Shape::MAINLOOP == Mainloop::BLOCK_SCALED)
             ptx::griddepcontrol_wait();
@@ -46,14 +64,28 @@ template <class Shape> class Consumer {
         leave();
     }
 
-  private:
-    const Arguments &arguments;
-    const SharedPlan<Shape> &shared;
-    unsigned warp;
-    DeferredStore<Shape> store;
-    ConsumerStages stages;
-    typename TileInputs<Shape>::Vectors vectors;
-    Values accumulators;
+    // A consumer takes each tile's first steps alone. So the two end their tiles at different
+    // times, and one reduces while the other multiplies.
+    __device__ __forceinline__ void reduce_tiles() {
+        constexpr int STEPS_ALONE = 2;
+        ptx::griddepcontrol_wait();
+        if (warp / 4 == 1) ptx::pass_turn(1);
+        for (const Tile tile : Shape::scheduler(arguments)) {
+            const BinReducer<Shape::ACCUMULATORS> reducer(arguments, own_place(tile));
+            mainloop<Shape>(accumulators, stages, arguments, own_place(tile),
+                            [&](const auto &multiply) {
+                                const int end = tile.steps.count;
+                                int step = 0;
+                                ptx::wait_for_turn(stages.warpgroup);
+                                take_steps(step, min(STEPS_ALONE, end), multiply);
+                                ptx::pass_turn(stages.warpgroup);
+                                take_steps(step, end, multiply);
+                            });
+            convert_integer_sums();
+            reducer.store(accumulators, own_place(tile));
+        }
+        leave();
+    }
 
     __device__ __forceinline__ Stage own_subtile_rows() const {
         const Stage subtile = shared.subtile(warp / 4);

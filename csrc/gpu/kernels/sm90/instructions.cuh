@@ -34,7 +34,7 @@ struct Instruction {
 // Bytes that have scales are all of the first type.
 #define OTHER_CASE(...)                                                                            \
     case Instruction<__VA_ARGS__>::NUMBER:                                                         \
-        if constexpr (EPILOGUE == EPILOGUE_LINEAR) return act(Instruction<__VA_ARGS__>());         \
+        if constexpr (EPILOGUE != EPILOGUE_FULL) return act(Instruction<__VA_ARGS__>());           \
         __builtin_unreachable()
 #define EVERY_PAIRING(T, U)                                                                        \
     CASE(T, T);                                                                                    \

@@ -64,6 +64,8 @@ template <class Shape> Status launch_hopper_gemm(const Launch *launch, void *str
     return launch_on_hopper(KERNEL, *launch, stream);
 }
 
+Launcher launch_reducing_gemm;
+
 struct HopperTypes {
     TypeSet operands;
     Type sum;
@@ -80,6 +82,15 @@ template <class Shape> constexpr Launcher *launcher_of_full_epilogue() {
                                         (Shape::M == 64 && (Shape::N == 64 || Shape::N == 32)));
     if constexpr (HAS_FULL) {
         return launch_hopper_gemm<HopperShape<Shape::M, Shape::N, Shape::MAINLOOP, EPILOGUE_FULL>>;
+    } else {
+        return nullptr;
+    }
+}
+
+// Only the widest tile has bins, since a search that is worth a GPU has many points.
+template <class Shape> constexpr Launcher *launcher_of_reducing_epilogue() {
+    if constexpr (Shape::MAINLOOP == Mainloop::PLAIN && Shape::N == POINTS_PER_ERROR) {
+        return launch_reducing_gemm;
     } else {
         return nullptr;
     }
@@ -104,7 +115,8 @@ template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes
              Shape::BLOCKS,
              1,
              majors,
-             {launch_hopper_gemm<Shape>, launcher_of_full_epilogue<Shape>()},
+             {launch_hopper_gemm<Shape>, launcher_of_full_epilogue<Shape>(),
+              launcher_of_reducing_epilogue<Shape>()},
              Shape::THREADS,
              0,
              0},

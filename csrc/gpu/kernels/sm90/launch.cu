@@ -80,8 +80,8 @@ int64_t units_per_cluster(const HopperKernel &kernel, const Launch &launch,
         launch.multiprocessors * kernel.blocks_per_multiprocessor / (cluster.m * cluster.n);
     const int64_t waves = ceil_div(schedule.units, max(room, 1));
     const int64_t read = int64_t{schedule.steps} * (kernel.tile_m + kernel.tile_n) * LINE_BYTES;
-    const int64_t written =
-        int64_t{kernel.tile_m} * kernel.tile_n * type_size(launch.epilogue.d.type);
+    const int64_t written = int64_t{kernel.tile_m} * kernel.tile_n *
+                            type_size(launch.epilogue.d.type) / max(launch.epilogue.bin_size, 1);
     const int64_t shifts = written > 2 * read ? waves * written / WRITTEN_BYTES_PER_BLOCK : 1;
     return ceil_div(waves, max(shifts, 1));
 }
@@ -122,12 +122,13 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
     const ResultShape &shape = launch.shape;
     Matrices &d = arguments.epilogue.d;
     const int size = type_size(d.type);
+    const bool d_has_bins = kernel.epilogue == EPILOGUE_REDUCING;
     const bool has_unstaged_c = launch.epilogue.c.data && !arguments.loads_c;
     const int64_t to_preactivation = launch.epilogue.to_preactivation;
     // Halves of both arrays wait in buffers at once.
     const bool can_send_both =
         to_preactivation % GPU_ALIGNMENT == 0 && (size > 2 || kernel.subtile_buffers > 1);
-    const bool is_stored_by_tma = !writes_residues(launch) && suits_tma(d) &&
+    const bool is_stored_by_tma = !writes_residues(launch) && !d_has_bins && suits_tma(d) &&
                                   shape.n * size % GPU_ALIGNMENT == 0 &&
                                   kernel.tile_n * size >= LINE_BYTES && !has_unstaged_c &&
                                   (!to_preactivation || can_send_both);
@@ -172,6 +173,7 @@ void describe_schedule(Arguments &arguments, const HopperKernel &kernel, const L
     // Nor may a tile's columns leave the weight's blocks.
     if (launch.groups.scales.data) columns.shift_unit = min(kernel.tile_n, FLOAT8_BLOCK);
     if (writes_residues(launch)) columns.shift_unit = COLUMN_GROUP;
+    if (kernel.epilogue == EPILOGUE_REDUCING) columns.shift_unit = kernel.tile_n;
     Schedule &schedule = arguments.schedule;
     schedule = make_schedule(launch, rows, columns, LINE_BYTES / type_size(launch.a.type));
     schedule.clusters = ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));

@@ -1,0 +1,120 @@
+// What `nearest` returns: the score of a query and a point, in float64, and the order of points.
+// The host and the GPU both compile this, so they give the same bits.
+#pragma once
+
+#include <float.h>
+#include <math.h>
+
+#include "base/float_bits.h"
+#include "problem/epilogue.h"
+
+#ifdef __CUDACC__
+#define UNFUSED_PRODUCT __dmul_rn
+#else
+#define UNFUSED_PRODUCT(x, y) ((x) * (y))
+#endif
+
+// A row is cut into runs, which are dealt to the strands in turn. Those are then added as a tree.
+enum { RUN_LENGTH = 8, RUN_STRANDS = 8 };
+
+typedef struct {
+    double cross; // of products, or of squared differences
+    double of_query, of_point;
+} PairSums;
+
+// Powers of two for a query and a point, which keep the squares of float64 rows in range.
+typedef struct {
+    double query, point;
+} PairScales;
+
+PORTABLE void add_run(Metric metric, PairScales scales, const double query[RUN_LENGTH],
+                      const double point[RUN_LENGTH], PairSums *sums) {
+    if (metric == METRIC_DOT) {
+        for (int i = 0; i < RUN_LENGTH; i++) sums->cross += UNFUSED_PRODUCT(query[i], point[i]);
+    } else if (metric == METRIC_EUCLIDEAN) {
+        for (int i = 0; i < RUN_LENGTH; i++) {
+            const double difference = UNFUSED_PRODUCT(query[i] - point[i], scales.query);
+            sums->cross += UNFUSED_PRODUCT(difference, difference);
+        }
+    } else {
+        for (int i = 0; i < RUN_LENGTH; i++) {
+            const double x = query[i] * scales.query, y = point[i] * scales.point;
+            sums->cross += UNFUSED_PRODUCT(x, y);
+            sums->of_query += UNFUSED_PRODUCT(x, x);
+            sums->of_point += UNFUSED_PRODUCT(y, y);
+        }
+    }
+}
+
+PORTABLE double scale_for_squares(double squares) {
+    return squares > 0x1p1000 ? 0x1p-600 : squares < 0x1p-900 ? 0x1p600 : 1;
+}
+
+// Whether the sums must be made again, with the new scales. That is never so twice.
+PORTABLE bool rescale(Metric metric, PairSums sums, PairScales *scales) {
+    if (metric == METRIC_DOT || scales->query != 1 || scales->point != 1) return false;
+    scales->query = scale_for_squares(metric == METRIC_COSINE ? sums.of_query : sums.cross);
+    scales->point = metric == METRIC_COSINE ? scale_for_squares(sums.of_point) : 1;
+    return scales->query != 1 || scales->point != 1;
+}
+
+// A nearer point has a larger score, so a distance is negated.
+PORTABLE double score_of(Metric metric, PairSums sums, PairScales scales) {
+    if (metric == METRIC_DOT || isnan(sums.cross)) return sums.cross;
+    if (metric == METRIC_EUCLIDEAN) return -sqrt(sums.cross) / scales.query;
+    if (sums.of_query == 0 || sums.of_point == 0) return 0;
+    // With one root, a row's cosine with itself is exactly 1.
+    const double scale = scale_for_squares(sums.of_query * sums.of_point);
+    const double cosine =
+        sums.cross * scale / sqrt((sums.of_query * scale) * (sums.of_point * scale));
+    return cosine > 1 ? 1 : cosine < -1 ? -1 : cosine;
+}
+
+// What the caller gets. A NaN loses its sign and payload, in which processors differ.
+PORTABLE double value_of_score(Metric metric, double score) {
+    return isnan(score) ? NAN : metric == METRIC_EUCLIDEAN ? -score : score;
+}
+
+typedef struct {
+    double score;
+    int64_t index;
+} Neighbour;
+
+// With more for each query, a GPU needs its heaps in the workspace.
+enum { MOST_NEIGHBOURS_ON_CHIP = 1024 };
+
+// Every point is nearer than this.
+PORTABLE Neighbour nobody(void) {
+    const Neighbour last = {NAN, INT64_MAX};
+    return last;
+}
+
+PORTABLE bool is_nearer(Neighbour x, Neighbour y) {
+    if (x.score > y.score || x.score < y.score) return x.score > y.score;
+    const bool x_is_nan = isnan(x.score), y_is_nan = isnan(y.score);
+    return x_is_nan == y_is_nan ? x.index < y.index : y_is_nan;
+}
+
+// A query's nearest points so far are a binary heap, with the farthest of them first.
+PORTABLE void heap_replace_farthest(Neighbour *heap, int64_t count, Neighbour neighbour) {
+    int64_t at = 0;
+    for (int64_t child = 1; child < count; at = child, child = 2 * at + 1) {
+        child += child + 1 < count && is_nearer(heap[child], heap[child + 1]);
+        if (!is_nearer(neighbour, heap[child])) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = neighbour;
+}
+
+PORTABLE void heap_offer(Neighbour *heap, int64_t count, Neighbour neighbour) {
+    if (is_nearer(neighbour, heap[0])) heap_replace_farthest(heap, count, neighbour);
+}
+
+// Leaves the nearest first.
+PORTABLE void heap_sort(Neighbour *heap, int64_t count) {
+    while (--count > 0) {
+        const Neighbour last = heap[count];
+        heap[count] = heap[0];
+        heap_replace_farthest(heap, count, last);
+    }
+}
