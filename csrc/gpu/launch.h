@@ -193,15 +193,17 @@ typedef struct {
     Filter filter;
     int64_t counts[2], depth;
     Matrices rows[2];
-    double *centres; // see start_of_centre
-    // Sketching writes these, but for queries only the sketch.
+    bool are_aligned[2]; // so that a run can be read as a vector
+    double *centres;     // see start_of_centre
+    // Sketching writes these: the bounds of queries, or the rest of points.
     Role sketched;
     Matrices sketch;
+    QueryBounds *bounds;
     float *adjustments; // filled up with NaNs to whole sets of POINTS_PER_ERROR
     PointError *errors; // which start as zeros
     // Selecting reads the kernel's bins, or its plain sums if their size is 1.
     Matrices estimates;
-    int bin_size;
+    int bin_size, bins;
     int64_t neighbours, first_point;
     Neighbour *heaps;         // which are read unless this chunk has the first point
     Matrices values, indices; // if it has the last

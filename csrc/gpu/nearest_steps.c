@@ -6,6 +6,12 @@ static Matrices if_present(const View *view) {
     return view->data ? matrices(view, 0) : (Matrices){0};
 }
 
+static bool is_aligned(const View *rows) {
+    const int size = type_size(rows->type);
+    return rows->strides[1] == size &&
+           ((intptr_t)rows->data | rows->strides[0]) % min(RUN_LENGTH * size, GPU_ALIGNMENT) == 0;
+}
+
 Status pass_of_search_on_gpu(const GpuScope *scope, const Step *step) {
     const NearestPass *pass = &step->nearest;
     const SearchPass job = {
@@ -13,13 +19,17 @@ Status pass_of_search_on_gpu(const GpuScope *scope, const Step *step) {
         .counts = {view_rows(&pass->rows[ROLE_A]), view_rows(&pass->rows[ROLE_B])},
         .depth = view_columns(&pass->rows[ROLE_A]),
         .rows = {matrices(&pass->rows[ROLE_A], 0), matrices(&pass->rows[ROLE_B], 0)},
+        .are_aligned = {is_aligned(&pass->rows[ROLE_A]), is_aligned(&pass->rows[ROLE_B])},
         .centres = (double *)pass->centres.data,
         .sketched = pass->sketched,
         .sketch = if_present(&pass->sketch),
+        .bounds = (QueryBounds *)pass->bounds.data,
         .adjustments = (float *)pass->adjustments.data,
         .errors = (PointError *)pass->errors.data,
         .estimates = if_present(&pass->estimates),
         .bin_size = pass->bin_size,
+        .bins = (int)(pass->bin_size > 1 ? view_size(&pass->adjustments) / pass->bin_size
+                                         : view_rows(&pass->rows[ROLE_B])),
         .neighbours = view_columns(&pass->values),
         .first_point = pass->first_point,
         .heaps = (Neighbour *)pass->heaps.data,

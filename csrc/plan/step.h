@@ -112,7 +112,7 @@ typedef struct {
     bool is_triangular; // it reads nothing above the diagonal
 } ResiduePass;
 
-enum { NEAREST_VIEWS = 10 };
+enum { NEAREST_VIEWS = 11 };
 
 // The steps around the product of a search. Each has the views that exist by then: see SearchPass.
 typedef struct {
@@ -123,7 +123,8 @@ typedef struct {
     const char *subject; // the name of that
     union {
         struct {
-            View rows[2], centres, sketch, adjustments, errors, estimates, heaps, values, indices;
+            View rows[2], centres, sketch, bounds, adjustments, errors, estimates, heaps, values,
+                indices;
         };
         View views[NEAREST_VIEWS];
     };

@@ -17,12 +17,13 @@ each_metric = pytest.mark.parametrize("metric", METRICS)
 
 
 def check(queries, points, k, metric="euclidean", place=tcgemm.to_device, **options):
-    """Returns the plan."""
-    expected = tcgemm.nearest(queries, points, k, metric=metric, backend="cpu")
+    """Returns the plan. Of many queries, the CPU takes some in every lane."""
+    step = len(queries) * len(points) // 3_000_000 | 1
+    expected = tcgemm.nearest(queries[::step], points, k, metric=metric, backend="cpu")
     arguments, options = (place(queries), place(points), k), {"backend": "gpu"} | options
     found = tcgemm.nearest(*arguments, metric=metric, **options)
     for actual, wanted in zip(found[::-1], expected[::-1], strict=True):
-        np.testing.assert_array_equal(np.asarray(actual), wanted, strict=True)
+        np.testing.assert_array_equal(np.asarray(actual)[::step], wanted, strict=True)
     return tcgemm.explain(tcgemm.nearest, *arguments, metric=metric, **options)
 
 
@@ -32,12 +33,12 @@ def check(queries, points, k, metric="euclidean", place=tcgemm.to_device, **opti
 @pytest.mark.parametrize(
     ("queries", "points", "k"),
     [
-        (2050, 100, 1),
-        (2050, 300, 4),
-        (2050, 300, 40),
+        (1030, 300, 4),
+        (1030, 300, 40),
         (5, 3000, 2),
         (5, 3000, 300),
         (3, 2000, 1030),
+        (2, 9000, 4500),
     ],
 )
 def test_each_size_of_team_and_of_heap(dtype, where, queries, points, k):
@@ -47,13 +48,38 @@ def test_each_size_of_team_and_of_heap(dtype, where, queries, points, k):
 @pytest.mark.large
 @each_metric
 @pytest.mark.parametrize("kind", HARD_DATA)
-@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize(("dtype", "where"), [("f2", "gpu"), ("f4", "gpu"), ("f2", "wmma")])
 @pytest.mark.parametrize(
     ("queries", "points", "k"),
-    [(2100, 1000, 1), (2100, 5000, 10), (40, 70_000, 10), (9, 70_000, 500)],
+    [
+        (16400, 1000, 1),
+        (16400, 300, 16),
+        (16400, 40, 9),
+        (1100, 5000, 10),
+        (40, 70_000, 10),
+        (9, 70_000, 500),
+    ],
 )
-def test_hard_data_in_each_size_of_bin(metric, kind, dtype, queries, points, k):
-    check(*hard_data(kind, queries, points, 20, dtype), k, metric)
+def test_hard_data_in_each_way_of_selecting(metric, kind, dtype, where, queries, points, k):
+    check(*hard_data(kind, queries, points, 20, dtype), k, metric, backend=where)
+
+
+@pytest.mark.large
+@pytest.mark.sanitize
+@pytest.mark.parametrize("where", ["gpu", "simt"])
+@pytest.mark.parametrize("k", [1, 6])
+def test_shortlists_that_leave_queries_open(where, k):
+    check(*hard_data("few levels", 16400, 300, 9, np.float16), k, backend=where)
+
+
+@pytest.mark.large
+@each_metric
+@pytest.mark.parametrize("kind", ["normal", "a random walk", "duplicates", "not finite"])
+@pytest.mark.parametrize(("dtype", "width"), [("f2", 136), ("f8", 11), ("i1", 64)])
+def test_shortlists_carry_their_heaps(metric, kind, dtype, width):
+    with np.errstate(invalid="ignore"):
+        x, y = hard_data(kind, 17000, 20000, width, dtype)
+    assert check(x, y, 3, metric, memory_limit=40 << 20).tiles > 1
 
 
 @pytest.mark.hopper
@@ -69,6 +95,16 @@ def test_hopper_fuses_it(metric, dtype, cluster, queries, points, width, k):
     plan = check(x, y, k, metric, _partition=(cluster, 1))
     assert plan.fused
     assert (plan.copies == ()) == (np.dtype(dtype).itemsize <= 2)
+
+
+@pytest.mark.hopper
+@each_metric
+@pytest.mark.parametrize("points", [9, 700, 1024, 2000])
+@pytest.mark.parametrize("width", [24, 128, 200])
+def test_blocks_that_keep_to_one_column_of_tiles(metric, points, width):
+    check(
+        sample((70_001, width)), sample((points, width), seed=1), 2, metric, _partition=(ALONE, 1)
+    )
 
 
 @pytest.mark.hopper

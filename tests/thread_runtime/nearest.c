@@ -67,10 +67,13 @@ static void sketch(const void *argument) {
             convert_line(dense_line(job->sketch.data + i * job->sketch.row_stride, TYPE_F16),
                          dense_line(reader->sketch, TYPE_F32), TYPE_F16, job->depth);
         }
-        if (job->sketched == ROLE_A) continue;
+        if (job->sketched == ROLE_A) {
+            job->bounds[i] = describe_query(&job->filter, sums, reader->rows.scales);
+            continue;
+        }
         PointError own, *of_set = &job->errors[i / POINTS_PER_ERROR];
         job->adjustments[i] = describe_point(&job->filter, sums, reader->rows.scales, &own);
-        *of_set = (PointError){fmaxf(of_set->length, own.length), fmaxf(of_set->slack, own.slack)};
+        *of_set = larger_error(*of_set, own);
     }
     for (int64_t i = count; job->sketched == ROLE_B && i % POINTS_PER_ERROR; i++)
         job->adjustments[i] = NAN;
@@ -148,8 +151,10 @@ static void select_nearest(const void *argument) {
     Neighbour *on_chip = calloc(min(count, MOST_NEIGHBOURS_ON_CHIP), sizeof *on_chip);
     if (!on_chip) abort();
     for (int64_t query = 0; query < job->counts[ROLE_A]; query++) {
-        const QueryBounds bounds = describe_query(
-            &job->filter, measure(reader, ROLE_A, query, reader->query), reader->rows.scales);
+        const RowSums sums = measure(reader, ROLE_A, query, reader->query);
+        const QueryBounds bounds = job->bounds
+                                       ? job->bounds[query]
+                                       : describe_query(&job->filter, sums, reader->rows.scales);
         Neighbour *heap = job->heaps ? job->heaps + query * count : on_chip;
         for (int64_t i = 0; i < count && job->first_point == 0; i++) heap[i] = nobody();
         for (int point = 0; point < job->counts[ROLE_B]; point++) {

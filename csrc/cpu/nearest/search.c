@@ -140,8 +140,7 @@ static void pack_points(const Search *search, const Seat *seat, PointBlock *bloc
             PointError error;
             seat->adjustments[first + i] =
                 describe_point(&rows->filter, sums, rows->scales, &error);
-            block->error = (PointError){fmaxf(block->error.length, error.length),
-                                        fmaxf(block->error.slack, error.slack)};
+            block->error = larger_error(block->error, error);
         }
         float *panel = seat->panels + first / tile * search->panel_floats;
         for (int64_t k = 0; k < rows->width; k += STEP_WORDS) {

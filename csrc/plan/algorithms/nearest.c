@@ -71,6 +71,8 @@ static void describe_rows(Plan *plan, NearestPass *pass, Problem *estimate) {
         reserve_matrix(plan, &pass->centres, TYPE_F64, 1, start_of_centre(ROLE_B + 1, depth));
         add_pass(plan, STEP_CENTRE, pass);
         reserve_matrix(plan, &pass->sketch, TYPE_F16, problem_m(estimate), depth);
+        reserve_matrix(plan, &pass->bounds, TYPE_U8, 1,
+                       problem_m(estimate) * (int64_t)sizeof(QueryBounds));
         pass->sketched = ROLE_A;
         pass->subject = role_name(estimate, ROLE_A);
         add_pass(plan, STEP_SKETCH, pass);

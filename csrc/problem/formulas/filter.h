@@ -123,6 +123,11 @@ typedef struct {
 
 enum { POINTS_PER_ERROR = 256 };
 
+PORTABLE PointError larger_error(PointError x, PointError y) {
+    const PointError larger = {fmaxf(x.length, y.length), fmaxf(x.slack, y.slack)};
+    return larger;
+}
+
 // Returns the adjustment that makes its sums estimates. A point with a NaN gets a NaN, and the
 // filter passes over it.
 PORTABLE float describe_point(const Filter *filter, RowSums sums, const double scales[2],

@@ -33,7 +33,7 @@ PORTABLE void add_run(Metric metric, PairScales scales, const double query[RUN_L
         for (int i = 0; i < RUN_LENGTH; i++) sums->cross += UNFUSED_PRODUCT(query[i], point[i]);
     } else if (metric == METRIC_EUCLIDEAN) {
         for (int i = 0; i < RUN_LENGTH; i++) {
-            const double difference = UNFUSED_PRODUCT(query[i] - point[i], scales.query);
+            const double difference = (query[i] - point[i]) * scales.query;
             sums->cross += UNFUSED_PRODUCT(difference, difference);
         }
     } else {

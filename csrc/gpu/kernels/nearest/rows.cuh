@@ -1,4 +1,5 @@
-// Eight neighbouring lanes, one for each strand, read a query or a point as float64.
+// Eight neighbouring lanes, one for each strand, read a query or a point as float64. A warp's four
+// sets of strands stay together, so each of these functions is for the whole warp.
 #pragma once
 
 #include "gpu/kernels/element.cuh"
@@ -8,157 +9,158 @@
 
 using RunValues = double[RUN_LENGTH];
 
-struct Strands {
-    __device__ static int own() { return threadIdx.x % RUN_STRANDS; }
-    __device__ static unsigned lanes() { return 0xFFU << (threadIdx.x % WARP - own()); }
+constexpr int ROWS_OF_WARP = WARP / RUN_STRANDS;
 
-    // Every strand gets the total.
-    __device__ static void add_up(double &sum) {
+__device__ __forceinline__ int own_strand() { return threadIdx.x % RUN_STRANDS; }
+
+// Every strand gets the total.
+__device__ __forceinline__ void add_strands(double &sum) {
 #pragma unroll
-        for (int distance = 1; distance < RUN_STRANDS; distance *= 2)
-            sum += __shfl_xor_sync(lanes(), sum, distance);
-    }
+    for (int distance = 1; distance < RUN_STRANDS; distance *= 2)
+        sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+}
 
-    // Calls `act` with where each of this strand's runs starts.
-    template <class Action> __device__ static void for_each_run(int64_t depth, const Action &act) {
-#pragma unroll 1
-        for (int64_t first = own() * RUN_LENGTH; first < depth; first += RUN_STRANDS * RUN_LENGTH)
-            act(first);
-    }
-};
+// `act` gets a zero of that type, which is one from nearest_row_type.
+template <class Action>
+__device__ __forceinline__ void with_row_type(Type type, const Action &act) {
+    if (type == TYPE_F16) return act(half());
+    if (type == TYPE_F32) return act(float());
+    if (type == TYPE_BF16) return act(nv_bfloat16());
+    if (type == TYPE_F64) return act(double());
+    if (type == TYPE_I8) return act(int8_t());
+    act(uint8_t());
+}
 
-class Row {
-  public:
-    __device__ Row(const SearchPass &job, Role role, int64_t index)
-        : rows(job.rows[role]), depth(job.depth), start(rows.data + index * rows.row_stride) {}
+template <class T>
+__device__ __forceinline__ void widen(RunValues &run, Vector<T, RUN_LENGTH> stored) {
+#pragma unroll
+    for (int i = 0; i < RUN_LENGTH; i++)
+        run[i] = std::conditional_t<sizeof(T) == 2, float, T>(stored.values[i]);
+}
+
+struct Row {
+    const Matrices &rows;
+    const char *start;
+    int64_t depth; // 0 if these strands have no row
+    bool is_aligned;
+
+    __device__ Row(const SearchPass &job, Role role, int64_t index, bool exists = true)
+        : rows(job.rows[role]), start(rows.data + index * rows.row_stride),
+          depth(exists ? job.depth : 0), is_aligned(job.are_aligned[role]) {}
 
     __device__ double element(int64_t column) const {
         return read_as<double>(start + column * rows.column_stride, rows.type);
     }
 
-    // What lies past its end is zeros.
-    __device__ __forceinline__ void load(RunValues &run, int64_t first) const {
-        if (rows.type == TYPE_F16) return load_as<half>(run, first);
-        if (rows.type == TYPE_F32) return load_as<float>(run, first);
-        if (rows.type == TYPE_BF16) return load_as<nv_bfloat16>(run, first);
-        if (rows.type == TYPE_F64) return load_as<double>(run, first);
-        if (rows.type == TYPE_I8) return load_as<int8_t>(run, first);
-        load_as<uint8_t>(run, first);
+    template <class T> __device__ __forceinline__ auto whole_run(int64_t first) const {
+        return read_global<Vector<T, RUN_LENGTH>>(start + first * sizeof(T));
     }
 
-    // A strand waits for each of its runs in turn, so they should all be on their way by then.
-    __device__ void prefetch() const {
+    // A strand has few loads in flight, so the rest should be on their way by the time it asks.
+    __device__ void prefetch(int own = own_strand(), int sharers = RUN_STRANDS) const {
         constexpr int64_t MOST_BYTES = 4096;
-        const int bytes = min(depth * rows.column_stride, MOST_BYTES);
-        if (rows.column_stride > int(sizeof(double))) return;
+        const int bytes = is_aligned ? min(depth * rows.column_stride, MOST_BYTES) : 0;
 #pragma unroll 1
-        for (int at = (Strands::own() + 1) * GPU_CACHE_LINE; at < bytes;
-             at += RUN_STRANDS * GPU_CACHE_LINE)
+        for (int at = own * GPU_CACHE_LINE; at < bytes; at += sharers * GPU_CACHE_LINE)
             ptx::prefetch_l2(start + at);
     }
 
-  private:
-    const Matrices &rows;
-    int64_t depth;
-    const char *start;
-
-    template <class T>
-    __device__ __forceinline__ void load_as(RunValues &run, int64_t first) const {
-        using Whole = Vector<T, RUN_LENGTH>;
-        using Wide = std::conditional_t<sizeof(T) == 2, float, T>;
-        const char *at = start + first * rows.column_stride;
-        Whole whole;
-        if (rows.column_stride == sizeof(T) && first + RUN_LENGTH <= depth &&
-            reinterpret_cast<uintptr_t>(at) % alignof(Whole) == 0) {
-            whole = read_global<Whole>(at);
-        } else {
+    // What lies past its end is zeros.
+    __device__ __forceinline__ void load(RunValues &run, int64_t first) const {
+        with_row_type(rows.type, [&](auto zero) {
+            using T = decltype(zero);
+            if (is_aligned && first + RUN_LENGTH <= depth) return widen(run, whole_run<T>(first));
+            Vector<T, RUN_LENGTH> stored;
+            const char *at = start + first * rows.column_stride;
 #pragma unroll
             for (int i = 0; i < RUN_LENGTH; i++, at += rows.column_stride)
-                whole.values[i] = first + i < depth ? read_global<T>(at) : T(0);
-        }
-#pragma unroll
-        for (int i = 0; i < RUN_LENGTH; i++) run[i] = Wide(whole.values[i]);
+                stored.values[i] = first + i < depth ? read_global<T>(at) : zero;
+            widen(run, stored);
+        });
     }
 };
 
-// The exact score of two rows, each of which `load(run, first)` reads.
-template <class Query, class Point>
-__device__ __forceinline__ double exact_score(const SearchPass &job, Metric metric,
-                                              const Query &query, const Point &point) {
-    const bool may_leave_range =
-        job.rows[ROLE_A].type == TYPE_F64 || job.rows[ROLE_B].type == TYPE_F64;
+// Calls act(runs, first, may_be_float64) with each of this strand's runs of the rows. Aligned
+// rows of one type have several loads in flight.
+template <int COUNT, class Action>
+__device__ __forceinline__ void for_each_run(const Row (&rows)[COUNT], const Action &act) {
+    constexpr int STRIDE = RUN_STRANDS * RUN_LENGTH;
+    const Row &x = rows[0], &y = rows[COUNT - 1];
+    int64_t first = own_strand() * RUN_LENGTH;
+    RunValues runs[COUNT];
+    if (x.is_aligned && y.is_aligned && x.rows.type == y.rows.type) {
+        with_row_type(x.rows.type, [&](auto zero) {
+            using T = decltype(zero);
+            constexpr int AT_ONCE = sizeof(T) * COUNT <= 4 ? 2 : 1;
+            const int64_t last = x.depth - RUN_LENGTH;
+#pragma unroll 1
+            while (first <= last) {
+                Vector<T, RUN_LENGTH> stored[AT_ONCE][COUNT];
+#pragma unroll
+                for (int i = 0; i < AT_ONCE; i++) {
+                    const int64_t at = first + i * STRIDE <= last ? first + i * STRIDE : first;
+#pragma unroll
+                    for (int j = 0; j < COUNT; j++)
+                        stored[i][j] = rows[j].template whole_run<T>(at);
+                }
+#pragma unroll
+                for (int i = 0; i < AT_ONCE; i++, first += STRIDE) {
+                    if (i > 0 && first > last) break;
+#pragma unroll
+                    for (int j = 0; j < COUNT; j++) widen(runs[j], stored[i][j]);
+                    act(runs, first, std::is_same_v<T, double>);
+                }
+            }
+        });
+    }
+#pragma unroll 1
+    for (; first < x.depth; first += STRIDE) {
+#pragma unroll
+        for (int j = 0; j < COUNT; j++) rows[j].load(runs[j], first);
+        act(runs, first, true);
+    }
+}
+
+struct ScaledSums {
+    PairSums sums;
+    PairScales scales;
+};
+
+// Of a query and a point, or of one row and the origin. With MEASURES, `of_query` is its sum of
+// squares whatever the metric.
+template <bool MEASURES = false, int COUNT>
+__device__ __forceinline__ ScaledSums exact_sums(Metric metric, const Row (&rows)[COUNT]) {
+    const bool is_wide = rows[0].rows.type == TYPE_F64 || rows[COUNT - 1].rows.type == TYPE_F64;
     PairScales scales = {1, 1};
     PairSums sums;
     do {
         sums = {};
-        Strands::for_each_run(job.depth, [&](int64_t first) {
-            RunValues of_query, of_point;
-            point.load(of_point, first);
-            query.load(of_query, first);
-            add_run(metric, scales, of_query, of_point, &sums);
+        for_each_run(rows, [&](const RunValues(&runs)[COUNT], int64_t, bool may_be_float64) {
+            const RunValues origin = {};
+            add_run(metric, may_be_float64 ? scales : PairScales{1, 1}, runs[0],
+                    COUNT > 1 ? runs[COUNT - 1] : origin, &sums);
+            if (MEASURES && metric != METRIC_COSINE) {
+                for (const double value : runs[0]) sums.of_query += value * value;
+            }
         });
-        Strands::add_up(sums.cross);
-        if (metric == METRIC_COSINE) {
-            Strands::add_up(sums.of_query);
-            Strands::add_up(sums.of_point);
-        }
-    } while (may_leave_range && rescale(metric, sums, &scales));
-    return score_of(metric, sums, scales);
+        add_strands(sums.cross);
+        if (MEASURES || metric == METRIC_COSINE) add_strands(sums.of_query);
+        if (metric == METRIC_COSINE) add_strands(sums.of_point);
+    } while (is_wide && __any_sync(ALL_LANES, rows[0].depth > 0 && rescale(metric, sums, &scales)));
+    return {sums, scales};
 }
 
-struct Origin {
-    __device__ void load(RunValues &run, int64_t) const {
-        for (double &value : run) value = 0;
-    }
-};
-
-// What a row is multiplied by before it is sketched.
-__device__ __forceinline__ double factor_of(const SearchPass &job, const Row &row) {
-    if (job.filter.metric != METRIC_COSINE) return 1;
-    return unit_factor(-exact_score(job, METRIC_EUCLIDEAN, row, Origin()));
-}
-
-__device__ __forceinline__ void read_scales(const SearchPass &job, double (&scales)[2]) {
-    for (const Role role : {ROLE_A, ROLE_B}) scales[role] = job.centres ? job.centres[role] : 1;
-}
-
-__device__ __forceinline__ RowSums measure_in_place(const SearchPass &job, const Row &row) {
-    double squares = 0;
-    Strands::for_each_run(job.depth, [&](int64_t first) {
-        RunValues run;
-        row.load(run, first);
-        for (const double value : run) squares += value * value;
-    });
-    Strands::add_up(squares);
+// Of a row that the product multiplies as it is.
+__device__ __forceinline__ RowSums sums_in_place(double squares) {
     return {squares, 0, 0, squares};
 }
 
-// Calls `take` with each run of the row's sketch, and where that starts.
-template <Role ROLE, class Taker>
-__device__ __forceinline__ RowSums sketch_row(const SearchPass &job, const Row &row,
-                                              const double (&scales)[2], const Taker &take) {
-    const double factor = factor_of(job, row);
-    RowSums sums = {};
-    Strands::for_each_run(job.depth, [&](int64_t first) {
-        RunValues run;
-        row.load(run, first);
-        const auto pairs_of = [&](Role role) {
-            return reinterpret_cast<const double2 *>(job.centres +
-                                                     start_of_centre(role, job.depth) + first);
-        };
-#pragma unroll
-        for (int i = 0; i < RUN_LENGTH; i += 2) {
-            const double2 a = pairs_of(ROLE_A)[i / 2], b = pairs_of(ROLE_B)[i / 2];
-            const double centres[2][2] = {{a.x, b.x}, {a.y, b.y}};
-#pragma unroll
-            for (int j = 0; j < 2; j++)
-                run[i + j] = sketch_value(job.filter.metric, ROLE, run[i + j] * factor, centres[j],
-                                          scales, &sums);
-        }
-        take(run, first);
+__device__ __forceinline__ RowSums measure_in_place(const Row &row) {
+    row.prefetch();
+    double squares = 0;
+    for_each_run<1>({row}, [&](const RunValues(&runs)[1], int64_t, bool) {
+        for (const double value : runs[0]) squares += value * value;
     });
-    for (double *sum : {&sums.squares, &sums.linear, &sums.magnitude, &sums.size})
-        Strands::add_up(*sum);
-    if (isinf(factor)) sums.squares = INFINITY;
-    return sums;
+    add_strands(squares);
+    return sums_in_place(squares);
 }

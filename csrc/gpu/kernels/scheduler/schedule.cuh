@@ -33,18 +33,19 @@ struct TileSide {
     }
 };
 
+// Blocks that run together cover a band this high, so that they share operands in L2.
+constexpr int BAND_ROWS = 2048;
+
 // Leaves the number of clusters to the caller.
-inline Schedule make_schedule(const Launch &launch, TileSide rows, TileSide columns,
-                              int step_depth) {
-    // Blocks that run together cover a band this high, so that they share operands in L2.
-    constexpr int BAND_ROWS = 2048;
+inline Schedule make_schedule(const Launch &launch, TileSide rows, TileSide columns, int step_depth,
+                              int band_rows = BAND_ROWS) {
     const ResultShape &shape = launch.shape;
     const Cluster cluster = launch.cluster;
     const int64_t all_rows = ceil_div(shape.m, rows.length * cluster.m);
     const int64_t folded = launch.is_triangular ? all_rows / 2 : 0, down = all_rows - folded;
     const int64_t across =
         launch.is_triangular ? 2 * folded + 1 : ceil_div(shape.n, columns.length * cluster.n);
-    const int64_t band = min(BAND_ROWS / (rows.length * cluster.m), down);
+    const int64_t band = min(band_rows / (rows.length * cluster.m), down);
     Schedule schedule;
     schedule.cluster = cluster;
     schedule.units = down * across * matrix_count(shape) * shape.slices;

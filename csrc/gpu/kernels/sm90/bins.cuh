@@ -4,13 +4,12 @@
 
 #include "gpu/kernels/element.cuh"
 #include "gpu/kernels/sm90/arguments.cuh"
-#include "gpu/ptx/in_place.cuh"
 #include "gpu/ptx/search.cuh"
 
 constexpr int SIDE = SMALL_BIN; // a large bin is a square of them
 
 __device__ __forceinline__ float with_low_bits(float value, uint32_t bits, uint32_t mask) {
-    return __uint_as_float((__float_as_uint(value) & ~mask) | (bits & mask));
+    return __uint_as_float(ptx::replace_bits(__float_as_uint(value), mask, bits));
 }
 
 // Of value(0) to value(SIDE - 1), leaving out NaNs. The number of the best is in its low bits,
@@ -45,66 +44,70 @@ template <int ACCUMULATORS> class BinReducer {
     static_assert(ACCUMULATORS == 2 * LARGE_BIN, "a thread has one of each of its two rows");
 
   public:
-    // The adjustments arrive while the tile is summed. Those past the last point are NaN, which
-    // leaves their sums out.
-    __device__ __forceinline__ BinReducer(const Arguments &arguments, const TilePlace &place)
-        : arguments(arguments) {
-        const Matrices &row = multiplies() ? VECTOR_INPUT(arguments.epilogue, ROLE_WEIGHT_SCALE)
-                                           : VECTOR_INPUT(arguments.epilogue, ROLE_BIAS);
-        const char *first = row.data + (place.column + ptx::read_lane() % 4 * 2) * sizeof(float);
+    __device__ explicit BinReducer(const Arguments &arguments) : arguments(arguments) {}
+
+    // `place` is that of one warp's rows. The adjustments arrive while its tile is summed. Those
+    // past the last point are NaN, which leaves their sums out.
+    __device__ __forceinline__ void fetch(const TilePlace &place) {
+        const DeviceEpilogue &epilogue = arguments.epilogue;
+        const Matrices &row = multiplies() ? VECTOR_INPUT(epilogue, ROLE_WEIGHT_SCALE)
+                                           : VECTOR_INPUT(epilogue, ROLE_BIAS);
+        const int lane = ptx::read_lane();
+        // A pair of blocks may reach a whole tile past the last point.
+        const int column = place.column < arguments.n ? place.column : 0;
+        if (column != fetched_column) {
+            const char *first = row.data + (column + lane % 4 * 2) * sizeof(float);
 #pragma unroll
-        for (int i = 0; i < LARGE_BIN / 2; i++)
-            adjustments[i] = ptx::load_pair(first + i * 8 * sizeof(float));
+            for (int i = 0; i < LARGE_BIN / 2; i++)
+                adjustments[i] = ptx::load_pair(first + i * 8 * sizeof(float));
+        }
+        fetched_column = column;
+        const int own_row = place.row + lane / 4;
+        const int bin = epilogue.bin_size == LARGE_BIN ? column / LARGE_BIN : column / SMALL_BIN;
+        tops =
+            epilogue.d.data + own_row * epilogue.d.row_stride + (bin + lane % 4) * sizeof(BinTop);
+        rows_left = column == place.column ? arguments.m - own_row : 0;
     }
 
-    // `place` is that of one warp's rows.
-    __device__ __forceinline__ void store(uint32_t (&sums)[ACCUMULATORS],
-                                          const TilePlace &place) const {
-        if (place.row >= arguments.m || place.column >= arguments.n) return;
-        adjust(sums);
-        const int lane = ptx::read_lane();
-        const DeviceEpilogue &epilogue = arguments.epilogue;
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const int row = place.row + lane / 4 + 8 * half;
-            const auto estimate = [&](int position) {
-                return __uint_as_float(sums[position / 2 * 4 + 2 * half + position % 2]);
-            };
-            const auto send = [&](int bin, BinTop top) {
-                char *at = epilogue.d.data + row * epilogue.d.row_stride;
-                if (row < arguments.m)
-                    write_global(at + (bin + lane % 4) * sizeof top,
-                                 make_float2(top.best, top.runner_up));
-            };
-            if (epilogue.bin_size == LARGE_BIN) {
-                send(place.column / LARGE_BIN, top_of_square(estimate));
-                continue;
-            }
-#pragma unroll
-            for (int first = 0; first < LARGE_BIN; first += SMALL_BIN) {
-                send((place.column + 4 * first) / SMALL_BIN,
-                     top_of<1>([&](int i) { return estimate(first + i); }));
-            }
-        }
+    // Each has a copy of the rest, so that its arithmetic fills the gaps between the comparisons.
+    __device__ __forceinline__ void store(const uint32_t (&sums)[ACCUMULATORS]) const {
+        if (multiplies()) return store_as(sums, [](float sum, float by) { return sum * by; });
+        store_as(sums, [](float sum, float by) { return sum + by; });
     }
 
   private:
     const Arguments &arguments;
-    float2 adjustments[LARGE_BIN / 2];
+    float2 adjustments[LARGE_BIN / 2] = {};
+    int fetched_column = -1;
+    char *tops;    // of this thread's first row
+    int rows_left; // from that on
 
     __device__ __forceinline__ bool multiplies() const {
         return arguments.epilogue.vectors & ROLE_BIT(ROLE_WEIGHT_SCALE);
     }
 
-    __device__ __forceinline__ void adjust(uint32_t (&sums)[ACCUMULATORS]) const {
-        const auto of = [&](int i) { return i % 2 ? adjustments[i / 4].y : adjustments[i / 4].x; };
-        if (multiplies()) {
+    template <class Adjust>
+    __device__ __forceinline__ void store_as(const uint32_t (&sums)[ACCUMULATORS],
+                                             const Adjust &adjust) const {
+        const auto estimates_from = [&](int half, int first) {
+            return [&, half, first](int i) {
+                const int pair = (first + i) / 2;
+                return adjust(__uint_as_float(sums[pair * 4 + 2 * half + i % 2]),
+                              i % 2 ? adjustments[pair].y : adjustments[pair].x);
+            };
+        };
+        const auto send = [&](int half, int number, BinTop top) {
+            char *at = tops + 8 * half * arguments.epilogue.d.row_stride + 4 * number * sizeof top;
+            ptx::store_pair_if(8 * half < rows_left, at, top.best, top.runner_up);
+        };
+        if (arguments.epilogue.bin_size == LARGE_BIN) {
 #pragma unroll
-            for (int i = 0; i < ACCUMULATORS; i++) ptx::multiply(sums[i], of(i));
-        } else {
-#pragma unroll
-            for (int i = 0; i < ACCUMULATORS; i++)
-                ptx::add_as_floats(sums[i], __float_as_uint(of(i)));
+            for (int half = 0; half < 2; half++)
+                send(half, 0, top_of_square(estimates_from(half, 0)));
+            return;
         }
+#pragma unroll
+        for (int i = 0; i < 2 * SIDE; i++)
+            send(i % 2, i / 2, top_of<1>(estimates_from(i % 2, i / 2 * SMALL_BIN)));
     }
 };

@@ -70,8 +70,8 @@ template <class Shape> class Consumer {
         constexpr int STEPS_ALONE = 2;
         ptx::griddepcontrol_wait();
         if (warp / 4 == 1) ptx::pass_turn(1);
+        BinReducer<Shape::ACCUMULATORS> reducer(arguments);
         for (const Tile tile : Shape::scheduler(arguments)) {
-            const BinReducer<Shape::ACCUMULATORS> reducer(arguments, own_place(tile));
             mainloop<Shape>(accumulators, stages, arguments, own_place(tile),
                             [&](const auto &multiply) {
                                 const int end = tile.steps.count;
@@ -79,10 +79,11 @@ template <class Shape> class Consumer {
                                 ptx::wait_for_turn(stages.warpgroup);
                                 take_steps(step, min(STEPS_ALONE, end), multiply);
                                 ptx::pass_turn(stages.warpgroup);
+                                reducer.fetch(own_place(tile));
                                 take_steps(step, end, multiply);
                             });
             convert_integer_sums();
-            reducer.store(accumulators, own_place(tile));
+            reducer.store(accumulators);
         }
         leave();
     }

@@ -161,6 +161,19 @@ void describe_epilogue(Arguments &arguments, const Launch &launch) {
         arguments.defers_activation ? epilogue.activation : ACTIVATION_NONE;
 }
 
+// With few points and many queries, each block keeps to one column of tiles. It then fetches the
+// points' adjustments once, and a short K's points too. That takes whole pairs of bands, each one
+// tile high, since bands run to and fro. Returns how many blocks there are, or 0.
+int count_blocks_in_columns(const HopperKernel &kernel, const Launch &launch) {
+    const int64_t pair = 2 * ceil_div(launch.shape.n, kernel.tile_n);
+    const int blocks = launch.multiprocessors / pair * pair;
+    const bool pays = kernel.epilogue == EPILOGUE_REDUCING &&
+                      launch.cluster.m * launch.cluster.n == 1 &&
+                      16 * blocks >= 15 * launch.multiprocessors &&
+                      launch.shape.m >= int64_t{kernel.tile_m} * blocks;
+    return pays ? blocks : 0;
+}
+
 void describe_schedule(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
     TileSide rows = {kernel.tile_m, WARP_ROWS}, columns = {kernel.tile_n, GPU_ALIGNMENT / 2};
     // A tile may find its neighbour's results in the part of c that they share, so it must not
@@ -175,8 +188,12 @@ void describe_schedule(Arguments &arguments, const HopperKernel &kernel, const L
     if (writes_residues(launch)) columns.shift_unit = COLUMN_GROUP;
     if (kernel.epilogue == EPILOGUE_REDUCING) columns.shift_unit = kernel.tile_n;
     Schedule &schedule = arguments.schedule;
-    schedule = make_schedule(launch, rows, columns, LINE_BYTES / type_size(launch.a.type));
-    schedule.clusters = ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));
+    const int in_columns = count_blocks_in_columns(kernel, launch);
+    schedule = make_schedule(launch, rows, columns, LINE_BYTES / type_size(launch.a.type),
+                             in_columns ? kernel.tile_m : BAND_ROWS);
+    schedule.clusters = in_columns
+                            ? in_columns
+                            : ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));
 }
 
 // All blocks end their tiles at about the same time, so their stores are spread over the next.
@@ -249,8 +266,8 @@ int size_stages(Arguments &arguments, const HopperKernel &kernel, const Launch &
     return arguments.all_stages_bytes + after_stages;
 }
 
-// An operand that all tiles have in common is loaded for only one round of the stages. Otherwise
-// all multiprocessors would queue for the same few lines of L2.
+// An operand that all of a block's tiles have in common is loaded for only one round of the stages.
+// Otherwise all multiprocessors would queue for the same few lines of L2.
 void keep_operands_resident(Arguments &arguments, const HopperKernel &kernel,
                             const Launch &launch) {
     const Schedule &schedule = arguments.schedule;
@@ -260,7 +277,8 @@ void keep_operands_resident(Arguments &arguments, const HopperKernel &kernel,
         TmaLoad &load = arguments.loads[operand];
         const int *last = load.last_batch;
         const bool is_one_tile =
-            operand == ROLE_A ? shape.m <= kernel.tile_m : shape.n <= kernel.tile_n;
+            operand == ROLE_A ? shape.m <= kernel.tile_m
+                              : shape.n <= kernel.tile_n || count_blocks_in_columns(kernel, launch);
         const bool stays = is_one_tile && (last[0] | last[1] | last[2]) == 0 && shape.slices == 1 &&
                            !arguments.loads_c && launch.predicate.kind != PREDICATE_DIAGONAL &&
                            launch.predicate.guard.tiles == EVERY_TILE && tiles >= 2 &&
