@@ -69,7 +69,6 @@ TABLES: dict[str, Callable[[], Table]] = {
     "training": training.training,
     "einsum": einsum.contractions,
     "nearest": nearest.on_gpu,
-    "nearest-cpu": nearest.on_cpu,
     "checker": checker.checker,
     "wide": wide.speeds,
     "errors": wide.errors,

@@ -1,4 +1,4 @@
-"""`nearest`, against a product and a top-k in PyTorch, and against the CPU's search libraries."""
+"""`nearest` beside its peers. Run as a module, this measures the CPU, and needs faiss-cpu."""
 
 import functools
 import time
@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 import tcgemm
-from benchmarks.tables import RATIO_HEADER, Table, ratio_row
+from benchmarks.tables import RATIO_HEADER, Table, print_as_markdown, ratio_row
 from tcgemm._timing import take_turns
 
 METRICS = "dot", "euclidean"
 ROUNDS = 7
+SPINNING_SECONDS = 0.2  # of a library's threads, after its call
 CHECKED_QUERIES = 16
 
 Call = Callable[[], Any]
@@ -22,6 +23,8 @@ Call = Callable[[], Any]
 def _timer(call: Call, repeats: int) -> Callable[[], float]:
     def seconds() -> float:
         _wait()
+        if repeats == 1:
+            time.sleep(SPINNING_SECONDS)
         start = time.perf_counter()
         for _ in range(repeats):
             call()
@@ -55,7 +58,7 @@ def _race(
 ) -> Any:
     ours = functools.partial(tcgemm.nearest, *arrays, k, metric=metric, **options)
     _check(ours()[1], *arrays, metric)
-    repeats = 1 if isinstance(arrays[1], np.ndarray) else 5
+    repeats = 1 if isinstance(arrays[1], np.ndarray) else 10
     calls = {"tcgemm": ours} | peers
     seconds = take_turns({key: _timer(call, repeats) for key, call in calls.items()}, ROUNDS)
     own = seconds.pop("tcgemm")
@@ -85,7 +88,7 @@ def _normal(count: int, width: int, dtype: torch.dtype, device: str = "cuda") ->
 
 
 def on_gpu() -> Table:
-    """`nearest` of normal data, with its exact scores, against PyTorch's product and `topk` or `max`."""
+    """`nearest` of normal data, against PyTorch's product and `topk` or `max`."""
     yield RATIO_HEADER
     torch.manual_seed(0)
     for dtype, queries, points, width, k, target in [
@@ -108,7 +111,7 @@ def on_gpu() -> Table:
 
 
 def on_cpu() -> Table:
-    """`nearest` on the CPU, against the faster of faiss's flat index and scikit-learn's brute force."""
+    """Against the faster of faiss's flat index and scikit-learn's brute force."""
     import faiss
     from sklearn.neighbors import NearestNeighbors
 
@@ -124,3 +127,7 @@ def on_cpu() -> Table:
             "scikit-learn": functools.partial(brute_force.kneighbors, x),
         }
         yield _race("float32", (x, y), 10, metric, peers, 1, backend="cpu")
+
+
+if __name__ == "__main__":
+    print_as_markdown(on_cpu())

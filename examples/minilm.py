@@ -1,4 +1,4 @@
-"""Sentence embeddings from a real transformer, with tcgemm for every product.
+"""Sentence embeddings from a real transformer, with tcgemm for every product, and a search.
 
 The model is sentence-transformers/all-MiniLM-L6-v2 (Apache 2.0), a six-layer BERT. The first run
 fetches its 90 MB from the Hugging Face Hub. The sentences in sentences.txt are model-written.
@@ -26,6 +26,7 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LAYERS, HEADS, HEAD_WIDTH, MAX_TOKENS = 6, 12, 32, 256
 PADDING_TOKEN = 0
 BATCH_SIZE = 25
+QUESTIONS = ["Which animal has more than one heart?", "Something is wrong with my car."]
 
 Array = NDArray[Any]
 
@@ -143,6 +144,15 @@ def embed_and_time(encoder: Encoder, batches: list[Array]) -> tuple[Array, float
     return embeddings, time.perf_counter() - start
 
 
+def search(encoder: Encoder, sentences: list[str], batches: list[Array]) -> None:
+    queries, points = encoder.embed(tokenize(QUESTIONS)), encoder.embed(batches)
+    cosines, indices = tcgemm.nearest(queries, points, 2, metric="cosine")
+    for question, own_cosines, own_indices in zip(QUESTIONS, cosines, indices, strict=True):
+        print(question)
+        for cosine, index in zip(own_cosines, own_indices, strict=True):
+            print(f"  {cosine:.2f} {sentences[index]}")
+
+
 def main() -> None:
     parameters, sentences = load_parameters(), load_sentences()
     batches = tokenize(sentences)
@@ -164,6 +174,7 @@ def main() -> None:
             f"tcgemm {name:7} {seconds:6.3f} s, "
             f"cosine with NumPy's: least {cosines.min():.6f}, mean {cosines.mean():.6f}"
         )
+    search(encoders["float16"], sentences, batches)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ except ImportError as error:
 from tcgemm._torch import (
     autograd,  # noqa: F401 (it registers exported programs' operators)
     conversion,
+    nearest,  # noqa: F401 (so does this)
 )
 from tcgemm._torch.gradients import ACTIVATIONS
 from tcgemm._torch.quantized_layer import QuantizedLayer

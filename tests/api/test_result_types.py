@@ -5,7 +5,7 @@ from typing import Any, Literal, assert_type
 import numpy as np
 from numpy.typing import NDArray
 
-from tcgemm import DeviceArray, gemm, linear, matmul, quantize, to_device
+from tcgemm import DeviceArray, gemm, linear, matmul, nearest, quantize, to_device
 
 # As an alias, this hides its Any from mypy's own test for ambiguous overloads.
 Unknown = NDArray[Any]
@@ -76,3 +76,10 @@ def where_only_the_values_tell_nothing_is_promised(half: Literal["fp16"] | None)
     assert_type(matmul(f16, unknown), NDArray[Any])
     assert_type(linear(f16, f16, out_dtype="float32"), Any)
     gemm(f16, f16, precision="fp61")  # type: ignore[call-overload]
+
+
+def test_nearest_gives_values_and_indices_of_the_queries_kind() -> None:
+    values, indices = nearest(f16, f32, 2, metric="dot")
+    assert assert_type(values, NDArray[np.float32 | np.float64]).dtype == np.float32
+    assert assert_type(indices, NDArray[np.int64]).dtype == np.int64
+    assert assert_type(nearest(to_device(f64), f64)[0], DeviceArray).dtype == np.float64

@@ -3,20 +3,13 @@
 import numpy as np
 import pytest
 from support.arrays import phantom
+from support.cases import CARDS
 
 import tcgemm
 
 pytestmark = pytest.mark.skipif(not tcgemm.info().cuda_version, reason="built without CUDA")
 
 GIB, MIB = 1 << 30, 1 << 20
-# Architecture, multiprocessors, a block's shared memory, device memory, float64's slowdown; then
-# the megahertz of the multiprocessors and of the memory, and the bits of its bus.
-CARDS = {
-    "T4": (75, 40, 65536, 15 * GIB, 32, (1590, 5001, 256)),
-    "A100": (80, 108, 166912, 40 * GIB, 2, (1410, 1215, 5120)),
-    "RTX 4090": (89, 128, 101376, 24 * GIB, 64, (2520, 10501, 384)),
-    "H100": (90, 132, 232448, 80 * GIB, 2, (1980, 2619, 5120)),
-}
 TYPES = ["float32", "float64", "complex64", "complex128"]
 
 

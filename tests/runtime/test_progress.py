@@ -114,6 +114,28 @@ def test_a_long_product_shows_a_bar_to_someone_who_watches(setting, progress, is
 
 
 @everywhere
+def test_a_search_reports_its_progress_until_ctrl_c_stops_it(where):
+    run_script(
+        ENDLESS
+        + """
+        points = sliding_window_view(np.random.default_rng(0).random(10**7 + 63, "f4"), 64)
+        queries, reports = points[:10**6], []
+        def report(done, total):
+            assert 0 <= done < total == 64 * 10**13
+            if done > 0 and not reports:
+                reports.append(done)
+                interrupt_after(0.1)
+        try:
+            tcgemm.nearest(queries, points, progress=report, memory_limit=1 << 20, threads=2)
+            sys.exit("not interrupted")
+        except KeyboardInterrupt:
+            assert tcgemm.nearest(points[5], points[:99])[1] == 5
+        """,
+        TCGEMM_BACKEND=where,
+    )
+
+
+@everywhere
 def test_ctrl_c_stops_a_product_and_nothing_is_written_afterwards(where):
     run_script(
         ENDLESS

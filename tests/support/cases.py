@@ -47,6 +47,15 @@ ALL_TYPES = [np.dtype(bool), *INTEGER_TYPES, *FLOAT_TYPES, *ML_TYPES]
 
 LAYOUTS = ["CC", "CF", "FC", "FF"]
 
+# Architecture, multiprocessors, a block's shared memory, device memory, float64's slowdown; then
+# the megahertz of the multiprocessors and of the memory, and the bits of its bus.
+CARDS = {
+    "T4": (75, 40, 65536, 15 << 30, 32, (1590, 5001, 256)),
+    "A100": (80, 108, 166912, 40 << 30, 2, (1410, 1215, 5120)),
+    "RTX 4090": (89, 128, 101376, 24 << 30, 64, (2520, 10501, 384)),
+    "H100": (90, 132, 232448, 80 << 30, 2, (1980, 2619, 5120)),
+}
+
 ALONE, PAIRS = (1, 1, 1), [(2, 1, 1), (1, 2, 1)]
 CLUSTERS = [ALONE, *PAIRS, (1, 1, 2), (1, 1, 4), (1, 1, 8)]
 

@@ -203,7 +203,7 @@ def test_the_index_has_the_true_signature(name):
     if (module := name.partition(".")[0]) in LIBRARIES:
         pytest.importorskip(module)
     signature = INDEXED[name]
-    if name in ("gemm", "matmul", "linear"):
+    if name in ("gemm", "matmul", "linear", "nearest"):
         signature = signature.replace("**options", OPTIONS)
     documented = eval(f"lambda {signature}: None", {"np": np, "gemm": tcgemm.gemm})
     assert parameters(documented) == parameters(pkgutil.resolve_name(f"tcgemm.{name}"))

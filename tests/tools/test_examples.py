@@ -14,7 +14,7 @@ from support.processes import run_python, run_script
 import tcgemm
 
 EXAMPLES = ROOT / "examples"
-WITH_THEIR_OWN_TESTS = {"minilm.py", "digits_mlp.py", "transformer.py", "decode.py"}
+WITH_THEIR_OWN_TESTS = {"minilm.py", "digits_mlp.py", "transformer.py", "decode.py", "k_means.py"}
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_FILES = ["model.safetensors", "tokenizer.json"]
@@ -88,6 +88,7 @@ def test_minilm_agrees_with_numpy_in_float16_and_int8():
     int8_seconds, _, int8_mean = numbers("^tcgemm int8" + measured, output)
     assert float16_least >= 0.9999
     assert int8_mean >= 0.99
+    assert re.search(r"^Which animal .*\n +0\.\d+ An octopus", output, re.MULTILINE)
     assert min(numpy_seconds, float16_seconds, int8_seconds) > 0
 
 
@@ -102,6 +103,12 @@ def test_minilm_in_numpy_agrees_with_the_reference_implementation():
     actual = encoder.embed(minilm["tokenize"](sentences))
     expected = SentenceTransformer(MODEL, device="cpu").encode(sentences)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5, strict=True)
+
+
+def test_k_means_never_raises_its_loss():
+    losses = [float(line.split()[-1]) for line in run_example("k_means.py").splitlines()]
+    assert losses == sorted(losses, reverse=True)
+    assert losses[-1] < losses[0] / 2
 
 
 def test_the_mlp_learns_the_digits():
