@@ -104,6 +104,9 @@ def on_gpu() -> Table:
         name = f"{str(dtype).removeprefix('torch.')} on the device"
         for metric in METRICS if target else METRICS[1:]:
             yield _race(name, arrays, k, metric, peers, target)
+    arrays = _normal(1000, 384, torch.float16), _normal(1, 384, torch.float16).repeat(10**5, 1)
+    peers = {"PyTorch": functools.partial(_in_torch, *arrays, 10)}
+    yield _race("float16 on the device, all points alike", arrays, 10, "euclidean", peers, None)
     x, y = (_normal(count, 384, torch.float32).cpu().numpy() for count in (1000, 10**6))
     peers = {"PyTorch": functools.partial(_through_torch, x, y, 10)}
     for metric in METRICS:

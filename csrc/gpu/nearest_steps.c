@@ -21,7 +21,7 @@ Status pass_of_search_on_gpu(const GpuScope *scope, const Step *step) {
         .rows = {matrices(&pass->rows[ROLE_A], 0), matrices(&pass->rows[ROLE_B], 0)},
         .are_aligned = {is_aligned(&pass->rows[ROLE_A]), is_aligned(&pass->rows[ROLE_B])},
         .centres = (double *)pass->centres.data,
-        .sketched = pass->sketched,
+        .sketched = pass->sketched.role,
         .sketch = if_present(&pass->sketch),
         .bounds = (QueryBounds *)pass->bounds.data,
         .adjustments = (float *)pass->adjustments.data,
@@ -39,7 +39,7 @@ Status pass_of_search_on_gpu(const GpuScope *scope, const Step *step) {
     void *stream = scope->stream.handle;
     if (step->kind == STEP_CENTRE) return runtime.launch_centre(&job, stream);
     if (step->kind == STEP_SELECT) return runtime.launch_select(&job, stream);
-    if (pass->sketched == ROLE_B)
+    if (pass->sketched.role == ROLE_B)
         TRY(runtime.clear(job.errors, view_size(&pass->errors) * sizeof *job.errors, stream));
     return runtime.launch_sketch(&job, stream);
 }

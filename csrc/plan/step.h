@@ -119,8 +119,10 @@ typedef struct {
     Filter filter;
     int64_t first_point;
     int bin_size;
-    Role sketched;
-    const char *subject; // the name of that
+    struct {
+        Role role;
+        const char *name;
+    } sketched;
     union {
         struct {
             View rows[2], centres, sketch, bounds, adjustments, errors, estimates, heaps, values,

@@ -34,7 +34,7 @@ def as_operand(function: str, name: str, x: Any, stream: int, defers: bool) -> I
         raise TypeError(f"{function}: {cause}")
 
     if not isinstance(x, np.ndarray):
-        check_readable(function, name, x)
+        check_readable(function, name, detached(x) if function == "nearest" else x)
         x = detached(x)
         try:
             if (foreign := _from_protocols(x, stream)) is not None:

@@ -207,7 +207,7 @@ class TcgemmTransformed(torch.autograd.Function):
         ranks = [getattr(x, "ndim", 2) - m for x, m in zip(arrays[:2], mapped, strict=False)]
         if mapped[0] and not any(mapped[1:]) and ranks[0] > 0 and ranks[1] <= 2:
             return multiply(rule, arrays, call.keywords), 0
-        if "weight" not in rule.inputs and min(ranks) >= 2 and any(mapped[:2]):
+        if "b" in rule.inputs and min(ranks) >= 2 and any(mapped[:2]):
             # The mapped axis becomes the first of the batch.
             for i, x in enumerate(arrays):
                 if mapped[i]:

@@ -1,11 +1,10 @@
-"""`nearest` of tensors. It has no derivative, and neither autocast nor a precision applies to it."""
+"""`nearest` of tensors. It has no derivative, and autocast does not apply to it."""
 
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from tcgemm._array.libraries import detached
 from tcgemm._array.spellings import plain_dtype
 from tcgemm._options import option_defaults
 from tcgemm._torch import autograd, operators
@@ -15,12 +14,11 @@ from tcgemm._torch.tensors import torch_dtype
 
 def search(given: Keywords) -> Any:
     """The arguments are all by name."""
-    arrays = [detached(given.pop(name)) for name in NEAREST.inputs]
-    if autograd.is_watched() or arrays[0].is_meta:
-        keywords = (option_defaults() or {}) | given
-        if operators.takes(NEAREST, arrays, keywords):
-            return operators.call(NEAREST, arrays, keywords)
-    return NEAREST.run(arrays, given)
+    arrays = [given.pop(name) for name in NEAREST.inputs]
+    arrays = [x.detach() if isinstance(x, Tensor) else x for x in arrays]
+    if isinstance(given.get("k"), np.integer):
+        given["k"] = int(given["k"])
+    return autograd.multiply(NEAREST, arrays, (option_defaults() or {}) | given)
 
 
 def _describe(queries: Tensor, points: Tensor, **settings: Any) -> tuple[Tensor, Tensor]:
@@ -32,7 +30,7 @@ def _describe(queries: Tensor, points: Tensor, **settings: Any) -> tuple[Tensor,
             f"nearest: queries is {tuple(queries.shape)} and points is {tuple(points.shape)}, "
             "but they must be rows of one width"
         )
-    count = max(k, 1) if k <= points.shape[0] else int(points.shape[0])
+    count = k if 1 <= k <= points.shape[0] else int(points.shape[0])
     empty = (
         np.empty((0, 0), plain_dtype(queries.dtype)),
         np.empty((count, 0), plain_dtype(points.dtype)),

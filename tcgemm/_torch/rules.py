@@ -75,7 +75,7 @@ RULES = {
         ),
     )
 }
-NEAREST = Rule(  # autograd never sees it
+NEAREST = Rule(  # its inputs are detached, so it needs no backward
     "nearest", _core.nearest, ("queries", "points"), {"k": "int", "metric": "str"}, outputs=2
 )
 _QUANTIZED = {rule.in_floats: rule for rule in RULES.values() if rule.in_floats}

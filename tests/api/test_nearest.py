@@ -93,6 +93,24 @@ def test_squares_that_leave_the_range_change_nothing(where, place, metric, dtype
 
 
 @everywhere
+@pytest.mark.parametrize("sentinel", [1e6, 1e12, 1e30, -3e38])
+@pytest.mark.parametrize("k", [3, 590])
+def test_rows_past_the_range_of_a_sketch(where, place, sentinel, k):
+    queries, points = rows(9, 600, 12)
+    queries[4, 1] = points[::7, 1] = sentinel
+    search_and_check(queries, points, k, "euclidean", place, backend=where)
+
+
+@everywhere
+def test_scores_that_overflow_tie(where):
+    points = np.random.default_rng(0).uniform(0.9, 1, (100, 16)) * 4e307
+    expected = np.full((4, 2), np.inf), np.tile([0, 1], (4, 1))
+    assert_same(tcgemm.nearest(-points[:4], points, 2, backend=where), expected)
+    points = np.stack([np.full(100, 2.0**512), points[:, 1] * 2.0**-574], axis=1)
+    assert_same(tcgemm.nearest(2 * points[:4], points, 2, metric="dot", backend=where), expected)
+
+
+@everywhere
 def test_a_zero_vector_has_cosine_zero_and_nan_comes_last(where, place):
     points = np.array([[np.nan, 1], [0, 0], [-1, 0], [1, np.nan], [1, 1]], np.float16)
     queries = np.array([[0, 0], [1, 0], [np.nan, 0]], np.float16)

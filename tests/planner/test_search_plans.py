@@ -56,3 +56,11 @@ def test_points_larger_than_the_gpu_stream_through_once(card):
 @pytest.mark.parametrize("limit", [8 * MIB, 100 * MIB])
 def test_a_memory_limit_holds(card, limit):
     assert plan(card, 5000, 10**5, 384, 10, memory_limit=limit).workspace <= limit
+
+
+@each_card
+def test_wide_rows_keep_their_chunks_large_or_meet_a_limit(card):
+    images = plan(card, 1000, 10**4, 224 * 224 * 3, 10, np.uint8)
+    assert images.tiles <= 50
+    assert images.workspace <= 224 * 224 * 3 * (32 * 1024 + 1000)
+    assert plan(card, 300, 1000, 10**5, 10, memory_limit=64 * MIB).workspace <= 64 * MIB

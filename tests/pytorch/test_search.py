@@ -53,15 +53,37 @@ def test_it_compiles_into_one_graph(random, dynamic):
         assert torch.equal(*(torch.autograd.grad(y.sum(), codebook)[0] != 0 for y in results))
 
 
+def test_it_works_under_vmap_and_grad(random):
+    x, codebooks = random(3, 5, 8), random(3, 20, 8)
+    for axes in (0, None), (None, 0), (0, 0):
+        arguments = [
+            y[0] if axis is None else y for y, axis in zip((x, codebooks), axes, strict=True)
+        ]
+        pairs = zip(*(y.expand(3, -1, -1) for y in arguments), strict=True)
+        expected = torch.stack([quantize_to_codebook(*pair) for pair in pairs])
+        assert torch.equal(torch.vmap(quantize_to_codebook, axes)(*arguments), expected)
+    gradient = torch.func.grad(lambda y: quantize_to_codebook(x, y).sum())(codebook := codebooks[0])
+    (expected,) = torch.autograd.grad(quantize_to_codebook(x, codebook).sum(), codebook)
+    torch.testing.assert_close(gradient, expected)
+
+
+def test_numpy_queries_may_search_a_parameter(random):
+    queries, points = np.ones((5, 8)), random(20, 8)
+    assert_nearest(
+        tcgemm.nearest(queries, points, 4), queries, points.detach().cpu(), 4, "euclidean"
+    )
+
+
 def test_meta_tensors_get_shapes_types_and_errors():
     queries, points = torch.empty(2, 3, 8, device="meta").half(), torch.empty(9, 8, device="meta")
-    found = tcgemm.nearest(queries, points, 4)
+    found = tcgemm.nearest(queries, points, np.int64(4))
     assert [(x.shape, x.dtype) for x in found] == [
         ((2, 3, 4), torch.float32),
         ((2, 3, 4), torch.int64),
     ]
     for keywords, message in [
         ({"k": 10}, "k is 10, but .* points, 9"),
+        ({"k": 0}, "k is 0, but .* points, 9"),
         ({"metric": "l1"}, "metric is 'l1'"),
         ({"points": points[:, :7]}, r"points is \(9, 7\)"),
     ]:

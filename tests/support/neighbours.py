@@ -73,6 +73,8 @@ HARD_DATA = {
     "rows of any size": lambda x, random: x * 10 ** random.uniform(-6, 3.5, (len(x), 1)),
     "one wide feature": lambda x, random: x * np.where(np.arange(x.shape[1]) == 0, 3000, 1),
     "an outlier": lambda x, random: _with_rows(x, random, 60000, 0.003),
+    "missing values": lambda x, random: _with_elements(x, random, -9999, 9999, -99),
+    "far, with zero rows": lambda x, random: _with_rows(x + 1000, random, 0, 0.02),
     "mostly zero rows": lambda x, random: _with_rows(x, random, 0, 0.8),
     "subnormal in float16": lambda x, random: x * 1e-6,
     "not finite": lambda x, random: _with_elements(x, random, np.nan, np.inf, -np.inf),

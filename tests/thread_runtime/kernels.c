@@ -70,7 +70,8 @@ void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape, int64
     }
     at[ROLE_D] += offset;
     p.epilogue = (Epilogue){epilogue->vectors, epilogue->activation, epilogue->alpha,
-                            at[ROLE_C] ? epilogue->beta : SCALAR_ZERO, epilogue->to_preactivation};
+                            at[ROLE_C] ? epilogue->beta : SCALAR_ZERO,
+                            .to_preactivation = epilogue->to_preactivation};
     p.arithmetic.epilogue = epilogue->type;
     p.arithmetic.result = p.d.type;
 

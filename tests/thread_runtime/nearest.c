@@ -32,7 +32,8 @@ static Reader *open_reader(const SearchPass *job, bool has_scales) {
     reader->problem.a = view_of(&job->rows[ROLE_A], job->counts[ROLE_A], job->depth);
     const View points = view_of(&job->rows[ROLE_B], job->counts[ROLE_B], job->depth);
     view_copy_transposed(&reader->problem.b, &points);
-    reader->rows = (SearchRows){&reader->problem, job->filter, width, {zeros, zeros}, {1, 1}};
+    reader->rows =
+        (SearchRows){&reader->problem, job->filter, width, {zeros, zeros}, {1, 1}, zeros};
     for (Role role = ROLE_A; role <= ROLE_B && job->centres; role++) {
         reader->rows.centres[role] = job->centres + start_of_centre(role, job->depth);
         if (has_scales) reader->rows.scales[role] = job->centres[role];
@@ -158,10 +159,10 @@ static void select_nearest(const void *argument) {
         Neighbour *heap = job->heaps ? job->heaps + query * count : on_chip;
         for (int64_t i = 0; i < count && job->first_point == 0; i++) heap[i] = nobody();
         for (int point = 0; point < job->counts[ROLE_B]; point++) {
-            const Bar bar = bar_of(metric, &bounds, heap[0]);
-            const float margin = margin_of(&bounds, job->errors[point / POINTS_PER_ERROR]);
+            const Bar bar = bar_of(&job->filter, &bounds, heap[0]);
             if (job->first_point + point >= bar.end ||
-                !may_reach(estimate_at_most(job, query, point), margin, bar.threshold))
+                !may_pass(&bar, estimate_at_most(job, query, point),
+                          job->errors[point / POINTS_PER_ERROR]))
                 continue;
             load_row(&reader->rows, ROLE_B, point, reader->point);
             const double score = exact_score(&reader->rows, metric, reader->query, reader->point);

@@ -1,5 +1,6 @@
 #include "cpu/nearest/rows.h"
 
+#include "cpu/kernels/tile.h"
 #include "host/convert.h"
 
 void load_row(const SearchRows *rows, Role role, int64_t index, double *row) {
@@ -27,26 +28,34 @@ static PairSums add_strands(PairSums strands[RUN_STRANDS]) {
     return strands[0];
 }
 
-// Without a point, it is the origin.
+// With its metric as a constant, the runs vectorize.
+static ALWAYS_INLINE PairSums sum_as(Metric metric, PairScales scales, const double *query,
+                                     const double *point, int64_t width) {
+    PairSums strands[RUN_STRANDS] = {0};
+    for (int64_t first = 0; first < width; first += RUN_LENGTH) {
+        add_run(metric, scales, query + first, point + first,
+                &strands[(uint64_t)first / RUN_LENGTH % RUN_STRANDS]);
+    }
+    return add_strands(strands);
+}
+
 double exact_score(const SearchRows *rows, Metric metric, const double *query,
                    const double *point) {
-    static const double ZEROS[RUN_LENGTH] = {0};
+    const bool is_wide = rows->problem->a.type == TYPE_F64 || rows->problem->b.type == TYPE_F64;
     PairScales scales = {1, 1};
     PairSums sums;
     do {
-        PairSums strands[RUN_STRANDS] = {0};
-        for (int64_t first = 0; first < rows->width; first += RUN_LENGTH) {
-            add_run(metric, scales, query + first, point ? point + first : ZEROS,
-                    &strands[first / RUN_LENGTH % RUN_STRANDS]);
-        }
-        sums = add_strands(strands);
-    } while (rescale(metric, sums, &scales));
+        sums = metric == METRIC_DOT ? sum_as(METRIC_DOT, scales, query, point, rows->width)
+               : metric == METRIC_COSINE
+                   ? sum_as(METRIC_COSINE, scales, query, point, rows->width)
+                   : sum_as(METRIC_EUCLIDEAN, scales, query, point, rows->width);
+    } while (is_wide && rescale(metric, sums, &scales));
     return score_of(metric, sums, scales);
 }
 
 static double factor_of(const SearchRows *rows, const double *row) {
     if (rows->filter.metric != METRIC_COSINE) return 1;
-    return unit_factor(-exact_score(rows, METRIC_EUCLIDEAN, row, NULL));
+    return unit_factor(-exact_score(rows, METRIC_EUCLIDEAN, row, rows->origin));
 }
 
 void find_centre(SearchRows *rows, Role role, int64_t count, double *scratch) {
@@ -65,9 +74,9 @@ void find_centre(SearchRows *rows, Role role, int64_t count, double *scratch) {
 }
 
 // With its metric and role as constants, and a sum for each place in a run, the loop vectorizes.
-__attribute__((always_inline)) static inline RowSums
-sketch_as(Metric metric, Role role, const SearchRows *rows, const double *restrict row,
-          double factor, float *restrict sketch) {
+static ALWAYS_INLINE RowSums sketch_as(Metric metric, Role role, const SearchRows *rows,
+                                       const double *restrict row, double factor,
+                                       float *restrict sketch) {
     const double *restrict of_queries = rows->centres[ROLE_A], *restrict of_points =
                                                                    rows->centres[ROLE_B];
     const double scales[] = {rows->scales[ROLE_A], rows->scales[ROLE_B]};

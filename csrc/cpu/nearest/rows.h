@@ -9,6 +9,7 @@ typedef struct {
     Filter filter;
     int64_t width; // of a row in float64, which is filled up with zeros to whole runs
     double *centres[2], scales[2];
+    double *origin; // a row of zeros
 } SearchRows;
 
 // `index` counts the queries in C order, or the points.

@@ -22,9 +22,8 @@ enum {
 typedef struct {
     QueryBounds bounds;
     atomic_flag is_locked; // its heap
-    // Its farthest neighbour's score, and the Bar of that. Stale ones only let more points through.
+    // Its farthest neighbour's score, and that Bar's end. Stale ones only let more points through.
     _Atomic double farthest;
-    _Atomic float threshold;
     _Atomic int64_t end;
 } Query;
 
@@ -91,7 +90,7 @@ static void open_queries(void *context, int64_t task, int seat_number) {
     const int64_t each = queries_of_task(search);
     for (int64_t i = task * each; i < min((task + 1) * each, search->query_count); i++) {
         Query *query = &search->queries[i];
-        *query = (Query){{.ceiling = INFINITY}, ATOMIC_FLAG_INIT, NAN, -INFINITY, INT64_MAX};
+        *query = (Query){{.ceiling = INFINITY}, ATOMIC_FLAG_INIT, NAN, INT64_MAX};
         for (int64_t j = 0; j < search->neighbours; j++)
             search->heaps[i * search->neighbours + j] = nobody();
         if (!search->filters) continue;
@@ -184,9 +183,8 @@ static void offer(const Search *search, const Seat *seat, int64_t number, int64_
     while (atomic_flag_test_and_set_explicit(&query->is_locked, memory_order_acquire))
         sched_yield();
     heap_offer(heap, search->neighbours, found);
-    const Bar bar = bar_of(metric, &query->bounds, heap[0]);
+    const Bar bar = bar_of(&search->rows.filter, &query->bounds, heap[0]);
     atomic_store_explicit(&query->farthest, heap[0].score, memory_order_relaxed);
-    atomic_store_explicit(&query->threshold, bar.threshold, memory_order_relaxed);
     atomic_store_explicit(&query->end, bar.end, memory_order_relaxed);
     atomic_flag_clear_explicit(&query->is_locked, memory_order_release);
 }
@@ -210,25 +208,34 @@ static float floor_of(const float *estimates, int64_t count, int64_t sets) {
     return floor;
 }
 
+// That a point of the block needs to beat a neighbour with that score. If it is not finite, even a
+// point with no estimate may.
+static float least_estimate(const Search *search, const Query *query, const PointBlock *block,
+                            double farthest) {
+    const Bar bar = bar_of(&search->rows.filter, &query->bounds, (Neighbour){farthest, 0});
+    return bar.threshold - margin_of(&bar, block->error);
+}
+
 static void filter_points(const Search *search, const Seat *seat, const PointBlock *block,
                           int64_t number, float *restrict estimates) {
     const Query *query = &search->queries[number];
     if (block->first >= query->end) return;
     for (int64_t i = 0; i < block->count; i++) estimates[i] += seat->adjustments[i];
-    const float margin = margin_of(&query->bounds, block->error);
-    // If this is not finite, even a point with a NaN may be a neighbour.
-    float least = query->threshold - margin;
+    float least = least_estimate(search, query, block, query->farthest);
     const int reaching = count_reaching(estimates, block->count, least);
     if (reaching == 0 && least > -INFINITY) return;
-    if (reaching > search->neighbours)
-        least = fmaxf(least, floor_of(estimates, block->count, search->neighbours) - 2 * margin);
+    if (reaching > search->neighbours) {
+        const Bar of_any = bar_of(&search->rows.filter, &query->bounds, nobody());
+        const float floor = floor_of(estimates, block->count, search->neighbours);
+        least = fmaxf(least, floor - 2 * margin_of(&of_any, block->error));
+    }
 
     load_row(&search->rows, ROLE_A, search->first_query + number, seat->query);
     for (int64_t i = 0; i < block->count && block->first + i < query->end; i++) {
         if (least > -INFINITY && !(estimates[i] >= least)) continue;
         load_row(&search->rows, ROLE_B, block->first + i, seat->point);
         offer(search, seat, number, block->first + i);
-        least = fmaxf(least, query->threshold - margin);
+        least = fmaxf(least, least_estimate(search, query, block, query->farthest));
     }
 }
 
@@ -243,13 +250,24 @@ static void score_every_point(const Search *search, const Seat *seat, const Poin
     }
 }
 
+// Of points in order, each block would replace all that the last had found. So the blocks go by in
+// steps of about the golden ratio.
+static int64_t scattered(int64_t number, int64_t count) {
+    for (int64_t step = (int64_t)(0.618 * (double)count);; step++) {
+        int64_t divisor = count;
+        for (int64_t other = step, rest; other > 0; divisor = other, other = rest)
+            rest = divisor % other;
+        if (divisor == 1) return (int64_t)((__int128)number * step % count);
+    }
+}
+
 static void search_block(void *context, int64_t task, int seat_number) {
     Search *search = context;
     const Seat seat = seat_of(search, seat_number);
     const int64_t shares = ceil_div(search->query_count, search->task_queries);
     const int64_t first_query = task % shares * search->task_queries,
                   queries = min(search->task_queries, search->query_count - first_query);
-    PointBlock block = {.first = task / shares * search->block_points};
+    PointBlock block = {.first = scattered(task / shares, search->blocks) * search->block_points};
     block.count = min(search->block_points, search->points - block.first);
     if (search->filters) {
         pack_points(search, &seat, &block);
@@ -309,6 +327,7 @@ static int64_t lay_out(Search *search, char *start, int threads, double **sample
     search->heaps = take(start, &bytes, queries * search->neighbours, sizeof(Neighbour));
     for (Role role = ROLE_A; role <= ROLE_B; role++)
         search->rows.centres[role] = take(start, &bytes, width, sizeof(double));
+    search->rows.origin = take(start, &bytes, width, sizeof(double));
     *samples = take(start, &bytes, CENTRE_SAMPLES * width, sizeof(double));
     return bytes;
 }
@@ -330,13 +349,14 @@ static Status search_panels(Search *search, int64_t all_queries) {
 Status cpu_search(const Kernel *kernel, const Problem *problem, Run *run) {
     const int64_t depth = problem_k(problem), queries = problem_batch(problem) * problem_m(problem);
     // A step's products are added in turn, and then the steps.
-    const double of_sum = 0x1p-23 * (double)(min(depth, STEP_WORDS) + depth / STEP_WORDS);
+    const int64_t additions = min(depth, STEP_WORDS) + depth / STEP_WORDS;
+    const double of_sum = 0x1p-23 * (double)additions;
     Search search = {
         .kernel = kernel,
         .run = run,
         .rows = {problem,
                  filter_for(problem->epilogue.reduction.metric, TYPE_F32, true, depth, of_sum),
-                 round_up(depth, RUN_LENGTH)},
+                 .width = round_up(depth, RUN_LENGTH)},
         .neighbours = view_columns(&problem->d),
         .points = problem_n(problem),
     };
@@ -349,6 +369,7 @@ Status cpu_search(const Kernel *kernel, const Problem *problem, Run *run) {
     }
     lay_out(&search, scratch, run->threads, &samples);
     if (search.filters) {
+        memset(search.rows.origin, 0, search.rows.width * sizeof(double));
         find_centre(&search.rows, ROLE_A, queries, samples);
         find_centre(&search.rows, ROLE_B, search.points, samples);
     }

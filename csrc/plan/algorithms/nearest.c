@@ -73,15 +73,15 @@ static void describe_rows(Plan *plan, NearestPass *pass, Problem *estimate) {
         reserve_matrix(plan, &pass->sketch, TYPE_F16, problem_m(estimate), depth);
         reserve_matrix(plan, &pass->bounds, TYPE_U8, 1,
                        problem_m(estimate) * (int64_t)sizeof(QueryBounds));
-        pass->sketched = ROLE_A;
-        pass->subject = role_name(estimate, ROLE_A);
+        pass->sketched.role = ROLE_A;
+        pass->sketched.name = role_name(estimate, ROLE_A);
         add_pass(plan, STEP_SKETCH, pass);
         view_copy(&estimate->a, &pass->sketch);
         reserve_matrix(plan, &pass->sketch, TYPE_F16, points, depth);
         view_copy_transposed(&estimate->b, &pass->sketch);
     }
-    pass->sketched = ROLE_B;
-    pass->subject = role_name(estimate, ROLE_B);
+    pass->sketched.role = ROLE_B;
+    pass->sketched.name = role_name(estimate, ROLE_B);
     add_pass(plan, STEP_SKETCH, pass);
 }
 

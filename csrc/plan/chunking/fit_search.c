@@ -3,30 +3,32 @@
 #include "plan/chunking/layout.h"
 #include "select/host_cost.h"
 
-enum {
-    // Of the chunks in flight. Their estimates grow with queries times points, however much memory
-    // there is.
-    MOST_WORKSPACE = 256 << 20,
-    MOST_MOVED_BYTES = 16 << 20, // of one operand, so that the first and last overlap little
-    LOADS_IN_BUDGET = 4 * CHUNKS_IN_FLIGHT,
-};
+enum { LOADS_IN_BUDGET = 4 * CHUNKS_IN_FLIGHT };
 
-static bool halve(LoopNest *nest, int loop, int64_t least) {
+// Of the chunks in flight. Their estimates grow with queries times points, however much memory
+// there is. Wide rows get more, or chunks would have too few to keep the GPU busy.
+static int64_t most_workspace(const Problem *p) {
+    return max(256 << 20, saturating_product(problem_k(p), 32 << 10));
+}
+
+// Of one operand in a chunk. The first upload and the last kernel overlap nothing.
+static int64_t most_moved_bytes(const Problem *p) { return most_workspace(p) / 16; }
+
+static bool halve(LoopNest *nest, int loop) {
     const int64_t before = nest->chunk[loop], half = ceil_div(before, 2);
-    if (before <= least) return false;
-    nest->chunk[loop] = round_up(half, half > POINTS_PER_ERROR ? POINTS_PER_ERROR : least);
-    return true;
+    nest->chunk[loop] = half > POINTS_PER_ERROR ? round_up(half, POINTS_PER_ERROR) : half;
+    return before > 1;
 }
 
 // The slowest axis comes first, so that a chunk's results are dense.
 static bool halve_queries(LoopNest *nest) {
     for (int loop = 0; loop <= outer_loop(nest); loop++) {
-        if (halve(nest, loop, 1)) return true;
+        if (halve(nest, loop)) return true;
     }
     return false;
 }
 
-static bool halve_points(LoopNest *nest) { return halve(nest, inner_loop(nest), POINTS_PER_ERROR); }
+static bool halve_points(LoopNest *nest) { return halve(nest, inner_loop(nest)); }
 
 static double bytes_of(const View *view) { return (double)view_size(view) * type_size(view->type); }
 
@@ -35,20 +37,21 @@ static double moved_bytes(const View *view) { return view->device == HOST ? byte
 // Returns whether it has cut the chunks, for any reason but the size of their workspace.
 static bool cut_for_transfers(Chunking *chunking, const Problem *chunk) {
     LoopNest *nest = &chunking->nest;
+    const double most = (double)most_moved_bytes(chunk);
     // Queries that several chunks of points share come up in slabs.
     const double with_queries = moved_bytes(&chunk->d) + moved_bytes(&chunk->views[ROLE_INDICES]) +
                                 (nest_has_heaps(nest) ? 0 : moved_bytes(&chunk->a));
-    return (moved_bytes(&chunk->b) > MOST_MOVED_BYTES * (double)problem_batch(chunk) &&
-            halve_points(nest)) ||
-           (with_queries > MOST_MOVED_BYTES && halve_queries(nest));
+    return (moved_bytes(&chunk->b) > most * (double)problem_batch(chunk) && halve_points(nest)) ||
+           (with_queries > most && halve_queries(nest));
 }
 
 // Each chunk makes sketches of both, so a square one wastes the least. Only fewer queries make
-// their neighbours take less room.
+// their neighbours take less room, or the estimates of less than a whole set of points.
 static bool shrink(LoopNest *nest, const Problem *chunk, int64_t room) {
-    const double neighbours = (double)view_size(&chunk->d) * sizeof(Neighbour);
-    const bool queries_first =
-        problem_batch(chunk) * problem_m(chunk) > problem_n(chunk) || 4 * neighbours > (double)room;
+    const int64_t queries = problem_batch(chunk) * problem_m(chunk);
+    const double of_queries =
+        (double)view_size(&chunk->d) * sizeof(Neighbour) + (double)queries * POINTS_PER_ERROR;
+    const bool queries_first = queries > problem_n(chunk) || 4 * of_queries > (double)room;
     return (queries_first && halve_queries(nest)) || halve_points(nest) || halve_queries(nest);
 }
 
@@ -73,8 +76,8 @@ bool fit_search(Chunking *chunking, int64_t budget) {
     if (chunking->whole->step_count == 0) return true;
     LoopNest *nest = &chunking->nest;
     begin_nest(chunking);
-    chunking->load_bytes = min(budget / LOADS_IN_BUDGET, MOST_MOVED_BYTES);
-    const int64_t room = min(budget, MOST_WORKSPACE);
+    chunking->load_bytes = min(budget / LOADS_IN_BUDGET, most_moved_bytes(&nest->problem));
+    const int64_t room = min(budget, most_workspace(&nest->problem));
     Keeping keeping = KEEP_ALL_SHARED;
     while (true) {
         Problem chunk;

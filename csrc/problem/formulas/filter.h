@@ -18,6 +18,7 @@ typedef struct {
 
 // For a float32's few roundings, and the low bits in which a bin keeps a position.
 #define ESTIMATE_TOLERANCE 0x1p-16
+#define LARGEST_ADJUSTMENT 0x1p110
 
 // Of rows of `depth` values of that type, whose sum's error is at most that share of its terms.
 static inline Filter filter_for(Metric metric, Type type, bool has_sketches, int64_t depth,
@@ -128,8 +129,8 @@ PORTABLE PointError larger_error(PointError x, PointError y) {
     return larger;
 }
 
-// Returns the adjustment that makes its sums estimates. A point with a NaN gets a NaN, and the
-// filter passes over it.
+// Returns the adjustment that makes its sums estimates. A NaN leaves them out. That is for a point
+// with a NaN, which comes last, and for one that is out of range, whose error is infinite.
 PORTABLE float describe_point(const Filter *filter, RowSums sums, const double scales[2],
                               PointError *error) {
     error->length = error->slack = 0;
@@ -138,63 +139,92 @@ PORTABLE float describe_point(const Filter *filter, RowSums sums, const double s
     const RowOffset offset = row_offset(filter, ROLE_B, sums, scales);
     const double factor = filter->multiplies ? unit_factor(length) : 1;
     const double adjustment = filter->multiplies ? factor : offset.value;
-    const bool is_bounded = length <= filter->longest && fabs(adjustment) <= 0x1p110;
+    const bool is_bounded = length <= filter->longest && fabs(adjustment) <= LARGEST_ADJUSTMENT;
     error->length = (float)(is_bounded ? (length + filter->shortest) * factor : 0);
     error->slack =
         (float)(is_bounded ? ESTIMATE_TOLERANCE * fabs(offset.value) + offset.error : INFINITY);
-    return is_bounded ? (float)adjustment : 0;
+    return is_bounded ? (float)adjustment : NAN;
 }
 
 typedef struct {
     double scales[2], offset; // which turn a score into an estimate
     double ceiling;           // no score is larger
-    float length, slack;      // of its part of the error
+    // Of a distance: how far it is from the points' centre, in their units, and the most by which
+    // an adjustment's linear term grows with a point's length.
+    double from_centre, steepest;
+    float length, slack; // of its part of the error
 } QueryBounds;
 
 PORTABLE QueryBounds describe_query(const Filter *filter, RowSums sums, const double scales[2]) {
     const Metric metric = filter->metric;
-    const double length = sqrt(sums.squares);
+    const double length = sqrt(sums.squares), ratio = scales[ROLE_A] / scales[ROLE_B];
     const RowOffset offset = row_offset(filter, ROLE_A, sums, scales);
     const double ceiling = metric == METRIC_EUCLIDEAN || sums.size == 0 ? 0
                            : metric == METRIC_COSINE                    ? 1
                                                                         : INFINITY;
-    // Even an exact dot product may leave the range of float64.
-    const double unit = metric == METRIC_DOT ? scales[ROLE_A] * scales[ROLE_B] : 1;
-    const bool is_bounded = length <= filter->longest && unit > 0x1p-900 && unit < 0x1p900;
+    const double from_centre =
+        filter->has_sketches ? sqrt(2 * (fabs(offset.value) + offset.error) / ratio) : length;
+    // Exact scores that leave the range of float64 tie, where their estimates would not.
+    const double unit = scales[ROLE_A] * scales[ROLE_B];
+    const bool stays_in_range = metric == METRIC_DOT
+                                    ? unit < 0x1p900 && offset.error + 0x1p60 < 0x1p960 * unit
+                                    : from_centre + filter->longest < 0x1p1020 * scales[ROLE_B];
+    const bool is_bounded = length <= filter->longest && stays_in_range;
     const QueryBounds bounds = {{filter->multiplies ? length : scales[ROLE_A], scales[ROLE_B]},
                                 offset.value,
                                 isnan(sums.squares) ? NAN : ceiling,
+                                from_centre,
+                                ratio * from_centre + length,
                                 (float)(filter->tolerance * (length + filter->shortest)),
                                 (float)(is_bounded ? offset.error : INFINITY)};
     return bounds;
 }
 
-// The most by which an estimate is off. It may be infinite or NaN.
-PORTABLE float margin_of(const QueryBounds *query, PointError error) {
-    return query->length * error.length + (query->slack + error.slack);
+// A point within that distance of the query is no longer than the way through it. So an outlier's
+// error need not be the margin of the points that share its set.
+PORTABLE PointError largest_error_within(const Filter *filter, const QueryBounds *query,
+                                         double distance) {
+    const double length = 1.001 * (query->from_centre + distance * query->scales[ROLE_B]);
+    const double ratio = filter->has_sketches ? query->scales[ROLE_A] / query->scales[ROLE_B] : 1;
+    const double adjustment = length * (query->steepest + ratio * length / 2);
+    const bool is_bounded = length <= filter->longest && adjustment <= LARGEST_ADJUSTMENT;
+    const double slack = (ESTIMATE_TOLERANCE + filter->float64_tolerance) * adjustment;
+    const PointError error = {(float)(is_bounded ? length + filter->shortest : INFINITY),
+                              (float)(is_bounded ? slack : INFINITY)};
+    return error;
 }
 
 // To beat a query's farthest neighbour, a point's estimate and margin must reach the threshold, and
 // its index must come before the end.
 typedef struct {
     float threshold;
+    float length, slack; // the query's
+    PointError most;     // of such a point
     int64_t end;
 } Bar;
 
-PORTABLE Bar bar_of(Metric metric, const QueryBounds *query, Neighbour farthest) {
-    const double scaled = farthest.score * query->scales[ROLE_A];
-    const double estimate =
-        scaled * (query->scales[ROLE_B] * (metric == METRIC_EUCLIDEAN ? -farthest.score / 2 : 1));
-    const Neighbour best_after = {query->ceiling, farthest.index};
+PORTABLE Bar bar_of(const Filter *filter, const QueryBounds *query, Neighbour farthest) {
+    const bool is_distance = filter->metric == METRIC_EUCLIDEAN;
+    const double estimate = farthest.score * query->scales[ROLE_A] *
+                            (query->scales[ROLE_B] * (is_distance ? -farthest.score / 2 : 1));
     const float threshold = (float)(estimate - query->offset);
-    const Bar bar = {isnan(threshold) ? -INFINITY : threshold,
+    const PointError any = {INFINITY, INFINITY};
+    const Neighbour best_after = {query->ceiling, farthest.index};
+    const Bar bar = {isnan(threshold) ? -INFINITY : threshold, query->length, query->slack,
+                     is_distance ? largest_error_within(filter, query, -farthest.score) : any,
                      is_nearer(best_after, farthest) ? INT64_MAX : farthest.index};
     return bar;
 }
 
+// The most by which the estimate of a point that may pass is off. It may be infinite or NaN.
+PORTABLE float margin_of(const Bar *bar, PointError error) {
+    return bar->length * fminf(error.length, bar->most.length) +
+           (bar->slack + fminf(error.slack, bar->most.slack));
+}
+
 // So it is for any NaN.
-PORTABLE bool may_reach(float estimate, float margin, float threshold) {
-    return !(estimate + margin < threshold);
+PORTABLE bool may_pass(const Bar *bar, float estimate, PointError error) {
+    return !(estimate + margin_of(bar, error) < bar->threshold);
 }
 
 // A fused kernel reduces the estimates of a bin of points to the two largest. The low bits of the

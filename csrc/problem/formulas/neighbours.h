@@ -27,22 +27,30 @@ typedef struct {
     double query, point;
 } PairScales;
 
+// In halves, which a CPU's vectors add.
+PORTABLE double dot_of_runs(const double x[RUN_LENGTH], const double y[RUN_LENGTH]) {
+    double pairs[4];
+    for (int i = 0; i < 4; i++)
+        pairs[i] = UNFUSED_PRODUCT(x[i], y[i]) + UNFUSED_PRODUCT(x[i + 4], y[i + 4]);
+    return (pairs[0] + pairs[2]) + (pairs[1] + pairs[3]);
+}
+
 PORTABLE void add_run(Metric metric, PairScales scales, const double query[RUN_LENGTH],
                       const double point[RUN_LENGTH], PairSums *sums) {
+    double x[RUN_LENGTH], y[RUN_LENGTH];
     if (metric == METRIC_DOT) {
-        for (int i = 0; i < RUN_LENGTH; i++) sums->cross += UNFUSED_PRODUCT(query[i], point[i]);
+        sums->cross += dot_of_runs(query, point);
     } else if (metric == METRIC_EUCLIDEAN) {
-        for (int i = 0; i < RUN_LENGTH; i++) {
-            const double difference = (query[i] - point[i]) * scales.query;
-            sums->cross += UNFUSED_PRODUCT(difference, difference);
-        }
+        for (int i = 0; i < RUN_LENGTH; i++) x[i] = (query[i] - point[i]) * scales.query;
+        sums->cross += dot_of_runs(x, x);
     } else {
         for (int i = 0; i < RUN_LENGTH; i++) {
-            const double x = query[i] * scales.query, y = point[i] * scales.point;
-            sums->cross += UNFUSED_PRODUCT(x, y);
-            sums->of_query += UNFUSED_PRODUCT(x, x);
-            sums->of_point += UNFUSED_PRODUCT(y, y);
+            x[i] = query[i] * scales.query;
+            y[i] = point[i] * scales.point;
         }
+        sums->cross += dot_of_runs(x, y);
+        sums->of_query += dot_of_runs(x, x);
+        sums->of_point += dot_of_runs(y, y);
     }
 }
 

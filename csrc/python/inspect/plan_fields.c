@@ -58,7 +58,7 @@ static void add_plan(Summary *summary, const Plan *plan) {
         const Move *move = &step->move;
         if (step->predicate.kind != PREDICATE_NONE || step->guard.tiles == OTHER_TILES) continue;
         if (step->kind == STEP_SKETCH && pass->filter.has_sketches) {
-            add_copy(summary, "sketch", pass->subject, pass->rows[pass->sketched].type,
+            add_copy(summary, "sketch", pass->sketched.name, pass->rows[pass->sketched.role].type,
                      &pass->sketch);
         } else if (step_is_move(step)) {
             add_copy(summary, copy_verb(step), move->subject,

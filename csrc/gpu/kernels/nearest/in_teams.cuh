@@ -1,6 +1,5 @@
-// Selects for few queries, or many neighbours. A warp or a block goes through one query's estimates
-// for a floor under its last neighbour; then for the bins' bests that may reach that; and, if it
-// must, for the bins that may hold another.
+// Selects for few queries, or many neighbours. A warp or a block shortlists one query's best bins,
+// and scores their bests. It goes through the estimates again only for what may still be nearer.
 #pragma once
 
 #include "gpu/kernels/nearest/estimates.cuh"
@@ -10,12 +9,12 @@ constexpr int LARGEST_TEAM = 256;
 
 template <int SIZE> struct TeamMemory {
     static constexpr int MOST_NEIGHBOURS = MOST_NEIGHBOURS_ON_CHIP * SIZE / LARGEST_TEAM;
-    // The floor comes from the bests of sets of bins. With so many, few neighbours share a set.
+    // The shortlist comes from the bests of sets of bins. With so many, few neighbours share a set.
     static constexpr int SETS_OF_NEIGHBOUR = 4, MOST_SETS = SETS_OF_NEIGHBOUR * MOST_NEIGHBOURS;
 
     Neighbour list[MOST_NEIGHBOURS], offers[SIZE];
     union {
-        float floors[MOST_SETS];
+        float bests[MOST_SETS];
         int queue[SIZE]; // of bins
     };
     int queued, offered;
@@ -39,12 +38,12 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
 #pragma unroll 1
         for (int64_t i = Own::member(); i < job.neighbours; i += SIZE)
             list[i] = load_neighbour(job, query, i);
-        floor = find_floor();
+        cut = find_cut();
 #pragma unroll 1
-        for (takes_others = false;; takes_others = true) {
-            score_bins();
-            if (!HAS_BINS || takes_others || !Own::count(!(others_at_most < own_bar().threshold)))
-                break;
+        for (stage = SHORTLIST; stage <= (HAS_BINS ? WHOLE_BINS : OTHER_BESTS); stage++) {
+            const Bar bar = own_bar();
+            const float left = stage == OTHER_BESTS ? largest_below_cut : largest_runner_up;
+            if (stage == SHORTLIST || Own::count(may_pass(&bar, left, largest_error))) score_bins();
         }
 #pragma unroll 1
         for (int64_t i = Own::member(); i < job.neighbours; i += SIZE)
@@ -58,44 +57,39 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
     Estimates<HAS_BINS> estimates;
     Neighbour *list;
     QueryBounds bounds;
-    float floor;
-    bool takes_others;                // of a bin's points, where at first it takes only the best
-    float others_at_most = -INFINITY; // in this member's bins
+    enum { SHORTLIST, OTHER_BESTS, WHOLE_BINS };
+    int stage;
+    float cut; // the least estimate on the shortlist
+    // Of this member's bins.
+    float largest_below_cut = -INFINITY, largest_runner_up = -INFINITY;
+    PointError largest_error = {};
 
     __device__ Neighbour farthest() const { return list[job.neighbours - 1]; }
-    __device__ float margin(int bin) const { return margin_of(&bounds, estimates.error(bin)); }
-
-    __device__ Bar own_bar() const {
-        const Bar bar = bar_of(job.filter.metric, &bounds, farthest());
-        return {fmaxf(bar.threshold, floor), bar.end};
-    }
+    __device__ Bar own_bar() const { return bar_of(&job.filter, &bounds, farthest()); }
 
     // A load past the end repeats the first, so that all can be in flight at once.
     __device__ int bin_or_first(int first, int ahead) const {
         return first + ahead < estimates.count ? first + ahead : first;
     }
 
-    // The least that the best point of every so many bins may score.
-    __device__ __forceinline__ float floor_of_set(int first, int stride) const {
-        float least = -INFINITY;
+    __device__ __forceinline__ float best_of_set(int first, int stride) const {
+        float best = -INFINITY;
 #pragma unroll 1
         for (; first < estimates.count; first += AT_ONCE * stride) {
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; i++) {
-                const int bin = bin_or_first(first, i * stride);
-                least = fmaxf(least, estimates.top(bin).best - margin(bin));
-            }
+            for (int i = 0; i < AT_ONCE; i++)
+                best = fmaxf(best, estimates.top(bin_or_first(first, i * stride)).best);
         }
-        return least;
+        return best;
     }
 
     // The largest that as many sets reach as there are neighbours, found bit by bit.
-    __device__ __forceinline__ float find_floor() const {
+    __device__ __forceinline__ float find_cut() const {
         const int sets =
             min(round_up(Memory::SETS_OF_NEIGHBOUR * job.neighbours, SIZE), Memory::MOST_SETS);
 #pragma unroll 1
         for (int set = Own::member(); set < sets; set += SIZE)
-            memory.floors[set] = floor_of_set(set, sets);
+            memory.bests[set] = best_of_set(set, sets);
         const auto as_float = [](uint32_t rank) {
             return __uint_as_float(rank >> 31 ? rank ^ 1U << 31 : ~rank);
         };
@@ -105,14 +99,14 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
             int reaching = 0;
 #pragma unroll 1
             for (int set = Own::member(); set < sets; set += SIZE)
-                reaching += Own::count(memory.floors[set] >= as_float(rank | bit));
+                reaching += Own::count(memory.bests[set] >= as_float(rank | bit));
             if (reaching >= job.neighbours) rank |= bit;
         }
         return fmaxf(as_float(rank), -INFINITY); // the lowest ranks are NaNs
     }
 
-    // Of this member's bins, from `first` on. Returns one past them all if none may.
-    __device__ __forceinline__ int next_that_may_reach(int first) const {
+    // Of this member's bins for this stage, from `first` on. Returns one past them all if none may.
+    __device__ __forceinline__ int next_that_may_pass(int first) {
         const Bar bar = own_bar();
 #pragma unroll 1
         for (; first < estimates.count && job.first_point + estimates.point(first, 0) < bar.end;
@@ -122,8 +116,14 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
             for (int i = 0; i < AT_ONCE; i++) {
                 const int bin = bin_or_first(first, i * SIZE);
                 const BinTop top = estimates.top(bin);
-                if (may_reach(takes_others ? top.runner_up : largest_of(top), margin(bin),
-                              bar.threshold))
+                const PointError error = estimates.error(bin);
+                const bool is_shortlisted = largest_of(top) >= cut;
+                if (!is_shortlisted) largest_below_cut = fmaxf(largest_below_cut, largest_of(top));
+                largest_runner_up = fmaxf(largest_runner_up, top.runner_up);
+                largest_error = larger_error(largest_error, error);
+                const bool is_due = stage == WHOLE_BINS || is_shortlisted == (stage == SHORTLIST);
+                if (is_due &&
+                    may_pass(&bar, stage == WHOLE_BINS ? top.runner_up : largest_of(top), error))
                     found = min(found, bin);
             }
             if (found < estimates.count) return found;
@@ -134,14 +134,10 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
     __device__ __forceinline__ void score_bins() {
 #pragma unroll 1
         for (int bin = Own::member();; bin += SIZE) {
-            bin = next_that_may_reach(bin);
+            bin = next_that_may_pass(bin);
             const int queued = Own::count(bin < estimates.count);
             if (queued == 0) return;
-            if (bin < estimates.count) {
-                const float others = estimates.top(bin).runner_up + margin(bin);
-                others_at_most = isnan(others) ? INFINITY : fmaxf(others_at_most, others);
-                memory.queue[atomicAdd(&memory.queued, 1)] = bin;
-            }
+            if (bin < estimates.count) memory.queue[atomicAdd(&memory.queued, 1)] = bin;
             Own::synchronize();
             score_queue(queued);
         }
@@ -149,6 +145,7 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
 
     // Returns one past them all if it need not be scored.
     __device__ __forceinline__ int queued_point(int number) const {
+        const bool takes_others = stage == WHOLE_BINS; // the best has had its turn
         const int bin = memory.queue[takes_others ? number / job.bin_size : number];
         const int best = estimates.best_position(estimates.top(bin).best),
                   position = takes_others ? number % job.bin_size : best;
@@ -158,7 +155,7 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
     }
 
     __device__ __forceinline__ void score_queue(int bins) const {
-        const int all = takes_others ? bins * job.bin_size : bins;
+        const int all = stage == WHOLE_BINS ? bins * job.bin_size : bins;
         const int scorer = Own::member() / RUN_STRANDS;
         const Metric metric = job.filter.metric;
         int offered = 0;

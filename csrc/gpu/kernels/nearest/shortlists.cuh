@@ -19,13 +19,21 @@ inline int shortlist_shared_bytes(const SearchPass &job) {
     return SHORTLIST_THREADS * shortlist_pitch(job) * (sizeof(Neighbour) + sizeof(Shortlisted));
 }
 
+// In shared memory, which spares the registers, and where the rest of the warp sees it.
+struct QueryState {
+    QueryBounds bounds;
+    Bar bar;
+};
+
 template <bool HAS_BINS> class ShortlistSelection {
   public:
-    __device__ __forceinline__ ShortlistSelection(const SearchPass &job, Neighbour *memory)
+    __device__ __forceinline__ ShortlistSelection(const SearchPass &job, Neighbour *memory,
+                                                  QueryState *all_states)
         : job(job), count(job.neighbours), lane(threadIdx.x % WARP),
           first_query(block_number() * SHORTLIST_THREADS + threadIdx.x - lane),
           has_query(first_query + lane < job.counts[ROLE_A]),
-          heaps(memory + (threadIdx.x - lane) * shortlist_pitch(job)),
+          states(all_states + threadIdx.x - lane), bounds(states[lane].bounds),
+          bar(states[lane].bar), heaps(memory + (threadIdx.x - lane) * shortlist_pitch(job)),
           shortlist(
               reinterpret_cast<Shortlisted *>(memory + SHORTLIST_THREADS * shortlist_pitch(job)) +
               threadIdx.x * shortlist_pitch(job)) {}
@@ -43,8 +51,8 @@ template <bool HAS_BINS> class ShortlistSelection {
         const PointError error = largest_error();
         const float others = make_shortlist(estimates);
         score_shortlist(estimates, query, error);
-        const bool is_open = has_query && job.first_point < bar.end &&
-                             may_reach(others, margin_of(&bounds, error), bar.threshold);
+        const bool is_open =
+            has_query && job.first_point < bar.end && may_pass(&bar, others, error);
         __syncwarp();
 #pragma unroll 1
         for (unsigned open = __ballot_sync(ALL_LANES, is_open); open; open &= open - 1)
@@ -60,14 +68,15 @@ template <bool HAS_BINS> class ShortlistSelection {
     int count, lane;
     int64_t first_query; // of the warp
     bool has_query;
+    QueryState *states; // of the warp, as are the heaps
+    QueryBounds &bounds;
+    Bar &bar;
     Neighbour *heaps;
     Shortlisted *shortlist;
-    QueryBounds bounds;
-    Bar bar;
 
     __device__ Neighbour *heap_of(int owner) const { return heaps + owner * shortlist_pitch(job); }
 
-    __device__ void raise_bar() { bar = bar_of(job.filter.metric, &bounds, heap_of(lane)[0]); }
+    __device__ void raise_bar() { bar = bar_of(&job.filter, &bounds, heap_of(lane)[0]); }
 
     __device__ __forceinline__ PointError largest_error() const {
         PointError largest = {};
@@ -141,9 +150,7 @@ template <bool HAS_BINS> class ShortlistSelection {
             const int point = estimates.point(own.bin, estimates.best_position(own.estimate));
             const bool exists = own.estimate > -INFINITY && point < job.counts[ROLE_B];
             const bool is_wanted =
-                has_query &&
-                (i == 0 ||
-                 (exists && may_reach(own.estimate, margin_of(&bounds, error), bar.threshold)));
+                has_query && (i == 0 || (exists && may_pass(&bar, own.estimate, error)));
             const ScaledSums pair = sum_pairs<true>(lane, exists ? point : 0, is_wanted);
             if (i == 0)
                 bounds = job.bounds ? job.bounds[query]
@@ -156,8 +163,8 @@ template <bool HAS_BINS> class ShortlistSelection {
     // Each lane may have a point for that query.
     __device__ __forceinline__ void offer_points(int owner, int point, bool is_wanted) {
         Neighbour *heap = heap_of(owner);
-        const int64_t index = job.first_point + point, end = __shfl_sync(ALL_LANES, bar.end, owner);
-        is_wanted &= point < job.counts[ROLE_B] && index < end;
+        const int64_t index = job.first_point + point;
+        is_wanted &= point < job.counts[ROLE_B] && index < states[owner].bar.end;
 #pragma unroll 1
         for (int i = 0; i < count && is_wanted; i++) is_wanted = heap[i].index != index;
         if (!__any_sync(ALL_LANES, is_wanted)) return;
@@ -169,25 +176,22 @@ template <bool HAS_BINS> class ShortlistSelection {
             if (lane == __ffs(left) - 1) heap_offer(heap, count, found);
         }
         __syncwarp();
-        raise_bar();
+        if (lane == owner) raise_bar();
+        __syncwarp();
     }
 
     // Each lane takes a bin. The bests come first, and then each bin that may hold another.
     __device__ __forceinline__ void settle(int owner) {
         const Estimates<HAS_BINS> estimates(job, first_query + owner);
-        QueryBounds theirs;
-        theirs.length = __shfl_sync(ALL_LANES, bounds.length, owner);
-        theirs.slack = __shfl_sync(ALL_LANES, bounds.slack, owner);
         // Neighbouring positions go to different sets of strands.
         const int own_position = own_strand() * ROWS_OF_WARP + lane / RUN_STRANDS;
 #pragma unroll 1
         for (int first = 0; first < estimates.count; first += WARP) {
             const int bin = min(first + lane, estimates.count - 1);
             const BinTop top = estimates.top(bin);
-            const float margin = margin_of(&theirs, estimates.error(bin));
+            const PointError error = estimates.error(bin);
             const auto may_hold = [&](float estimate) {
-                const float threshold = __shfl_sync(ALL_LANES, bar.threshold, owner);
-                return bin == first + lane && may_reach(estimate, margin, threshold);
+                return bin == first + lane && may_pass(&states[owner].bar, estimate, error);
             };
             int point = estimates.point(bin, estimates.best_position(top.best));
             bool is_wanted = may_hold(top.best);
@@ -212,5 +216,6 @@ template <bool HAS_BINS>
 __global__ void __launch_bounds__(SHORTLIST_THREADS, 4)
     select_by_shortlists(const __grid_constant__ SearchPass job) {
     extern __shared__ Neighbour shortlist_memory[];
-    ShortlistSelection<HAS_BINS>(job, shortlist_memory).run();
+    __shared__ QueryState states[SHORTLIST_THREADS];
+    ShortlistSelection<HAS_BINS>(job, shortlist_memory, states).run();
 }

@@ -53,8 +53,7 @@ template <int ACCUMULATORS> class BinReducer {
         const Matrices &row = multiplies() ? VECTOR_INPUT(epilogue, ROLE_WEIGHT_SCALE)
                                            : VECTOR_INPUT(epilogue, ROLE_BIAS);
         const int lane = ptx::read_lane();
-        // A pair of blocks may reach a whole tile past the last point.
-        const int column = place.column < arguments.n ? place.column : 0;
+        const int column = place.column;
         if (column != fetched_column) {
             const char *first = row.data + (column + lane % 4 * 2) * sizeof(float);
 #pragma unroll
@@ -66,7 +65,7 @@ template <int ACCUMULATORS> class BinReducer {
         const int bin = epilogue.bin_size == LARGE_BIN ? column / LARGE_BIN : column / SMALL_BIN;
         tops =
             epilogue.d.data + own_row * epilogue.d.row_stride + (bin + lane % 4) * sizeof(BinTop);
-        rows_left = column == place.column ? arguments.m - own_row : 0;
+        rows_left = arguments.m - own_row;
     }
 
     // Each has a copy of the rest, so that its arithmetic fills the gaps between the comparisons.
