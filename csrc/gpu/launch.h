@@ -204,7 +204,7 @@ typedef struct {
     // Selecting reads the kernel's bins, or its plain sums if their size is 1.
     Matrices estimates;
     int bin_size, bins;
-    int64_t neighbours, first_point;
+    int64_t neighbours, first_point, heap_pitch;
     Neighbour *heaps;         // which are read unless this chunk has the first point
     Matrices values, indices; // if it has the last
 } SearchPass;

@@ -32,6 +32,7 @@ Status pass_of_search_on_gpu(const GpuScope *scope, const Step *step) {
                                          : view_rows(&pass->rows[ROLE_B])),
         .neighbours = view_columns(&pass->values),
         .first_point = pass->first_point,
+        .heap_pitch = view_columns(&pass->heaps),
         .heaps = (Neighbour *)pass->heaps.data,
         .values = if_present(&pass->values),
         .indices = if_present(&pass->indices),

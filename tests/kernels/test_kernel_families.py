@@ -144,3 +144,11 @@ def test_packing(dtype):
     assert_same(x.T.copy(), values.T)
     assert_same(x[:, 1:].copy(), values[:, 1:])
     assert_same(x.astype("f4"), values.astype("f4"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("queries", "k"), [(3, 40), (1024, 3), (16384, 2)])
+def test_searching(dtype, queries, k):
+    x, y = (tcgemm.to_device(zeros_and_ones(n, 40).astype(dtype)) for n in (queries, 72))
+    found = tcgemm.nearest(x, y, k, backend="gpu")
+    assert_same(found[1], tcgemm.nearest(x.numpy(), y.numpy(), k, backend="cpu")[1])

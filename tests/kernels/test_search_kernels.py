@@ -144,6 +144,12 @@ def test_chunks_carry_their_heaps(place, metric, kind, dtype, queries, k, limit)
     assert plan.workspace <= limit
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("k", [200_000, 300_001])
+def test_most_points_can_be_ranked(place, k):
+    check(*hard_data("few levels", 2, 300_001, 20, np.float32), k, place=place)
+
+
 def test_a_limit_that_no_chunk_fits_is_named():
     with pytest.raises(ValueError, match=r"memory_limit is 1000, but this product needs \d+ bytes"):
         tcgemm.nearest(sample((9, 64)), sample((999, 64)), backend="gpu", memory_limit=1000)

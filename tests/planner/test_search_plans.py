@@ -62,5 +62,16 @@ def test_a_memory_limit_holds(card, limit):
 def test_wide_rows_keep_their_chunks_large_or_meet_a_limit(card):
     images = plan(card, 1000, 10**4, 224 * 224 * 3, 10, np.uint8)
     assert images.tiles <= 50
-    assert images.workspace <= 224 * 224 * 3 * (32 * 1024 + 1000)
+    assert images.workspace <= 224 * 224 * 3 * (32 * 1024 + 1004)
     assert plan(card, 300, 1000, 10**5, 10, memory_limit=64 * MIB).workspace <= 64 * MIB
+
+
+@each_card
+@pytest.mark.parametrize("limit", range(150_000, 400_000, 25_000))
+def test_many_neighbours_in_little_memory_do_not_leave_chunks_of_a_few_points(card, limit):
+    assert plan(card, 13, 9000, 8, 1100, memory_limit=limit).tiles <= 13 * 36
+
+
+@each_card
+def test_ranking_all_points_takes_few_chunks(card):
+    assert plan(card, 10, 10**7, 4, 10**7).tiles <= 100

@@ -156,7 +156,7 @@ static void select_nearest(const void *argument) {
         const QueryBounds bounds = job->bounds
                                        ? job->bounds[query]
                                        : describe_query(&job->filter, sums, reader->rows.scales);
-        Neighbour *heap = job->heaps ? job->heaps + query * count : on_chip;
+        Neighbour *heap = job->heaps ? job->heaps + query * job->heap_pitch : on_chip;
         for (int64_t i = 0; i < count && job->first_point == 0; i++) heap[i] = nobody();
         for (int point = 0; point < job->counts[ROLE_B]; point++) {
             const Bar bar = bar_of(&job->filter, &bounds, heap[0]);

@@ -16,6 +16,7 @@ void plan_reserve_heaps(Plan *plan, View *heaps, const View *values) {
     _Static_assert(sizeof(Neighbour) == 2 * sizeof(double), "it must take one element");
     view_copy(heaps, values);
     heaps->type = TYPE_C128;
+    if (view_columns(values) > MOST_NEIGHBOURS_ON_CHIP) heaps->shape[column_axis(heaps)] *= 2;
     plan_reserve(plan, heaps, plan->device, view_lay_out(heaps));
 }
 

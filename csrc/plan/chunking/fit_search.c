@@ -6,9 +6,12 @@
 enum { LOADS_IN_BUDGET = 4 * CHUNKS_IN_FLIGHT };
 
 // Of the chunks in flight. Their estimates grow with queries times points, however much memory
-// there is. Wide rows get more, or chunks would have too few to keep the GPU busy.
+// there is. But a chunk needs rows enough to keep the GPU busy, and to repay sorting its
+// neighbours.
 static int64_t most_workspace(const Problem *p) {
-    return max(256 << 20, saturating_product(problem_k(p), 32 << 10));
+    const int64_t FEWEST_ROWS = 2048, OF_VALUE = 16, OF_NEIGHBOUR = 256;
+    const int64_t of_row = saturating_product(problem_k(p), OF_VALUE) + OF_NEIGHBOUR;
+    return max(256 << 20, saturating_product(max(view_columns(&p->d), FEWEST_ROWS), of_row));
 }
 
 // Of one operand in a chunk. The first upload and the last kernel overlap nothing.
@@ -45,13 +48,15 @@ static bool cut_for_transfers(Chunking *chunking, const Problem *chunk) {
            (with_queries > most && halve_queries(nest));
 }
 
-// Each chunk makes sketches of both, so a square one wastes the least. Only fewer queries make
-// their neighbours take less room, or the estimates of less than a whole set of points.
+// Each chunk makes sketches of both, so a square one wastes the least. But only fewer queries make
+// their neighbours take less room, and part of a set of points saves only their rows.
 static bool shrink(LoopNest *nest, const Problem *chunk, int64_t room) {
-    const int64_t queries = problem_batch(chunk) * problem_m(chunk);
-    const double of_queries =
-        (double)view_size(&chunk->d) * sizeof(Neighbour) + (double)queries * POINTS_PER_ERROR;
-    const bool queries_first = queries > problem_n(chunk) || 4 * of_queries > (double)room;
+    const double share = (double)room / CHUNKS_IN_FLIGHT / 2;
+    const double of_points =
+        (double)problem_n(chunk) * (double)problem_k(chunk) * (type_size(chunk->b.type) + 2);
+    const bool queries_first = problem_batch(chunk) * problem_m(chunk) > problem_n(chunk) ||
+                               (double)view_size(&chunk->d) * sizeof(Neighbour) > share ||
+                               (problem_n(chunk) <= POINTS_PER_ERROR && of_points < share);
     return (queries_first && halve_queries(nest)) || halve_points(nest) || halve_queries(nest);
 }
 
@@ -88,7 +93,7 @@ bool fit_search(Chunking *chunking, int64_t budget) {
         const int64_t all = chunking->is_cut ? chunking_lay_out(chunking, keeping)
                                              : chunking->whole->device_workspace_bytes;
         const int64_t heaps =
-            nest_has_heaps(nest) ? view_size(&chunk.d) * (int64_t)sizeof(Neighbour) : 0;
+            chunking->is_cut && nest_has_heaps(nest) ? view_span(&nest->heaps) : 0;
         const bool are_small =
             (chunking->is_cut ? all - chunking->kept_bytes + heaps : all) <= room;
         if (are_small && all <= budget) return true;

@@ -88,7 +88,7 @@ typedef struct {
     int64_t index;
 } Neighbour;
 
-// With more for each query, a GPU needs its heaps in the workspace.
+// With more for each query, a GPU works on them in the workspace, and needs room for twice as many.
 enum { MOST_NEIGHBOURS_ON_CHIP = 1024 };
 
 // Every point is nearer than this.

@@ -73,14 +73,14 @@ __device__ __forceinline__ QueryBounds bounds_in_place(const SearchPass &job, Ro
 // that suits the kernel, since all of a query's chunks have the same one.
 __device__ __forceinline__ Neighbour load_neighbour(const SearchPass &job, int64_t query,
                                                     int64_t i) {
-    return job.first_point > 0 ? job.heaps[query * job.neighbours + i] : nobody();
+    return job.first_point > 0 ? job.heaps[query * job.heap_pitch + i] : nobody();
 }
 
 __device__ __forceinline__ void store_neighbour(const SearchPass &job, int64_t query, int64_t i,
                                                 Neighbour neighbour) {
     const int64_t at = query * job.neighbours + i;
     if (!job.values.data) {
-        job.heaps[at] = neighbour;
+        job.heaps[query * job.heap_pitch + i] = neighbour;
         return;
     }
     reinterpret_cast<int64_t *>(job.indices.data)[at] = neighbour.index;

@@ -12,12 +12,13 @@ template <int SIZE> struct TeamMemory {
     // The shortlist comes from the bests of sets of bins. With so many, few neighbours share a set.
     static constexpr int SETS_OF_NEIGHBOUR = 4, MOST_SETS = SETS_OF_NEIGHBOUR * MOST_NEIGHBOURS;
 
-    Neighbour list[MOST_NEIGHBOURS], offers[SIZE];
     union {
         float bests[MOST_SETS];
-        int queue[SIZE]; // of bins
+        // The neighbours in order, and then the points that have been offered since.
+        Neighbour list[2 * MOST_NEIGHBOURS];
     };
-    int queued, offered;
+    int queue[SIZE], queued; // of bins
+    unsigned offered;
 };
 
 template <int SIZE, bool HAS_BINS> class TeamSelection {
@@ -28,17 +29,18 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
   public:
     __device__ __forceinline__ TeamSelection(const SearchPass &job, Memory &memory, int64_t query)
         : job(job), memory(memory), query(query), estimates(job, query),
-          list(job.neighbours > Memory::MOST_NEIGHBOURS ? job.heaps + query * job.neighbours
+          list(job.neighbours > Memory::MOST_NEIGHBOURS ? job.heaps + query * job.heap_pitch
                                                         : memory.list),
           bounds(job.bounds ? job.bounds[query]
                             : bounds_in_place(job, measure_in_place(Row(job, ROLE_A, query)))) {}
 
     __device__ __forceinline__ void run() {
         if (Own::member() == 0) memory.queued = memory.offered = 0;
+        cut = find_cut();
 #pragma unroll 1
         for (int64_t i = Own::member(); i < job.neighbours; i += SIZE)
             list[i] = load_neighbour(job, query, i);
-        cut = find_cut();
+        Own::synchronize();
 #pragma unroll 1
         for (stage = SHORTLIST; stage <= (HAS_BINS ? WHOLE_BINS : OTHER_BESTS); stage++) {
             const Bar bar = own_bar();
@@ -59,6 +61,7 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
     QueryBounds bounds;
     enum { SHORTLIST, OTHER_BESTS, WHOLE_BINS };
     int stage;
+    unsigned offered = 0;
     float cut; // the least estimate on the shortlist
     // Of this member's bins.
     float largest_below_cut = -INFINITY, largest_runner_up = -INFINITY;
@@ -131,12 +134,19 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
         return estimates.count;
     }
 
+    __device__ __forceinline__ void take_offers() {
+        if (offered == 0) return;
+        if (Own::member() == 0) memory.offered = 0;
+        sort_in_team<SIZE>(list, job.neighbours + offered);
+        offered = 0;
+    }
+
     __device__ __forceinline__ void score_bins() {
 #pragma unroll 1
         for (int bin = Own::member();; bin += SIZE) {
             bin = next_that_may_pass(bin);
             const int queued = Own::count(bin < estimates.count);
-            if (queued == 0) return;
+            if (queued == 0) return take_offers();
             if (bin < estimates.count) memory.queue[atomicAdd(&memory.queued, 1)] = bin;
             Own::synchronize();
             score_queue(queued);
@@ -154,11 +164,10 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
         return may_win && (!takes_others || position != best) ? point : INT32_MAX;
     }
 
-    __device__ __forceinline__ void score_queue(int bins) const {
+    __device__ __forceinline__ void score_queue(int bins) {
         const int all = stage == WHOLE_BINS ? bins * job.bin_size : bins;
         const int scorer = Own::member() / RUN_STRANDS;
         const Metric metric = job.filter.metric;
-        int offered = 0;
 #pragma unroll 1
         for (int number = scorer; number - scorer < all; number += SCORERS) {
             const int point = number < all ? queued_point(number) : INT32_MAX;
@@ -170,13 +179,9 @@ template <int SIZE, bool HAS_BINS> class TeamSelection {
                                                        job.first_point + point}
                                            : nobody();
             const bool offers = own_strand() == 0 && is_nearer(found, farthest());
-            if (offers) memory.offers[atomicAdd(&memory.offered, 1)] = found;
+            if (offers) list[job.neighbours + atomicAdd(&memory.offered, 1)] = found;
             offered += Own::count(offers);
-            const bool is_last = number - scorer + SCORERS >= all;
-            if (offered == 0 || (!is_last && offered + SCORERS <= SIZE)) continue;
-            if (Own::member() == 0) memory.offered = 0;
-            merge_offers<SIZE>(list, job.neighbours, memory.offers, offered);
-            offered = 0;
+            if (offered + SCORERS > max(job.neighbours, 2 * SCORERS)) take_offers();
         }
         if (Own::member() == 0) memory.queued = 0;
     }
