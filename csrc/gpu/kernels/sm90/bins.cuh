@@ -1,5 +1,5 @@
 // The reducing epilogue. A thread makes estimates of its sums, and stores only the top of each bin,
-// with no branch on the data and nothing kept from tile to tile.
+// with no branch on the data.
 #pragma once
 
 #include "gpu/kernels/element.cuh"
