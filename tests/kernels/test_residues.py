@@ -380,7 +380,7 @@ def test_a_captured_graph_follows_the_data_of_each_replay(method):
 @pytest.mark.parametrize("dtype", BITS_OF_MODULI)
 def test_a_large_product_uses_residues_by_default_and_is_right_in_every_tile(dtype):
     method = Method("auto", np.dtype(dtype))
-    a, b = method.normal(6200, 6000), method.normal(6000, 6100, seed=1)
+    a, b = method.normal(7200, 7000), method.normal(7000, 7100, seed=1)
     a[[700, 5000], 1:] = b[1:, 3000] = 0
     x, y = map(tcgemm.to_device, (a, b))
     assert "residues" in tcgemm.explain(x, y).kernel
