@@ -6,8 +6,8 @@ The CPU, which tests/api/test_nearest.py checks against brute force, must give t
 import ml_dtypes
 import numpy as np
 import pytest
-from support.arrays import sample
-from support.cases import ALONE, GEMM_KERNELS, PAIRS
+from support.arrays import in_layout, sample
+from support.cases import ALONE, GEMM_KERNELS, LAYOUTS, PAIRS
 from support.neighbours import HARD_DATA, METRICS, hard_data
 
 import tcgemm
@@ -105,6 +105,19 @@ def test_blocks_that_keep_to_one_column_of_tiles(metric, points, width):
     check(
         sample((70_001, width)), sample((points, width), seed=1), 2, metric, _partition=(ALONE, 1)
     )
+
+
+def transposed_if_fortran(x):
+    return tcgemm.to_device(x) if x.flags.c_contiguous else tcgemm.to_device(x.T).T
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("dtype", ["f2", ml_dtypes.bfloat16])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_16_bit_rows_are_read_in_place_in_either_order(dtype, layout):
+    arrays = sample((136, 200), dtype), sample((1000, 200), dtype, seed=1)
+    plan = check(*map(in_layout, arrays, layout), 5, place=transposed_if_fortran)
+    assert (plan.fused, plan.copies) == (True, ())
 
 
 @pytest.mark.hopper

@@ -64,28 +64,36 @@ template <class Shape> class Consumer {
         leave();
     }
 
-    // A consumer takes each tile's first steps alone. So the two end their tiles at different
-    // times, and one reduces while the other multiplies.
     __device__ __forceinline__ void reduce_tiles() {
-        constexpr int STEPS_ALONE = 2;
         ptx::griddepcontrol_wait();
         if (warp / 4 == 1) ptx::pass_turn(1);
         BinReducer<Shape::ACCUMULATORS> reducer(arguments);
         for (const Tile tile : Shape::scheduler(arguments)) {
             mainloop<Shape>(accumulators, stages, arguments, own_place(tile),
-                            [&](const auto &multiply) {
-                                const int end = tile.steps.count;
-                                int step = 0;
-                                ptx::wait_for_turn(stages.warpgroup);
-                                take_steps(step, min(STEPS_ALONE, end), multiply);
-                                ptx::pass_turn(stages.warpgroup);
-                                reducer.fetch(own_place(tile));
-                                take_steps(step, end, multiply);
-                            });
+                            [&](const auto &multiply) { take_turn(tile, reducer, multiply); });
             convert_integer_sums();
             reducer.store(accumulators);
         }
         leave();
+    }
+
+    // A consumer takes each tile's first steps alone. So the two end their tiles at different
+    // times, and one reduces while the other multiplies. It is a loop because CUDA 12 takes many
+    // minutes over a second copy of the instructions.
+    template <class Reducer, class Multiply>
+    __device__ __forceinline__ void take_turn(const Tile &tile, Reducer &reducer,
+                                              const Multiply &multiply) {
+        constexpr int STEPS_ALONE = 2;
+        const int end = tile.steps.count;
+        ptx::wait_for_turn(stages.warpgroup);
+#pragma unroll 1
+        for (int step = 0, until = min(STEPS_ALONE, end); step < end; until = end) {
+            const bool has_turn = step == 0;
+            take_steps(step, until, multiply);
+            if (!has_turn) break;
+            ptx::pass_turn(stages.warpgroup);
+            reducer.fetch(own_place(tile));
+        }
     }
 
     __device__ __forceinline__ Stage own_subtile_rows() const {

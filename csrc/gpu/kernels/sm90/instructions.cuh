@@ -34,7 +34,7 @@ struct Instruction {
 // Bytes that have scales are all of the first type.
 #define OTHER_CASE(...)                                                                            \
     case Instruction<__VA_ARGS__>::NUMBER:                                                         \
-        if constexpr (EPILOGUE != EPILOGUE_FULL) return act(Instruction<__VA_ARGS__>());           \
+        if constexpr (EPILOGUE == EPILOGUE_LINEAR) return act(Instruction<__VA_ARGS__>());         \
         __builtin_unreachable()
 #define EVERY_PAIRING(T, U)                                                                        \
     CASE(T, T);                                                                                    \
@@ -47,6 +47,14 @@ template <Mainloop MAINLOOP, EpilogueClass EPILOGUE, class Action>
 __device__ __forceinline__ void with_instruction(int number, const Action &act) {
     if constexpr (MAINLOOP == Mainloop::BLOCK_SCALED) {
         act(Instruction<TYPE_E4M3, TYPE_E4M3>());
+    } else if constexpr (EPILOGUE == EPILOGUE_REDUCING) {
+        switch (number) {
+            EVERY_LAYOUT(TYPE_F16, false);
+            EVERY_LAYOUT(TYPE_BF16, false);
+            CASE(TYPE_I8, TYPE_I8);
+            CASE(TYPE_U8, TYPE_U8);
+        default: __builtin_unreachable();
+        }
     } else if constexpr (MAINLOOP == Mainloop::PROMOTED) {
         switch (number) {
             EVERY_PAIRING(TYPE_E4M3, TYPE_E5M2);

@@ -87,13 +87,11 @@ template <class Shape> constexpr Launcher *launcher_of_full_epilogue() {
     }
 }
 
-// Only the widest tile has bins, since a search that is worth a GPU has many points.
-template <class Shape> constexpr Launcher *launcher_of_reducing_epilogue() {
-    if constexpr (Shape::MAINLOOP == Mainloop::PLAIN && Shape::N == POINTS_PER_ERROR) {
-        return launch_reducing_gemm;
-    } else {
-        return nullptr;
-    }
+// Only the widest tile has bins, since a search that is worth a GPU has many points. Its rows and
+// sketches have 16 bits at most.
+template <class Shape> constexpr Launcher *launcher_of_reducing_epilogue(HopperTypes types) {
+    const bool has_bins = Shape::MAINLOOP == Mainloop::PLAIN && Shape::N == POINTS_PER_ERROR;
+    return has_bins && types.element_bytes <= 2 ? launch_reducing_gemm : nullptr;
 }
 
 template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes types) {
@@ -116,7 +114,7 @@ template <class Shape> constexpr Kernel hopper_row(const char *name, HopperTypes
              1,
              majors,
              {launch_hopper_gemm<Shape>, launcher_of_full_epilogue<Shape>(),
-              launcher_of_reducing_epilogue<Shape>()},
+              launcher_of_reducing_epilogue<Shape>(types)},
              Shape::THREADS,
              0,
              0},
