@@ -1,7 +1,6 @@
 """`nearest` beside its peers. Run as a module, this measures the CPU, and needs faiss-cpu."""
 
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,34 +9,28 @@ import torch
 
 import tcgemm
 from benchmarks.tables import RATIO_HEADER, Table, print_as_markdown, ratio_row
-from tcgemm._timing import take_turns
+from tcgemm._timing import BLAS_SPIN_SECONDS, Timer, clock_timer, take_turns
 
 METRICS = "dot", "euclidean"
 ROUNDS = 7
-SPINNING_SECONDS = 0.2  # of a library's threads, after its call
+SAMPLE_SECONDS = 1e-3  # which every run of calls here passes
+CALLS_ON_DEVICE = 10
 CHECKED_QUERIES = 16
 
 Call = Callable[[], Any]
 
 
-def _timer(call: Call, repeats: int) -> Callable[[], float]:
-    def seconds() -> float:
-        _wait()
-        if repeats == 1:
-            time.sleep(SPINNING_SECONDS)
-        start = time.perf_counter()
-        for _ in range(repeats):
+def _timer(call: Call, is_on_host: bool) -> Timer:
+    if is_on_host:
+        return clock_timer(call, SAMPLE_SECONDS, BLAS_SPIN_SECONDS)
+
+    def run_and_wait() -> None:
+        for _ in range(CALLS_ON_DEVICE):
             call()
-        _wait()
-        return (time.perf_counter() - start) / repeats
-
-    call()
-    return seconds
-
-
-def _wait() -> None:
-    if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+    timer = clock_timer(run_and_wait, SAMPLE_SECONDS)
+    return lambda: timer() / CALLS_ON_DEVICE
 
 
 def _check(indices: Any, queries: Any, points: Any, metric: str) -> None:
@@ -58,9 +51,9 @@ def _race(
 ) -> Any:
     ours = functools.partial(tcgemm.nearest, *arrays, k, metric=metric, **options)
     _check(ours()[1], *arrays, metric)
-    repeats = 1 if isinstance(arrays[1], np.ndarray) else 10
+    is_on_host = isinstance(arrays[1], np.ndarray)
     calls = {"tcgemm": ours} | peers
-    seconds = take_turns({key: _timer(call, repeats) for key, call in calls.items()}, ROUNDS)
+    seconds = take_turns({key: _timer(call, is_on_host) for key, call in calls.items()}, ROUNDS)
     own = seconds.pop("tcgemm")
     peer = min(seconds, key=seconds.__getitem__)
     shape = f"{len(arrays[0]):,} x {len(arrays[1]):,} x {arrays[1].shape[1]}"

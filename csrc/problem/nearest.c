@@ -5,7 +5,6 @@
 enum {
     TENSOR_CORE_TYPES = TYPE_BIT(TYPE_F16) | TYPE_BIT(TYPE_BF16) | TYPE_BIT(TYPE_I8) |
         TYPE_BIT(TYPE_U8),
-    DEEPEST_BYTES = 1 << 15, // whose sums never wrap in int32
 };
 
 static Type float_that_holds(Type type) { return type_holds(TYPE_F32, type) ? TYPE_F32 : TYPE_F64; }
@@ -18,7 +17,9 @@ Type nearest_row_type(Type type) {
 static bool can_multiply_rows(const Problem *p) {
     const Type type = p->b.type;
     return p->b.device != HOST && p->a.type == type && (TENSOR_CORE_TYPES & TYPE_BIT(type)) &&
-           !view_is_broadcast(&p->b) && (type_is_float(type) || view_rows(&p->b) <= DEEPEST_BYTES);
+           !view_is_broadcast(&p->b) &&
+           (type_is_float(type) ||
+            view_rows(&p->b) <= arithmetic_exact_int32_depth(&(Arithmetic){.a = type, .b = type}));
 }
 
 // Where two of a query's nearest share a bin, all its points are read. A large bin must save more

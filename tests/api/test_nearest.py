@@ -134,6 +134,17 @@ def test_bytes_are_told_apart_past_the_digits_of_float32(where, place, width):
 
 
 @everywhere
+@pytest.mark.parametrize(
+    ("dtype", "extreme", "deepest"), [("i1", -128, 131071), ("u1", 255, 33025)]
+)
+@pytest.mark.parametrize("past", [0, 2])
+def test_bytes_on_either_side_of_the_range_of_int32(where, dtype, extreme, deepest, past):
+    points = np.full((9, deepest + past), extreme, dtype)
+    points[:5, :9000] = 0
+    search_and_check(points[6:], points, 2, "dot", tcgemm.to_device, backend=where)
+
+
+@everywhere
 @pytest.mark.parametrize("dtype", ALL_TYPES, ids=str)
 def test_any_real_type_beside_float16(where, place, dtype):
     queries, points = sample((5, 12), dtype), sample((300, 12), np.float16, seed=1)

@@ -39,7 +39,7 @@ typedef struct {
     SearchRows rows;
     int64_t neighbours, points;
     bool filters; // if not, every point gets its exact score
-    int64_t block_points, blocks, panel_queries, task_queries;
+    int64_t block_points, blocks, block_step, panel_queries, task_queries;
     int64_t panel_floats; // of one tile's points
     char *seats;
     int64_t seat_bytes;
@@ -250,24 +250,15 @@ static void score_every_point(const Search *search, const Seat *seat, const Poin
     }
 }
 
-// Of points in order, each block would replace all that the last had found. So the blocks go by in
-// steps of about the golden ratio.
-static int64_t scattered(int64_t number, int64_t count) {
-    for (int64_t step = (int64_t)(0.618 * (double)count);; step++) {
-        int64_t divisor = count;
-        for (int64_t other = step, rest; other > 0; divisor = other, other = rest)
-            rest = divisor % other;
-        if (divisor == 1) return (int64_t)((__int128)number * step % count);
-    }
-}
-
 static void search_block(void *context, int64_t task, int seat_number) {
     Search *search = context;
     const Seat seat = seat_of(search, seat_number);
     const int64_t shares = ceil_div(search->query_count, search->task_queries);
     const int64_t first_query = task % shares * search->task_queries,
                   queries = min(search->task_queries, search->query_count - first_query);
-    PointBlock block = {.first = scattered(task / shares, search->blocks) * search->block_points};
+    const int64_t number =
+        (int64_t)((__int128)(task / shares) * search->block_step % search->blocks);
+    PointBlock block = {.first = number * search->block_points};
     block.count = min(search->block_points, search->points - block.first);
     if (search->filters) {
         pack_points(search, &seat, &block);
@@ -289,6 +280,23 @@ static void search_block(void *context, int64_t task, int seat_number) {
         search->run->multiply_adds = (double)done * (double)problem_k(search->rows.problem);
 }
 
+static int64_t greatest_common_divisor(int64_t x, int64_t y) {
+    while (y > 0) {
+        const int64_t rest = x % y;
+        x = y;
+        y = rest;
+    }
+    return x;
+}
+
+// Of points in order, each block would replace all that the last had found. So the blocks go by in
+// steps of about the golden ratio, which reach each of them once.
+static int64_t scattering_step(int64_t blocks) {
+    int64_t step = (int64_t)(0.618 * (double)blocks);
+    while (greatest_common_divisor(blocks, step) != 1) step++;
+    return step;
+}
+
 // Returns how many threads should share the work.
 static int cut_into_tasks(Search *search, int64_t all_queries, int most_threads) {
     const int64_t FEWEST_FILTERED = 3, DEEPEST_PADDED = 1 << 16, FEWEST_IN_PANEL = 512;
@@ -301,6 +309,7 @@ static int cut_into_tasks(Search *search, int64_t all_queries, int most_threads)
     search->block_points = round_up(
         min(min(max(BLOCK_BYTES / row_bytes, 1), MOST_BLOCK_POINTS), search->points), tile);
     search->blocks = ceil_div(search->points, search->block_points);
+    search->block_step = scattering_step(search->blocks);
     const int64_t by_sketches =
                       max(PANEL_BYTES / (row_bytes + (int64_t)sizeof(Query)), FEWEST_IN_PANEL),
                   by_heaps = max(PANEL_BYTES / (int64_t)sizeof(Neighbour) / search->neighbours, 1);

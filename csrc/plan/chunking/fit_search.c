@@ -33,11 +33,11 @@ static bool halve_queries(LoopNest *nest) {
 
 static bool halve_points(LoopNest *nest) { return halve(nest, inner_loop(nest)); }
 
-static double bytes_of(const View *view) { return (double)view_size(view) * type_size(view->type); }
+static double moved_bytes(const View *view) {
+    return view->device == HOST ? (double)view_size(view) * type_size(view->type) : 0;
+}
 
-static double moved_bytes(const View *view) { return view->device == HOST ? bytes_of(view) : 0; }
-
-// Returns whether it has cut the chunks, for any reason but the size of their workspace.
+// Returns whether it has halved the chunks, because one would move too much at once.
 static bool cut_for_transfers(Chunking *chunking, const Problem *chunk) {
     LoopNest *nest = &chunking->nest;
     const double most = (double)most_moved_bytes(chunk);

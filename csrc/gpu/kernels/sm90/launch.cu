@@ -165,10 +165,10 @@ void describe_epilogue(Arguments &arguments, const Launch &launch) {
 // points' adjustments once, and a short K's points too. That takes whole pairs of bands, each one
 // tile high, since bands run to and fro. Returns how many blocks there are, or 0.
 int count_blocks_in_columns(const HopperKernel &kernel, const Launch &launch) {
+    if (kernel.epilogue != EPILOGUE_REDUCING) return 0;
     const int64_t pair = 2 * ceil_div(launch.shape.n, kernel.tile_n);
     const int blocks = launch.multiprocessors / pair * pair;
-    const bool pays = kernel.epilogue == EPILOGUE_REDUCING &&
-                      launch.cluster.m * launch.cluster.n == 1 &&
+    const bool pays = launch.cluster.m * launch.cluster.n == 1 &&
                       16 * blocks >= 15 * launch.multiprocessors &&
                       launch.shape.m >= int64_t{kernel.tile_m} * blocks;
     return pays ? blocks : 0;
