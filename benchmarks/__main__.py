@@ -10,6 +10,7 @@ import torch
 
 import tcgemm
 from benchmarks import (
+    blocks,
     checker,
     device,
     einsum,
@@ -64,6 +65,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "portable": portable_kernels,
     "epilogue": epilogue.epilogues,
     "layers": layers.layers,
+    "blocks": blocks.blocks,
     "weight-only": quantized.weight_only,
     "quantized": quantized.others,
     "training": training.training,

@@ -20,7 +20,7 @@ FUSED, AUTOCAST = ", `gelu` fused", ", autocast to bfloat16"
 Step = Callable[[], Any]
 
 
-def _race(ours: Step, theirs: Step, calls: int, tolerance: float) -> tuple[float, float]:
+def race_steps(ours: Step, theirs: Step, calls: int, tolerance: float) -> tuple[float, float]:
     """Each step returns a tensor, and their first ones must agree."""
     actual, expected = ours().double(), theirs().double()
     assert (actual - expected).norm() <= tolerance * expected.norm()
@@ -30,13 +30,14 @@ def _race(ours: Step, theirs: Step, calls: int, tolerance: float) -> tuple[float
     return seconds["ours"], seconds["theirs"]
 
 
-def _training_step(model: nn.Module, x: Any, autocasts: bool) -> Step:
+def training_step(model: nn.Module, x: Any, autocasts: bool = False) -> Step:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 
     def step() -> Any:
         optimizer.zero_grad()
+        x.grad = None
         with torch.autocast("cuda", torch.bfloat16) if autocasts else nullcontext():
-            loss = functional.mse_loss(model(x), x)
+            loss = functional.mse_loss(model(x), x.detach())
         loss.backward()
         optimizer.step()
         return model[0].weight.grad
@@ -54,7 +55,7 @@ def mlp_steps(tokens: int, width: int, hidden: int, dtype: Any, variant: str = "
         ours[0].load_state_dict(theirs[0].state_dict())
         del ours[1]
     x = torch.randn(tokens, width, device="cuda", dtype=dtype)
-    return [_training_step(model, x, variant == AUTOCAST) for model in (ours, theirs)]
+    return [training_step(model, x, variant == AUTOCAST) for model in (ours, theirs)]
 
 
 def peak_bytes(is_ours: bool, dtype: Any) -> int:
@@ -76,7 +77,7 @@ def training() -> Table:
     for name, tolerance in tolerances.items():
         a, b = torch.randn(2, 64, 64, device="cuda", dtype=getattr(torch, name))
         calls = (functools.partial(each, a, b) for each in (tcgemm.matmul, torch.matmul))
-        ours, theirs = _race(next(calls), next(calls), 2000, tolerance)
+        ours, theirs = race_steps(next(calls), next(calls), 2000, tolerance)
         yield ratio_row(f"a call, 64³, {name} ({ours * 1e6:.1f} µs)", "`matmul`", theirs / ours, 1)
 
     large, small = (8192, 2048, 8192), (256, 256, 1024)
@@ -89,7 +90,7 @@ def training() -> Table:
     ]:
         first, second = mlp_steps(*sizes, getattr(torch, name), variant)
         tolerance = tolerances["bfloat16" if variant else name]
-        ours, theirs = _race(first, second, 10 if sizes == large else 100, tolerance)
+        ours, theirs = race_steps(first, second, 10 if sizes == large else 100, tolerance)
         shown = f"a step, {' x '.join(map(str, sizes))}, {name}{variant}"
         yield ratio_row(f"{shown} ({ours * 1e3:.2f} ms)", "`nn.Linear`", theirs / ours, target)
 

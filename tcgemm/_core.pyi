@@ -62,6 +62,8 @@ class _PlainGemm(_Scales, PlainOptions): ...
 
 class _Layer(Options, total=False):
     activation: Activation | None
+    gate: Any
+    offsets: Any
     residual: Any
 
 @overload
@@ -313,6 +315,10 @@ def copy(
 def conjugate(function: str, in_place: DeviceArray, /) -> None: ...
 def quantize(function: str, floats: Any, parts: tuple[Any, ...], /) -> None: ...
 def dequantize(function: str, floats: Any, parts: tuple[Any, ...], /) -> None: ...
+def gate_gradients(
+    function: str, /, *arrays: Any, activation: str | None, **options: Unpack[Options]
+) -> None: ...
+def grouped_gemm(a: Any, b: Any, offsets: Any, /, **keywords: Any) -> Any: ...
 def borrow(
     address: int,
     shape: Sequence[int],

@@ -30,6 +30,7 @@ class Product(NamedTuple):
     # a copy of it run on device arrays.
     for_device: Callable[[Arguments, Any], Arguments] = lambda arguments, first: {}
     has_weight: bool = False  # the second operand is N x K, and a call may keep a packed copy of it
+    others: tuple[str, ...] = ()  # its remaining arrays
 
     @property
     def name(self) -> str:
@@ -101,7 +102,12 @@ _ABOUT_OPTIONS = "An option that is left out comes from tcgemm.options, if that 
 _GEMM = Product(_core.gemm, ("a", "b", "c"), ("c",), "check_gemm", _gemm_for_device)
 _MATMUL = Product(_core.matmul, ("a", "b", "out"), (), "check_matmul", _matmul_for_device)
 _LINEAR = Product(
-    _core.linear, ("x", "weight", "bias"), ("bias", "residual"), "check_linear", has_weight=True
+    _core.linear,
+    ("x", "weight", "bias"),
+    ("bias", "residual"),
+    "check_linear",
+    has_weight=True,
+    others=("gate", "offsets"),
 )
 _NEAREST = Product(_core.nearest, ("queries", "points", "k"))
 gemm = _public(_GEMM, _core.gemm)

@@ -7,8 +7,10 @@
 
 void cpu_register_kernels(void);
 
+typedef Status Drive(const Kernel *kernel, const Problem *problem, Run *run);
+
 // Every CPU row of the kernel table names this.
-Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run);
+Drive cpu_drive;
 
 typedef struct {
     char names[128]; // separated by spaces

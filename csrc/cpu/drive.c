@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "base/integers.h"
+#include "cpu/layers/layers.h"
 #include "cpu/methods/methods.h"
 #include "cpu/nearest/search.h"
-#include "cpu/scaled_rows.h"
 #include "cpu/scratch.h"
 #include "cpu/split_k.h"
 #include "host/thread_pool.h"
@@ -208,6 +208,8 @@ static Status drive(const Kernel *kernel, const Problem *problem, Run *run) {
 
 Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
     if (problem_is_search(problem)) return cpu_search(kernel, problem, run);
-    if (!problem_scales_x(problem)) return drive(kernel, problem, run);
-    return drive_with_scaled_rows(drive, kernel, problem, run);
+    if (problem_is_grouped(problem)) return drive_each_expert(cpu_drive, kernel, problem, run);
+    if (problem_scales_x(problem)) return drive_with_scaled_rows(cpu_drive, kernel, problem, run);
+    if (problem_has_gate(problem)) return drive_gate_first(cpu_drive, kernel, problem, run);
+    return drive(kernel, problem, run);
 }

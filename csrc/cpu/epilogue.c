@@ -33,6 +33,15 @@ static bool read_line(Values *values, const Problem *problem, Role role, char *c
                         type, count);
 }
 
+static void store_preactivation(const Problem *problem, Values *values, Preactivation which,
+                                char *const at[], int axis, int count) {
+    const int64_t past_d = problem->epilogue.to_preactivation[which];
+    if (!past_d) return;
+    convert_line(view_line(&problem->d, at[ROLE_D] + past_d, axis),
+                 dense_line(values, problem->arithmetic.epilogue), problem->arithmetic.result,
+                 count);
+}
+
 static bool apply_vectors_and_activation(const Problem *problem, Values *sums, char *const at[],
                                          int axis, int count) {
     const bool is_double = problem->arithmetic.epilogue == TYPE_F64;
@@ -51,15 +60,18 @@ static bool apply_vectors_and_activation(const Problem *problem, Values *sums, c
             COMBINE(*=);
         }
     }
-#undef COMBINE
-    const int64_t to_preactivation = problem->epilogue.to_preactivation;
-    if (to_preactivation) {
-        convert_line(view_line(&problem->d, at[ROLE_D] + to_preactivation, axis),
-                     dense_line(sums, problem->arithmetic.epilogue), problem->arithmetic.result,
-                     count);
+    store_preactivation(problem, sums, OF_WEIGHT, at, axis, count);
+    if (at[ROLE_GATE_SUMS]) {
+        read_line(&inputs, problem, ROLE_GATE_SUMS, at, axis, count);
+        store_preactivation(problem, &inputs, OF_GATE, at, axis, count);
     }
-    if (is_double) activate_doubles(problem->epilogue.activation, sums->f64, count);
-    if (!is_double) activate_floats(problem->epilogue.activation, sums->f32, count);
+    Values *activated = at[ROLE_GATE_SUMS] ? &inputs : sums;
+    if (is_double) activate_doubles(problem->epilogue.activation, activated->f64, count);
+    if (!is_double) activate_floats(problem->epilogue.activation, activated->f32, count);
+    if (at[ROLE_GATE_SUMS]) {
+        COMBINE(*=);
+    }
+#undef COMBINE
     return overflowed;
 }
 

@@ -5,7 +5,7 @@
 #include "gpu/steps.h"
 #include "plan/chunking/iterator.h"
 
-_Static_assert(MOST_QUEUED >= CHUNKS_IN_FLIGHT * (ROLE_COUNT - 3),
+_Static_assert(MOST_QUEUED >= CHUNKS_IN_FLIGHT * (ROLE_COUNT - 4),
                "the queue must hold every chunk's uploads");
 
 typedef struct {

@@ -10,6 +10,7 @@
 
 enum { MAX_GPUS = 64 };
 enum { KERNEL_BATCH_AXES = 3, COPY_AXES = 5 }; // the host loops over any more
+enum { EXPERT_AXIS = KERNEL_BATCH_AXES - 1 };
 
 typedef struct {
     char *data;
@@ -36,7 +37,7 @@ typedef struct {
     bool has_alpha; // other than 1
     Scalar alpha, beta;
     Matrices inputs[EPILOGUE_VECTOR_COUNT]; // see VECTOR_INPUT
-    int64_t to_preactivation;
+    int64_t to_preactivation[PREACTIVATIONS];
     int bin_size; // unless it is 0, d has a BinTop for each bin
 } DeviceEpilogue;
 
@@ -63,6 +64,17 @@ typedef struct {
     uint32_t *unit_list; // room for a persistent kernel: see gpu/kernels/scheduler/guarded.cuh
 } Verdicts;
 
+// See problem/ragged.h. With ragged rows, the launch has one matrix, though its b, bias and scales
+// have a stride along EXPERT_AXIS.
+typedef struct {
+    RaggedAxis axis;
+    Type type; // int32 or int64
+    const char *data;
+    int64_t stride;
+    int64_t experts, first_expert;
+    int64_t first_row, length; // of the ragged axis
+} Offsets;
+
 // If an operand is complex, so are c and d.
 typedef struct Launch {
     ResultShape shape;
@@ -75,6 +87,8 @@ typedef struct Launch {
     Predicate predicate;
     StreamK stream_k;
     Groups groups;
+    Offsets offsets;
+    Matrices gate;      // for the pairing epilogue; it has b's major
     bool is_triangular; // tiles that lie wholly above the diagonal may be left out
     // The rest is for split floats.
     bool is_transposed;  // so a is the caller's b
@@ -95,7 +109,20 @@ typedef struct {
     Matrices estimates;
     int64_t estimate_slice_stride;
     Predicate estimate_predicate;
+    Matrices gate_sums; // or no address
+    Offsets offsets;
+    int64_t slice_depth; // for a ragged K
 } Finish;
+
+// The gradients of both preactivations, from that of activation(gate's) * weight's. All are dense,
+// and in each pair the gate's follow the weight's.
+typedef struct {
+    const char *of_result, *preactivations;
+    char *of_preactivations;
+    int64_t count; // of each
+    Type type;     // float16, bfloat16 or float32
+    Activation activation;
+} GateGradients;
 
 typedef struct {
     char *data;

@@ -12,7 +12,8 @@ Matrices matrices(const View *view, int64_t loop_index) {
         .type = view->type,
     };
     for (int axis = looped_axes(view); axis < row_axis(view); axis++) {
-        result.batch_strides[axis - row_axis(view) + KERNEL_BATCH_AXES] = view->strides[axis];
+        result.batch_strides[axis - row_axis(view) + KERNEL_BATCH_AXES] =
+            view->shape[axis] > 1 ? view->strides[axis] : 0;
     }
     return result;
 }
@@ -50,7 +51,8 @@ DeviceEpilogue device_epilogue(const Problem *p, int64_t loop_index) {
                              .vectors = epilogue->vectors,
                              .alpha = epilogue->alpha,
                              .beta = epilogue->beta,
-                             .to_preactivation = epilogue->to_preactivation,
+                             .to_preactivation = {epilogue->to_preactivation[OF_WEIGHT],
+                                                  epilogue->to_preactivation[OF_GATE]},
                              .bin_size = epilogue->reduction.bin_size};
     result.has_alpha =
         type_is_float(result.type) ? epilogue->alpha.real != 1 : epilogue->alpha.integer != 1;

@@ -1,4 +1,4 @@
-// Launches the steps that multiply, mirror and finish.
+// Launches the steps that multiply, mirror and finish, and that of a gate's gradients.
 #include "gpu/matrices.h"
 #include "gpu/steps.h"
 
@@ -9,12 +9,22 @@ static StreamK stream_k_of(const Multiplication *multiply) {
     return (StreamK){blocks, (uint64_t *)start, start + stream_k_flag_bytes(blocks)};
 }
 
-static Groups groups_of(const Problem *p, int64_t loop_index) {
-    Groups groups = {.format = p->format};
-    Matrices *const arrays[] = {&groups.scales, &groups.zeros, &groups.x_scales};
-    FOR_EACH_ROLE (role, p->groups)
-        *arrays[role - ROLE_GROUP_SCALE] = matrices(&p->views[role], loop_index);
-    return groups;
+static Offsets offsets_of(const Problem *p) {
+    if (!problem_is_grouped(p)) return (Offsets){0};
+    const View *view = &p->views[ROLE_OFFSETS];
+    const bool is_of_k = p->ragged.axis == RAGGED_K;
+    return (Offsets){.axis = p->ragged.axis,
+                     .type = view->type,
+                     .data = view->data,
+                     .stride = view->strides[column_axis(view)],
+                     .experts = is_of_k ? problem_batch(p) : problem_experts(p),
+                     .first_expert = p->ragged.first_expert,
+                     .first_row = p->ragged.first_row,
+                     .length = is_of_k ? problem_k(p) : problem_m(p)};
+}
+
+static Matrices matrices_if_read(const Problem *p, Role role, int64_t loop_index) {
+    return problem_reads(p, role) ? matrices(&p->views[role], loop_index) : (Matrices){0};
 }
 
 Status multiply_on_gpu(const GpuScope *scope, const Step *step) {
@@ -22,7 +32,7 @@ Status multiply_on_gpu(const GpuScope *scope, const Step *step) {
     const Problem *p = &multiply->problem;
     const Choice *choice = &multiply->choice;
     const GpuTraits *gpu = &gpu_description(scope->device)->traits;
-    Launcher *launcher = choice->kernel->gpu.launch[epilogue_class(&p->epilogue)];
+    Launcher *launcher = choice->kernel->gpu.launch[p->ragged.axis][epilogue_class(&p->epilogue)];
     for (int64_t index = 0; index < count_launches(&p->d); index++) {
         Launch launch = {
             .shape = result_shape(&p->d, choice->partition.slices),
@@ -38,7 +48,11 @@ Status multiply_on_gpu(const GpuScope *scope, const Step *step) {
             .epilogue = device_epilogue(p, index),
             .predicate = bound_predicate(step, step->predicate),
             .stream_k = stream_k_of(multiply),
-            .groups = groups_of(p, index),
+            .groups = {p->format, matrices_if_read(p, ROLE_GROUP_SCALE, index),
+                       matrices_if_read(p, ROLE_GROUP_ZERO, index),
+                       matrices_if_read(p, ROLE_X_GROUP_SCALE, index)},
+            .offsets = offsets_of(p),
+            .gate = matrices_if_read(p, ROLE_GATE, index),
             .is_triangular = choice->is_triangular,
             .is_transposed = p->transposed && !p->is_of_symmetric,
         };
@@ -66,6 +80,9 @@ Status finish_on_gpu(const GpuScope *scope, const Step *step) {
             .is_unsigned = finishing->problem.arithmetic.sum == TYPE_U64,
             .adds_in_float64 = finishing->adds_in_float64,
             .predicate = bound_predicate(step, sums->predicate),
+            .gate_sums = matrices_if_read(&finishing->problem, ROLE_GATE_SUMS, index),
+            .offsets = offsets_of(&finishing->problem),
+            .slice_depth = sums->slice_depth,
         };
         if (type_is_complex(finish.sums.type)) {
             finish.sums.type = type_part(finish.sums.type);
@@ -89,4 +106,13 @@ Status mirror_on_gpu(const GpuScope *scope, const Step *step) {
         TRY(runtime.launch_mirror(&job, scope->stream.handle));
     }
     return STATUS_OK;
+}
+
+Status gate_gradients_on_gpu(const GpuScope *scope, const Step *step) {
+    const GatePass *pass = &step->gate_pass;
+    const View *of_result = &pass->of_result;
+    const GateGradients job = {
+        of_result->data,      pass->preactivations.data, pass->of_preactivations.data,
+        view_size(of_result), of_result->type,           pass->activation};
+    return runtime.launch_gate_gradients(&job, scope->stream.handle);
 }

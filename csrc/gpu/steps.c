@@ -27,6 +27,7 @@ Status gpu_launch_step(const GpuScope *scope, const Step *step) {
         [STEP_MULTIPLY] = multiply_on_gpu,
         [STEP_PROVE] = pass_over_product_on_gpu,
         [STEP_JOIN] = pass_over_product_on_gpu,
+        [STEP_GATE_GRADIENTS] = gate_gradients_on_gpu,
         [STEP_MIRROR] = mirror_on_gpu,
         [STEP_FINISH] = finish_on_gpu,
         [STEP_CENTRE] = pass_of_search_on_gpu,

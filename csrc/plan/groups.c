@@ -32,11 +32,11 @@ static View add_dequantized(Plan *plan, const Problem *p, Role operand, const Qu
     return to;
 }
 
-// With its lines along the last axis, and once for the whole batch.
+// With its lines along the last axis, and once for a whole batch.
 static const View *as_caller_has_it(View *to, const Problem *p, Role role) {
     if (role != ROLE_B && !problem_reads(p, role)) return NULL;
     view_copy_transposed(to, &p->views[role]);
-    for (int axis = 0; axis < row_axis(to); axis++) to->shape[axis] = 1;
+    for (int axis = 0; axis < row_axis(to) && !problem_is_grouped(p); axis++) to->shape[axis] = 1;
     return to;
 }
 

@@ -12,12 +12,13 @@ bool is_fusable(Type type, Type epilogue) {
 Type value_type_of(const Problem *p, Role input) {
     const Arithmetic *types = &p->arithmetic;
     const Type own = p->views[input].type;
-    if (p->groups && (B_ROLES & ROLE_BIT(input))) return own;
+    if ((p->groups && (B_ROLES & ROLE_BIT(input))) || input == ROLE_GATE_SCALE) return own;
+    if (input == ROLE_OFFSETS) return own == TYPE_I32 ? own : TYPE_I64;
     if (problem_is_search(p)) return nearest_row_type(own);
     if (problem_is_complex(p) && input == ROLE_C) return type_complex(types->epilogue);
     if (type_is_complex(own)) return type_complex(arithmetic_operand(types, input));
     if (problem_scales(p, input)) return own == TYPE_F64 ? problem_x_scale_type(p) : own;
-    if (input <= ROLE_B) return arithmetic_operand(types, input);
+    if (role_is_operand(input)) return arithmetic_operand(types, input);
     for (int i = 0; i < EPILOGUE_VECTOR_COUNT; i++) {
         const EpilogueVector *vector = &EPILOGUE_VECTORS[i];
         if (vector->role == input && vector->type != TYPE_NONE) return vector->type;
@@ -87,14 +88,6 @@ static bool reads_in_place(const Kernel *kernel, const View *view, Type input_ty
     return (offsets & (architecture->alignment - 1)) == 0;
 }
 
-// Where all of a's rows, or all of b's columns, are the same memory, one is enough: the finish step
-// spreads its sums over the result.
-static void drop_repeats(Problem *p, Role operand) {
-    View *view = &p->views[operand];
-    const int axis = mn_axis_of(view, operand);
-    if (view->strides[axis] == 0) view->shape[axis] = 1;
-}
-
 void plan_bring_input(Plan *plan, Problem *p, Role input) {
     if (!problem_reads(p, input)) return;
     const Type type = value_type_of(p, input);
@@ -102,9 +95,23 @@ void plan_bring_input(Plan *plan, Problem *p, Role input) {
         convert_on_gpu(plan, p, input, type);
 }
 
+// Where all of a's rows, or all of b's columns, are the same memory, one is enough: the finish step
+// spreads its sums over the result. But it cannot where they meet other experts, or another weight.
+static void settle_repeats(Plan *plan, Problem *p, Role operand) {
+    View *view = &p->views[operand];
+    const int axis = mn_axis_of(view, operand);
+    if (view->strides[axis] != 0 || view->shape[axis] == 1) return;
+    if (p->ragged.axis != RAGGED_ROWS && !problem_has_gate(p)) {
+        view->shape[axis] = 1;
+        return;
+    }
+    plan_bring_input(plan, p, operand);
+    restage(plan, STEP_COPY, p, operand, view->type, axis, true);
+}
+
 void plan_bring_operand(Plan *plan, Problem *p, Role operand, Type type) {
     if (!problem_reads(p, operand)) return;
-    drop_repeats(p, operand);
+    settle_repeats(plan, p, operand);
     if (p->views[operand].type != type || !p->views[operand].is_staged)
         plan_bring_input(plan, p, operand);
     if (p->views[operand].type != type) convert_on_gpu(plan, p, operand, type);
@@ -113,7 +120,7 @@ void plan_bring_operand(Plan *plan, Problem *p, Role operand, Type type) {
 void plan_scale_x(Plan *plan, Problem *p) {
     const bool was_transposed = p->transposed;
     if (was_transposed) problem_transpose(p);
-    drop_repeats(p, ROLE_A);
+    settle_repeats(plan, p, ROLE_A);
     plan_bring_input(plan, p, ROLE_A);
     View *scales = &p->views[ROLE_X_SCALE];
     const Type scale_type = problem_x_scale_type(p);
@@ -131,10 +138,20 @@ void plan_scale_x(Plan *plan, Problem *p) {
     if (was_transposed) problem_transpose(p);
 }
 
-Major best_major(const Kernel *kernel, const View *view, Role operand) {
+static Major best_major(const Kernel *kernel, const View *view, Role operand) {
     const Major own =
         view_fastest_matrix_axis(view) == k_axis_of(view, operand) ? K_MAJOR : MN_MAJOR;
     return kernel->gpu.majors & own ? own : (Major)kernel->gpu.majors;
+}
+
+// An expert's range starts anywhere, so it cannot lie along aligned lines.
+Major operand_major(const Problem *p, const Kernel *kernel, Role operand) {
+    if (problem_is_grouped(p) && !kernel_is_on_host(kernel) &&
+        !kernel->gpu.architecture->reads_any_strides) {
+        if (p->ragged.axis == RAGGED_K) return MN_MAJOR;
+        if (operand == ROLE_A) return K_MAJOR;
+    }
+    return best_major(kernel, &p->views[operand == ROLE_A ? ROLE_A : ROLE_B], operand);
 }
 
 static int contiguous_axis(const View *view, Role operand, Major major) {
@@ -155,9 +172,9 @@ void plan_align_operand(Plan *plan, Problem *p, const Kernel *kernel, Role opera
 
 void plan_pack_operand(Plan *plan, Problem *p, const Kernel *kernel, Role operand) {
     if (!problem_reads(p, operand)) return;
-    drop_repeats(p, operand);
+    settle_repeats(plan, p, operand);
     const View *view = &p->views[operand];
-    const Major major = best_major(kernel, view, operand);
+    const Major major = operand_major(p, kernel, operand);
     const Type real = arithmetic_operand(&p->arithmetic, operand);
     const Type real_input =
         kernel->gpu.architecture->widens ? real : kernel_input_type(kernel, real);

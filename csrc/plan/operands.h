@@ -9,7 +9,7 @@ static inline int k_axis_of(const View *view, Role operand) {
 }
 
 static inline int mn_axis_of(const View *view, Role operand) {
-    return k_axis_of(view, ROLE_B - operand);
+    return operand == ROLE_A ? row_axis(view) : column_axis(view);
 }
 
 // Its strides stay those of whole elements.
@@ -28,8 +28,8 @@ bool is_fusable(Type type, Type epilogue);
 // Whether a copy to `input_type` must go through one of `value_type`.
 bool must_round_first(const View *view, Type value_type, Type input_type);
 
-// The operand's own, if the kernel takes that.
-Major best_major(const Kernel *kernel, const View *view, Role operand);
+// The operand's own, if the kernel takes that for this product. A gate has the weight's.
+Major operand_major(const Problem *problem, const Kernel *kernel, Role operand);
 
 // Lays out and reserves a view whose lines along `inner` are contiguous and aligned.
 void plan_reserve_aligned(Plan *plan, View *view, int device, int inner, bool is_uploaded);

@@ -5,6 +5,7 @@
 #include "plan/groups.h"
 #include "plan/operands.h"
 #include "plan/sums.h"
+#include "problem/gate.h"
 #include "select/algorithm.h"
 
 static const Algorithm *algorithm_for(const Problem *p, const Choice *choice) {
@@ -35,6 +36,16 @@ static bool must_scale_x(const Problem *p, const Algorithm *algorithm) {
            !(algorithm->weight_types && p->a.type == p->arithmetic.a && !p->quantizes_x);
 }
 
+// Both products read the same x, so it is brought first.
+static void multiply_gate(Plan *plan, Problem *p, const Choice *choice) {
+    if (p->a.device == HOST) plan_bring_input(plan, p, ROLE_A);
+    Problem gate;
+    problem_of_gate(&gate, p);
+    plan_reserve(plan, &gate.d, plan->device, view_lay_out(&gate.d));
+    plan_product(plan, &gate, choice);
+    problem_take_gate_sums(p, &gate.d);
+}
+
 static void bring_inputs(Plan *plan, Problem *p, const Choice *choice) {
     if (kernel_is_on_host(choice->kernel)) {
         FOR_EACH_ROLE (input, problem_roles(p)) bring_to_host(plan, p, input);
@@ -44,12 +55,16 @@ static void bring_inputs(Plan *plan, Problem *p, const Choice *choice) {
     const RoleSet given = problem_roles(p);
     if (must_scale_x(p, algorithm)) (p->quantizes_x ? plan_quantize_x : plan_scale_x)(plan, p);
     p->scales_x = false;
+    plan_bring_input(plan, p, ROLE_OFFSETS);
+    if (problem_has_gate(p) && !(problem_may_pair(p) && can_fuse(p, choice)))
+        multiply_gate(plan, p, choice);
     if (p->groups && !algorithm->weight_types) plan_dequantize_operands(plan, p);
     if (!algorithm->weight_types) p->format = PLAIN_FORMAT;
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++) {
         if (operand == ROLE_B && p->is_symmetric) view_copy_transposed(&p->b, &p->a);
         algorithm->prepare(plan, p, choice, operand);
     }
+    if (problem_has_gate(p)) algorithm->prepare(plan, p, choice, ROLE_GATE);
     bring_epilogue_inputs(plan, p, given);
 }
 
@@ -64,10 +79,10 @@ static bool stage_result(Plan *plan, Problem *p, const View *result, int place) 
         view->type = problem_output_type(p, output);
         plan_reserve(plan, view, place, view_lay_out_like(view, result));
     }
-    if (p->epilogue.to_preactivation) {
+    for (int i = 0; i < PREACTIVATIONS && p->epilogue.to_preactivation[i]; i++) {
         View preactivation;
         plan_reserve(plan, &preactivation, place, view_span(&p->d));
-        p->epilogue.to_preactivation = (intptr_t)preactivation.data - (intptr_t)p->d.data;
+        p->epilogue.to_preactivation[i] = (intptr_t)preactivation.data - (intptr_t)p->d.data;
     }
     return true;
 }
@@ -75,11 +90,12 @@ static bool stage_result(Plan *plan, Problem *p, const View *result, int place) 
 static void deliver_result(Plan *plan, const Problem *problem, const Problem *staged) {
     FOR_EACH_ROLE (output, problem_outputs(problem))
         plan_add_copy(plan, "out", &problem->views[output], &staged->views[output]);
-    if (!staged->epilogue.to_preactivation) return;
-    View to = problem->d, from = staged->d;
-    to.data += problem->epilogue.to_preactivation;
-    from.data += staged->epilogue.to_preactivation;
-    plan_add_copy(plan, "out", &to, &from);
+    for (int i = 0; i < PREACTIVATIONS && staged->epilogue.to_preactivation[i]; i++) {
+        View to = problem->d, from = staged->d;
+        to.data += problem->epilogue.to_preactivation[i];
+        from.data += staged->epilogue.to_preactivation[i];
+        plan_add_copy(plan, "out", &to, &from);
+    }
 }
 
 void plan_product(Plan *plan, const Problem *problem, const Choice *given) {
@@ -120,7 +136,7 @@ bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choic
     plan_begin_trial(&trial, plan->device);
     problem_copy(&p, problem);
     // Each chunk scales its own rows of x, and a weight in groups is kept only as it is stored.
-    if (input > ROLE_B || problem_scales(&p, input) || (input == ROLE_B && p.groups)) {
+    if (!role_is_operand(input) || problem_scales(&p, input) || (input != ROLE_A && p.groups)) {
         plan_bring_input(&trial, &p, input);
     } else {
         algorithm_for(&p, choice)->prepare(&trial, &p, choice, input);

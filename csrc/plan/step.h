@@ -21,6 +21,7 @@ typedef enum {
     STEP_MULTIPLY,
     STEP_PROVE,
     STEP_JOIN,
+    STEP_GATE_GRADIENTS,
     STEP_MIRROR,
     STEP_FINISH,
     STEP_CENTRE,
@@ -79,7 +80,7 @@ static inline int64_t stream_k_flag_bytes(int blocks) {
 // Sums that wait in the workspace, laid out as a Multiplication leaves them.
 typedef struct {
     View view;
-    int64_t slices;
+    int64_t slices, slice_depth;
     // If not 0, the view is real, and has the product of a's and b's real parts. That of a's, or
     // b's, imaginary part instead is so many bytes on.
     int64_t to_imaginary[2];
@@ -111,6 +112,12 @@ typedef struct {
     int64_t slices;
     bool is_triangular; // it reads nothing above the diagonal
 } ResiduePass;
+
+// See GateGradients. Its arrays are the caller's.
+typedef struct {
+    View of_result, preactivations, of_preactivations;
+    Activation activation;
+} GatePass;
 
 enum { NEAREST_VIEWS = 11 };
 
@@ -158,6 +165,7 @@ typedef struct Step {
         Finishing finish;
         ResiduePass residue_pass;
         NearestPass nearest;
+        GatePass gate_pass;
     };
 
     // The rest is the plan's.

@@ -20,10 +20,10 @@ bool can_fuse(const Problem *p, const Choice *choice) {
     const bool has_every_sum =
         view_rows(&p->a) == problem_m(p) && view_columns(&p->b) == problem_n(p);
     const bool breaks_symmetry = problem_reads_c(p) || p->epilogue.vectors;
-    const bool can_mirror = !breaks_symmetry && !p->epilogue.to_preactivation;
+    const bool can_mirror = !breaks_symmetry && !p->epilogue.to_preactivation[OF_WEIGHT];
     return choice->partition.slices == 1 && has_every_sum && has_type && writes_type(p) &&
            (can_mirror || !must_mirror(p, choice)) &&
-           kernel->gpu.launch[epilogue_class(&p->epilogue)];
+           kernel->gpu.launch[p->ragged.axis][epilogue_class(&p->epilogue)];
 }
 
 bool must_mirror(const Problem *p, const Choice *choice) {
@@ -48,6 +48,7 @@ void plan_reserve_sums(Plan *plan, const Problem *p, const Choice *choice, Type 
     for (int axis = 0; axis < row_axis(view); axis++)
         view->strides[axis] = saturating_product(view->strides[axis], count);
     sums->slices = choice->partition.slices;
+    sums->slice_depth = choice->slice_depth;
     sums->to_imaginary[ROLE_A] = sums->to_imaginary[ROLE_B] = 0;
     sums->predicate = (Predicate){.kind = PREDICATE_NONE};
 }
@@ -91,7 +92,7 @@ Step *plan_add_multiply(Plan *plan, const Problem *p, const Choice *choice, cons
     multiply->unit_list.data = NULL;
     if (plan->guard && kernel->gpu.architecture->is_persistent) reserve_unit_list(plan, step);
     for (Role operand = ROLE_A; operand <= ROLE_B; operand++)
-        multiply->majors[operand] = best_major(kernel, &p->views[operand], operand);
+        multiply->majors[operand] = operand_major(p, kernel, operand);
     return step;
 }
 
@@ -108,6 +109,7 @@ static void set_sums(Step *step, PartialSums *member, const PartialSums *sums) {
     step_set_view(step, &member->view, &sums->view);
     view_broadcast(&member->view, &step->finish.problem.d);
     member->slices = sums->slices;
+    member->slice_depth = sums->slice_depth;
     memcpy(member->to_imaginary, sums->to_imaginary, sizeof sums->to_imaginary);
     member->predicate = sums->predicate;
 }

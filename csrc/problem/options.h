@@ -33,7 +33,7 @@ enum {
 
 enum { DEFAULT_DEVICE = -2 }; // beside HOST and a GPU's index
 
-enum { MAX_PEER_STREAMS = 9 }; // one for each array, and PyTorch's and CuPy's
+enum { MAX_PEER_STREAMS = 13 }; // one for each array, and PyTorch's and CuPy's
 
 typedef struct {
     const char *backend_name; // as the caller spelled it

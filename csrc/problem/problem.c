@@ -4,6 +4,7 @@
 
 void problem_begin(Problem *p, const char *const names[ROLE_COUNT]) {
     p->epilogue = PLAIN_EPILOGUE;
+    p->ragged = (Ragged){RAGGED_NONE, 0, 0};
     p->format = PLAIN_FORMAT;
     p->groups = 0;
     p->names = names;
@@ -17,8 +18,9 @@ void problem_copy(Problem *to, const Problem *from) {
 }
 
 bool problem_reads(const Problem *p, Role role) {
-    if (role <= ROLE_B) return problem_k(p) > 0;
-    return role == ROLE_C ? problem_reads_c(p) : (p->epilogue.vectors | p->groups) & ROLE_BIT(role);
+    if (role == ROLE_C) return problem_reads_c(p);
+    return (problem_roles(p) & ~problem_outputs(p) & ROLE_BIT(role)) &&
+           (!role_is_operand(role) || problem_k(p) > 0);
 }
 
 Type problem_x_scale_type(const Problem *p) {
@@ -30,8 +32,11 @@ Type problem_x_scale_type(const Problem *p) {
 bool problem_has_regular_weight(const Problem *p) {
     const Format *format = &p->format;
     if (format->type == TYPE_NONE || format->depth % GROUP_UNIT != 0) return false;
-    return !problem_reads(p, ROLE_GROUP_ZERO) ||
-           (p->views[ROLE_GROUP_ZERO].type == TYPE_I8 && type_is_integer(format->type));
+    const RoleSet zeros = ROLE_BIT(ROLE_GROUP_ZERO) | ROLE_BIT(ROLE_GATE_ZERO);
+    FOR_EACH_ROLE (role, problem_roles(p) & zeros) {
+        if (p->views[role].type != TYPE_I8 || !type_is_integer(format->type)) return false;
+    }
+    return true;
 }
 
 RoleSet problem_roles_on_host(const Problem *p) {
@@ -64,7 +69,7 @@ static Status fail_on_inner_axes(const View *a, const View *b) {
                 b->rank > 1 ? "second to last" : "length", hint);
 }
 
-Status product_shape(View *d, const View *a, const View *b) {
+static Status product_shape(View *d, const View *a, const View *b) {
     if (a->rank == 0 || b->rank == 0) {
         return fail(STATUS_VALUE_ERROR, "%s is a scalar, but an operand needs at least one axis",
                     a->rank == 0 ? "a" : "b");
@@ -85,6 +90,15 @@ Status product_shape(View *d, const View *a, const View *b) {
     }
     if (a->rank > 1) d->shape[d->rank++] = view_rows(a);
     if (b->rank > 1) d->shape[d->rank++] = view_columns(b);
+    return STATUS_OK;
+}
+
+Status problem_result_shape(const Problem *p, View *d) {
+    TRY(product_shape(d, &p->a, &p->b));
+    if (p->ragged.axis == RAGGED_ROWS) view_remove_axis(d, 0);
+    if (p->ragged.axis != RAGGED_K) return STATUS_OK;
+    view_insert_axis(d, 0);
+    d->shape[0] = problem_experts(p);
     return STATUS_OK;
 }
 
@@ -150,20 +164,49 @@ static bool is_column_major(const View *d) {
 }
 
 void problem_merge_batch_axes(Problem *p) {
+    if (problem_is_grouped(p)) return;
     View *views[ROLE_COUNT];
     int count = 0;
     FOR_EACH_ROLE (role, problem_roles(p)) views[count++] = &p->views[role];
     views_merge_axes(views, count, problem_batch_axes(p));
 }
 
-void problem_normalize(Problem *p) {
-    if (!problem_reads_c(p)) {
-        view_copy(&p->c, &p->d);
-        view_mark_unread(&p->c);
+// Only then can it be transposed, or be symmetric.
+static bool treats_operands_alike(const Problem *p) {
+    return p->format.type == TYPE_NONE && !problem_is_grouped(p) &&
+           epilogue_class(&p->epilogue) <= EPILOGUE_FULL;
+}
+
+// With no experts, all rows are past the last.
+static void make_all_zeros(Problem *p) {
+    p->epilogue = PLAIN_EPILOGUE;
+    p->epilogue.alpha = SCALAR_ZERO;
+    p->ragged.axis = RAGGED_NONE;
+    p->format = PLAIN_FORMAT;
+    p->groups = 0;
+    p->quantizes_x = false;
+    if (p->b.rank > p->a.rank) view_remove_axis(&p->b, 0);
+}
+
+static void give_all_one_rank(Problem *p) {
+    if (p->ragged.axis == RAGGED_ROWS) {
+        FOR_EACH_ROLE (role, problem_roles(p)) {
+            if (p->views[role].rank < p->b.rank) view_insert_axis(&p->views[role], 0);
+        }
+        return;
     }
     make_vectors_matrices(p);
     broadcast_batch(&p->a, &p->d);
     FOR_EACH_ROLE (role, problem_roles(p) & B_ROLES) broadcast_batch(&p->views[role], &p->d);
+}
+
+void problem_normalize(Problem *p) {
+    if (problem_experts(p) == 0) make_all_zeros(p);
+    if (!problem_reads_c(p)) {
+        view_copy(&p->c, &p->d);
+        view_mark_unread(&p->c);
+    }
+    give_all_one_rank(p);
     if (scalar_is_zero(p->epilogue.alpha) || problem_k(p) == 0) {
         // Not even an infinite alpha makes anything of no products.
         if (epilogue_class(&p->epilogue) == EPILOGUE_LINEAR) p->epilogue.alpha = SCALAR_ZERO;
@@ -171,9 +214,10 @@ void problem_normalize(Problem *p) {
         view_mark_unread(&p->a);
         view_mark_unread(&p->b);
     }
+    if (problem_is_grouped(p)) return;
     problem_merge_batch_axes(p);
     fold_batch_into_rows(p);
-    if (p->format.type != TYPE_NONE || problem_reduces(p)) return;
+    if (!treats_operands_alike(p)) return;
 
     if (problem_batch_axes(p) > 0) {
         problem_transpose(p);
@@ -186,7 +230,7 @@ void problem_normalize(Problem *p) {
 bool problem_is_symmetric(const Problem *p) {
     if (p->a.data != p->b.data || p->a.type != p->b.type || p->a.swapped != p->b.swapped ||
         p->arithmetic.a != p->arithmetic.b || problem_m(p) != problem_n(p) || p->scales_x ||
-        problem_reduces(p))
+        !treats_operands_alike(p))
         return false;
     View transposed;
     view_copy_transposed(&transposed, &p->b);

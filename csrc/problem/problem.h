@@ -5,6 +5,7 @@
 #include "problem/arithmetic.h"
 #include "problem/epilogue.h"
 #include "problem/format.h"
+#include "problem/ragged.h"
 
 typedef struct Problem {
     union {
@@ -15,6 +16,7 @@ typedef struct Problem {
     };
     Arithmetic arithmetic;
     Epilogue epilogue;
+    Ragged ragged;
     // Of b, which then holds a weight's values as they are stored, and is never transposed. Without
     // groups, the weight's scale is the epilogue's, and b may also be read as a plain array.
     Format format;
@@ -51,8 +53,23 @@ static inline Type problem_output_type(const Problem *problem, Role output) {
     return output == ROLE_INDICES ? TYPE_I64 : problem->arithmetic.result;
 }
 
+static inline bool problem_is_grouped(const Problem *problem) {
+    return problem->ragged.axis != RAGGED_NONE;
+}
+
+// Whether it has a second b, which is yet to be multiplied.
+static inline bool problem_has_gate(const Problem *problem) {
+    return problem->epilogue.gate & ROLE_BIT(ROLE_GATE);
+}
+
 static inline RoleSet problem_roles(const Problem *problem) {
-    return GEMM_ROLES | problem_outputs(problem) | problem->epilogue.vectors | problem->groups;
+    return GEMM_ROLES | problem_outputs(problem) | problem->epilogue.vectors |
+           problem->epilogue.gate | problem->groups |
+           (problem_is_grouped(problem) ? ROLE_BIT(ROLE_OFFSETS) : 0);
+}
+
+static inline int64_t problem_experts(const Problem *problem) {
+    return problem_is_grouped(problem) ? view_columns(&problem->views[ROLE_OFFSETS]) : 1;
 }
 
 // From the caller's role of an array to the problem's, or back.
@@ -70,8 +87,9 @@ static inline bool problem_reads_c(const Problem *problem) {
 
 void problem_copy(Problem *to, const Problem *from);
 
-// Sets the rank and shape of `d` to those of a @ b, by numpy.matmul's rules.
-Status product_shape(View *d, const View *a, const View *b);
+// Sets the rank and shape of `d` to those of a @ b, by numpy.matmul's rules, or a grouped
+// product's.
+Status problem_result_shape(const Problem *problem, View *d);
 
 // Takes views of the caller's shapes, and leaves (batch..., M, K), (batch..., K, N) and twice
 // (batch..., M, N), with as few batch axes as possible and d's columns as its faster axis.
@@ -108,10 +126,17 @@ static inline double problem_sums(const Problem *problem) {
     return (double)problem_batch(problem) * (double)problem_m(problem) * (double)problem_n(problem);
 }
 
+// The terms of an element of the result, on average.
+static inline double problem_terms(const Problem *problem) {
+    const double k = (double)problem_k(problem);
+    if (problem->ragged.axis == RAGGED_K) return k / (double)problem_experts(problem);
+    return problem_has_gate(problem) ? 2 * k : k;
+}
+
 // Of real numbers.
 static inline double problem_multiply_adds(const Problem *problem) {
     return (double)problem_real_products(problem) * (double)problem_m(problem) *
-           (double)problem_n(problem) * (double)problem_k(problem);
+           (double)problem_n(problem) * problem_terms(problem);
 }
 
 // If so, the sums need estimates: see problem/formulas/unwrap.h.
@@ -119,7 +144,7 @@ static inline bool problem_may_wrap(const Problem *problem) {
     return arithmetic_may_wrap(&problem->arithmetic, problem_k(problem));
 }
 
-// Whether it is one of the caller's arrays, and is read.
+// Whether it is an input, and is read.
 bool problem_reads(const Problem *problem, Role role);
 
 // See row_scale.h and quantization.h in problem/formulas.

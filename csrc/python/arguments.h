@@ -24,6 +24,8 @@ typedef enum {
     KEY_BIAS,
     KEY_ACTIVATION,
     KEY_RESIDUAL,
+    KEY_GATE,
+    KEY_OFFSETS,
     KEY_QUERIES,
     KEY_POINTS,
     KEY_K,

@@ -37,13 +37,18 @@ PyDoc_STRVAR(MATMUL_DOC,
 
 PyDoc_STRVAR(
     LINEAR_DOC,
-    "linear(x, weight, bias=None, *, activation=None, residual=None, out=None, "
-    "out_dtype=None, " OPTIONS "Return activation(x @ weight.T + bias) + residual.\n\n"
+    "linear(x, weight, bias=None, *, activation=None, gate=None, offsets=None, residual=None, "
+    "out=None, out_dtype=None, " OPTIONS "Return activation(x @ weight.T + bias) + residual.\n\n"
     "weight is (out_features, in_features), and x is rounded to its type, with a scale for\n"
     "each row where that type has less range. With a Quantized weight x keeps 16 bits, unless\n"
     "precision is 'int8' or 'fp8'. activation is None, 'relu', 'gelu', 'gelu_tanh', 'silu',\n"
     "'tanh' or 'sigmoid'. The result has x's type unless out_dtype or out names another. It is\n"
-    "of x's kind, and on x's device, unless out is given.");
+    "of x's kind, and on x's device, unless out is given.\n\n"
+    "With gate, a second weight of the same shape and type, it is\n"
+    "activation(x @ gate.T) * (x @ weight.T + bias) + residual.\n\n"
+    "With offsets, weight is (experts, out_features, in_features), bias (experts, out_features)\n"
+    "and x (rows, in_features). offsets[e] is the end of expert e's rows, and rows past the\n"
+    "last give 0.");
 
 PyDoc_STRVAR(
     NEAREST_DOC,
@@ -61,6 +66,7 @@ static PyMethodDef functions[] = {
     {"matmul", FASTCALL(py_matmul), MATMUL_DOC},
     {"linear", FASTCALL(py_linear), LINEAR_DOC},
     {"nearest", FASTCALL(py_nearest), NEAREST_DOC},
+    {"grouped_gemm", FASTCALL(py_grouped_gemm), NULL},
     {"explain", FASTCALL(py_explain), NULL},
     {"survey", FASTCALL(py_survey), NULL},
     {"workload", FASTCALL(py_workload), NULL},
@@ -81,6 +87,7 @@ static PyMethodDef functions[] = {
     {"conjugate", FASTCALL(py_conjugate), NULL},
     {"quantize", FASTCALL(py_quantize), NULL},
     {"dequantize", FASTCALL(py_dequantize), NULL},
+    {"gate_gradients", FASTCALL(py_gate_gradients), NULL},
     {"borrow", py_borrow, METH_VARARGS, NULL},
     {"to_dlpack", py_to_dlpack, METH_VARARGS, NULL},
     {"from_dlpack", py_from_dlpack, METH_VARARGS, NULL},

@@ -38,5 +38,6 @@ static inline bool kernel_needs_proof(const Kernel *kernel) {
 }
 
 static inline bool kernel_supports(const Kernel *kernel, const Workload *work) {
-    return kernel->algorithm->supports(kernel, work) > 0;
+    return (kernel_is_on_host(kernel) || workload_launchers(work, kernel)[EPILOGUE_LINEAR]) &&
+           kernel->algorithm->supports(kernel, work) > 0;
 }

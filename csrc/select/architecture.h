@@ -14,7 +14,8 @@ typedef struct Architecture {
     BackendSet supersedes;
     // Where it reads a quantized weight as it is stored, its back end never widens that beforehand.
     bool takes_many_rows;
-    bool is_persistent; // its blocks stay, and share out the tiles themselves
+    bool is_persistent;     // its blocks stay, and share out the tiles themselves
+    bool promotes_ragged_k; // each LONGEST_CHOPPED_SUM terms, so that such a K needs no slices
     // Of one launch, in a multiprocessor's cycles.
     double (*cycles)(const Choice *choice, const Workload *work);
     // The longest slice of K that it takes, or 0 if the product is none for it. NULL takes all.

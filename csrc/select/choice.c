@@ -123,6 +123,10 @@ static Status fail_without_kernel(const Problem *problem, const Options *options
                     named->name, named->gpu.min_capability, named->gpu.shared_bytes >> 10,
                     gpu->architecture, gpu->shared_bytes >> 10);
     }
+    if (named && gpu && !named->gpu.launch[problem->ragged.axis][EPILOGUE_LINEAR]) {
+        return fail(STATUS_VALUE_ERROR, "%s takes no offsets; use backend='%s'", named->name,
+                    BACKEND_NAMES[named->backend]);
+    }
     if (has_kernel(problem, options, gpu)) {
         if (options->partition) return fail(STATUS_VALUE_ERROR, "no kernel has that _partition");
         return fail(STATUS_VALUE_ERROR,

@@ -27,9 +27,10 @@ static double distinct_bytes(const View *view) {
     return bytes;
 }
 
-static double input_bytes(const Problem *p) {
-    const double of_b = problem_is_symmetric(p) ? 0 : distinct_bytes(&p->b);
-    return distinct_bytes(&p->a) + of_b + distinct_bytes(&p->c);
+static double input_bytes(const Problem *p, double share_of_b) {
+    const int weights = problem_is_symmetric(p) ? 0 : 1 + problem_has_gate(p);
+    return distinct_bytes(&p->a) + share_of_b * weights * distinct_bytes(&p->b) +
+           distinct_bytes(&p->c);
 }
 
 static double result_bytes(const View *d) { return (double)view_size(d) * type_size(d->type); }
@@ -49,7 +50,11 @@ double predict_cpu_seconds(const Problem *p, const Kernel *kernel, int threads) 
     const bool is_thin = min(problem_m(p), problem_n(p)) <= THIN;
     const double rate = fmax(is_thin ? fmin(kernel->rate, (double)THIN) : kernel->rate, 0.5);
     const double multiplying = problem_multiply_adds(p) / rate / CYCLES_A_SECOND;
-    const double moving = (input_bytes(p) + result_bytes(&p->d)) / MOVED_BY_ONE_THREAD;
+    // Unlike a GPU's uploads, it reads no weight of an expert that has no rows.
+    const double in_use = p->ragged.axis == RAGGED_ROWS
+                              ? fmin((double)problem_m(p) / (double)problem_experts(p), 1)
+                              : 1;
+    const double moving = (input_bytes(p, in_use) + result_bytes(&p->d)) / MOVED_BY_ONE_THREAD;
     const double batch = fmax((double)problem_batch(p), 1);
     const double alone =
         (is_thin ? fmax(multiplying, moving) : multiplying + moving) + each_matrix * batch;
@@ -81,7 +86,7 @@ static double transfer_seconds(double bytes, double bytes_a_second, int threads)
 double predict_trip_seconds(const Problem *p, int threads, const GpuTraits *gpu) {
     const double LATENCY = 25e-6;
     const double moving =
-        transfer_seconds(input_bytes(p), link_rate(UPLOADED, gpu), threads) +
+        transfer_seconds(input_bytes(p, 1), link_rate(UPLOADED, gpu), threads) +
         transfer_seconds(result_bytes(&p->d), link_rate(DOWNLOADED, gpu), threads);
     return LATENCY + fmax(moving, gpu ? least_kernel_seconds(p, gpu) : 0);
 }
@@ -101,7 +106,7 @@ double predict_gpu_seconds(const Problem *p, const Kernel *kernel, const Partiti
     const bool has_tiles = !kernel->gpu.architecture->deepest_slice;
     const int64_t sums =
         has_tiles ? EDGE * EDGE : min(problem_m(p), EDGE) * min(problem_n(p), EDGE);
-    const double each_block = (double)sums * (double)problem_k(p) / shares_of_k;
+    const double each_block = (double)sums * problem_terms(p) / shares_of_k;
     return ceil(blocks / gpu->multiprocessors) * each_block / rate /
            fmin(CYCLES_A_SECOND, 1e6 * gpu->megahertz);
 }

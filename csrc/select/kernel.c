@@ -61,13 +61,11 @@ bool options_set_backend(Options *options, const char *name) {
     return false;
 }
 
-// Tensor cores chop, so a sum of terms of one sign falls short by 1e-4 after 2^14 of them. The
-// other kernels add short runs to their sum, to nearest, which takes 2^18 terms to do as badly at
-// worst. Strands have no such runs, so they are kept short.
+// Strands have no runs, so they are kept short.
 int64_t kernel_longest_float_sum(const Kernel *kernel) {
     if (kernel->sum_type != TYPE_F32) return IMPOSSIBLE_SIZE;
     if (kernel->gpu.strands > 0) return (int64_t)kernel->gpu.strands << 9;
-    return kernel->promotes ? 1 << 18 : 1 << 14;
+    return kernel->promotes ? LONGEST_PROMOTED_SUM : LONGEST_CHOPPED_SUM;
 }
 
 // Sums wrap, so integers as wide as the sum give the same bits whether signed or not.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "problem/arithmetic.h"
+#include "problem/ragged.h"
 
 // Which axis of an operand is contiguous: K, or the other one (M for A, N for B).
 typedef enum { K_MAJOR = 1, MN_MAJOR = 2 } Major;
@@ -75,7 +76,9 @@ typedef struct Kernel {
         int blocks_per_multiprocessor;
         int stages_per_step; // that it loads for each tile_k of the product's K
         unsigned majors;
-        Launcher *launch[EPILOGUE_CLASSES]; // NULL for a class that it leaves to the finish step
+        // It takes a product only with the linear class, and leaves any that it lacks to the finish
+        // step.
+        Launcher *launch[RAGGED_AXES][EPILOGUE_CLASSES];
         int threads;
         int handoff_bytes; // that a block needs for stream-K, or 0 if it has none
         int strands;       // into which it deals the terms of a sum, or 0 if it takes them in order
@@ -133,6 +136,10 @@ const Kernel *const *kernel_table(void);
 
 // Takes "auto", "gpu", a back end's name or a kernel's. False if it is none of them.
 bool options_set_backend(Options *options, const char *name);
+
+// Tensor cores chop, so a sum of terms of one sign falls short by 1e-4 after the first of these. To
+// add shorter runs to a total, to nearest, takes the second to do as badly at worst.
+enum { LONGEST_CHOPPED_SUM = 1 << 14, LONGEST_PROMOTED_SUM = 1 << 18 };
 
 // The most terms that it may add into one float32 sum, or IMPOSSIBLE_SIZE if its sums are of
 // another type. A longer K is cut into slices, whose sums are added outside the kernel.

@@ -16,7 +16,8 @@ double pass_cycles(double bytes) { return PASS_LAUNCH + bytes / PASS_BYTES_PER_C
 
 double cycles_to_dequantize(const Workload *work) {
     const double each = 1 + sizeof(float), k = (double)work->k;
-    return (work->traits & HAS_GROUPS ? pass_cycles((double)work->n * k * each) : 0) +
+    const int64_t weights = work->traits & HAS_RAGGED_ROWS ? work->batch : 1;
+    return (work->traits & HAS_GROUPS ? pass_cycles((double)(work->n * weights) * k * each) : 0) +
            (work->traits & QUANTIZES_X ? pass_cycles((double)(work->m * work->batch) * k * each)
                                        : 0);
 }
@@ -27,7 +28,8 @@ double cycles_after_kernel(const Choice *choice, const Workload *work) {
     const double written = workload_results(work) * slices * workload_written_size(work, choice);
     const double mirroring = choice->is_triangular ? pass_cycles(written) : 0;
     const bool breaks_symmetry = choice->is_triangular && (work->traits & (READS_C | HAS_VECTORS));
-    if (slices == 1 && kernel->gpu.launch[workload_epilogue_class(work)] && !breaks_symmetry)
+    if (slices == 1 && workload_launchers(work, kernel)[workload_epilogue_class(work)] &&
+        !breaks_symmetry)
         return mirroring;
     const double bytes = workload_results(work) * slices * type_size(kernel->sum_type);
     return mirroring + FINISH_LAUNCH + FINISH_EACH_SLICE * slices +

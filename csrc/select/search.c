@@ -28,7 +28,7 @@ static int count_stream_k_blocks(const Workload *work, const Choice *choice) {
     const int64_t FEWEST_STEPS = 16;
     const Kernel *kernel = choice->kernel;
     if (kernel->gpu.handoff_bytes == 0 || choice->partition.slices != 1 || choice->is_triangular ||
-        work->k < FEWEST_STEPS * kernel->tile_k)
+        (work->traits & RAGGED_TRAITS) || work->k < FEWEST_STEPS * kernel->tile_k)
         return 0;
     const double tiles_each = workload_blocks(work, choice) / work->gpu.multiprocessors;
     if (tiles_each < 1 || 1 - tiles_each / ceil(tiles_each) < WORTH_FILLING) return 0;
@@ -36,17 +36,25 @@ static int count_stream_k_blocks(const Workload *work, const Choice *choice) {
     return (int)fmin(each, kernel->gpu.blocks_per_multiprocessor) * work->gpu.multiprocessors;
 }
 
+static double cycles_of(Choice choice, Workload work) {
+    if (work.k == 0 || workload_results(&work) == 0) return 0;
+    if (work.traits & HAS_RAGGED_K) {
+        work.k = ceil_div(work.k, work.batch);
+        choice.partition.slices =
+            min(choice.partition.slices, ceil_div(work.k, choice.slice_depth) + 1);
+        choice.slice_depth = min(choice.slice_depth, work.k);
+    }
+    const Algorithm *algorithm = choice.kernel->algorithm;
+    return algorithm->cost(&choice, &work) +
+           (algorithm->weight_types ? 0 : cycles_to_dequantize(&work));
+}
+
 static void consider(Search *search, const Choice *choice) {
     if (search->visitor) {
         search->visitor->visit(choice, search->visitor->context);
         return;
     }
-    const Workload *work = &search->work;
-    const bool is_empty = work->k == 0 || workload_results(work) == 0;
-    const Algorithm *algorithm = choice->kernel->algorithm;
-    const double cycles = is_empty ? 0
-                                   : algorithm->cost(choice, work) +
-                                         (algorithm->weight_types ? 0 : cycles_to_dequantize(work));
+    const double cycles = cycles_of(*choice, search->work);
     if (cycles >= search->best_cycles) return;
     search->best = *choice;
     search->best_cycles = cycles;
@@ -54,8 +62,11 @@ static void consider(Search *search, const Choice *choice) {
 
 // Each block along K has a float sum of its own.
 static int64_t deepest_slice(const Workload *work, const Choice *choice) {
-    return min(choice->kernel->algorithm->supports(choice->kernel, work),
-               kernel_longest_float_sum(choice->kernel) * choice->partition.cluster.k);
+    const Kernel *kernel = choice->kernel;
+    const bool has_runs = (work->traits & (HAS_RAGGED_K | IS_REPRODUCIBLE)) == HAS_RAGGED_K &&
+                          kernel->gpu.architecture->promotes_ragged_k;
+    const int64_t longest = has_runs ? LONGEST_PROMOTED_SUM : kernel_longest_float_sum(kernel);
+    return min(kernel->algorithm->supports(kernel, work), longest * choice->partition.cluster.k);
 }
 
 static Choice with_slices(const Workload *work, Choice choice, int64_t slices) {
@@ -106,9 +117,12 @@ static void consider_cluster(Search *search, Choice choice) {
     // Partial sums are added in float32, which is not the float16 sum that was asked for.
     const bool keeps_k =
         work->arithmetic.sum == TYPE_F16 || (work->traits & (IS_REPRODUCIBLE | REDUCES));
-    const int64_t most_slices =
-        keeps_k || (search->wants_proofs && !forced) ? 1 : MAX_VOLUNTARY_SLICES;
-    if (cluster.k > 1 && (keeps_k || kernel->algorithm->keeps_k_in_one_block)) return;
+    const bool avoids_slices = search->wants_proofs || (work->traits & (PAIRS | HAS_RAGGED_K));
+    const int64_t most_slices = keeps_k || (avoids_slices && !forced) ? 1 : MAX_VOLUNTARY_SLICES;
+    // A cluster along K takes one tile, so the launch must know how many there are.
+    if (cluster.k > 1 &&
+        (keeps_k || kernel->algorithm->keeps_k_in_one_block || (work->traits & RAGGED_TRAITS)))
+        return;
     if (forced) {
         const bool matches = memcmp(&cluster, &forced->cluster, sizeof cluster) == 0;
         if (matches && forced->slices > 0 && forced->slices <= most_slices)
@@ -139,7 +153,9 @@ static bool is_admitted(const Search *search, const Kernel *kernel) {
     const bool allows_simt = search->options->backends & BACKEND_BIT(BACKEND_SIMT);
     if (work->gpu.lacks_tensor_cores && allows_simt && kernel->backend != BACKEND_SIMT)
         return false;
-    if ((work->traits & REDUCES) && !kernel->gpu.launch[EPILOGUE_REDUCING]) return false;
+    if ((work->traits & FUSING_TRAITS) &&
+        !workload_launchers(work, kernel)[workload_epilogue_class(work)])
+        return false;
     return kernel_needs_proof(kernel) == search->wants_proofs &&
            options_allow(search->options, kernel, &work->gpu) &&
            (!search->model || round_alike(kernel, search->model->kernel)) &&
@@ -152,7 +168,8 @@ static bool can_count_that_far(const Workload *work, const Choice *choice) {
                            ceil_div(work->k, deepest_slice(work, choice)));
     const int64_t parts = work->traits & COMPLEX_TRAITS ? 2 : 1;
     const int64_t k = saturating_product(work->k, choice->kernel->algorithm->k_stretch * parts);
-    return max(max(work->m, work->n), max(k, most_tiles)) <=
+    const int64_t rows = work->traits & HAS_RAGGED_ROWS ? work->m * work->batch : work->m;
+    return max(max(rows, work->n), max(k, most_tiles)) <=
            choice->kernel->gpu.architecture->largest_count;
 }
 
@@ -229,17 +246,7 @@ static Choice find_with_fallback(const Workload *work, const Options *options,
                                 model ? model->prospects : IF_NAMED);
 }
 
-// Sums that leave the kernel cost far more than the choice of a tile can gain.
-static Choice find_reducing(const Workload *work, const Options *options, const Choice *model) {
-    const Choice fused = find_among(work, options, model, false).best;
-    if (fused.kernel && fused.partition.slices == 1) return fused;
-    Workload of_sums = *work;
-    of_sums.traits &= ~REDUCES;
-    return find_among(&of_sums, options, model, false).best;
-}
-
-static Choice find_cheapest(const Workload *work, const Options *options, const Choice *model) {
-    if (work->traits & REDUCES) return find_reducing(work, options, model);
+static Choice find_unfused(const Workload *work, const Options *options, const Choice *model) {
     if (kernel_needs_proof(model ? model->kernel : options->kernel))
         return find_with_fallback(work, options, model);
     const Search plain = find_among(work, options, model, false);
@@ -250,9 +257,20 @@ static Choice find_cheapest(const Workload *work, const Options *options, const 
                        (Bid){plain.best, plain.best_cycles});
 }
 
+// Sums that leave the kernel cost far more than the choice of a tile can gain.
+static Choice find_cheapest(const Workload *work, const Options *options, const Choice *model) {
+    if (work->traits & FUSING_TRAITS) {
+        const Choice fused = find_among(work, options, model, false).best;
+        if (fused.kernel && fused.partition.slices == 1) return fused;
+    }
+    const Workload each = workload_unfused(work);
+    return find_unfused(&each, options, model);
+}
+
 void search_candidates(const Workload *work, const Options *options, Visitor visitor) {
-    consider_backends(&(Search){*work, options, .visitor = &visitor});
-    consider_backends(&(Search){*work, options, .wants_proofs = true, .visitor = &visitor});
+    const Workload each = workload_unfused(work); // as those that can pair are among them
+    consider_backends(&(Search){each, options, .visitor = &visitor});
+    consider_backends(&(Search){each, options, .wants_proofs = true, .visitor = &visitor});
 }
 
 // What both operands would have if they were dense and K-major. With one row of tiles, only their
@@ -378,10 +396,11 @@ Choice choose_bytes_beside(const Choice *beside) {
     abort(); // each kernel for residues is made from one
 }
 
-Choice choose_simt_beside(const Choice *beside, Type sum) {
+Choice choose_simt_beside(const Choice *beside, Type sum, RaggedAxis ragged) {
     const Kernel *fastest = NULL;
     for (const Kernel *const *row = kernel_table(); *row; row++) {
         const bool fits = (*row)->backend == BACKEND_SIMT && (*row)->sum_type == sum &&
+                          (*row)->gpu.launch[ragged][EPILOGUE_LINEAR] &&
                           !(*row)->gpu.architecture->deepest_slice; // so it takes any product
         if (fits && (!fastest || (*row)->rate > fastest->rate)) fastest = *row;
     }

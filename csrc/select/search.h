@@ -31,4 +31,4 @@ Choice search_fallback_for(Choice choice, const Problem *problem, const Options 
 Choice choose_bytes_beside(const Choice *beside);
 
 // For a product that an algorithm adds beside that of `beside`, with the same slices of K.
-Choice choose_simt_beside(const Choice *beside, Type sum);
+Choice choose_simt_beside(const Choice *beside, Type sum, RaggedAxis ragged);

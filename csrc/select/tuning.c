@@ -19,7 +19,8 @@ TunedConfig tuning_describe(const Problem *problem, const Options *options, cons
         .key = {.m = swaps ? problem_n(problem) : problem_m(problem),
                 .n = swaps ? problem_m(problem) : problem_n(problem),
                 .k = work.k,
-                .batch = problem_real_products(problem),
+                .batch = problem_is_grouped(problem) ? problem_experts(problem)
+                                                     : problem_real_products(problem),
                 .named = options->kernel,
                 .backends = options->backends & GPU_BACKENDS,
                 .device = device,
@@ -70,15 +71,17 @@ bool tuning_admit(const TunedConfig *tuned, const GpuTraits *gpu) {
     const TuningKey *s = &tuned->key;
     if (!has_countable_sizes(s)) return false;
     const Options options = {.backends = s->backends, .kernel = s->named};
-    const int64_t traits = s->traits | (s->named ? NAMES_KERNEL : 0);
+    const int64_t traits = (s->traits & ~PAIRS) | (s->named ? NAMES_KERNEL : 0);
     const Arithmetic types = {.a = s->a, .b = s->b, .sum = s->sum, .result = s->result};
-    const Workload work = {s->m, s->n, s->k, s->batch, traits, types, *gpu};
+    Workload work = {s->m, s->n, s->k, s->batch, traits, types, *gpu};
+    if (traits & HAS_RAGGED_ROWS) work = workload_among_experts(work, s->batch);
     Admission admission = {.wanted = &tuned->choice};
     if (traits & STORED_TRAITS) search_as_weight(&work, &options, &admission);
     // A complex product shares its key with a batch of the real ones that it is made of.
     for (int complex_operands = 0; complex_operands < 4; complex_operands++) {
         const int of_a = complex_operands & 1, of_b = complex_operands >> 1;
         if (s->batch % (1 << (of_a + of_b)) != 0) continue;
+        if (complex_operands && (traits & HAS_RAGGED_ROWS)) break;
         if (complex_operands && s->sum != TYPE_F32 && s->sum != TYPE_F64) break;
         Workload each = work;
         each.m <<= of_a;
@@ -99,7 +102,7 @@ bool tuning_admit(const TunedConfig *tuned, const GpuTraits *gpu) {
 // in one layout may be slow in another, where the cost model picks it as it does for a chunk.
 Choice tuning_apply(const TunedConfig *tuned, int layout, const Problem *problem,
                     const Options *options, const GpuTraits *gpu) {
-    const Workload work = workload_of(problem, options, gpu);
+    const Workload whole = workload_of(problem, options, gpu), work = workload_unfused(&whole);
     const Kernel *kernel = tuned->choice.kernel;
     // The key shows neither that a product is complex, nor that half of it would do.
     if (!kernel_supports(kernel, &work) ||

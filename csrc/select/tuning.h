@@ -4,13 +4,16 @@
 #include "select/search.h"
 
 // An activation counts alone, as it outweighs the vectors.
-enum { TUNED_TRAITS = HAS_VECTORS | ACTIVATES | IS_REPRODUCIBLE | ALLOWS_FP16X3 | STORED_TRAITS };
+enum {
+    TUNED_TRAITS = HAS_VECTORS | ACTIVATES | IS_REPRODUCIBLE | ALLOWS_FP16X3 | STORED_TRAITS |
+    PAIRS | RAGGED_TRAITS
+};
 
 // A product as its caller sees it, in any layout. It has no padding, so that it can be compared as
 // bytes.
 typedef struct {
     int64_t m, n, k;
-    int64_t batch; // of real products
+    int64_t batch; // of real products, or of experts
     const Kernel *named;
     BackendSet backends;
     int device;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/integers.h"
+#include "problem/gate.h"
 
 // An operand that has to be copied first gets a good pitch then.
 static int pitch_trait(const View *operand, Trait straddles, Trait is_misaligned) {
@@ -49,7 +50,7 @@ Workload workload_of(const Problem *p, const Options *options, const GpuTraits *
         pitch_trait(&p->a, A_STRADDLES, A_IS_MISALIGNED) |
         pitch_trait(&p->b, B_STRADDLES, B_IS_MISALIGNED) | (b_is_mn_major ? B_IS_MN_MAJOR : 0) |
         (p->epilogue.vectors || (problem_scales_x(p) && !p->quantizes_x) ? HAS_VECTORS : 0) |
-        (p->epilogue.activation != ACTIVATION_NONE ? ACTIVATES : 0) |
+        (p->epilogue.activation != ACTIVATION_NONE && !p->epilogue.gate ? ACTIVATES : 0) |
         (p->is_reproducible ? IS_REPRODUCIBLE : 0) |
         (allows_fp16x3(p, options) ? ALLOWS_FP16X3 : 0) | (options->kernel ? NAMES_KERNEL : 0) |
         (type_is_complex(p->a.type) ? A_IS_COMPLEX : 0) |
@@ -57,13 +58,32 @@ Workload workload_of(const Problem *p, const Options *options, const GpuTraits *
         (problem_is_symmetric(p) ? IS_SYMMETRIC : 0) | (problem_reads_c(p) ? READS_C : 0) |
         weight_traits(p);
     if (problem_reduces(p)) return workload_of_search(p, traits, gpu);
-    return (Workload){problem_m(p) << type_is_complex(p->a.type),
-                      problem_n(p) << type_is_complex(p->b.type),
-                      problem_k(p),
-                      problem_batch(p),
-                      traits,
-                      p->arithmetic,
-                      *gpu};
+    Workload work = {problem_m(p) << type_is_complex(p->a.type),
+                     problem_n(p) << type_is_complex(p->b.type),
+                     problem_k(p),
+                     problem_batch(p),
+                     traits | (p->ragged.axis == RAGGED_K ? HAS_RAGGED_K : 0),
+                     p->arithmetic,
+                     *gpu};
+    if (problem_may_pair(p)) {
+        work.traits |= PAIRS;
+        work.n *= 2;
+    }
+    return p->ragged.axis == RAGGED_ROWS ? workload_among_experts(work, problem_experts(p)) : work;
+}
+
+Workload workload_among_experts(Workload work, int64_t experts) {
+    work.traits |= HAS_RAGGED_ROWS;
+    work.batch = max(min(experts, work.m), 1);
+    work.m = ceil_div(work.m, work.batch);
+    return work;
+}
+
+Workload workload_unfused(const Workload *work) {
+    Workload each = *work;
+    if (work->traits & PAIRS) each.n /= 2;
+    each.traits &= ~FUSING_TRAITS;
+    return each;
 }
 
 Workload workload_transposed(const Workload *work) {

@@ -32,6 +32,12 @@ typedef enum {
     HAS_SEVERAL_GROUPS = 1 << 21, // in each row
     QUANTIZES_X = 1 << 22,        // in those groups
     REDUCES = 1 << 23,
+    PAIRS = 1 << 24, // half of its columns are a gate's
+    // A kernel without such an epilogue competes only if none has it.
+    FUSING_TRAITS = REDUCES | PAIRS,
+    HAS_RAGGED_ROWS = 1 << 25, // it is a batch of the experts that may have rows, with even shares
+    HAS_RAGGED_K = 1 << 26,    // its K is that of all the experts
+    RAGGED_TRAITS = HAS_RAGGED_ROWS | HAS_RAGGED_K,
     // The sums must not depend on these, so they only choose among kernels that round alike.
     LATE_TRAITS = LAYOUT_TRAITS | READS_C | A_IS_MISALIGNED | B_IS_MISALIGNED,
 } Trait;
@@ -55,8 +61,22 @@ Workload workload_transposed(const Workload *work);
 
 static inline EpilogueClass workload_epilogue_class(const Workload *work) {
     if (work->traits & REDUCES) return EPILOGUE_REDUCING;
+    if (work->traits & PAIRS) return EPILOGUE_PAIRING;
     return work->traits & (HAS_VECTORS | ACTIVATES) ? EPILOGUE_FULL : EPILOGUE_LINEAR;
 }
+
+// The kernel's, for each class of epilogue.
+static inline Launcher *const *workload_launchers(const Workload *work, const Kernel *kernel) {
+    return kernel->gpu.launch[work->traits & HAS_RAGGED_ROWS ? RAGGED_ROWS
+                              : work->traits & HAS_RAGGED_K  ? RAGGED_K
+                                                             : RAGGED_NONE];
+}
+
+// From that of all its rows by one expert.
+Workload workload_among_experts(Workload work, int64_t experts);
+
+// That of each product, where no kernel reduces or pairs their sums.
+Workload workload_unfused(const Workload *work);
 
 // TYPE_NONE if no kernel could read its b as a stored weight.
 static inline Type workload_stored_type(const Workload *work) {

@@ -28,11 +28,14 @@ def _axes_of(x: Any) -> list[_Axis]:
 
 
 def _places(name: str, a_rank: int, b_rank: int) -> list[Place]:
+    if name == "bias" and b_rank > 2:  # which has a row for each expert
+        return ["N", 0]
     matrix = {
         "a": ["K", "M"],
         "x": ["K", "M"],
         "b": ["N", "K"] if b_rank > 1 else ["K"],
         "weight": ["K", "N"],
+        "gate": ["K", "N"],
         "queries": ["K", "M"],
         "points": ["K", "N"],
     }.get(name, ["N"] * (b_rank > 1) + ["M"] * (a_rank > 1))

@@ -84,6 +84,12 @@ class Quantized:
         zero = None if self._zero is None else change(self._zero)
         return Quantized._of(stored, self._shape, scale, zero, self._group_size, self._is_huge)
 
+    def _expert(self, index: int) -> Quantized:
+        """One matrix of a stack."""
+        own = self._with_arrays(lambda x: x[index % x.shape[0]] if x.ndim == 3 else x)
+        own._shape = self._shape[1:]
+        return own
+
     @staticmethod
     def from_checkpoint(tensors: Mapping[str, Any], prefix: str, config: Any) -> Quantized:
         """Return the weight of the layer named `prefix`, such as "model.layers.0.mlp.up_proj".

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
@@ -17,9 +18,11 @@ from tcgemm._array.quantized import Quantized
 from tcgemm._options import UNSET_OPTIONS, option_defaults
 from tcgemm._torch import operators
 from tcgemm._torch.gradients import Gemm, Gradients, Input, Saved, needs_preactivation
-from tcgemm._torch.quantized import LAYOUT
+from tcgemm._torch.quantized import LAYOUT, widened
 from tcgemm._torch.rules import RULES, Keywords, Rule, taken_apart
 from tcgemm._torch.tensors import copy_to_tensor
+
+_Way = Callable[[Rule, Sequence[Any], Keywords], Any]  # of taking a product
 
 _FOLLOWED_BACKWARDS = ("backend", "precision", "reproducible", "device", "threads", "memory_limit")
 
@@ -77,25 +80,34 @@ def record(rule: Rule, arrays: Sequence[Any], keywords: Keywords) -> Any:
 
 def _with_tensors(rule: Rule, arrays: Sequence[Any]) -> Sequence[Any]:
     """Another library's operand is copied, since autograd could not see it change."""
-    if isinstance(arrays[1], (Tensor, Quantized)):
-        return arrays
-    first, second, *addends = arrays
-    return first, copy_to_tensor(rule.name, second, first.device), *addends
+    for i in (1, *rule.kept):
+        if arrays[i] is not None and not isinstance(arrays[i], (Tensor, Quantized)):
+            source = _core.operand(rule.public_name, arrays[i], rule.inputs[i])
+            if rule.inputs[i] == "offsets" and source.device == "cpu":  # where they are checked
+                copy = torch.from_numpy(np.array(source, source.dtype.newbyteorder("=")))
+            else:
+                copy = copy_to_tensor(rule.public_name, source, arrays[0].device)
+            arrays = [*arrays[:i], copy, *arrays[i + 1 :]]
+    return arrays
 
 
 def save(ctx: Any, rule: Rule, arrays: Sequence[Any], keywords: Keywords, outputs: Any) -> None:
     wanted = ctx.needs_input_grad
     ctx.inputs = [Input.of(x) if wanted[i] else None for i, x in enumerate(arrays)]
     ctx.rule, ctx.keywords = rule, keywords
-    first, second = arrays[0] if wanted[1] else None, arrays[1] if wanted[0] else None
-    ctx.quantized = second if isinstance(second, Quantized) else None
+    wants_weight = wanted[1] or (rule.kept and any(wanted[i] for i in rule.kept))
+    operands = [arrays[0] if wants_weight else None, arrays[1] if wanted[0] else None]
+    ctx.quantized = {}
+    if rule.kept or isinstance(arrays[1], Quantized):
+        operands += [arrays[i] for i in rule.kept]
+        ctx.quantized = {i: x for i, x in enumerate(operands) if isinstance(x, Quantized)}
+        operands = [None if i in ctx.quantized else x for i, x in enumerate(operands)]
     output = None
     if rule.outputs > 1:
         output = outputs[1]
     elif (name := keywords.get("activation")) and not needs_preactivation(name, arrays[3]):
         output = outputs
-    scale = arrays[-1] if rule.in_floats else None
-    ctx.save_for_backward(first, None if ctx.quantized else second, output, scale)
+    ctx.save_for_backward(output, *operands)
     ctx.set_materialize_grads(False)
 
 
@@ -105,30 +117,43 @@ def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         return (None,) * len(rule.inputs)
     if grads[0] is not None and grads[0].is_sparse:
         grads = grads[0].to_dense(), *grads[1:]
-    first, second, output, scale = ctx.saved_tensors
-    if ctx.quantized or rule.in_floats:
-        gemm = _dequantizing_gemm_for(keywords, grads, scale)
+    output, *operands = ctx.saved_tensors
+    for i, quantized in ctx.quantized.items():
+        operands[i] = quantized
+    options, way = _backward_options(keywords), _way_for(grads)
+    if "offsets" in rule.inputs:
+        gemm: Gemm = functools.partial(_gemm_of_block, way or Rule.run, **options)
+    elif ctx.quantized or rule.in_floats:
+        options |= {name: keywords[name] for name in LAYOUT if name in keywords}
+        gemm = _dequantizing_gemm(way or Rule.run, options, operands[2] if rule.kept else None)
     else:
-        gemm = _gemm_for(keywords, grads)
-    saved = Saved(ctx.inputs, (first, ctx.quantized or second), output, keywords)
+        gemm = _plain_gemm(way, options)
+    saved = Saved(ctx.inputs, operands, output, keywords, way is None)
     gradients: Gradients = rule.backward(gemm, saved, *grads)
     return (*gradients, None) if rule.in_floats else gradients
 
 
-def _gemm_for(keywords: Keywords, grads: Sequence[Tensor | None]) -> Gemm:
-    options, way = _backward_options(keywords), _way_for(grads)
+def _plain_gemm(way: _Way | None, options: Keywords) -> Gemm:
     if way is None:
         return functools.partial(_core.gemm, **options)
     return lambda a, b, **settings: way(RULES["gemm"], (a, b, None), settings | options)
 
 
-def _dequantizing_gemm_for(
-    keywords: Keywords, grads: Sequence[Tensor | None], scale: Tensor | None
-) -> Gemm:
+def _dequantizing_gemm(way: _Way, options: Keywords, scale: Tensor | None) -> Gemm:
     """Its second operand is a Quantized, or the stored values that go with `scale`."""
-    rule, way = RULES["dequantized_gemm"], _way_for(grads) or Rule.run
-    fixed = _backward_options(keywords) | {k: keywords[k] for k in LAYOUT if k in keywords}
-    return lambda a, b, **settings: way(rule, (a, b, scale), settings | fixed)
+    rule = RULES["dequantized_gemm"]
+    return lambda a, b, **settings: way(rule, (a, b, scale), settings | options)
+
+
+def _gemm_of_block(
+    way: _Way, a: Tensor, b: Any, *, offsets: Tensor | None, c: Any = None, **settings: Any
+) -> Any:
+    settings.pop("alpha", None)  # which is 1 for a layer
+    if isinstance(b, Quantized):
+        b = widened(b, a, settings)
+    if offsets is None:
+        return way(RULES["gemm"], (a, b, c), settings)
+    return way(RULES["grouped_gemm"], (a, b, offsets, c), settings)
 
 
 def _backward_options(keywords: Keywords) -> Keywords:
@@ -141,7 +166,7 @@ def _backward_options(keywords: Keywords) -> Keywords:
     return options
 
 
-def _way_for(grads: Sequence[Tensor | None]) -> Callable[..., Any] | None:
+def _way_for(grads: Sequence[Tensor | None]) -> _Way | None:
     """None if the backward pass may call the core itself."""
     if not is_undisturbed():
         return multiply
@@ -200,14 +225,17 @@ class TcgemmTransformed(torch.autograd.Function):
         )
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Any, int]:
+    def vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Any, Any]:
         *given, call = arguments
         rule, mapped = call.rule, [axis is not None for axis in axes[:-1]]
         arrays = [x if i is None else x.movedim(i, 0) for x, i in zip(given, axes, strict=False)]
         ranks = [getattr(x, "ndim", 2) - m for x, m in zip(arrays[:2], mapped, strict=False)]
-        if mapped[0] and not any(mapped[1:]) and ranks[0] > 0 and ranks[1] <= 2:
-            return multiply(rule, arrays, call.keywords), 0
-        if "b" in rule.inputs and min(ranks) >= 2 and any(mapped[:2]):
+        named = dict(zip(rule.inputs, arrays, strict=False))
+        has_batch = named.get("offsets") is None  # or else it has only the experts
+        if has_batch and mapped[0] and not any(mapped[1:]) and ranks[0] > 0 and ranks[1] <= 2:
+            is_stacked = rule.outputs > 1 and named.get("gate") is not None
+            return multiply(rule, arrays, call.keywords), (0, 1) if is_stacked else 0
+        if has_batch and "b" in rule.inputs and min(ranks) >= 2 and any(mapped[:2]):
             # The mapped axis becomes the first of the batch.
             for i, x in enumerate(arrays):
                 if mapped[i]:

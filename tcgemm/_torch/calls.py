@@ -15,6 +15,7 @@ _KEYWORDS = {
     name: {*rule.settings, *UNSET_OPTIONS, "_candidate", "_partition"}
     for name, rule in RULES.items()
 }
+_OF_BLOCK = "gate", "offsets"
 
 
 def _by_name(
@@ -49,6 +50,12 @@ def call_product(
     if given is None or (name == "matmul" and len(arguments) < 2):
         return rule.function(*arguments, **keywords)  # which says what is wrong
     settings.apply(given, positional[:2])
+    if name == "linear":
+        for each in _OF_BLOCK:
+            if given.get(each) is not None:
+                rule = RULES["block"]
+            else:
+                given.pop(each, None)
     arrays = [given.pop(each, None) for each in rule.inputs]
     if given.get("out") is None:
         given.pop("out", None)
@@ -59,18 +66,20 @@ def call_product(
         return rule.run(arrays, given)  # which refuses a tensor that wants a gradient
     if name == "gemm" and not scalars.read(given):
         return scalars.gemm_with_tensors(arrays, given)
-    if given.get("activation") is not None and autograd.may_differentiate(arrays[:3]):
-        return _activated(rule, arrays, given)
+    gates = [x for x in arrays[4:5] if x is not None]
+    is_activated = given.get("activation") is not None or gates
+    if is_activated and autograd.may_differentiate([*arrays[:3], *gates]):
+        return _activated(rule, arrays, given, bool(gates))
     return autograd.multiply(rule, arrays, given)
 
 
-def _activated(rule: Rule, arrays: list[Any], keywords: Keywords) -> Any:
+def _activated(rule: Rule, arrays: list[Any], keywords: Keywords, is_gated: bool) -> Any:
     dtype = keywords.get("out_dtype")
     if dtype is not None and torch_dtype(dtype).itemsize == 1:  # too coarse for a derivative
-        wide = _activated(rule, arrays, keywords | {"out_dtype": torch.float32})
+        wide = _activated(rule, arrays, keywords | {"out_dtype": torch.float32}, is_gated)
         return wide.to(torch_dtype(dtype))
-    if rule.name == "linear" and needs_preactivation(keywords["activation"], arrays[-1]):
-        return autograd.multiply(RULES["linear_with_preactivation"], arrays, keywords)[0]
+    if is_gated or needs_preactivation(keywords["activation"], arrays[3]):
+        return autograd.multiply(RULES[f"{rule.name}_with_preactivation"], arrays, keywords)[0]
     return autograd.multiply(rule, arrays, keywords)
 
 

@@ -1,11 +1,13 @@
 """The products' derivatives. They are made of differentiable operations, products among them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 Gemm = Callable[..., Tensor]  # with the forward call's options; it dequantizes that call's weight
 Gradients = tuple[Tensor | None, ...]
@@ -30,9 +32,10 @@ class Input(NamedTuple):
 
 class Saved(NamedTuple):
     inputs: list[Input | None]  # None where no gradient is wanted
-    operands: tuple[Any, Any]  # each only if the other's gradient is wanted
+    operands: Sequence[Any]  # each only if the other's gradient is wanted; then the rule's `kept`
     output: Tensor | None  # from which an activation's derivative follows
     keywords: dict[str, Any]
+    is_unseen: bool  # by autograd and by any tracer, so the backward pass may call the core itself
 
 
 def _silu_backward(grad: Tensor, z: Tensor) -> Tensor:
@@ -43,23 +46,27 @@ def _silu_backward(grad: Tensor, z: Tensor) -> Tensor:
 
 
 class Activation(NamedTuple):
+    function: Callable[[Tensor], Tensor]
     backward: Callable[[Tensor, Tensor], Tensor]  # of the gradient and the preactivation, unless
-    forward: Callable[[Tensor], Tensor] | None = None  # it has this, and takes its result instead
+    takes_result: bool = False
 
 
 ACTIVATIONS = {
-    "relu": Activation(lambda grad, y: _aten.threshold_backward.default(grad, y, 0), torch.relu),
-    "gelu": Activation(lambda grad, z: _aten.gelu_backward.default(grad, z)),
-    "gelu_tanh": Activation(lambda grad, z: _aten.gelu_backward(grad, z, approximate="tanh")),
-    "silu": Activation(_silu_backward),
-    "tanh": Activation(lambda grad, y: _aten.tanh_backward.default(grad, y), torch.tanh),
-    "sigmoid": Activation(lambda grad, y: _aten.sigmoid_backward.default(grad, y), torch.sigmoid),
+    "relu": Activation(torch.relu, lambda g, y: _aten.threshold_backward.default(g, y, 0), True),
+    "gelu": Activation(functional.gelu, _aten.gelu_backward.default),
+    "gelu_tanh": Activation(
+        partial(functional.gelu, approximate="tanh"),
+        partial(_aten.gelu_backward.default, approximate="tanh"),
+    ),
+    "silu": Activation(functional.silu, _silu_backward),
+    "tanh": Activation(torch.tanh, _aten.tanh_backward.default, True),
+    "sigmoid": Activation(torch.sigmoid, _aten.sigmoid_backward.default, True),
 }
 
 
 def needs_preactivation(activation: Any, residual: Any) -> bool:
     is_known = isinstance(activation, str) and activation in ACTIVATIONS
-    return is_known and (residual is not None or ACTIVATIONS[activation].forward is None)
+    return is_known and (residual is not None or not ACTIVATIONS[activation].takes_result)
 
 
 def of_gemm(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
@@ -74,31 +81,45 @@ def of_gemm(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
         gemm, matrices, (b[:, None] if b_is_vector else b).mH, for_a, alpha
     )
     of_b = for_b and _contracted(gemm, (a[None] if a_is_vector else a).mH, matrices, for_b, alpha)
-    return of_a, of_b, *(_summed(grad, like, beta) for like in for_c)
+    return of_a, of_b, *(summed(grad, like, beta) for like in for_c)
 
 
-def of_linear(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
-    name = saved.keywords.get("activation")
-    if name is not None and any(saved.inputs[:3]):
-        if saved.output is None:
-            raise RuntimeError("linear: this call was recorded with gradients off; record it again")
-        inner = ACTIVATIONS[name].backward(grad, saved.output)
-    else:
-        inner = grad
-    return *_of_affine(gemm, saved, inner), _summed(grad, saved.inputs[3])
+def of_linear(gemm: Gemm, saved: Saved, *grads: Tensor | None) -> Gradients:
+    for_x, for_weight, for_bias, for_residual = saved.inputs[:4]
+    if not (for_x or for_weight or for_bias):
+        return None, None, None, summed(grads[0], for_residual)
+    x, weight = saved.operands[:2]
+    inner = of_preactivation(saved, through_activation, *grads)
+    return (
+        for_x and gemm(inner, weight, out_dtype=for_x.dtype),
+        of_weight(gemm, x, inner, for_weight),
+        summed(inner, for_bias),
+        summed(grads[0], for_residual),
+    )
 
 
-def of_linear_with_preactivation(
-    gemm: Gemm, saved: Saved, grad: Tensor | None, of_preactivation: Tensor | None
-) -> Gradients:
-    """The second output has a gradient only where the backward pass is differentiated."""
-    inner = of_preactivation
-    if grad is not None and saved.output is not None:
-        backward, forward = ACTIVATIONS[saved.keywords["activation"]]
-        through = backward(grad, forward(saved.output) if forward else saved.output)
-        inner = through if inner is None else inner + through
-    of_affine = (None,) * 3 if inner is None else _of_affine(gemm, saved, inner)
-    return *of_affine, None if grad is None else _summed(grad, saved.inputs[3])
+def through_activation(saved: Saved, grad: Tensor, has_preactivation: bool) -> Tensor:
+    if (name := saved.keywords.get("activation")) is None:
+        return grad
+    function, backward, takes_result = ACTIVATIONS[name]
+    output = saved_output(saved)
+    return backward(grad, function(output) if takes_result and has_preactivation else output)
+
+
+def saved_output(saved: Saved) -> Tensor:
+    if saved.output is None:
+        raise RuntimeError("linear: this call was recorded with gradients off; record it again")
+    return saved.output
+
+
+def of_preactivation(
+    saved: Saved, through: Callable[[Saved, Tensor, bool], Tensor], grad: Any, *own: Any
+) -> Any:
+    """As an output, it has a gradient of its own if the backward pass is differentiated."""
+    if grad is None:
+        return own[0]
+    inner = through(saved, grad, bool(own))
+    return inner + own[0] if own and own[0] is not None else inner
 
 
 def of_dequantized_gemm(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
@@ -106,16 +127,11 @@ def of_dequantized_gemm(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
     return like and gemm(grad, saved.operands[1], transposed=transposed, out_dtype=like.dtype), None
 
 
-def _of_affine(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
-    for_x, for_weight, for_bias = saved.inputs[:3]
-    x, weight = saved.operands
-    of_x = of_weight = None
-    if for_x:
-        of_x = gemm(grad, weight, out_dtype=for_x.dtype)
-    if for_weight:
-        rows = (grad, x) if x.ndim > 1 else (grad[None], x[None])
-        of_weight = _contracted(gemm, rows[0].mT, rows[1], for_weight)
-    return of_x, of_weight, _summed(grad, for_bias)
+def of_weight(gemm: Gemm, x: Tensor, grad: Tensor, like: Input | None) -> Tensor | None:
+    if like is None:
+        return None
+    rows = (grad, x) if x.ndim > 1 else (grad[None], x[None])
+    return _contracted(gemm, rows[0].mT, rows[1], like)
 
 
 def _contracted(gemm: Gemm, left: Tensor, right: Tensor, like: Input, alpha: Any = 1) -> Tensor:
@@ -150,8 +166,8 @@ def _is_one(shape: torch.Size, axis: int) -> bool:
     return axis < -len(shape) or (isinstance(shape[axis], int) and shape[axis] == 1)
 
 
-def _summed(grad: Tensor, like: Input | None, factor: Any = None) -> Tensor | None:
-    if like is None:
+def summed(grad: Tensor | None, like: Input | None, factor: Any = None) -> Tensor | None:
+    if like is None or grad is None:
         return None
     if grad.itemsize == 1 or like.dtype.itemsize == 1:  # PyTorch has no arithmetic for float8
         wide = torch.float32 if grad.itemsize == 1 else grad.dtype

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tcgemm._array.spellings import plain_device, plain_dtype
 from tcgemm._options import UNSET_OPTIONS
+from tcgemm._torch.block_gradients import of_block, of_grouped_gemm
 from tcgemm._torch.rules import RULES, Keywords, Rule
 from tcgemm._torch.tensors import torch_dtype
 
@@ -152,6 +153,39 @@ def _describe_quantized(
     return _describe(in_floats, first, weight, *rest[:-1], **shared)
 
 
+def _describe_block(rule: Rule, *arrays: Any, **settings: Any) -> Any:
+    x, weight, bias, residual, gate, offsets = arrays
+    if gate is not None and gate.shape != weight.shape:
+        raise ValueError(f"linear: gate is {tuple(gate.shape)} and weight is {tuple(weight.shape)}")
+    if offsets is not None:
+        if weight.ndim != 3 or x.ndim != 2 or offsets.shape != weight.shape[:1]:
+            shapes = [tuple(each.shape) for each in (x, weight, offsets)]
+            raise ValueError(
+                f"linear: x, weight and offsets are {shapes}, but they must be "
+                "(rows, in_features), (experts, out_features, in_features) and (experts,)"
+            )
+        if bias is not None:
+            bias.expand(weight.shape[:2])  # which raises unless it fits
+        weight, bias = weight.new_empty(weight.shape[1:]), None
+    result = _describe(RULES["linear"], x, weight, bias, residual, **settings)
+    if rule.outputs == 1:
+        return result
+    return result, result.new_empty(result.shape if gate is None else (2, *result.shape))
+
+
+def _describe_grouped_gemm(
+    rule: Rule, a: Tensor, b: Tensor, offsets: Tensor, c: Any, *, out_dtype: Any, **options: Any
+) -> Tensor:
+    experts = offsets.shape if b.ndim == 2 else ()
+    return a.new_empty((*experts, a.shape[0], b.shape[-1]), dtype=out_dtype)
+
+
+_DESCRIPTIONS: dict[Any, Callable[..., Any]] = {
+    of_block: _describe_block,
+    of_grouped_gemm: _describe_grouped_gemm,
+}
+
+
 def define(rule: Rule, describe: Callable[..., Any]) -> None:
     """`describe` is its kernel for fake tensors."""
     arrays = [f"Tensor{'?' * (i >= 2)} {name}" for i, name in enumerate(rule.inputs)]
@@ -164,7 +198,9 @@ def define(rule: Rule, describe: Callable[..., Any]) -> None:
 
 
 def register(rule: Rule, save: Callable[..., None], backward: Callable[..., Any]) -> None:
-    describe = _describe_quantized if rule.in_floats else _describe
+    describe = (
+        _describe_quantized if rule.in_floats else _DESCRIPTIONS.get(rule.backward, _describe)
+    )
     define(rule, functools.partial(describe, RULES[rule.in_floats or rule.name]))
     name = f"tcgemm::{rule.name}"
     torch.library.register_autograd(name, backward, setup_context=save, lib=_library)

@@ -56,10 +56,15 @@ def dequantized_gemm(
     grad: Tensor, weight: Any, scale: Tensor | None, *, transposed: bool = False, **keywords: Any
 ) -> Any:
     """Both steps are one product, so neither autograd nor a compiler can keep the wide copy."""
-    quantized = _assembled(weight, scale, keywords)
+    wide = widened(_assembled(weight, scale, keywords), grad, keywords)
+    return _core.gemm(grad, wide.mT if transposed else wide, **keywords)
+
+
+def widened(quantized: Quantized, grad: Tensor, keywords: dict[str, Any]) -> Tensor:
+    """Also changes `keywords` to those with which its back end multiplies that."""
     dtype = torch.bfloat16 if grad.dtype is torch.bfloat16 else torch.float32
     wide = torch.empty(quantized.shape, dtype=dtype, device=grad.device)
     quantized._dequantize_into(_core.operand("linear", wide))
     if dtype is torch.float32 and keywords.get("backend") in _WITHOUT_FLOAT32:
         keywords["precision"] = keywords.get("precision") or "tf32"  # as in the forward pass
-    return _core.gemm(grad, wide.mT if transposed else wide, **keywords)
+    return wide

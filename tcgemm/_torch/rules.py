@@ -5,13 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tcgemm import _core
-from tcgemm._torch.gradients import (
-    Gradients,
-    of_dequantized_gemm,
-    of_gemm,
-    of_linear,
-    of_linear_with_preactivation,
-)
+from tcgemm._torch.block_gradients import of_block, of_grouped_gemm
+from tcgemm._torch.gradients import Gradients, of_dequantized_gemm, of_gemm, of_linear
 from tcgemm._torch.quantized import LAYOUT, TensorWeight, dequantized_gemm, quantized_linear
 
 Keywords = dict[str, Any]
@@ -27,6 +22,11 @@ class Rule(NamedTuple):
     # With this, the weight is stored values, and the last input is their scale. It names the rule
     # that gives results of the same shapes and types from a weight of floats.
     in_floats: str | None = None
+    kept: tuple[int, ...] = ()  # the inputs that its backward reads, beside the operands
+
+    @property
+    def public_name(self) -> str:
+        return "linear" if self.inputs[0] == "x" else self.name
 
     def run(self, arrays: Sequence[Any], keywords: Keywords) -> Any:
         """In the core, unseen by PyTorch."""
@@ -34,13 +34,14 @@ class Rule(NamedTuple):
             return self.function(*arrays, **keywords)
         named = {self.inputs[3]: arrays[3]}
         if len(arrays) > 4:
-            named[self.inputs[4]] = arrays[4]
+            named.update(zip(self.inputs[4:], arrays[4:], strict=False))
         return self.function(*arrays[:3], **named, **keywords)
 
 
 _OF_GEMM = {"alpha": "Scalar", "beta": "Scalar", "out_dtype": "ScalarType"}
 _LAYER = ("x", "weight", "bias", "residual"), {"activation": "str", "out_dtype": "ScalarType"}
 _QUANTIZED_LAYER = (*_LAYER[0], "scale"), _LAYER[1] | LAYOUT
+_BLOCK = (*_LAYER[0], "gate", "offsets"), _LAYER[1], of_block  # a layer with either of those
 RULES = {
     rule.name: rule
     for rule in (
@@ -51,19 +52,25 @@ RULES = {
             "linear_with_preactivation",
             functools.partial(_core.linear, _preactivation=True),
             *_LAYER,
-            of_linear_with_preactivation,
+            of_linear,
             outputs=2,
         ),
         Rule(
-            "quantized_linear", quantized_linear, *_QUANTIZED_LAYER, of_linear, in_floats="linear"
+            "quantized_linear",
+            quantized_linear,
+            *_QUANTIZED_LAYER,
+            of_linear,
+            in_floats="linear",
+            kept=(4,),
         ),
         Rule(
             "quantized_linear_with_preactivation",
             functools.partial(quantized_linear, _preactivation=True),
             *_QUANTIZED_LAYER,
-            of_linear_with_preactivation,
+            of_linear,
             outputs=2,
             in_floats="linear_with_preactivation",
+            kept=(4,),
         ),
         Rule(
             "dequantized_gemm",
@@ -72,6 +79,23 @@ RULES = {
             {"transposed": "bool", "out_dtype": "ScalarType"} | LAYOUT,
             of_dequantized_gemm,
             in_floats="gemm",
+            kept=(2,),
+        ),
+        Rule("block", _core.linear, *_BLOCK, kept=(4, 5)),
+        Rule(
+            "block_with_preactivation",
+            functools.partial(_core.linear, _preactivation=True),
+            *_BLOCK,
+            outputs=2,
+            kept=(4, 5),
+        ),
+        Rule(
+            "grouped_gemm",
+            _core.grouped_gemm,
+            ("a", "b", "offsets", "c"),
+            {"out_dtype": "ScalarType"},
+            of_grouped_gemm,
+            kept=(2,),
         ),
     )
 }
@@ -85,7 +109,7 @@ def taken_apart(
     rule: Rule, arrays: Sequence[Any], keywords: Keywords
 ) -> tuple[Rule, Sequence[Any], Keywords]:
     """The same call, with each tensor of a quantized layer's weight as an input of its own."""
-    if not isinstance(arrays[1], TensorWeight) or rule.inputs[1] != "weight":
+    if not isinstance(arrays[1], TensorWeight) or not rule.name.startswith("linear"):
         return rule, arrays, keywords
     x, weight, *addends = arrays
     absent = (None,) * (len(rule.inputs) - len(arrays))

@@ -86,9 +86,10 @@ def _autocast(given: dict[str, Any], operands: tuple[str, ...]) -> None:
     dtype = autocast_type(given[operands[0]].device, [given[name] for name in names])
     if dtype is None or given.get("out") is not None or given.get("dtype") is not None:
         return
-    for name in names:
+    gates = ["gate"] if autocast_type(given[operands[0]].device, [given.get("gate")]) else []
+    for name in *names, *gates:
         # The precision rounds such a weight as it is read. A cast would be saved by every call.
-        if name != "weight" or given[name].dtype is not torch.float32:
+        if name not in ("weight", "gate") or given[name].dtype is not torch.float32:
             given[name] = given[name].to(dtype)
     if len(names) == len(operands):  # which rounds the gradient of a float32 result too
         given["precision"] = _AUTOCAST_PRECISIONS.get(dtype)

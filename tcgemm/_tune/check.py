@@ -10,6 +10,8 @@ from tcgemm._array.quantized import Quantized
 from tcgemm._formats import Array
 from tcgemm._products import Arguments, Product
 from tcgemm._tune import references
+from tcgemm.testing._block import by_expert
+from tcgemm.testing._layer import Layer
 
 _MATRICES, _LINES = 3, 24
 _MOST_ELEMENTS = 1 << 22  # of an operand's sample, so a very long K gets fewer lines
@@ -36,12 +38,12 @@ class SampledCheck:
         self._rows, self._columns = _sample(m, lines), _sample(n, lines)
 
         sampled: Arguments = {left: self._download(a[None] if a.ndim == 1 else a, self._rows)}
-        if isinstance(second, Quantized):
-            sampled[right] = self._download_quantized(second)
-        elif product.has_weight:
-            sampled[right] = self._download(b, self._columns)
+        if product.has_weight:
+            sampled[right] = self._download_weight(second)
         else:
             sampled[right] = self._download(b[None] if b.ndim == 1 else b.mT, self._columns).mT
+        if (gate := arguments.get("gate")) is not None:
+            sampled["gate"] = self._download_weight(gate)
         for name in product.addends:
             if arguments.get(name) is not None:
                 sampled[name] = self._crossings(as_matrices(arguments[name]))
@@ -64,7 +66,9 @@ class SampledCheck:
 
         return np.stack([rows_of(index) for index in self._matrices])
 
-    def _download_quantized(self, weight: Quantized) -> Quantized:
+    def _download_weight(self, weight: DeviceArray | Quantized) -> Array | Quantized:
+        if not isinstance(weight, Quantized):
+            return self._download(weight, self._columns)
         parts = weight._parts
         groups = [column // parts.group_rows for column in self._columns]
         scale, zero = (
@@ -82,6 +86,18 @@ class SampledCheck:
         if x.shape[-1] > x.shape[-2] > 1:  # the shorter lines are the ones to download
             return self._download(x.mT, self._columns).take(self._rows, -1, mode="wrap").mT
         return self._download(x, self._rows).take(self._columns, -1, mode="wrap")
+
+
+def sampled_checks(product: Product, arguments: Arguments) -> list[SampledCheck]:
+    """One, or one for each of a few experts."""
+    if arguments.get("offsets") is None:
+        return [SampledCheck(product, arguments)]
+    out = arguments["out"]
+    experts = list(by_expert("tune", Layer._make(map(arguments.get, Layer._fields))))
+    chosen = [experts[i] for i in _sample(len(experts), _MATRICES)] if experts else []
+    return [
+        SampledCheck(product, layer._asdict() | {"out": out[rows]}) for _, rows, layer in chosen
+    ]
 
 
 def _sample(length: int, count: int) -> list[int]:

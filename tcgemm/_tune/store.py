@@ -17,9 +17,10 @@ Entry = dict[str, Any]
 _PRODUCT_FIELDS = (
     *("backend", "m", "n", "k", "batch"),
     *("a", "b", "sum", "result", "reproducible", "fp16x3", "epilogue", "as_stored"),
+    *("gated", "grouped"),
 )
 # A key leaves out those that have these values, so that it equals one from before they existed.
-_OMITTED = {"epilogue": None, "as_stored": False}
+_OMITTED = {"epilogue": None, "as_stored": False, "gated": False, "grouped": False}
 
 _lock = threading.RLock()
 # The file is read once, so that another process's tuning changes no bits in the middle of a run.

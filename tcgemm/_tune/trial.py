@@ -9,7 +9,7 @@ from tcgemm._array.quantized import Quantized
 from tcgemm._options import option_defaults
 from tcgemm._products import Arguments, Product
 from tcgemm._timing import Timer, gpu_stream
-from tcgemm._tune.check import SampledCheck
+from tcgemm._tune.check import sampled_checks
 
 Choice = tuple[str, tuple[int, int, int], int]  # kernel, cluster, split-K slices
 
@@ -27,7 +27,8 @@ class Trial:
         self._place: dict[str, Any] = {"device": device, "stream": given.get("stream")}
         if isinstance(given.get("out"), tuple):
             (given["out"],) = given["out"]
-        inputs = [n for n in (*product.operands, *product.addends) if given.get(n) is not None]
+        names = *product.operands, *product.addends, *product.others
+        inputs = [name for name in names if given.get(name) is not None]
         for name in *inputs, "out":
             if not isinstance(given.get(name), Quantized | None):
                 given[name] = _core.operand("tune", given[name], **self._place)
@@ -41,7 +42,7 @@ class Trial:
             first["out"] = self._call(first)
         else:
             first["out"] = _core.empty("tune", out.shape, out.dtype, out, **self._place)
-        self._check = SampledCheck(product, self._keywords | first)
+        self._checks = sampled_checks(product, self._keywords | first)
 
         set_bytes = sum(x.nbytes for x in first.values())
         room = min(given.get("memory_limit") or math.inf, _core.memory_use(device)[2] // 2)
@@ -68,7 +69,7 @@ class Trial:
     def release(self) -> None:
         """Memory that a graph has used comes back only after a wait."""
         self._sets.clear()
-        del self._check
+        self._checks.clear()
         _core.synchronize()
 
     def survey(self) -> tuple[int, tuple[Any, ...], list[str], Choice, list[Choice]]:
@@ -84,7 +85,8 @@ class Trial:
         """Raise AssertionError if the result is wrong."""
         self._sets[0]["out"][...] = _STALE
         self._multiply(choice, 1)
-        self._check()
+        for check in self._checks:
+            check()
 
     def timer(self, choice: Choice) -> Timer:
         _core.synchronize()  # a graph waits for nothing outside it

@@ -102,7 +102,8 @@ def tune(product: Any = gemm, *arguments: Any, **keywords: Any) -> Tuning:
     plan = explain(row.function, *arguments, **keywords)
     if not plan.reason.startswith("tuned"):
         notes.append(f"These very arrays still run untuned, on {plan.backend}: {plan.reason}.")
-    operations = 2 * key["batch"] * key["m"] * key["n"] * key["k"]
+    products = (1 if "grouped" in key else key["batch"]) * (1 + (keywords.get("gate") is not None))
+    operations = 2 * products * key["m"] * key["n"] * key["k"]
     return Tuning(ranking, timed[untuned], path, operations, tuple(notes))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from tcgemm._float_mode import in_default_float_mode
 from tcgemm._namespaces import to_host
-from tcgemm.testing import _arguments, _bound, _cases, _gemm, _layer
+from tcgemm.testing import _arguments, _block, _bound, _cases, _gemm, _layer
 from tcgemm.testing._cases import operands_like
 from tcgemm.testing._verdict import Check, complaint_about, note_on_settings
 
@@ -52,10 +52,10 @@ def error_bound(
     return np.where(may_overflow | ~np.isfinite(value), np.inf, bound)
 
 
-def _assert_passes(check: Check, actual: Any, worst_case: bool) -> None:
+def _assert_passes(check: Check, actual: Any, worst_case: bool, where: str = "") -> None:
     __tracebackhide__ = True  # pytest then shows the caller's line
     if complaint := complaint_about(check, worst_case):
-        raise AssertionError(complaint + note_on_settings(actual, check))
+        raise AssertionError(where + complaint + note_on_settings(actual, check))
 
 
 @in_default_float_mode
@@ -93,21 +93,25 @@ def assert_linear_close(
     bias: Any = None,
     *,
     activation: Activation | None = None,
+    gate: Any = None,
+    offsets: Any = None,
     residual: Any = None,
     precision: Precision | None = None,
     accumulate: Literal["fp16"] | None = None,
     out_dtype: DTypeLike | None = None,
     worst_case: bool = False,
 ) -> None:
-    """The same as `assert_gemm_close`, for `activation(x @ weight.T + bias) + residual`.
+    """The same as `assert_gemm_close`, for a layer, a gated one, or a mixture of experts.
 
     The arguments mean what they mean to `linear`. Each step may be rounded to the result's type, as
     it is where the layer is not fused.
     """
     __tracebackhide__ = True
-    layer = _layer.Layer(x, weight, bias, residual, activation, precision, accumulate)
-    layer, imported = _layer.parse(layer, actual)
-    _assert_passes(_layer.prepare(imported, layer, out_dtype, is_fused=False), actual, worst_case)
+    layer = _layer.Layer(
+        x, weight, bias, residual, activation, precision, accumulate, gate, offsets
+    )
+    for where, check in _block.checks(actual, layer, out_dtype):
+        _assert_passes(check, actual, worst_case, where)
 
 
 def check_gemm(

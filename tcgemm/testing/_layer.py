@@ -60,6 +60,8 @@ class Layer(NamedTuple):
     activation: Any
     precision: Any
     accumulate: Any
+    gate: Any = None
+    offsets: Any = None
 
 
 class Scaled(NamedTuple):
@@ -116,14 +118,14 @@ def _both_quantized(x: Array, weight: Quantized) -> tuple[Scaled, Scaled]:
     return Scaled(np.asarray(quantized.dequantize())), _scaled(weight)
 
 
-def _imported(name: str, x: Any) -> Any:
+def import_array(name: str, x: Any) -> Any:
     return x if x is None or isinstance(x, Quantized) else imported(_FUNCTION, name, x)
 
 
 def parse(layer: Layer, actual: Any) -> tuple[Layer, Any]:
     """Imports the arrays, and checks the arguments."""
     arrays = dict(zip(Layer._fields[:4], layer, strict=False))
-    x, weight, bias, residual = map(_imported, arrays, arrays.values())
+    x, weight, bias, residual = map(import_array, arrays, arrays.values())
     if not x.ndim or len(weight.shape) != 2 or x.shape[-1] != weight.shape[1]:
         raise ValueError(
             f"{_FUNCTION}: x is {tuple(x.shape)} and weight is {tuple(weight.shape)}, but they "
@@ -168,7 +170,7 @@ def _as_the_kernel_has_them(layer: Layer) -> tuple[Scaled, Scaled]:
 @np.errstate(all="ignore")
 @numpys_own_loops()
 def prepare(actual: Any, layer: Layer, out_dtype: Any = None, *, is_fused: bool) -> Check:
-    """Unless it `is_fused`, each step may be rounded to the result's type."""
+    """It has no gate. Unless it `is_fused`, each step may be rounded to the result's type."""
     a, w = _as_the_kernel_has_them(layer)
     scales = a.scale * np.broadcast_to(w.scale, (*w.values.shape[:-1], 1)).mT
     scales = scales[0] if a.values.ndim == 1 else scales

@@ -3,7 +3,6 @@
 import functools
 import gc
 import itertools
-import math
 
 import numpy as np
 import pytest
@@ -11,18 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import in_layout, sample
 from support.cases import LAYOUTS, on_gpu
-from support.layers import QUANTIZING, assert_layer, steps_of
+from support.layers import QUANTIZING, assert_layer, make_weight, steps_of
 from support.reference import assert_same
 
 import tcgemm
 from tcgemm.testing._layer import ACTIVATIONS
 
 WEIGHT_TYPES = ["float16", "bfloat16", "int8", "float8_e4m3fn"]
-
-
-def make_weight(shape, dtype):
-    weight = sample(shape, "f4", seed=2) / np.float32(math.sqrt(max(shape[1], 1)))
-    return tcgemm.quantize(weight, dtype) if np.dtype(dtype).itemsize == 1 else weight.astype(dtype)
 
 
 def layer(m, n, k, weight_type="float16", dtype="float16"):

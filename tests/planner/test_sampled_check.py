@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from support.arrays import sample
 from support.cases import ALL_TYPES
-from support.layers import QUANTIZING
+from support.layers import QUANTIZING, make_weight
 from support.quantized import FLOAT8
 
 import tcgemm
 from tcgemm._products import find_call
-from tcgemm._tune.check import SampledCheck
+from tcgemm._tune.check import sampled_checks
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
@@ -19,9 +19,11 @@ FLOATS = ["float16", "bfloat16", "float32", "float64"]
 def check(function, out, **arguments):
     product, *_ = find_call("tune", function, (), {})
     arguments |= product.for_device(arguments | {"out": out}, None)
-    arrays = (name for name in (*product.operands, *product.addends) if name in arguments)
+    names = *product.operands, *product.addends, *product.others
+    arrays = (name for name in names if name in arguments)
     placed = {name: tcgemm.to_device(arguments[name]) for name in arrays}
-    SampledCheck(product, arguments | placed | {"out": tcgemm.to_device(out)})()
+    for each in sampled_checks(product, arguments | placed | {"out": tcgemm.to_device(out)}):
+        each()
 
 
 def layer(x_type, weight_type, k=300):
@@ -83,6 +85,17 @@ def test_a_wrong_layer_fails(weight_type):
     out[-1, -1, -1] = np.nan
     with pytest.raises(AssertionError, match="is off"):
         check(tcgemm.linear, out, **arguments)
+
+
+@pytest.mark.parametrize("weight_type", ["float16", "int8"])
+def test_wrong_gates_and_experts_fail(weight_type):
+    weight, gate = (make_weight((5, 30, 64), weight_type, seed) for seed in (1, 2))
+    arguments = {"x": sample((60, 64)), "weight": weight, "gate": gate, "bias": sample((5, 30))}
+    arguments |= {"offsets": np.array([0, 10, 30, 31, 55]), "activation": "silu"}
+    check(tcgemm.linear, tcgemm.linear(**arguments), **arguments)
+    for fault in {"gate": weight}, {"offsets": [0, 9, 30, 31, 55]}, {"bias": arguments["bias"][0]}:
+        with pytest.raises(AssertionError, match="are off"):
+            check(tcgemm.linear, tcgemm.linear(**arguments | fault), **arguments)
 
 
 def grouped_layer(dtype, group_size, has_zeros):

@@ -50,7 +50,7 @@ def test_autocast_saves_no_copy_of_a_weight(floats, device):
     with torch.autocast(device.type, torch.bfloat16):
         y = tcgemm.linear(x, weight)
         assert torch.equal(y, tcgemm.linear(x, weight.bfloat16()))
-    assert y.grad_fn.saved_tensors[1].data_ptr() == weight.data_ptr()
+    assert y.grad_fn.saved_tensors[-1].data_ptr() == weight.data_ptr()
 
 
 def test_what_autocast_leaves_alone(floats, device):

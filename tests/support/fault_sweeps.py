@@ -46,6 +46,8 @@ FULL_SCALE = np.full((4, 8), 127, np.float32)
 FULL_SCALE_GRAM = FULL_SCALE @ FULL_SCALE.T
 QUANTIZED = tcgemm.Quantized(B.T.astype(np.int8), np.ones((128, 1), np.float32))
 LAYER = FULL_SCALE @ B
+EXPERTS, OFFSETS = np.stack([B.T, B.T]).astype(np.float32), np.array([1, 4])
+GATED, ONES = LAYER**2, np.ones((2, 3), np.float32)
 ROWS = np.arange(1 << 17, dtype=np.int64)
 COMPLEX, COMPLEX_SQUARED = np.full((2, 2), 1 + 1j, "c8"), np.full((2, 2), 4j, "c8")
 LINE, NO_DISTANCES = np.arange(2048, dtype=np.float32).reshape(-1, 4), np.zeros(3, np.float32)
@@ -96,6 +98,15 @@ def layers():
     for _ in range(2):  # the second finds the weight packed
         check(tcgemm.linear(x, weight), LAYER)
     check(tcgemm.linear(x, tcgemm.to_device(QUANTIZED)), LAYER)
+
+
+def blocks():
+    for backend in "cpu", "simt":
+        keywords = {"gate": EXPERTS, "offsets": OFFSETS, "backend": backend}
+        check(tcgemm.linear(FULL_SCALE, EXPERTS, **keywords), GATED)
+    grad, both = tcgemm.to_device(ONES[0]), tcgemm.to_device(ONES)
+    tcgemm._core.gate_gradients("linear", both, grad, both.copy(), activation=None)
+    check(both, ONES)
 
 
 def quantizing():

@@ -8,6 +8,7 @@
 #include "cpu/row_scale.h"
 #include "faults.h"
 #include "host/convert.h"
+#include "layers.h"
 #include "nearest.h"
 #include "plan/algorithms/algorithms.h"
 #include "problem/formulas/components.h"
@@ -55,8 +56,15 @@ char *element(const Matrices *x, const ResultShape *shape, int64_t matrix, int64
     return x->data ? x->data + offset : NULL;
 }
 
-void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape, int64_t matrix,
-                 int64_t row, int64_t column, int64_t offset, Line sums, int count) {
+static Line line_at(const Matrices *x, const ResultShape *shape, int64_t matrix, int64_t row,
+                    int64_t column) {
+    return (Line){element(x, shape, matrix, row, column), x->column_stride, x->type, false};
+}
+
+// `gates` has no address if there are none.
+static void finish_gated_line(const DeviceEpilogue *epilogue, const ResultShape *shape,
+                              int64_t matrix, int64_t row, int64_t column, int64_t offset,
+                              Line sums, Line gates, int count) {
     Problem p;
     char *at[ROLE_COUNT] = {0};
     for (Role role = ROLE_C; role <= ROLE_X_SCALE; role++) {
@@ -69,13 +77,22 @@ void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape, int64
         at[role] = element(array, shape, matrix, row, column);
     }
     at[ROLE_D] += offset;
-    p.epilogue = (Epilogue){epilogue->vectors, epilogue->activation, epilogue->alpha,
-                            at[ROLE_C] ? epilogue->beta : SCALAR_ZERO,
-                            .to_preactivation = epilogue->to_preactivation};
+    at[ROLE_GATE_SUMS] = gates.data;
+    p.views[ROLE_GATE_SUMS] = (View){.type = gates.type, .strides = {gates.stride}};
+    p.epilogue = (Epilogue){epilogue->vectors, gates.data ? ROLE_BIT(ROLE_GATE_SUMS) : 0,
+                            epilogue->activation, epilogue->alpha,
+                            .beta = at[ROLE_C] ? epilogue->beta : SCALAR_ZERO};
+    memcpy(p.epilogue.to_preactivation, epilogue->to_preactivation,
+           sizeof epilogue->to_preactivation);
     p.arithmetic.epilogue = epilogue->type;
     p.arithmetic.result = p.d.type;
 
     cpu_finish_line(&p, BACKEND_CPU, sums, at, 0, count);
+}
+
+void finish_line(const DeviceEpilogue *epilogue, const ResultShape *shape, int64_t matrix,
+                 int64_t row, int64_t column, int64_t offset, Line sums, int count) {
+    finish_gated_line(epilogue, shape, matrix, row, column, offset, sums, (Line){0}, count);
 }
 
 // Takes sums[i][j], the products of a's part i and b's part j, which are zeros if there is none.
@@ -138,11 +155,12 @@ static void read_operand(Number *numbers, const Launch *at, Role operand, int64_
     }
 }
 
+// `gate_sums` has those of the whole launch, if it has a gate.
 static void multiply_strip(const Multiply *job, int64_t matrix, int64_t slice, int64_t column,
-                           int count) {
+                           int count, const Matrices *gate_sums) {
     const Launch *at = &job->launch;
     const ResultShape *shape = &at->shape;
-    int64_t first = slice * at->slice_depth, depth = min(at->slice_depth, at->k - first);
+    int64_t first = slice * at->slice_depth, depth = max(min(at->slice_depth, at->k - first), 0);
     if (at->predicate.kind == PREDICATE_IF_SPLIT) { // the components are joined as they are read
         first /= FLOAT_COMPONENTS(at->a.type);
         depth /= FLOAT_COMPONENTS(at->a.type);
@@ -152,7 +170,7 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t slice, i
         depth = (int64_t)digits.count * at->predicate.digit_depth;
     }
     const int a_parts = 1 + type_is_complex(at->a.type), b_parts = 1 + type_is_complex(at->b.type);
-    Number *a = malloc(depth * (b_parts * count + 1) * sizeof *a), *b = a + depth;
+    Number *a = malloc((depth * (b_parts * count + 1) + 1) * sizeof *a), *b = a + depth;
     for (int64_t k = 0; k < b_parts * depth; k++)
         read_operand(b + k * count, at, ROLE_B, matrix, column, first + k % depth, count,
                      k / depth);
@@ -176,26 +194,45 @@ static void multiply_strip(const Multiply *job, int64_t matrix, int64_t slice, i
                 sum_products(sums[i][j], a, b + j * depth * count, depth, job->sum, count);
         }
         double combined[2 * MAX_EPILOGUE_LINE];
-        finish_line(&at->epilogue, shape, matrix, row, column, slice * shape->slice_stride,
-                    a_parts * b_parts > 1 ? combine_parts(combined, sums, count)
-                                          : numbers_line(sums[0][0], job->sum),
-                    written);
+        finish_gated_line(&at->epilogue, shape, matrix, row, column, slice * shape->slice_stride,
+                          a_parts * b_parts > 1 ? combine_parts(combined, sums, count)
+                                                : numbers_line(sums[0][0], job->sum),
+                          line_at(gate_sums, shape, matrix, row, column), written);
     }
     free(a);
 }
 
-static void multiply(const void *argument) {
-    const Multiply *job = argument;
+static void multiply_strips(const Multiply *job, const Matrices *gate_sums) {
     const ResultShape *shape = &job->launch.shape;
-    const StreamK *stream_k = &job->launch.stream_k;
-    if (!predicate_holds(&job->launch.predicate)) return;
-    if (stream_k->blocks > 0) memset(stream_k->states, 0, (size_t)stream_k->blocks * HANDOFF_BYTES);
     for (int64_t index = 0; index < count_matrices(shape) * shape->slices; index++) {
         for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
             multiply_strip(job, index / shape->slices, index % shape->slices, column,
-                           (int)min(MAX_EPILOGUE_LINE, shape->n - column));
+                           (int)min(MAX_EPILOGUE_LINE, shape->n - column), gate_sums);
         }
     }
+}
+
+static void multiply_dense(const Multiply *job) {
+    Multiply of_gate = *job;
+    Matrices gate_sums = {0};
+    if (job->launch.gate.data) {
+        gate_sums = redirect_to_gate(&of_gate.launch);
+        multiply_strips(&of_gate, &(Matrices){0});
+    }
+    multiply_strips(job, &gate_sums);
+    free(gate_sums.data);
+}
+
+static void multiply(const void *argument) {
+    const Multiply *job = argument;
+    const Launch *launch = &job->launch;
+    const StreamK *stream_k = &launch->stream_k;
+    if (!predicate_holds(&launch->predicate)) return;
+    if (stream_k->blocks > 0) memset(stream_k->states, 0, (size_t)stream_k->blocks * HANDOFF_BYTES);
+    if (launch->offsets.axis == RAGGED_NONE) multiply_dense(job);
+    for (int64_t expert = 0; expert < launch->offsets.experts; expert++)
+        multiply_dense(&(Multiply){launch_of_expert(launch, expert), job->sum});
+    clear_spare_rows(&launch->offsets, &launch->epilogue, launch->shape.n);
 }
 
 static bool is_readable(const Matrices *x, int64_t rows, int64_t columns, bool runs_along_rows) {
@@ -223,7 +260,11 @@ static Status launch_summing_in(Type sum, bool takes_any_strides, const Launch *
     const int64_t k = launch->k;
     const bool is_packed =
         is_readable(&launch->a, launch->shape.m, k, launch->a_major == K_MAJOR) &&
-        is_readable(&launch->b, k, launch->shape.n, launch->b_major == MN_MAJOR);
+        is_readable(&launch->b, k, launch->shape.n, launch->b_major == MN_MAJOR) &&
+        (!launch->gate.data ||
+         is_readable(&launch->gate, k, launch->shape.n, launch->b_major == MN_MAJOR)) &&
+        (launch->offsets.axis != RAGGED_ROWS || launch->a_major == K_MAJOR) &&
+        (launch->offsets.axis != RAGGED_K || (launch->a_major & launch->b_major) == MN_MAJOR);
     const bool is_complex = type_is_complex(launch->a.type) || type_is_complex(launch->b.type);
     if ((!takes_any_strides && (!is_packed || is_complex)) ||
         is_complex != type_is_complex(launch->epilogue.d.type) ||
@@ -261,8 +302,14 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
      .rate = 4,                                                                                    \
-     GPU_SIDE(kind, layouts, launch_##kind##_##sum, launch_##kind##_##sum,                         \
-              BACKEND_##kind == BACKEND_WMMA ? launch_WMMA_BINS : NULL)}
+     GPU_SIDE(kind, layouts,                                                                       \
+              {launch_##kind##_##sum, launch_##kind##_##sum,                                       \
+               BACKEND_##kind == BACKEND_WMMA ? launch_WMMA_BINS : NULL, PAIRING(kind, sum)},      \
+              {launch_##kind##_##sum, launch_##kind##_##sum, NULL, PAIRING(kind, sum)},            \
+              {(layouts) & MN_MAJOR ? launch_##kind##_##sum : NULL})}
+
+#define PAIRING(kind, sum)                                                                         \
+    (BACKEND_##kind == BACKEND_WMMA && TYPE_##sum == TYPE_F32 ? launch_WMMA_F32 : NULL)
 
 // These are slower than simt, so that only a named back end runs them.
 #define SPLIT_ROW(kernel_name, type, component, launcher, layouts, kind)                           \
@@ -277,7 +324,7 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
      .rate = 2,                                                                                    \
-     GPU_SIDE(WMMA, layouts, launch_WMMA_##launcher, NULL)}
+     GPU_SIDE(WMMA, layouts, {launch_WMMA_##launcher}, {launch_WMMA_##launcher})}
 
 #define RESIDUE_ROW(kernel_name, type)                                                             \
     {.name = (kernel_name),                                                                        \
@@ -290,7 +337,7 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_m = 32,                                                                                 \
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
-     GPU_SIDE(WMMA, K_MAJOR, launch_WMMA_RESIDUES, launch_WMMA_RESIDUES)}
+     GPU_SIDE(WMMA, K_MAJOR, {launch_WMMA_RESIDUES, launch_WMMA_RESIDUES})}
 
 #define WEIGHT_ROW(kernel_name, kind, x)                                                           \
     {.name = (kernel_name),                                                                        \
@@ -304,7 +351,8 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_n = 32,                                                                                 \
      .tile_k = WEIGHT_STEP,                                                                        \
      .rate = 8,                                                                                    \
-     GPU_SIDE(WMMA, K_MAJOR, launch_WMMA_F32, launch_WMMA_F32)}
+     GPU_SIDE(WMMA, K_MAJOR, {launch_WMMA_F32, launch_WMMA_F32},                                   \
+              {launch_WMMA_F32, launch_WMMA_F32})}
 
 #define GPU_SIDE(kind, layouts, ...)                                                               \
     .gpu = {.architecture =                                                                        \
@@ -395,19 +443,30 @@ static void finish_run(const Finish *job, int64_t matrix, int64_t row, int64_t c
     }
     double combined[2 * MAX_EPILOGUE_LINE];
     if (of_a || of_b) line = combine_parts(combined, totals, count);
-    finish_line(&job->epilogue, &job->shape, matrix, row, column, 0, line, count);
+    finish_gated_line(&job->epilogue, &job->shape, matrix, row, column, 0, line,
+                      line_at(&job->gate_sums, &job->shape, matrix, row, column), count);
 }
 
-static void finish_all(const void *argument) {
-    const Finish *job = argument;
+static void finish_rows(const Finish *job) {
     const ResultShape *shape = &job->shape;
-    if (!guard_holds(&job->predicate.guard)) return;
     for (int64_t row = 0; row < count_matrices(shape) * shape->m; row++) {
         for (int64_t column = 0; column < shape->n; column += MAX_EPILOGUE_LINE) {
             finish_run(job, row / shape->m, row % shape->m, column,
                        (int)min(MAX_EPILOGUE_LINE, shape->n - column));
         }
     }
+}
+
+static void finish_all(const void *argument) {
+    const Finish *job = argument;
+    if (!guard_holds(&job->predicate.guard)) return;
+    if (job->offsets.axis != RAGGED_ROWS) finish_rows(job);
+    for (int64_t expert = 0; job->offsets.axis == RAGGED_ROWS && expert < job->offsets.experts;
+         expert++) {
+        const Finish own = finish_of_expert(job, expert);
+        finish_rows(&own);
+    }
+    clear_spare_rows(&job->offsets, &job->epilogue, job->shape.n);
 }
 
 Status launch_finish(const Finish *finish, void *stream) {

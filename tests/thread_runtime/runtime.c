@@ -7,6 +7,7 @@
 #include "algorithms.h"
 #include "faults.h"
 #include "kernels.h"
+#include "layers.h"
 #include "nearest.h"
 #include "quantized.h"
 #include "residues.h"
@@ -265,6 +266,7 @@ const Runtime runtime = {
     .launch_prove = launch_prove,
     .launch_join = launch_join,
     .launch_finish = launch_finish,
+    .launch_gate_gradients = launch_gate_gradients,
     .launch_split = launch_split,
     .launch_mirror = launch_mirror,
     .launch_centre = launch_centre,

@@ -14,7 +14,14 @@ from support.processes import run_python, run_script
 import tcgemm
 
 EXAMPLES = ROOT / "examples"
-WITH_THEIR_OWN_TESTS = {"minilm.py", "digits_mlp.py", "transformer.py", "decode.py", "k_means.py"}
+WITH_THEIR_OWN_TESTS = {
+    "minilm.py",
+    "digits_mlp.py",
+    "transformer.py",
+    "decode.py",
+    "k_means.py",
+    "experts.py",
+}
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_FILES = ["model.safetensors", "tokenizer.json"]
@@ -44,9 +51,10 @@ def test_example(name):
     assert run_example(name)
 
 
-def test_the_transformer_learns_alike_both_ways():
+@pytest.mark.parametrize("example", ["transformer.py", "experts.py"])
+def test_a_model_learns_alike_both_ways(example):
     require("torch")
-    output = run_example("transformer.py")
+    output = run_example(example)
     measured = r" +(\S+) s, loss (\S+) to (\S+)$"
     (seconds, *theirs), (our_seconds, *ours) = (
         numbers(f"^{name}{measured}", output) for name in ("PyTorch", "tcgemm")

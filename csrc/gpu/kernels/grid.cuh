@@ -92,6 +92,11 @@ struct BatchIndex {
         }
         return matrices.data + offset;
     }
+
+    // A weight, and its bias and scales, are the same for a whole batch, but not for all experts.
+    __device__ const char *of_expert(const Matrices &matrices) const {
+        return matrices.data + along[EXPERT_AXIS] * matrices.batch_strides[EXPERT_AXIS];
+    }
 };
 
 struct Origins {

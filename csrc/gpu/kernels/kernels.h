@@ -54,6 +54,7 @@ Status launch_sketch(const SearchPass *job, void *stream);
 Status launch_select(const SearchPass *job, void *stream);
 Status launch_mirror(const Mirror *job, void *stream);
 Status launch_finish(const Finish *finish, void *stream);
+Status launch_gate_gradients(const GateGradients *job, void *stream);
 
 // `doing` completes "CUDA failed while ...".
 Status cuda_status(cudaError_t error, const char *doing);
@@ -81,7 +82,12 @@ constexpr Kernel on_residues(Kernel row, Type type) {
     row.promotes = true;
     row.rate = 0; // the cost model takes that of the plain kernel with this tile
     row.algorithm = &RESIDUES;
-    row.gpu.launch[EPILOGUE_FULL] = row.gpu.launch[EPILOGUE_LINEAR];
+    Launcher *const launch = row.gpu.launch[RAGGED_NONE][EPILOGUE_LINEAR];
+    for (auto &classes : row.gpu.launch) {
+        for (Launcher *&each : classes) each = nullptr;
+    }
+    row.gpu.launch[RAGGED_NONE][EPILOGUE_LINEAR] = launch;
+    row.gpu.launch[RAGGED_NONE][EPILOGUE_FULL] = launch;
     return row;
 }
 #endif

@@ -239,6 +239,7 @@ const Runtime runtime = {
     .launch_prove = launch_prove,
     .launch_join = launch_join,
     .launch_finish = launch_finish,
+    .launch_gate_gradients = launch_gate_gradients,
     .launch_mirror = launch_mirror,
     .launch_centre = launch_centre,
     .launch_sketch = launch_sketch,

@@ -82,6 +82,7 @@ typedef struct {
     Status (*launch_prove)(const ProductPass *pass, void *stream);
     Status (*launch_join)(const ProductPass *pass, void *stream);
     Status (*launch_finish)(const Finish *finish, void *stream);
+    Status (*launch_gate_gradients)(const GateGradients *gradients, void *stream);
     Status (*launch_mirror)(const Mirror *mirror, void *stream);
     Status (*launch_centre)(const SearchPass *pass, void *stream);
     Status (*launch_sketch)(const SearchPass *pass, void *stream);

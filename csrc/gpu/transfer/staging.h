@@ -6,7 +6,7 @@
 
 typedef enum { UP, DOWN, DIRECTIONS } Direction;
 
-enum { SLOTS = 8, SLOT_BYTES = 4 << 20, MOST_QUEUED = 48 };
+enum { SLOTS = 8, SLOT_BYTES = 4 << 20, MOST_QUEUED = 72 };
 
 typedef struct {
     char *memory; // NULL until it is first needed

@@ -42,7 +42,7 @@ static void split(Plan *plan, const Problem *p, const Kernel *kernel, Components
     View from = *view, *to = &components->views[operand];
     view_collapse(&from);
     from.shape[k_axis_of(view, operand)] = view->shape[k_axis_of(view, operand)];
-    components->majors[operand] = best_major(kernel, view, operand);
+    components->majors[operand] = operand_major(p, kernel, operand);
     View real = from;
     lengthen_to_real_form(&real, operand, components->forms[operand]);
     const int64_t start = plan->device_workspace_bytes;

@@ -11,7 +11,7 @@ static int first_wide_diagonal(int64_t k) { return __builtin_clzll(k | 1) / 8 - 
 const PartialSums *plan_estimates(Plan *plan, Problem *p, const Choice *choice,
                                   const View *operand_flags, PartialSums *estimates) {
     if (!problem_may_wrap(p)) return NULL;
-    const Choice in_float64 = choose_simt_beside(choice, TYPE_F64);
+    const Choice in_float64 = choose_simt_beside(choice, TYPE_F64, RAGGED_NONE);
     const Step *before = plan->last;
     // Digits and kernels both take a large uint64 for a small negative number.
     const bool has_u64 = p->arithmetic.a == TYPE_U64 || p->arithmetic.b == TYPE_U64;
@@ -19,7 +19,7 @@ const PartialSums *plan_estimates(Plan *plan, Problem *p, const Choice *choice,
         View *view = &p->views[operand];
         if (arithmetic_operand(&p->arithmetic, operand) == TYPE_U64) view->type = TYPE_U64;
         plan_repack_operand(plan, p, operand, TYPE_F64,
-                            best_major(in_float64.kernel, view, operand));
+                            operand_major(p, in_float64.kernel, operand));
     }
     plan_reserve_sums(plan, p, choice, TYPE_F64, 1, estimates);
     plan_add_multiply(plan, p, &in_float64, &estimates->view);

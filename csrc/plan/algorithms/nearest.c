@@ -122,8 +122,8 @@ static void emit(Plan *plan, Problem *p, const Choice *choice) {
         plan_reserve_heaps(plan, &pass.heaps, &p->d);
 
     describe_rows(plan, &pass, p);
-    if (choice->kernel->gpu.launch[EPILOGUE_REDUCING] && choice->partition.slices == 1 &&
-        choice->partition.cluster.k == 1) {
+    if (choice->kernel->gpu.launch[RAGGED_NONE][EPILOGUE_REDUCING] &&
+        choice->partition.slices == 1 && choice->partition.cluster.k == 1) {
         reduce_to_bins(plan, &pass, p, reduction);
     } else {
         keep_sums(plan, &pass, p);

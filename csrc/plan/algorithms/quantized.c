@@ -25,10 +25,10 @@ static double cost(const Choice *choice, const Workload *work) {
 }
 
 static void prepare(Plan *plan, Problem *p, const Choice *choice, Role operand) {
-    const bool is_stored = operand == ROLE_B || p->quantizes_x;
+    const bool is_stored = operand != ROLE_A || p->quantizes_x;
     plan_align_operand(plan, p, choice->kernel, operand,
                        is_stored ? storage_type(p->format.type) : p->arithmetic.a);
-    if (operand == ROLE_A) return;
+    if (operand != ROLE_B) return;
     FOR_EACH_ROLE (role, p->groups & B_ROLES) plan_bring_input(plan, p, role);
 }
 

@@ -86,7 +86,7 @@ static bool multiply(Plan *plan, Problem *p, const Choice *choice, PartialSums *
     multiply_components(plan, p, choice, target, &components);
 
     const Step *before = plan->last;
-    const Choice fallback = choose_simt_beside(choice, TYPE_F32);
+    const Choice fallback = choose_simt_beside(choice, TYPE_F32, p->ragged.axis);
     plan_add_multiply(plan, p, &fallback, target);
     plan_predicate_steps_after(before, (Predicate){.kind = PREDICATE_UNLESS_SPLIT},
                                components.flags);

@@ -30,7 +30,8 @@ static double seconds_after_uploads(const Chunking *chunking, double kernels_sha
 
 static double upload_seconds(const Chunking *chunking) {
     double seconds = 0;
-    for (Role input = 0; input <= ROLE_C; input++) {
+    const RoleSet large = GEMM_ROLES | ROLE_BIT(ROLE_GATE);
+    FOR_EACH_ROLE (input, problem_roles(chunking->problem) & large & ~ROLE_BIT(ROLE_D)) {
         if (input == ROLE_B && problem_is_symmetric(chunking->problem)) continue;
         seconds += predict_upload_seconds(&chunking->problem->views[input], chunking->gpu);
     }
@@ -48,7 +49,10 @@ static int64_t count_chunks(const Chunking *chunking) {
     const Choice *choice = chunking->choice;
     const double seconds = seconds_after_uploads(
         chunking, choice->fallback.kernel ? choice->prospects.time_if_proven : 1);
-    const double for_overlap = fmin(round(sqrt(seconds / EACH_CHUNK)), MOST_FOR_OVERLAP);
+    // A bias or offsets alone leave nothing to overlap.
+    const bool has_transfers = upload_seconds(chunking) > 0 || chunking->problem->d.device == HOST;
+    const double for_overlap =
+        has_transfers ? fmin(round(sqrt(seconds / EACH_CHUNK)), MOST_FOR_OVERLAP) : 1;
     const double for_stopping = ceil(seconds_if_whole(chunking) / LONGEST_CHUNK);
     return (int64_t)fmin(fmax(for_overlap, for_stopping), INT32_MAX);
 }
@@ -218,9 +222,10 @@ static bool fit_chunks(Chunking *chunking, int64_t budget) {
     begin_nest(chunking);
     chunking->load_bytes = min(budget / CHUNKS_SHARE / CHUNKS_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(chunking, count, false, budget);
-    // A row's scale depends on all of it, and groups are not counted along chunks of K.
-    const bool may_cut_k =
-        problem_k(p) > LEAST_EDGE && !problem_scales_x(p) && !p->groups && !p->is_reproducible;
+    // A row's scale depends on all of it. Neither groups nor offsets are counted along chunks of K,
+    // and only one weight's sums can wait for the next.
+    const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_x(p) && !p->groups &&
+                           !p->is_reproducible && !problem_is_grouped(p) && !problem_has_gate(p);
     if (keeping_k > worth_cutting_k && may_cut_k) {
         if (fit(chunking, count, true, budget) * worth_cutting_k < keeping_k) return true;
         if (isfinite(keeping_k)) fit(chunking, count, false, budget);

@@ -9,7 +9,8 @@
 
 // The outermost loop across which an input is to be kept, or -1.
 static int first_kept_loop(const LoopNest *nest, Role input, Keeping keeping) {
-    if (keeping == KEEP_NOTHING || !problem_reads(&nest->problem, input)) return -1;
+    if (keeping == KEEP_NOTHING || !problem_reads(&nest->problem, input) || input == ROLE_OFFSETS)
+        return -1;
     if (nest->is_symmetric && input != ROLE_A) return -1;
     int first = -1;
     for (int loop = inner_loop(nest); loop >= 0; loop--) {

@@ -54,14 +54,24 @@ void box_mirror(Box *box, const LoopNest *nest) {
     box_measure(box, nest);
 }
 
+// Whether every chunk has all of that axis, whatever the length of its loop.
+static bool stays_whole(const LoopNest *nest, Role role, int axis) {
+    const Problem *p = &nest->problem;
+    const int loop = loop_of_axis(nest, role, axis);
+    if (role == ROLE_OFFSETS) return true;
+    // Any chunk of rows may meet any expert.
+    if (loop < outer_loop(nest)) return p->ragged.axis == RAGGED_ROWS;
+    // Where K is counted in other units, it is not cut.
+    if (loop == k_loop(nest)) return p->groups || role == ROLE_GATE_SCALE;
+    // Every chunk of b's columns has a share in all of a reduction's.
+    return problem_reduces(p) && role > ROLE_B && axis == inner_loop(nest);
+}
+
 void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_loop, View *view) {
     for (int axis = 0; axis < view->rank; axis++) {
+        if (stays_whole(nest, role, axis)) continue;
         const int loop = loop_of_axis(nest, role, axis);
-        // There K is not cut, and its length is in other units.
-        if (loop == k_loop(nest) && nest->problem.groups) continue;
-        // Every chunk of b's columns has a share in all of a reduction's.
-        if (problem_reduces(&nest->problem) && role > ROLE_B && axis == column_axis(view)) continue;
-        const int64_t unit = role >= ROLE_GROUP_SCALE ? loop_unit(nest, loop) : 1;
+        const int64_t unit = GROUP_ROLES & ROLE_BIT(role) ? loop_unit(nest, loop) : 1;
         view_narrow(view, axis, loop < first_loop ? 0 : box->start[loop] / unit,
                     ceil_div(box->length[loop], unit));
     }
@@ -72,6 +82,9 @@ void box_problem(const Box *box, const LoopNest *nest, Problem *problem) {
     FOR_EACH_ROLE (role, problem_roles(problem)) {
         box_narrow_view(box, nest, role, 0, &problem->views[role]);
     }
+    if (problem->ragged.axis == RAGGED_K) problem->ragged.first_expert = box->start[0];
+    if (problem->ragged.axis == RAGGED_ROWS)
+        problem->ragged.first_row = box->start[loop_of_axis(nest, ROLE_D, outer_loop(nest))];
 }
 
 void first_box(const LoopNest *nest, int first_loop, Problem *problem) {

@@ -91,16 +91,17 @@ PyObject *survey_candidates(const Problem *problem, const Options *options, int 
             list_append(&layout, PyUnicode_FromString(LAYOUTS[i].name));
     }
     const TuningKey *s = &own.key;
-    return Py_BuildValue("i(sllllssssNNzN)NNN", device,
-                         s->backends == GPU_BACKENDS ? "auto" : options->backend_name, s->m, s->n,
-                         s->k, s->batch, type_name(s->a), type_name(s->b), type_name(s->sum),
-                         type_name(s->result), PyBool_FromLong(s->traits & IS_REPRODUCIBLE),
-                         PyBool_FromLong(s->traits & ALLOWS_FP16X3),
-                         s->traits & ACTIVATES     ? ACTIVATION
-                         : s->traits & HAS_VECTORS ? AFFINE
-                                                   : NULL,
-                         PyBool_FromLong(s->traits & STORED_TRAITS), layout,
-                         candidate_as_tuple(untuned), candidates);
+    return Py_BuildValue(
+        "i(sllllssssNNzNNN)NNN", device,
+        s->backends == GPU_BACKENDS ? "auto" : options->backend_name, s->m, s->n, s->k, s->batch,
+        type_name(s->a), type_name(s->b), type_name(s->sum), type_name(s->result),
+        PyBool_FromLong(s->traits & IS_REPRODUCIBLE), PyBool_FromLong(s->traits & ALLOWS_FP16X3),
+        s->traits & ACTIVATES     ? ACTIVATION
+        : s->traits & HAS_VECTORS ? AFFINE
+                                  : NULL,
+        PyBool_FromLong(s->traits & STORED_TRAITS), PyBool_FromLong(s->traits & PAIRS),
+        PyBool_FromLong(s->traits & HAS_RAGGED_ROWS), layout, candidate_as_tuple(untuned),
+        candidates);
 }
 
 // These four are converters for "O&".
@@ -139,15 +140,16 @@ static bool admit_entry(TunedConfig *config, PyObject *entry) {
     const char *backend = NULL;
     PyObject *candidate = NULL;
     Options options;
-    int is_reproducible = 0, allows_fp16x3 = 0, is_as_stored = 0;
-    if (!PyArg_ParseTuple(entry, "i(sllllO&O&O&O&O&O&O&O&)O&O", &s->device, &backend, &s->m, &s->n,
-                          &s->k, &s->batch, to_type, &s->a, to_type, &s->b, to_type, &s->sum,
+    int is_reproducible = 0, allows_fp16x3 = 0, is_as_stored = 0, is_gated = 0, is_grouped = 0;
+    if (!PyArg_ParseTuple(entry, "i(sllllO&O&O&O&O&O&O&O&O&O&)O&O", &s->device, &backend, &s->m,
+                          &s->n, &s->k, &s->batch, to_type, &s->a, to_type, &s->b, to_type, &s->sum,
                           to_type, &s->result, to_flag, &is_reproducible, to_flag, &allows_fp16x3,
-                          to_epilogue, &s->traits, to_flag, &is_as_stored, to_layout,
-                          &config->layout, &candidate) ||
+                          to_epilogue, &s->traits, to_flag, &is_as_stored, to_flag, &is_gated,
+                          to_flag, &is_grouped, to_layout, &config->layout, &candidate) ||
         s->device < 0 || s->device >= MAX_GPUS || !options_set_backend(&options, backend))
         return false;
-    s->traits |= (is_reproducible ? IS_REPRODUCIBLE : 0) | (allows_fp16x3 ? ALLOWS_FP16X3 : 0);
+    s->traits |= (is_reproducible ? IS_REPRODUCIBLE : 0) | (allows_fp16x3 ? ALLOWS_FP16X3 : 0) |
+                 (is_gated ? PAIRS : 0) | (is_grouped ? HAS_RAGGED_ROWS : 0);
     if (is_as_stored && !(WEIGHT_TYPES & TYPE_BIT(s->b))) return false;
     if (is_as_stored) s->traits |= stored_as(s->b);
     s->named = options.kernel;

@@ -95,11 +95,12 @@ Status call_describe_operands(Call *call) {
 Status call_check_labels(const Call *call) {
     const Problem *p = &call->problem;
     int count = 0;
-    for (Role role = 0; role <= ROLE_BIAS; role++) count += call->foreign[role] != NULL;
+    const RoleSet labelled = GEMM_ROLES | ROLE_BIT(ROLE_BIAS) | ROLE_BIT(ROLE_GATE);
+    FOR_EACH_ROLE (role, labelled) count += call->foreign[role] != NULL;
     if (count < 2) return STATUS_OK;
     PyObject *arrays = PyDict_New();
-    for (Role role = 0; arrays && role <= ROLE_BIAS; role++) {
-        if (call->foreign[role] &&
+    FOR_EACH_ROLE (role, labelled) {
+        if (arrays && call->foreign[role] &&
             PyDict_SetItemString(arrays, role_name(p, role), call->foreign[role]) < 0)
             Py_CLEAR(arrays);
     }
@@ -110,10 +111,10 @@ Status call_check_labels(const Call *call) {
 Status call_describe_result(Call *call, bool out_may_add_batch) {
     Problem *p = &call->problem;
     TRY(call_check_labels(call));
-    if (!call->out) return product_shape(&p->d, &p->a, &p->b);
+    if (!call->out) return problem_result_shape(p, &p->d);
 
     View result;
-    TRY(product_shape(&result, &p->a, &p->b));
+    TRY(problem_result_shape(p, &result));
     TRY(describe_output(call->out, "out", &p->d));
     const int matrix_axes = (p->a.rank > 1) + (p->b.rank > 1);
     if (fits_result(&p->d, &result, matrix_axes, out_may_add_batch) &&

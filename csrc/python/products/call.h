@@ -37,7 +37,7 @@ struct Call {
         PyObject *arrays[ROLE_COUNT];
     };
     PyObject *foreign[ROLE_COUNT]; // what was given, if it may be more than its values; borrowed
-    // New arrays, or NULL. With the second, a preactivation or indices, the call returns both.
+    // New arrays, or NULL. With the second, preactivations or indices, the call returns both.
     PyObject *results[2];
     Library library; // of the first operand
     Problem problem;

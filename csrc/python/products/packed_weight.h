@@ -5,4 +5,4 @@
 #include "python/products/call.h"
 
 // Puts that copy in place of the call's b, if it needs one and may have one.
-Status use_packed_weight(Call *call, const Choice *choice, int device);
+Status use_packed_weights(Call *call, const Choice *choice, int device);

@@ -1,6 +1,7 @@
 #include "python/products/products.h"
 
-static const Product *const PRODUCTS[] = {&GEMM, &MATMUL, &LINEAR, &NEAREST_POINTS, NULL};
+static const Product *const PRODUCTS[] = {&GEMM,           &MATMUL,       &LINEAR,
+                                          &NEAREST_POINTS, &GROUPED_GEMM, NULL};
 
 static PyObject *run(const Product *product, PyObject *const *values, Py_ssize_t count,
                      PyObject *names) {
@@ -11,6 +12,7 @@ PyObject *py_gemm(FASTCALL_PARAMETERS) { return run(&GEMM, values, count, names)
 PyObject *py_matmul(FASTCALL_PARAMETERS) { return run(&MATMUL, values, count, names); }
 PyObject *py_linear(FASTCALL_PARAMETERS) { return run(&LINEAR, values, count, names); }
 PyObject *py_nearest(FASTCALL_PARAMETERS) { return run(&NEAREST_POINTS, values, count, names); }
+PyObject *py_grouped_gemm(FASTCALL_PARAMETERS) { return run(&GROUPED_GEMM, values, count, names); }
 
 PyObject *call_named_product(Action action, PyObject *const *values, Py_ssize_t count,
                              PyObject *names) {

@@ -41,8 +41,16 @@ Status call_allocate_result(Context *context, Role output, View *result, int64_t
     if (!call_keeps_preactivation(call)) return STATUS_OK;
     View beside;
     view_copy(&beside, result);
-    TRY(allocate(call, output, &beside, bytes, comes_from_gpu, &call->results[1]));
-    call->problem.epilogue.to_preactivation = (intptr_t)beside.data - (intptr_t)result->data;
+    const int count = call->arrays[ROLE_GATE] ? PREACTIVATIONS : 1;
+    if (count > 1) {
+        if (beside.rank == MAX_RANK) return fail(STATUS_VALUE_ERROR, "x has too many axes");
+        view_insert_axis(&beside, 0);
+        beside.shape[0] = count;
+    }
+    TRY(allocate(call, output, &beside, view_lay_out(&beside), comes_from_gpu, &call->results[1]));
+    for (int i = 0; i < count; i++)
+        call->problem.epilogue.to_preactivation[i] =
+            (intptr_t)beside.data + i * bytes - (intptr_t)result->data;
     return STATUS_OK;
 }
 

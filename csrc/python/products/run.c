@@ -16,7 +16,7 @@ static Status find_tuned(const Context *context, const Problem *problem, int dev
 static Status reuse_packed(Context *context, Problem *Py_UNUSED(problem), const Choice *choice,
                            int device) {
     Call *call = (Call *)context;
-    return call->product->has_weight ? use_packed_weight(call, choice, device) : STATUS_OK;
+    return call->product->has_weight ? use_packed_weights(call, choice, device) : STATUS_OK;
 }
 
 static Status supervise_call(const Context *context, Submission *submission) {

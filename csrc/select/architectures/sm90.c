@@ -183,5 +183,6 @@ const Architecture SM90_ARCHITECTURE = {
         (const Cluster[]){{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {1, 1, 4}, {1, 1, 8}, {0}},
     .cycles = cycles,
     .takes_triangle = takes_triangle,
+    .promotes_ragged_k = true,
     .rounds_to_tf32 = true, // as TMA can
 };

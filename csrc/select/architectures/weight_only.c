@@ -24,8 +24,9 @@ FITTED(PORTABLE_WIDENING, 449)
 FITTED(PORTABLE_STEP_LATENCY, 958)
 
 static double memory_cycles(const Choice *choice, const Workload *work) {
-    const double weight =
-        (double)work->n * (double)stored_bytes(workload_stored_type(work), work->k);
+    const double weight = (double)work->n *
+                          (double)stored_bytes(workload_stored_type(work), work->k) *
+                          (double)(work->traits & HAS_RAGGED_ROWS ? work->batch : 1);
     return (weight + workload_bytes(work, choice, 2, 0)) / BYTES_PER_CYCLE;
 }
 

@@ -56,6 +56,20 @@ def test_reads_version_1(name, store, pair, layer):
 
 
 @gpu
+def test_an_entry_for_gated_experts_serves_only_those(store, layer):
+    x, weight = layer[0], tcgemm.to_device([layer[1].numpy()] * 2)
+    shutil.copy(ROOT / "tests/data/tuning_v1_blocks.json", store)
+    restart()
+    own = [e for e in entries_of(store) if e["product"]["gpu"] == tcgemm.info().gpus[0][0]]
+    if not own:
+        pytest.skip("the file has no entry for this GPU")
+    plan = tcgemm.explain(tcgemm.linear, x, weight, gate=weight, offsets=[9, 24])
+    assert (plan.reason, plan.kernel, plan.splits) == (TUNED, own[0]["kernel"], 2)
+    assert tcgemm.explain(tcgemm.linear, x, weight, offsets=[9, 24]).reason != TUNED
+    assert tcgemm.explain(tcgemm.linear, x, weight[0], gate=weight[1]).reason != TUNED
+
+
+@gpu
 def test_a_quantized_weight_takes_no_entry_from_before_it_was_read_as_stored(store, layer):
     x, weight = layer[0], tcgemm.quantize(layer[1])
     shutil.copy(ROOT / "tests/data/tuning_v1_as_stored.json", store)

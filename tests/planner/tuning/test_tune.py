@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.arrays import in_layout, operands, sample
 from support.cases import ALONE, LAYOUTS
-from support.layers import steps_of
+from support.layers import make_weight, steps_of
 from support.processes import run_script
 from support.reference import assert_same
 from support.tuning import SHAPE, TUNED, entries_of, restart
@@ -122,6 +122,24 @@ def test_takes_what_linear_takes(shape, dtype, weight, keywords, rigged, place):
         assert (plan.reason, plan.backend) == (TUNED, "simt")
         # Host arrays go up with another pitch than that of the copies that were timed.
         assert plan.kernel == tuned.kernel or isinstance(x, np.ndarray)
+
+
+@gpu
+@pytest.mark.parametrize("weight_type", ["float16", "float32", "int8"])
+@pytest.mark.parametrize("names", [("gate",), ("offsets",), ("gate", "offsets")], ids=str)
+def test_takes_a_gate_and_experts(names, weight_type, rigged, place):
+    shape = (4,) * ("offsets" in names) + (24, 256)
+    x, weight = place(sample((30, 256))), place(make_weight(shape, weight_type))
+    given = {"gate": place(make_weight(shape, weight_type, seed=5)), "offsets": [7, 7, 20, 28]}
+    keywords = {name: given[name] for name in names} | {"bias": sample(shape[:-1])}
+    with tcgemm.options(backend="gpu"):
+        expected = tcgemm.linear(x, weight, **keywords, activation="silu")
+        tcgemm.tune(tcgemm.linear, x, weight, **keywords, activation="silu")
+        restart()
+        plan = tcgemm.explain(tcgemm.linear, x, weight, **keywords, activation="silu")
+        assert (plan.reason, plan.backend) == (TUNED, "simt")
+        tuned = tcgemm.linear(x, weight, **keywords, activation="silu")
+    np.testing.assert_allclose(np.asarray(tuned), np.asarray(expected), rtol=2e-3, atol=1e-4)
 
 
 @gpu

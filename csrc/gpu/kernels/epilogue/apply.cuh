@@ -7,6 +7,7 @@
 //   for_each_vector(act)   calls act(i, weight scale, x scale, bias) for each value, if need be
 //   defers_activation()    true if the kernel applies it later, with all that follows it
 //   store_preactivation(values)  if the epilogue asks for that
+//   read_gates(gates)      only for EPILOGUE_GATED
 //   has_alpha()            false if alpha is 1, or has been applied
 //   for_each_c<Number>(act)  calls act(i, c) for each value, if it has a c
 #pragma once
@@ -38,16 +39,39 @@ template <class Number> __device__ __forceinline__ void settle(Number &value) {
 
 static_assert(EPILOGUE_VECTOR_COUNT == 3, "apply_epilogue and its Inputs must take every vector");
 
+template <class Number>
+__device__ __forceinline__ Number with_vectors(Number sum, Number weight_scale, Number x_scale,
+                                               Number bias) {
+    return fma(sum * weight_scale, x_scale, bias);
+}
+
+__device__ __forceinline__ float gated(float gate, float x) { return __fmul_rn(gate, x); }
+__device__ __forceinline__ double gated(double gate, double x) { return __dmul_rn(gate, x); }
+
+template <class Number, int COUNT, class Inputs>
+__device__ __forceinline__ void apply_gate(Activation activation, Number (&values)[COUNT],
+                                           Number (&gates)[COUNT], const Inputs &inputs) {
+    inputs.store_preactivation(values);
+    inputs.store_preactivation(gates, OF_GATE);
+    activate(activation, gates);
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) values[i] = gated(gates[i], values[i]);
+}
+
 template <class Number, int COUNT, class Inputs>
 __device__ __forceinline__ void apply_epilogue(const DeviceEpilogue &epilogue,
                                                Number (&values)[COUNT], const Inputs &inputs) {
-    if constexpr (Inputs::CLASS == EPILOGUE_FULL && std::is_floating_point_v<Number>) {
+    if constexpr (Inputs::CLASS != EPILOGUE_LINEAR && std::is_floating_point_v<Number>) {
         inputs.template for_each_vector<Number>(
             [&](int i, Number weight_scale, Number x_scale, Number bias) {
-                values[i] = fma(values[i] * weight_scale, x_scale, bias);
+                values[i] = with_vectors(values[i], weight_scale, x_scale, bias);
             });
         if (inputs.defers_activation()) return;
-        if (epilogue.activation != ACTIVATION_NONE) {
+        if constexpr (Inputs::CLASS == EPILOGUE_GATED) {
+            Number gates[COUNT];
+            inputs.read_gates(gates);
+            apply_gate(epilogue.activation, values, gates, inputs);
+        } else if (epilogue.activation != ACTIVATION_NONE) {
             inputs.store_preactivation(values);
             activate(epilogue.activation, values);
         }

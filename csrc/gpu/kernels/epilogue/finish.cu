@@ -1,34 +1,13 @@
 // The epilogue as a pass of its own: for result types that the kernels do not write, and for split
 // K, whose slices of partial sums it adds in a fixed order.
 #include "gpu/kernels/epilogue/complex.cuh"
+#include "gpu/kernels/epilogue/finish.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "problem/formulas/unwrap.h"
 
 namespace {
 
 constexpr int THREADS = 256;
-
-// Loads many slices before it adds any, since each load waits for L2.
-template <class Total, class Stored>
-__device__ Total add_slices(const ResultShape &shape, const char *sum) {
-    constexpr int AT_ONCE = 32 * 4 / (sizeof(Stored) < 4 ? 8 : sizeof(Stored));
-    if (shape.slices == 1) return Total(read<Stored>(sum));
-    Total total = 0;
-#pragma unroll 1
-    for (int64_t left = shape.slices; left > 0; left -= AT_ONCE) {
-        Stored parts[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++, sum += shape.slice_stride)
-            parts[i] = i < left ? read<Stored>(sum) : Stored();
-        if constexpr (std::is_same_v<Total, float>) {
-            total += add_pairwise<float, AT_ONCE>([&](int i) { return float(parts[i]); });
-        } else {
-#pragma unroll
-            for (const Stored part : parts) total += Total(part);
-        }
-    }
-    return total;
-}
 
 template <class Number> __device__ Number from_integer(const Finish &finish, uint64_t total) {
     return finish.is_unsigned ? Number(total) : Number(static_cast<int64_t>(total));
@@ -81,23 +60,11 @@ __device__ Number total_as(const Finish &finish, const char *sum, const BatchInd
     const Type type = finish.sums.type;
     const ResultShape &shape = finish.shape;
     if constexpr (std::is_floating_point_v<Number>) {
-        if (type == TYPE_F64) return Number(add_slices<double, double>(shape, sum));
-        if (type == TYPE_F32 && finish.adds_in_float64)
-            return float(add_slices<double, float>(shape, sum));
-        if (type == TYPE_F32) return add_slices<float, float>(shape, sum);
-        if (type == TYPE_F16) return add_slices<float, half>(shape, sum);
+        if (type >= TYPE_F16) return add_float_slices<Number>(finish, shape, sum);
     }
     const uint64_t total = type == TYPE_I32 ? add_slices<uint64_t, int32_t>(shape, sum)
                                             : add_slices<uint64_t, uint64_t>(shape, sum);
     return unwrapped<Number>(finish, total, matrix, row, column);
-}
-
-template <class Bits, int COUNT>
-__device__ void write_bits(const uint64_t (&bits)[COUNT], const ResultRun &run) {
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        if (i < run.count) write_global(run.d + i * run.d_stride, static_cast<Bits>(bits[i]));
-    }
 }
 
 template <class Number, int COUNT>
@@ -125,38 +92,6 @@ __device__ Complex<Number> complex_total(const Finish &finish, const char *sum,
     return combine_parts<Number>(of_a, of_b, [&](bool i, bool j) {
         return i ? (j ? totals[3] : totals[2]) : j ? totals[1] : totals[0];
     });
-}
-
-// The finish step writes every type.
-template <class Inputs> struct OfAnyType : Inputs {
-    int size; // of the result's elements
-
-    template <class Number, int COUNT>
-    __device__ void store(const Number (&values)[COUNT], int64_t past_d = 0) const {
-        uint64_t bits[COUNT];
-        with_encoder<Number>(this->epilogue.d.type, [&](auto encode) {
-#pragma unroll
-            for (int i = 0; i < COUNT; i++) bits[i] = encode(values[i]);
-        });
-        ResultRun run = this->run;
-        run.d += past_d;
-        if (size == 1) write_bits<uint8_t>(bits, run);
-        if (size == 2) write_bits<uint16_t>(bits, run);
-        if (size == 4) write_bits<uint32_t>(bits, run);
-        if (size == 8) write_bits<uint64_t>(bits, run);
-    }
-
-    template <class Number, int COUNT>
-    __device__ void store_preactivation(const Number (&values)[COUNT]) const {
-        if (this->epilogue.to_preactivation) store(values, this->epilogue.to_preactivation);
-    }
-};
-
-template <class Number, int COUNT, class Inputs>
-__device__ void finish_totals(Number (&totals)[COUNT], const Inputs &given, int size) {
-    const OfAnyType<Inputs> inputs = {given, size};
-    apply_epilogue(inputs.epilogue, totals, inputs);
-    inputs.store(totals);
 }
 
 // Diagonals come with large results, where a thread that takes several elements is much faster.
@@ -227,6 +162,8 @@ template <class Number> Status launch_in(const Finish &finish, void *stream) {
 } // namespace
 
 Status launch_finish(const Finish *finish, void *stream) {
+    if (finish->gate_sums.data || finish->offsets.axis != RAGGED_NONE)
+        return launch_finish_of_block(*finish, stream);
     switch (finish->epilogue.type) {
     case TYPE_F32: return launch_in<float>(*finish, stream);
     case TYPE_F64: return launch_in<double>(*finish, stream);

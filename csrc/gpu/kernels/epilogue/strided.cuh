@@ -44,8 +44,9 @@ template <int COUNT> struct LinearInputs {
     }
 
     template <class Number>
-    __device__ void store_preactivation(const Number (&values)[COUNT]) const {
-        if (epilogue.to_preactivation) store(values, epilogue.to_preactivation);
+    __device__ void store_preactivation(const Number (&values)[COUNT],
+                                        Preactivation which = OF_WEIGHT) const {
+        if (const int64_t past_d = epilogue.to_preactivation[which]) store(values, past_d);
     }
 };
 
@@ -74,7 +75,7 @@ template <int COUNT, bool MAY_BE_SCALED = true> struct FullInputs : LinearInputs
         Number value = value_if_absent;
         if (!vector.data || (!MAY_BE_SCALED && role != ROLE_BIAS)) return value;
         const char *at =
-            role == ROLE_X_SCALE ? matrix.element(vector, 0, 0) : vector.data; // only x has a batch
+            role == ROLE_X_SCALE ? matrix.element(vector, 0, 0) : matrix.of_expert(vector);
         const bool is_row = vector.extent == EXTENT_ROW;
         at += (is_row ? column : row + i) * (is_row ? vector.column_stride : vector.row_stride);
         if (role != ROLE_BIAS)

@@ -378,7 +378,7 @@ template <class Sum> constexpr Kernel small_row(const char *name, Type sum, floa
     row.gpu.shared_bytes = SMALL_BOX_BYTES;
     row.gpu.threads = THREADS;
     row.gpu.blocks_per_multiprocessor = BLOCKS<Sum>;
-    row.gpu.launch[EPILOGUE_LINEAR] = launch_small<Sum>;
+    row.gpu.launch[RAGGED_NONE][EPILOGUE_LINEAR] = launch_small<Sum>;
     return row;
 }
 

@@ -288,8 +288,9 @@ constexpr Kernel thin_row(const char *name, Type sum, float rate) {
     row.gpu.threads = THREADS;
     row.gpu.blocks_per_multiprocessor = BLOCKS<Sum>;
     row.gpu.strands = row.tile_k / QUAD;
-    row.gpu.launch[EPILOGUE_LINEAR] = launch_thin<Sum, FEW, MANY>;
-    if (HAS_FULL_EPILOGUE<Sum>) row.gpu.launch[EPILOGUE_FULL] = launch_thin<Sum, FEW, MANY>;
+    row.gpu.launch[RAGGED_NONE][EPILOGUE_LINEAR] = launch_thin<Sum, FEW, MANY>;
+    if (HAS_FULL_EPILOGUE<Sum>)
+        row.gpu.launch[RAGGED_NONE][EPILOGUE_FULL] = launch_thin<Sum, FEW, MANY>;
     return row;
 }
 

@@ -32,8 +32,9 @@ using Scheduler = StreamKScheduler<Warp::Shape::M, Warp::Shape::N, Warp::STEP>;
 template <class Warp> using FetcherA = typename Warp::template Fetcher<typename Warp::TileA>;
 template <class Warp> using FetcherB = typename Warp::template Fetcher<typename Warp::TileB>;
 
-// The kernels for 16 bits and less have no registers to spare for it.
-template <class Warp> constexpr bool MAY_STREAM_K = FetcherA<Warp>::TAKES_ANY_STRIDES;
+// The kernels for 16 bits and less have no registers to spare for it, nor has any for both it and
+// a grouped product.
+template <class Warp> constexpr bool MAY_STREAM_K = !MAY_BE_GROUPED<Warp>;
 
 // What the launcher works out.
 template <class Warp> struct Pipeline {
@@ -130,7 +131,8 @@ __device__ __forceinline__ void mainloop(Warp &warp, SharedMemory<Warp> &shared,
     constexpr int K_BLOCKS = Warp::STEP / Warp::K_BLOCK;
     static_assert(K_BLOCKS % 2 == 0, "every step must start on the same set of fragments");
     const auto [first_k, depth] =
-        Scheduler<Warp>::template k_range<Warp::TileA::ELEMENT_BYTES == 1>(launch, tile, piece);
+        Scheduler<Warp>::template k_range<Warp::TileA::ELEMENT_BYTES == 1,
+                                          may_be_ragged<Warp>(RAGGED_K)>(launch, tile, piece);
     Stages<Warp> stages(shared.stages, launch, pipeline, tile, first_k, depth);
     typename Warp::Fragments fragments[2];
 
@@ -196,7 +198,9 @@ __device__ __forceinline__ bool is_left_out(const Launch &launch, const Tile &ti
 template <class Warp>
 __device__ __forceinline__ void multiply_piece(SharedMemory<Warp> &shared, const Launch &launch,
                                                const Pipeline<Warp> &pipeline, const Piece &piece) {
-    const Tile tile = Scheduler<Warp>::place(pipeline.grid, launch.shape, piece.tile);
+    Tile tile = Scheduler<Warp>::place(pipeline.grid, launch.shape, piece.tile);
+    if (may_be_ragged<Warp>(RAGGED_ROWS) && !Scheduler<Warp>::find_rows(tile, launch)) return;
+    if (may_be_ragged<Warp>(RAGGED_K) && Scheduler<Warp>::is_empty_slice(tile, launch)) return;
     if (is_left_out<Warp>(launch, tile)) return;
     Warp warp;
     mainloop(warp, shared, launch, pipeline, tile, piece);
@@ -207,9 +211,13 @@ __device__ __forceinline__ void multiply_piece(SharedMemory<Warp> &shared, const
     store_tile(warp, shared, launch, pipeline.store, tile);
 }
 
+// That must fit a multiprocessor. An expert's rows take a few more registers.
+template <class Warp> constexpr int FEWEST_BLOCKS = Warp::Shape::BLOCKS;
+template <class Warp> constexpr int FEWEST_BLOCKS<Grouped<Warp>> = Warp::Shape::BLOCKS - 1;
+
 // Turing's shared memory holds one block, which may then have all the registers it needs.
 template <class Warp>
-__global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_CP_ASYNC ? Warp::Shape::BLOCKS : 1)
+__global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_CP_ASYNC ? FEWEST_BLOCKS<Warp> : 1)
     pipelined_gemm(const __grid_constant__ Launch launch,
                    const __grid_constant__ Pipeline<Warp> pipeline) {
     if constexpr (COMPILED_ARCHITECTURE >= Warp::Shape::MIN_ARCHITECTURE) {
@@ -244,6 +252,14 @@ struct KernelFamily {
     unsigned majors;
 };
 
+// An expert's range of K starts anywhere, so it cannot lie along aligned lines.
+constexpr Kernel with_experts(Kernel row, Launcher *launch) {
+    row.gpu.launch[RAGGED_ROWS][EPILOGUE_LINEAR] = row.gpu.launch[RAGGED_ROWS][EPILOGUE_FULL] =
+        launch;
+    if (row.gpu.majors & MN_MAJOR) row.gpu.launch[RAGGED_K][EPILOGUE_LINEAR] = launch;
+    return row;
+}
+
 // Warp is the variant that needs the most shared memory, of those that `launch` chooses among.
 template <class Warp>
 constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate,
@@ -257,26 +273,32 @@ constexpr Kernel pipelined_row(const char *name, KernelFamily family, float rate
         FetcherA<Warp>::TAKES_ANY_STRIDES && family.majors == (K_MAJOR | MN_MAJOR);
     int handoff_bytes = 0;
     if constexpr (MAY_STREAM_K<Warp>) handoff_bytes = Handoff<Warp>::BYTES;
-    return {name,
-            family.backend,
-            &DIRECT,
-            family.operand_types,
-            family.packed_type,
-            family.sum_type,
-            family.backend == BACKEND_SIMT,
-            Shape::M,
-            Shape::N,
-            Warp::STEP,
-            rate,
-            {is_strided ? &STRIDED_ARCHITECTURE : &PORTABLE_ARCHITECTURE,
-             turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE,
-             sizeof(SharedMemory<Warp>),
-             Shape::BLOCKS,
-             1,
-             family.majors,
-             {launch, full},
-             Shape::THREADS,
-             handoff_bytes,
-             0},
-            {}};
+    const Kernel row = {name,
+                        family.backend,
+                        &DIRECT,
+                        family.operand_types,
+                        family.packed_type,
+                        family.sum_type,
+                        family.backend == BACKEND_SIMT,
+                        Shape::M,
+                        Shape::N,
+                        Warp::STEP,
+                        rate,
+                        {is_strided ? &STRIDED_ARCHITECTURE : &PORTABLE_ARCHITECTURE,
+                         turing_lacks_type ? 80 : Shape::MIN_ARCHITECTURE,
+                         sizeof(SharedMemory<Warp>),
+                         Shape::BLOCKS,
+                         1,
+                         family.majors,
+                         {{launch, full}},
+                         Shape::THREADS,
+                         handoff_bytes,
+                         0},
+                        {}};
+    return MAY_BE_GROUPED<Warp> ? with_experts(row, launch) : row;
+}
+
+template <class Warp>
+constexpr Kernel grouped_row(const char *name, KernelFamily family, float rate) {
+    return with_experts(pipelined_row<Warp>(name, family, rate), launch_pipelined<Grouped<Warp>>);
 }

@@ -185,13 +185,13 @@ constexpr KernelFamily HALF_SUMS = {BACKEND_SIMT, TYPE_BIT(TYPE_F16), TYPE_F32, 
 // Integers are unsigned here, so that their sums wrap.
 constexpr Kernel SIMT_KERNELS[] = {
     pipelined_row<SimtWarp<LargeBlock, float>>("simt_f32_128x128", family(TYPE_F32, MN_MAJOR), 125),
-    pipelined_row<SimtWarp<SmallBlock, float>>("simt_f32_64x64", family(TYPE_F32), 86.7),
+    grouped_row<SimtWarp<SmallBlock, float>>("simt_f32_64x64", family(TYPE_F32), 86.7),
     pipelined_row<SimtWarp<FlatBlock, float>>("simt_f32_32x128", family(TYPE_F32), 86),
     pipelined_row<SimtWarp<TallBlock, float>>("simt_f32_128x32", family(TYPE_F32), 71.2),
     pipelined_row<SimtWarp<TinyBlock, float>>("simt_f32_32x32", family(TYPE_F32), 61.9),
-    pipelined_row<SimtWarp<SmallBlock, float, true>>("simt_f16_sum16_64x64", HALF_SUMS, 70),
-    pipelined_row<SimtWarp<LongWordBlock, double>>("simt_f64_64x64", family(TYPE_F64), 50.3),
-    pipelined_row<SimtWarp<SmallBlock, uint32_t>>("simt_i32_64x64", family(TYPE_I32), 57.6),
+    grouped_row<SimtWarp<SmallBlock, float, true>>("simt_f16_sum16_64x64", HALF_SUMS, 70),
+    grouped_row<SimtWarp<LongWordBlock, double>>("simt_f64_64x64", family(TYPE_F64), 50.3),
+    grouped_row<SimtWarp<SmallBlock, uint32_t>>("simt_i32_64x64", family(TYPE_I32), 57.6),
     pipelined_row<SimtWarp<LongWordBlock, uint64_t>>("simt_i64_64x64", family(TYPE_I64), 12),
     {},
 };

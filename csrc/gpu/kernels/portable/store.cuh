@@ -8,6 +8,28 @@
 #include "gpu/kernels/scheduler/stream_k.cuh"
 #include "gpu/ptx/cp_async.cuh"
 
+// A Warp whose operands may have any strides needs an instantiation of its own for experts.
+template <class Warp> struct Grouped : Warp {};
+
+template <class Warp>
+constexpr bool MAY_BE_GROUPED = !Warp::template Fetcher<typename Warp::TileA>::TAKES_ANY_STRIDES;
+template <class Warp> constexpr bool MAY_BE_GROUPED<Grouped<Warp>> = true;
+
+// An expert's range cannot lie along aligned lines, so a's layout rules one axis out.
+template <class Warp> constexpr __host__ __device__ bool may_be_ragged(RaggedAxis axis) {
+    if constexpr (Warp::template Fetcher<typename Warp::TileA>::TAKES_ANY_STRIDES) {
+        return MAY_BE_GROUPED<Warp>;
+    } else {
+        return Warp::TileA::IS_K_MAJOR == (axis == RAGGED_ROWS);
+    }
+}
+
+template <class Warp>
+__device__ __forceinline__ int rows_from(int64_t row, const Tile &tile, const Launch &launch) {
+    return min((may_be_ragged<Warp>(RAGGED_ROWS) ? end_row_of(tile, launch) : launch.shape.m) - row,
+               Warp::Shape::M);
+}
+
 // A few rows of a warp's sums in shared memory. That hides which lane held which.
 constexpr int STRIP_ROWS = 16;
 
@@ -88,7 +110,7 @@ store_directly(Warp &warp, Strip<typename Warp::Sum, Warp::Shape::WARP_N> &strip
     FragmentPlace place = {
         tile.group.element(epilogue.c, row, column),
         tile.group.element(epilogue.d, row, column) + tile.slice * launch.shape.slice_stride,
-        {int(min(launch.shape.m - row, Shape::M)), int(min(launch.shape.n - column, Shape::N))},
+        {rows_from<Warp>(row, tile, launch), int(min(launch.shape.n - column, Shape::N))},
         plan.has_aligned_runs};
     if constexpr (Warp::TAKES_COMPLEX) {
         if (parts) return warp.finish_complex(epilogue, place);
@@ -106,13 +128,14 @@ struct StripPlace {
     const Launch &launch;
     const Tile &tile;
     int64_t row, column; // of its first element
+    int rows_left;       // in the result, as far as the tile goes
 
     __device__ ResultRun run_at(int down, int across, int length) const {
         const Matrices &c = launch.epilogue.c, &d = launch.epilogue.d;
         const int64_t i = row + down, j = column + across;
         return {c.data ? tile.group.element(c, i, j) : nullptr,
                 tile.group.element(d, i, j) + tile.slice * launch.shape.slice_stride, c.row_stride,
-                d.row_stride, j < launch.shape.n ? int(min(launch.shape.m - i, length)) : 0};
+                d.row_stride, j < launch.shape.n ? min(rows_left - down, length) : 0};
     }
 };
 
@@ -163,8 +186,9 @@ store_by_strips(const Warp &warp, Strip<typename Warp::Sum, Warp::Shape::WARP_N>
     using Shape = typename Warp::Shape;
     const int of_a = Warp::TAKES_COMPLEX ? part_bits(launch.a) : 0,
               of_b = Warp::TAKES_COMPLEX ? part_bits(launch.b) : 0;
-    StripPlace place = {launch, tile, (tile.row + warp_row<Shape>()) >> of_a,
-                        (tile.column + warp_column<Shape>()) >> of_b};
+    const int64_t row = (tile.row + warp_row<Shape>()) >> of_a;
+    StripPlace place = {launch, tile, row, (tile.column + warp_column<Shape>()) >> of_b,
+                        rows_from<Warp>(row, tile, launch)};
 #pragma unroll 1
     for (int index = 0; index < Shape::WARP_M / STRIP_ROWS; index++) {
         // Registers cannot be indexed at run time, so each strip has its own few instructions.
@@ -180,6 +204,7 @@ store_by_strips(const Warp &warp, Strip<typename Warp::Sum, Warp::Shape::WARP_N>
         }
         __syncwarp();
         place.row += STRIP_ROWS >> of_a;
+        place.rows_left -= STRIP_ROWS >> of_a;
     }
 }
 

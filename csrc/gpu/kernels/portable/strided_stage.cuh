@@ -46,9 +46,13 @@ template <class Tile, int THREADS> class StridedFetcher {
         const int64_t fast = runs_along_k ? lines.k_stride : lines.stride,
                       slow = runs_along_k ? lines.stride : lines.k_stride;
         // A chunk may reach past the last line, whose sums nothing stores, but not past K.
+        // Nor may it start wherever an expert's range does.
+        const bool is_ragged = runs_along_k
+                                   ? launch.offsets.axis == RAGGED_K
+                                   : launch.offsets.axis == RAGGED_ROWS && operand == ROLE_A;
         const bool has_chunks =
             fast == parts * SIZE && (!runs_along_k || (Tile::KEEPS_ORDER && launch.k % 2 == 0)) &&
-            is_aligned(operand == ROLE_A ? launch.a : launch.b, slow, CHUNK_BYTES);
+            !is_ragged && is_aligned(operand == ROLE_A ? launch.a : launch.b, slow, CHUNK_BYTES);
         Plan plan;
         plan.lines = lines;
         plan.unit_bytes = has_chunks ? CHUNK_BYTES : parts * SIZE;

@@ -80,7 +80,8 @@ template <class X, int ROWS> struct PortableWeightOnly {
             tile.group.element(launch.b, 0, tile.column) + stored_bytes(Widener::TYPE, first_k),
             min(launch.shape.n - tile.column, int64_t{OUTPUTS}),
             stored_bytes(Widener::TYPE, depth));
-        GroupReader<Widener> groups(plan, widener, tile.column + threadIdx.x / WARP * WARP_OUTPUTS,
+        GroupReader<Widener> groups(plan, widener, tile.group,
+                                    tile.column + threadIdx.x / WARP * WARP_OUTPUTS,
                                     first_k / WEIGHT_STEP, ceil_div(depth, WEIGHT_STEP));
 #pragma unroll 1
         for (int fetched = 0, next = 0; fetched < depth + WEIGHT_STEP;
@@ -107,14 +108,15 @@ __global__ void __launch_bounds__(PortableWeightOnly<X, ROWS>::THREADS,
                      const __grid_constant__ WeightOnlyArguments arguments) {
     using Block = PortableWeightOnly<X, ROWS>;
     if (block_number() >= arguments.grid.tiles) return;
-    const Tile tile = Block::Scheduler::place(arguments.grid, launch.shape, block_number());
+    Tile tile = Block::Scheduler::place(arguments.grid, launch.shape, block_number());
+    if (!Block::Scheduler::find_rows(tile, launch)) return;
     uint32_t totals[Block::SUMS] = {};
     with_widener<X>(arguments.groups.type, arguments.groups.unit, [&](auto widener) {
         Block::mainloop(totals, widener, launch, arguments.groups, tile);
     });
     ptx::launch_dependents();
     arguments.store(totals, tile.group, tile.slice, tile.row,
-                    tile.column + threadIdx.x / WARP * WARP_OUTPUTS);
+                    tile.column + threadIdx.x / WARP * WARP_OUTPUTS, end_row_of(tile, launch));
 }
 
 template <class X, int ROWS> Status launch_weight_only(const Launch *launch, void *stream) {
@@ -137,7 +139,7 @@ constexpr Kernel portable_weight_only_row(const char *name, float rate) {
                                Block::BLOCKS,
                                1,
                                K_MAJOR,
-                               {LAUNCH, LAUNCH},
+                               {{LAUNCH, LAUNCH}, {LAUNCH, LAUNCH}},
                                Block::THREADS,
                                0,
                                0});

@@ -124,8 +124,14 @@ template <class Shape_> struct DoubleWarp {
 
 template <int M, int N, int WARP_M, int WARP_N, int STAGES, int BLOCKS>
 constexpr Kernel double_row(const char *name, float rate) {
-    return pipelined_row<DoubleWarp<BlockShape<M, N, 128, WARP_M, WARP_N, STAGES, BLOCKS, 80>>>(
-        name, {BACKEND_WMMA, TYPE_BIT(TYPE_F64), TYPE_NONE, TYPE_F64, K_MAJOR | MN_MAJOR}, rate);
+    using Warp = DoubleWarp<BlockShape<M, N, 128, WARP_M, WARP_N, STAGES, BLOCKS, 80>>;
+    const KernelFamily family = {BACKEND_WMMA, TYPE_BIT(TYPE_F64), TYPE_NONE, TYPE_F64,
+                                 K_MAJOR | MN_MAJOR};
+    if constexpr (M == 64 && N == 64) {
+        return grouped_row<Warp>(name, family, rate);
+    } else {
+        return pipelined_row<Warp>(name, family, rate);
+    }
 }
 
 } // namespace

@@ -13,6 +13,7 @@ struct StepRange {
 
 struct TilePlace {
     int row, column;
+    int end_row;                         // the first that it must not store
     int repeated_rows, repeated_columns; // at its start: see TileSide
     int group[KERNEL_BATCH_AXES];        // its matrix of the operands
     int in_result;                       // the last of those, where slices lengthen that axis
@@ -87,6 +88,7 @@ PersistentScheduler<M, N>::Tile::place_of(const Cluster &own) const {
     const int row = (down * cluster.m + own.m) * M, column = (across * cluster.n + own.n) * N;
     place.row = min(row, schedule.last_row);
     place.column = min(column, schedule.last_column);
+    place.end_row = schedule.rows;
     place.repeated_rows = row - place.row;
     place.repeated_columns = column - place.column;
     uint32_t last = place.in_result = schedule.last_batch.take(matrix);

@@ -14,6 +14,7 @@ struct Schedule {
     // others to a rectangle, which is what the units are counted in.
     uint32_t folded_rows;
     int last_row, last_column; // where a tile may start
+    int rows;                  // of the result
     int steps;                 // of each tile; those past the end of K bring zeros
 };
 
@@ -41,7 +42,11 @@ inline Schedule make_schedule(const Launch &launch, TileSide rows, TileSide colu
                               int band_rows = BAND_ROWS) {
     const ResultShape &shape = launch.shape;
     const Cluster cluster = launch.cluster;
-    const int64_t all_rows = ceil_div(shape.m, rows.length * cluster.m);
+    // With ragged rows, as many as there can be. Only the kernel learns how many there are.
+    const int64_t all_rows =
+        launch.offsets.axis == RAGGED_ROWS
+            ? min(shape.m / (rows.length * cluster.m) + launch.offsets.experts + 1, shape.m)
+            : ceil_div(shape.m, rows.length * cluster.m);
     const int64_t folded = launch.is_triangular ? all_rows / 2 : 0, down = all_rows - folded;
     const int64_t across =
         launch.is_triangular ? 2 * folded + 1 : ceil_div(shape.n, columns.length * cluster.n);
@@ -51,6 +56,7 @@ inline Schedule make_schedule(const Launch &launch, TileSide rows, TileSide colu
     schedule.units = down * across * matrix_count(shape) * shape.slices;
     schedule.units_across = across;
     schedule.folded_rows = folded;
+    schedule.rows = shape.m;
     schedule.last_row = rows.last_start(shape.m);
     schedule.last_column = columns.last_start(shape.n);
     schedule.full_bands = down / band;

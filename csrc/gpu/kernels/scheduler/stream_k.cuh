@@ -5,9 +5,13 @@
 //   full waves | the heads, ever longer | the other tiles | the tails, ever shorter
 // So the longest tail goes to the first place that is free, and all end together. A head hands its
 // accumulators on, and its tail goes on from there, so no bit changes.
+//
+// With ragged rows, expert e's tiles take the rows of the grid from begin / M + e on. That leaves
+// room for all of them, whatever the offsets, and a block finds its expert by bisection.
 #pragma once
 
-#include "gpu/kernels/grid.cuh"
+#include "gpu/kernels/scheduler/offsets.cuh"
+#include "gpu/ptx/griddepcontrol.cuh"
 
 struct TileGrid {
     int64_t down, across, tiles; // all of them: of every matrix and slice
@@ -23,6 +27,12 @@ struct Tile {
     int64_t slice;
 };
 
+// The first row that it must not store.
+__device__ __forceinline__ int64_t end_row_of(const Tile &tile, const Launch &launch) {
+    if (launch.offsets.axis != RAGGED_ROWS) return launch.shape.m;
+    return end_of_expert(launch.offsets, tile.group.along[EXPERT_AXIS]);
+}
+
 // What a block does of its tile.
 struct Piece {
     int64_t tile;
@@ -35,7 +45,9 @@ template <int M, int N, int STEP> struct StreamKScheduler {
     static TileGrid lay_out(const Launch &launch) {
         constexpr int MOST_PLACES = 16;
         constexpr double NEGLIGIBLE = 0.02;
-        const int64_t down = ceil_div(real_rows(launch), M),
+        const Offsets &offsets = launch.offsets;
+        const int64_t down = ceil_div(real_rows(launch), M) +
+                             (offsets.axis == RAGGED_ROWS ? offsets.experts : 0),
                       across = ceil_div(real_columns(launch), N);
         const int64_t tiles = down * across * matrix_count(launch.shape) * launch.shape.slices;
         const int wave = launch.stream_k.blocks;
@@ -72,6 +84,24 @@ template <int M, int N, int STEP> struct StreamKScheduler {
         return {group, (band_top + down) * M, within_band * N, number};
     }
 
+    // Moves a tile from its row of the grid to its expert's rows. False if it has none. Every block
+    // of the launch calls this.
+    __device__ static bool find_rows(Tile &tile, const Launch &launch) {
+        const Offsets &offsets = launch.offsets;
+        if (offsets.axis != RAGGED_ROWS) return true;
+        ptx::griddepcontrol_wait();
+        const int warps = blockDim.x / WARP;
+        clear_spare_rows(offsets, launch.epilogue, launch.shape.n,
+                         block_number() * warps + threadIdx.x / WARP,
+                         int64_t{gridDim.x} * gridDim.y * warps);
+        const int64_t down = tile.row / M;
+        const int64_t expert = tile.group.along[EXPERT_AXIS] = find_expert(
+            offsets, [&](int64_t each) { return end_of_expert(offsets, each) / M + each >= down; });
+        const int64_t begin = end_of_expert(offsets, expert - 1);
+        tile.row = begin + (down - begin / M - expert) * M;
+        return expert < offsets.experts && tile.row >= begin && tile.row < end_row_of(tile, launch);
+    }
+
     __device__ static bool is_above_diagonal(const Tile &tile) {
         return tile.column >= tile.row + M;
     }
@@ -81,8 +111,14 @@ template <int M, int N, int STEP> struct StreamKScheduler {
         int depth;
     };
 
+    // The finish step leaves out those slices of a ragged K.
+    __device__ static bool is_empty_slice(const Tile &tile, const Launch &launch) {
+        return launch.offsets.axis == RAGGED_K && tile.slice > 0 &&
+               k_range<false, true>(launch, tile, {}).depth == 0;
+    }
+
     // Digits that are all zeros are left out.
-    template <bool MAY_HAVE_DIGITS>
+    template <bool MAY_HAVE_DIGITS, bool MAY_BE_RAGGED>
     __device__ static KRange k_range(const Launch &launch, const Tile &tile, const Piece &piece) {
         const Predicate &predicate = launch.predicate;
         if (MAY_HAVE_DIGITS && predicate.kind == PREDICATE_DIAGONAL) {
@@ -91,6 +127,13 @@ template <int M, int N, int STEP> struct StreamKScheduler {
                     digits.count * predicate.digit_depth};
         }
         const int64_t begin = tile.slice * launch.slice_depth;
+        if (MAY_BE_RAGGED && launch.offsets.axis == RAGGED_K) {
+            const int64_t expert = tile.group.along[EXPERT_AXIS];
+            ptx::griddepcontrol_wait();
+            const int64_t first = end_of_expert(launch.offsets, expert - 1) + begin;
+            const int64_t left = end_of_expert(launch.offsets, expert) - first;
+            return {left > 0 ? first : 0, int(min(max(left, int64_t{0}), launch.slice_depth))};
+        }
         const int depth = min(launch.k - begin, min(launch.slice_depth, piece.end_step * STEP));
         return {begin + piece.first_step * STEP, depth - piece.first_step * STEP};
     }

@@ -21,6 +21,13 @@ constexpr int TICKS_PER_STEP = 16;
 // Of so many blocks on a multiprocessor. Each also costs 1 KiB of its 228.
 constexpr int shared_bytes_of_each(int blocks) { return (228 << 10) / blocks - (1 << 10); }
 
+// The batch as the operands have it.
+inline ResultShape shape_with_experts(const Launch &launch) {
+    ResultShape shape = launch.shape;
+    if (launch.offsets.axis == RAGGED_ROWS) shape.batch[EXPERT_AXIS] = launch.offsets.experts;
+    return shape;
+}
+
 inline void find_last_batch(int (&last)[KERNEL_BATCH_AXES], const Matrices &matrices,
                             const ResultShape &shape) {
     for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++)
@@ -29,7 +36,7 @@ inline void find_last_batch(int (&last)[KERNEL_BATCH_AXES], const Matrices &matr
 
 // How one operand's tile gets into a stage.
 struct TmaLoad {
-    int offset, bytes;          // of the tile, within the stage
+    int offset, bytes;          // of the tile, within the stage; a gate's has as many again
     int box_bytes;              // an MN-major tile is several boxes, side by side
     int inner_step, outer_step; // from one step's box to the next; one of them is zero
     int shared_lines;           // if a pair shares the tile, each loads this many lines of each box
@@ -99,7 +106,10 @@ struct Arguments {
     TileFilter filter;
     Matrices largest[2];
     Groups groups;
-    int last_group; // along K
+    int last_group;  // along K
+    int stages_of_c; // for each tile
+    Offsets offsets;
+    CUtensorMap gate_map, gate_preactivation_map;
 };
 
 // Each family of types has up to four instructions: its layouts, or its pairings of types.
@@ -113,7 +123,8 @@ constexpr __host__ __device__ int instruction_number(Type a, Type b, Major a_maj
 
 // A kernel of the family, as the launcher sees it.
 struct HopperKernel {
-    int tile_m, tile_n, threads, blocks_per_multiprocessor, subtile_buffers;
+    int tile_m, tile_n; // of the result
+    int threads, blocks_per_multiprocessor, subtile_buffers;
     EpilogueClass epilogue;
     StoreParts parts[2]; // of a result with one element to a word, and with two
     Status (*start)(const Geometry &geometry, void *stream, const Arguments &arguments);

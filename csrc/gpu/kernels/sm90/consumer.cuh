@@ -14,9 +14,10 @@
 template <class Shape> class Consumer {
     using Tile = typename Shape::Scheduler::Tile;
     using Values = uint32_t[Shape::ACCUMULATORS];
-    static constexpr bool HAS_VECTORS = Shape::EPILOGUE == EPILOGUE_FULL;
+    static constexpr bool HAS_VECTORS = Shape::HAS_VECTORS;
     static constexpr bool MAY_SUM_INTEGERS =
-        Shape::MAINLOOP == Mainloop::PLAIN || Shape::MAINLOOP == Mainloop::OF_DIGITS;
+        (Shape::MAINLOOP == Mainloop::PLAIN && !Shape::PAIRS) ||
+        Shape::MAINLOOP == Mainloop::OF_DIGITS;
     static constexpr bool MAY_STORE_INTEGERS = MAY_SUM_INTEGERS && !HAS_VECTORS;
 
   public:
@@ -48,9 +49,17 @@ template <class Shape> class Consumer {
         if constexpr (HAS_VECTORS || Shape::MAINLOOP == Mainloop::BLOCK_SCALED)
             ptx::griddepcontrol_wait();
         if (Shape::MAINLOOP == Mainloop::OF_COMPONENTS && warp / 4 == 1) ptx::pass_turn(1);
+        if constexpr (Shape::RAGGED == RAGGED_ROWS) {
+            constexpr int WARPS = 4 * Shape::CONSUMERS;
+            clear_spare_rows(arguments.offsets, arguments.epilogue, arguments.n,
+                             blockIdx.x * WARPS + warp, gridDim.x * WARPS);
+        }
         for (const Tile tile : Shape::scheduler(arguments)) {
-            mainloop<Shape>(accumulators, stages, arguments, own_place(tile),
-                            [&](const auto &multiply) { for_each_step(tile, multiply); });
+            if (sits_out<Shape>(warp / 4, tile.place())) {
+                pass_stages_of(tile);
+                continue;
+            }
+            sum(tile);
             if constexpr (Shape::MAINLOOP == Mainloop::OF_RESIDUES) {
                 store_residues_of(tile);
             } else {
@@ -62,6 +71,39 @@ template <class Shape> class Consumer {
 #pragma unroll 1
         while (!store.is_empty()) store.send_next();
         leave();
+    }
+
+    __device__ __forceinline__ void sum(const Tile &tile) {
+        const auto steps = [&](int count) {
+            return [&, count](const auto &multiply) { for_each_step(tile, count, multiply); };
+        };
+        if constexpr (Shape::MAINLOOP == Mainloop::IN_RUNS) {
+            constexpr int RUN = LONGEST_CHOPPED_SUM * 2 / LINE_BYTES;
+#pragma unroll
+            for (uint32_t &total : accumulators) total = __float_as_uint(-0.0F);
+#pragma unroll 1
+            for (int left = tile.steps.count; left > 0; left -= RUN) {
+                Values partial;
+                prepare_to_sum(partial);
+                sum_in_tensor_cores(partial, stages, steps(min(left, RUN)));
+#pragma unroll
+                for (int i = 0; i < Shape::ACCUMULATORS; i++)
+                    ptx::add_as_floats(accumulators[i], partial[i]);
+            }
+        } else {
+            mainloop<Shape>(accumulators, stages, arguments, own_place(tile),
+                            steps(tile.steps.count));
+        }
+    }
+
+    // The warp that releases a stage must not run so far ahead that another misses its phase.
+    __device__ __forceinline__ void pass_stages_of(const Tile &tile) {
+#pragma unroll 1
+        for (int left = tile.steps.count + arguments.stages_of_c; left > 0; left--) {
+            const Stage stage = stages.cursor.wait_until_full();
+            ptx::synchronize_warpgroup(warp / 4);
+            stages.release(stage);
+        }
     }
 
     __device__ __forceinline__ void reduce_tiles() {
@@ -109,8 +151,8 @@ template <class Shape> class Consumer {
 
     // Runs of steps alternate with the parts of the last tile, until those have all left.
     template <class Multiply>
-    __device__ __forceinline__ void for_each_step(const Tile &tile, const Multiply &multiply) {
-        const int end = tile.steps.count;
+    __device__ __forceinline__ void for_each_step(const Tile &tile, int end,
+                                                  const Multiply &multiply) {
         int step = 0;
 #pragma unroll 1
         for (unsigned due = arguments.first_due[warp / 4];
@@ -128,17 +170,16 @@ template <class Shape> class Consumer {
     template <class Multiply>
     __device__ __forceinline__ void take_steps(int &step, int end, const Multiply &multiply) {
         if (step >= end) return;
-        with_instruction<Shape::MAINLOOP, Shape::EPILOGUE>(
-            arguments.instruction, [&](auto instruction) {
-                StageCursor cursor =
-                    stages.cursor; // or the compiler keeps a copy of it for each instruction
+        with_instruction<Shape>(arguments.instruction, [&](auto instruction) {
+            StageCursor cursor =
+                stages.cursor; // or the compiler keeps a copy of it for each instruction
 #pragma unroll 1
-                do {
-                    multiply(instruction, cursor, step > 0);
-                    step += Shape::MAINLOOP == Mainloop::OF_COMPONENTS ? instruction.COMPONENTS : 1;
-                } while (step < end);
-                stages.cursor = cursor;
-            });
+            do {
+                multiply(instruction, cursor, step > 0);
+                step += Shape::MAINLOOP == Mainloop::OF_COMPONENTS ? instruction.COMPONENTS : 1;
+            } while (step < end);
+            stages.cursor = cursor;
+        });
     }
 
     // Returns whether this warpgroup has the totals, to store them.
@@ -171,7 +212,9 @@ template <class Shape> class Consumer {
             if (arguments.largest[ROLE_A].data) unscale(accumulators, arguments, own_place(tile));
             unshift(accumulators, arguments.predicate);
         }
-        if constexpr (HAS_VECTORS) {
+        if constexpr (Shape::PAIRS) {
+            pair(tile);
+        } else if constexpr (HAS_VECTORS) {
             // The vectors' multiply-adds then put each value straight where the store holds it.
             convert_integer_sums();
             float numbers[Shape::ACCUMULATORS];
@@ -187,6 +230,27 @@ template <class Shape> class Consumer {
             if (Shape::MAINLOOP != Mainloop::OF_DIGITS && arguments.changes_sums) change_sums();
             send(tile, accumulators);
         }
+    }
+
+    // Each part of the store gets SUBTILE_WORDS of the weight's values, and then the gate's.
+    __device__ __forceinline__ void pair(const Tile &tile) {
+        constexpr int HALF = Shape::ACCUMULATORS / 2;
+        auto &sums = reinterpret_cast<float (&)[Shape::ACCUMULATORS]>(accumulators);
+        if (arguments.epilogue.vectors) {
+            vectors.for_each(arguments.epilogue, [&](int i, float, float x_scale, float bias) {
+                sums[i] = with_vectors(sums[i], 1.0F, x_scale, bias);
+                sums[HALF + i] = with_vectors(sums[HALF + i], 1.0F, x_scale, -0.0F);
+                settle(sums[i]);
+                settle(sums[HALF + i]);
+            });
+        }
+        Values values;
+#pragma unroll
+        for (int i = 0; i < Shape::ACCUMULATORS; i++) {
+            const int run = i / SUBTILE_WORDS;
+            values[i] = accumulators[run % 2 * HALF + run / 2 * SUBTILE_WORDS + i % SUBTILE_WORDS];
+        }
+        send(tile, values);
     }
 
     __device__ __forceinline__ void change_sums() {
@@ -213,10 +277,10 @@ template <class Shape> class Consumer {
     __device__ __forceinline__ void send(const Tile &tile, const Values &values) {
         if (arguments.word == Word::NONE) {
             const TilePlace place = own_place(tile);
-            if (place.row < arguments.m && int(warp) * WARP_ROWS >= place.repeated_rows)
+            if (place.row < place.end_row && int(warp) * WARP_ROWS >= place.repeated_rows)
                 store_directly<Shape::EPILOGUE, MAY_STORE_INTEGERS>(values, place, arguments,
                                                                     {own_subtile_rows().start});
-            if constexpr (HAS_VECTORS && !IS_CUDA_12) {
+            if constexpr (HAS_VECTORS && !IS_CUDA_12 && Shape::N < 256) {
 #pragma unroll
                 for (uint32_t &sum : accumulators) sum = 0; // which frees their registers for that
             }

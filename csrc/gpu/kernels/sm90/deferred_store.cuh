@@ -68,7 +68,8 @@ template <class Shape> class DeferredStore {
                                                  unsigned first_group) {
         constexpr bool HALVES = std::is_class_v<Packed>;
         constexpr int IN_GROUP = HALVES ? 8 : 4,
-                      GROUPS = Shape::store_parts(HALVES).length / IN_GROUP;
+                      GROUPS = (Shape::PAIRS ? SUBTILE_WORDS : Shape::store_parts(HALVES).length) /
+                               IN_GROUP;
 #pragma unroll
         for (int group = 0; group < GROUPS; group++, values += IN_GROUP) {
             if constexpr (HALVES) {
@@ -89,7 +90,9 @@ template <class Shape> class DeferredStore {
     }
 
     template <bool IS_HELD> __device__ __forceinline__ void send_next(const uint32_t *values) {
-        if constexpr (Shape::EPILOGUE == EPILOGUE_FULL) {
+        if constexpr (Shape::PAIRS) {
+            gate_and_send<IS_HELD>(values);
+        } else if constexpr (Shape::EPILOGUE == EPILOGUE_FULL) {
             activate_and_send<IS_HELD>(values);
         } else {
             // Where writing is the limit, a buffer should be filled as soon as it is free.
@@ -131,5 +134,46 @@ template <class Shape> class DeferredStore {
         }
         waiting--;
         if (fills_buffer) buffers = following;
+    }
+
+    // A part has a run of the weight's values, and then one of the gate's. With only two buffers,
+    // a subtile of each preactivation must leave whole before that of the result is begun.
+    template <bool IS_HELD> __device__ __forceinline__ void gate_and_send(const uint32_t *values) {
+        constexpr int RUNS = Shape::ACCUMULATORS / SUBTILE_WORDS,
+                      FIRST = IS_HELD ? FIRST_HELD / SUBTILE_WORDS : 0;
+        float run[SUBTILE_WORDS];
+        const auto with_run = [&](int number, const auto &act) {
+            with_constant<FIRST, RUNS - 1>(number, [&](auto known) {
+#pragma unroll
+                for (int i = 0; i < SUBTILE_WORDS; i++)
+                    act(run[i], values[(known.value - FIRST) * SUBTILE_WORDS + i]);
+            });
+        };
+        const auto take = [](float &to, uint32_t from) { to = ptx::copied(from); };
+        const int own = RUNS - 2 * waiting;
+        const unsigned halves = holds_two(arguments.word), half = unsigned(waiting) & halves;
+#pragma unroll 1
+        for (int left = arguments.sends_preactivation && half == 0 ? 2 << halves : 0, sent = 0;
+             sent < left; sent++) {
+            with_run(own + 2 * (sent & halves) + (sent >> halves), take);
+            send_run(run, sent & halves);
+        }
+        with_run(own + 1, take);
+        activate(arguments.deferred_activation, run);
+        with_run(own, [](float &gate, uint32_t x) { gate = gated(gate, __uint_as_float(x)); });
+        send_run(run, half);
+        waiting--;
+    }
+
+    __device__ __forceinline__ void send_run(const float (&run)[SUBTILE_WORDS], unsigned half) {
+        StageCursor following = buffers;
+        const Stage buffer = following.wait_until_empty();
+        with_word([&](const auto &word) {
+            write<std::decay_t<decltype(word)>>({buffer.start},
+                                                reinterpret_cast<const uint32_t *>(run), 2 * half);
+        });
+        if (half == 0 && holds_two(arguments.word)) return;
+        hand_over(buffer);
+        buffers = following;
     }
 };

@@ -26,6 +26,7 @@ struct Operand {
     int64_t extent, extent_stride, k_stride;
     int tile_extent;
     int sharers; // the blocks that need the same tile
+    bool may_be_cut_short;
 };
 
 Status describe_load(TmaLoad &load, CUtensorMap &map, const Operand &operand,
@@ -35,7 +36,9 @@ Status describe_load(TmaLoad &load, CUtensorMap &map, const Operand &operand,
     // A tile that is mostly outside the operand gets only the lines it needs, and more stages.
     // The rest of it is then other data, whose accumulators are never stored.
     const int extent =
-        min(operand.tile_extent, round_up(operand.extent, int64_t{8} * operand.sharers));
+        operand.may_be_cut_short
+            ? min(operand.tile_extent, round_up(operand.extent, int64_t{8} * operand.sharers))
+            : operand.tile_extent;
     const int lines = is_k_major ? extent : MN_BOX;
     const int depth = LINE_BYTES / type_size(matrices.type);
     load.box_bytes = lines * LINE_BYTES;
@@ -44,46 +47,59 @@ Status describe_load(TmaLoad &load, CUtensorMap &map, const Operand &operand,
     load.outer_step = is_k_major ? 0 : depth;
     load.shared_lines = operand.sharers > 1 ? lines / 2 : 0;
     load.steps_per_prefetch = INT32_MAX;
-    find_last_batch(load.last_batch, matrices, launch.shape);
+    const ResultShape shape = shape_with_experts(launch);
+    find_last_batch(load.last_batch, matrices, shape);
     const Lines along_k = {matrices, launch.k, operand.extent, operand.extent_stride};
     const Lines across_k = {matrices, operand.extent, launch.k, operand.k_stride};
+    if (launch.offsets.axis == RAGGED_K)
+        return make_clipping_map(map, across_k, 1, lines / operand.sharers);
     const bool rounds = type_size(matrices.type) == 4; // tensor cores would chop float32 instead
-    return make_tensor_map(map, is_k_major ? along_k : across_k, launch.shape.batch,
+    return make_tensor_map(map, is_k_major ? along_k : across_k, shape.batch,
                            lines / operand.sharers, rounds);
 }
 
+int count_weights(const HopperKernel &kernel) {
+    return kernel.epilogue == EPILOGUE_PAIRING ? 2 : 1;
+}
+
 Status describe_loads(Arguments &arguments, const HopperKernel &kernel, const Launch &launch) {
-    const Matrices &a = launch.a, &b = launch.b;
+    const Matrices &a = launch.a;
     const Cluster cluster = launch.cluster;
+    const int weights = count_weights(kernel);
     TmaLoad *loads = arguments.loads;
     TRY(describe_load(loads[ROLE_A], arguments.operand_maps[0],
                       {a, launch.a_major, launch.shape.m, a.row_stride, a.column_stride,
-                       kernel.tile_m, cluster.n},
+                       kernel.tile_m, cluster.n, true},
                       launch));
-    TRY(describe_load(loads[ROLE_B], arguments.operand_maps[1],
-                      {b, launch.b_major, launch.shape.n, b.column_stride, b.row_stride,
-                       kernel.tile_n, cluster.m},
-                      launch));
+    const auto describe_b = [&](CUtensorMap &map, const Matrices &b) {
+        return describe_load(loads[ROLE_B], map,
+                             {b, launch.b_major, launch.shape.n, b.column_stride, b.row_stride,
+                              kernel.tile_n, cluster.m, weights == 1},
+                             launch);
+    };
+    if (weights > 1) TRY(describe_b(arguments.gate_map, launch.gate));
+    TRY(describe_b(arguments.operand_maps[1], launch.b));
     loads[ROLE_A].offset = 0;
     loads[ROLE_B].offset = loads[ROLE_A].bytes;
-    arguments.stage_bytes = loads[ROLE_A].bytes + loads[ROLE_B].bytes;
+    arguments.stage_bytes = loads[ROLE_A].bytes + weights * loads[ROLE_B].bytes;
     arguments.sharing_blocks = cluster.m * cluster.n;
     return STATUS_OK;
 }
 
-// No more blocks start than it takes to finish in the fewest waves.
-int64_t units_per_cluster(const HopperKernel &kernel, const Launch &launch,
-                          const Schedule &schedule) {
+// No more start than it takes to finish in the fewest waves, if that is known.
+int64_t count_clusters(const HopperKernel &kernel, const Launch &launch, const Schedule &schedule) {
     const Cluster cluster = launch.cluster;
-    if (cluster.k > 1) return 1; // they add up their sums in the stages, which cannot go on filling
+    // These add up their sums in the stages, which cannot go on filling.
+    if (cluster.k > 1) return schedule.units;
     const int64_t room =
-        launch.multiprocessors * kernel.blocks_per_multiprocessor / (cluster.m * cluster.n);
-    const int64_t waves = ceil_div(schedule.units, max(room, 1));
+        max(launch.multiprocessors * kernel.blocks_per_multiprocessor / (cluster.m * cluster.n), 1);
+    if (launch.offsets.axis != RAGGED_NONE) return min(int64_t{schedule.units}, room);
+    const int64_t waves = ceil_div(schedule.units, room);
     const int64_t read = int64_t{schedule.steps} * (kernel.tile_m + kernel.tile_n) * LINE_BYTES;
     const int64_t written = int64_t{kernel.tile_m} * kernel.tile_n *
                             type_size(launch.epilogue.d.type) / max(launch.epilogue.bin_size, 1);
     const int64_t shifts = written > 2 * read ? waves * written / WRITTEN_BYTES_PER_BLOCK : 1;
-    return ceil_div(waves, max(shifts, 1));
+    return ceil_div(schedule.units, ceil_div(waves, max(shifts, 1)));
 }
 
 bool suits_tma(const Matrices &matrices) {
@@ -111,10 +127,6 @@ Status describe_c(Arguments &arguments, const HopperKernel &kernel, const Launch
                            shape.batch, lines);
 }
 
-int count_stages_of_c(const Arguments &arguments) {
-    return arguments.loads_c ? ceil_div(arguments.c.boxes, arguments.c.boxes_per_stage) : 0;
-}
-
 bool writes_residues(const Launch &launch) { return launch.predicate.guard.tiles == PROVEN_TILES; }
 
 // TMA's stores run on to the next 16 bytes, so even a row's length must be aligned.
@@ -124,10 +136,11 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
     const int size = type_size(d.type);
     const bool d_has_bins = kernel.epilogue == EPILOGUE_REDUCING;
     const bool has_unstaged_c = launch.epilogue.c.data && !arguments.loads_c;
-    const int64_t to_preactivation = launch.epilogue.to_preactivation;
+    const int64_t to_preactivation = launch.epilogue.to_preactivation[OF_WEIGHT],
+                  to_that_of_gate = launch.epilogue.to_preactivation[OF_GATE];
     // Halves of both arrays wait in buffers at once.
-    const bool can_send_both =
-        to_preactivation % GPU_ALIGNMENT == 0 && (size > 2 || kernel.subtile_buffers > 1);
+    const bool can_send_both = (to_preactivation | to_that_of_gate) % GPU_ALIGNMENT == 0 &&
+                               (size > 2 || kernel.subtile_buffers > 1);
     const bool is_stored_by_tma = !writes_residues(launch) && !d_has_bins && suits_tma(d) &&
                                   shape.n * size % GPU_ALIGNMENT == 0 &&
                                   kernel.tile_n * size >= LINE_BYTES && !has_unstaged_c &&
@@ -142,11 +155,15 @@ Status describe_result(Arguments &arguments, const HopperKernel &kernel, const L
     const auto describe = [&](CUtensorMap &map, int64_t past_d) {
         Matrices output = d;
         output.data += past_d;
-        return make_tensor_map(map, {output, shape.n, shape.m, d.row_stride},
+        const Lines rows = {output, shape.n, shape.m, d.row_stride};
+        if (launch.offsets.axis == RAGGED_ROWS)
+            return make_clipping_map(map, rows, shape.slices, WARPGROUP_ROWS);
+        return make_tensor_map(map, rows,
                                {shape.batch[0], shape.batch[1], shape.batch[2] * shape.slices},
                                WARPGROUP_ROWS);
     };
     if (to_preactivation) TRY(describe(arguments.preactivation_map, to_preactivation));
+    if (to_that_of_gate) TRY(describe(arguments.gate_preactivation_map, to_that_of_gate));
     return describe(arguments.result_map, 0);
 }
 
@@ -191,17 +208,17 @@ void describe_schedule(Arguments &arguments, const HopperKernel &kernel, const L
     const int in_columns = count_blocks_in_columns(kernel, launch);
     schedule = make_schedule(launch, rows, columns, LINE_BYTES / type_size(launch.a.type),
                              in_columns ? kernel.tile_m : BAND_ROWS);
-    schedule.clusters = in_columns
-                            ? in_columns
-                            : ceil_div(schedule.units, units_per_cluster(kernel, launch, schedule));
+    schedule.clusters = in_columns ? in_columns : count_clusters(kernel, launch, schedule);
 }
 
 // All blocks end their tiles at about the same time, so their stores are spread over the next.
-void pace_transfers(Arguments &arguments, const HopperKernel &kernel) {
+void pace_transfers(Arguments &arguments, const HopperKernel &kernel, const Offsets &offsets) {
     constexpr int MOST_STEPS = 1024;
-    const int steps = arguments.schedule.steps, ticks = min(steps, MOST_STEPS) * TICKS_PER_STEP;
+    const int steps = offsets.axis == RAGGED_K ? ceil_div(arguments.schedule.steps, offsets.experts)
+                                               : arguments.schedule.steps;
+    const int ticks = min(steps, MOST_STEPS) * TICKS_PER_STEP;
     const StoreParts &parts = kernel.parts[holds_two(arguments.word)];
-    if (kernel.epilogue == EPILOGUE_FULL) {
+    if (kernel.epilogue == EPILOGUE_FULL || kernel.epilogue == EPILOGUE_PAIRING) {
         // The consumers take turns, so that one keeps the tensor cores busy while the other
         // activates.
         arguments.pace = ticks / max(parts.count_held(), 1);
@@ -222,7 +239,7 @@ void pace_transfers(Arguments &arguments, const HopperKernel &kernel) {
 
 // Where a cluster splits K, its sums go where the stages do not hold c by then.
 int place_partial_sums(const Arguments &arguments, int bytes) {
-    const int of_c = count_stages_of_c(arguments);
+    const int of_c = arguments.stages_of_c;
     if (of_c == 0) return 0;
     const int first = arguments.schedule.steps % arguments.stages,
               wrapped = max(first + of_c - arguments.stages, 0);
@@ -234,12 +251,12 @@ int place_partial_sums(const Arguments &arguments, int bytes) {
 int size_stages(Arguments &arguments, const HopperKernel &kernel, const Launch &launch,
                 int64_t blocks) {
     const Schedule &schedule = arguments.schedule;
-    const int a_bytes = arguments.loads[ROLE_A].bytes, b_bytes = arguments.loads[ROLE_B].bytes;
+    const int a_bytes = arguments.loads[ROLE_A].bytes, b_bytes = arguments.stage_bytes - a_bytes;
     const int after_stages =
         kernel.tile_m / WARPGROUP_ROWS * kernel.subtile_buffers * SUBTILE_BYTES + BARRIER_BYTES;
     // Tensor cores read whole tiles, even past the lines that were loaded.
     const int overrun = max(kernel.tile_n * LINE_BYTES - b_bytes, 0);
-    const int of_c = count_stages_of_c(arguments);
+    const int of_c = arguments.stages_of_c;
     const int64_t uses = ceil_div(schedule.units, schedule.clusters) * (schedule.steps + of_c);
     int room = 0;
     const auto stages_beside = [&](int neighbours) {
@@ -257,7 +274,7 @@ int size_stages(Arguments &arguments, const HopperKernel &kernel, const Launch &
     arguments.all_stages_bytes = arguments.stages * arguments.stage_bytes + overrun;
     arguments.partial_sums_offset = 0;
     if (schedule.cluster.k > 1) {
-        const int bytes = kernel.tile_m * kernel.tile_n * sizeof(float);
+        const int bytes = kernel.tile_m * kernel.tile_n * count_weights(kernel) * sizeof(float);
         arguments.partial_sums_offset = place_partial_sums(arguments, bytes);
         arguments.all_stages_bytes =
             max(arguments.all_stages_bytes, arguments.partial_sums_offset + bytes);
@@ -281,7 +298,8 @@ void keep_operands_resident(Arguments &arguments, const HopperKernel &kernel,
                               : shape.n <= kernel.tile_n || count_blocks_in_columns(kernel, launch);
         const bool stays = is_one_tile && (last[0] | last[1] | last[2]) == 0 && shape.slices == 1 &&
                            !arguments.loads_c && launch.predicate.kind != PREDICATE_DIAGONAL &&
-                           launch.predicate.guard.tiles == EVERY_TILE && tiles >= 2 &&
+                           launch.predicate.guard.tiles == EVERY_TILE &&
+                           launch.offsets.axis == RAGGED_NONE && tiles >= 2 &&
                            tiles * schedule.clusters < schedule.units;
         if (stays) arguments.stages = tiles * schedule.steps;
         load.first_resident_unit = stays ? tiles * schedule.clusters : UINT32_MAX;
@@ -293,6 +311,7 @@ Status describe_output(Arguments &arguments, Geometry &geometry, const HopperKer
                        const Launch &launch, bool loads_c) {
     arguments.loads_c = loads_c;
     if (loads_c) TRY(describe_c(arguments, kernel, launch));
+    arguments.stages_of_c = loads_c ? ceil_div(arguments.c.boxes, arguments.c.boxes_per_stage) : 0;
     TRY(describe_result(arguments, kernel, launch));
     describe_epilogue(arguments, launch);
     describe_schedule(arguments, kernel, launch);
@@ -321,6 +340,7 @@ Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *
     arguments.largest[ROLE_B] = launch.largest[ROLE_B];
     arguments.groups = launch.groups;
     arguments.last_group = ceil_div(launch.k, FLOAT8_BLOCK) - 1;
+    arguments.offsets = launch.offsets;
     arguments.epilogue = launch.epilogue;
     // A matrix's slices follow each other, so they lengthen the last batch axis.
     if (launch.shape.slices > 1) arguments.epilogue.d.batch_strides[2] = launch.shape.slice_stride;
@@ -328,12 +348,14 @@ Status launch_on_hopper(const HopperKernel &kernel, const Launch &launch, void *
 
     Geometry geometry = {};
     const Matrices &c = launch.epilogue.c;
-    // Only the ways out store a preactivation, and a c from the stages would be added before them.
-    if (c.data && suits_tma(c) && !launch.epilogue.to_preactivation)
+    // Only the ways out store a preactivation or apply a gate, and a c from the stages would be
+    // added before them.
+    if (c.data && suits_tma(c) && !launch.epilogue.to_preactivation[OF_WEIGHT] &&
+        count_weights(kernel) == 1)
         TRY(describe_output(arguments, geometry, kernel, launch, true));
     if (geometry.shared_bytes == 0)
         TRY(describe_output(arguments, geometry, kernel, launch, false));
-    pace_transfers(arguments, kernel);
+    pace_transfers(arguments, kernel, launch.offsets);
     keep_operands_resident(arguments, kernel, launch);
     return kernel.start(geometry, stream, arguments);
 }

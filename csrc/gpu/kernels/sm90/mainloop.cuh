@@ -23,6 +23,16 @@ __device__ __forceinline__ void sum_in_tensor_cores(uint32_t (&accumulators)[COU
     stages.release(previous);
 }
 
+// The first sums of a tile overwrite the accumulators, unless CUDA 12 would then define those
+// inside the loop.
+template <int COUNT> __device__ __forceinline__ void prepare_to_sum(uint32_t (&sums)[COUNT]) {
+    if constexpr (IS_CUDA_12) {
+#pragma unroll
+        for (uint32_t &sum : sums) sum = 0;
+        ptx::wait_for_accumulators(sums);
+    }
+}
+
 // Tensor cores keep only 13 fraction bits of a float8 sum, so each step starts from zero and is
 // added here, in float32. The other consumer keeps them busy meanwhile.
 template <class Shape, class Instruction, class Scales>
@@ -112,11 +122,7 @@ __device__ __forceinline__ void mainloop(uint32_t (&accumulators)[Shape::ACCUMUL
         for (int i = 0; i < Shape::ACCUMULATORS; i++)
             accumulators[i] = __float_as_uint(__ushort_as_half(pairs[i / 2] >> i % 2 * 16));
     } else if constexpr (Shape::PARTIAL_SUMS == 0) {
-        if constexpr (IS_CUDA_12) { // which would first define the accumulators inside the loop
-#pragma unroll
-            for (uint32_t &sum : accumulators) sum = 0;
-            ptx::wait_for_accumulators(accumulators);
-        }
+        prepare_to_sum(accumulators);
         sum_in_tensor_cores(accumulators, stages, for_each_step);
     } else {
 #pragma unroll

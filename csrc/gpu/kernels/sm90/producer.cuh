@@ -4,6 +4,7 @@
 #pragma once
 
 #include "gpu/kernels/sm90/block.cuh"
+#include "gpu/kernels/sm90/tensor_map.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "gpu/ptx/tma.cuh"
 
@@ -24,6 +25,23 @@ template <class Shape> class Producer {
         const auto scheduler = Shape::scheduler(arguments);
         // CUDA 12.4 prefetches from the wrong address if the map is chosen at run time.
         if (!IS_CUDA_12 && ptx::elect_sync()) ptx::prefetch_tensormap(map);
+        if constexpr (Shape::RAGGED == RAGGED_NONE) {
+            load_tiles(scheduler);
+        } else {
+            load_tiles_of_experts(scheduler);
+        }
+    }
+
+  private:
+    const Arguments &arguments;
+    const SharedPlan<Shape> &shared;
+    const TmaLoad &load;
+    const CUtensorMap &map;
+    bool is_a;
+    int first_line;
+    StageCursor stages;
+
+    __device__ void load_tiles(const typename Shape::Scheduler &scheduler) {
         ptx::BoxCorner corner = first_corner(*scheduler.begin());
         if (ptx::elect_sync()) prefetch(corner);
         shared.wait_until_initialized();
@@ -41,14 +59,19 @@ template <class Shape> class Producer {
         ptx::launch_dependents();
     }
 
-  private:
-    const Arguments &arguments;
-    const SharedPlan<Shape> &shared;
-    const TmaLoad &load;
-    const CUtensorMap &map;
-    bool is_a;
-    int first_line;
-    StageCursor stages;
+    __device__ void load_tiles_of_experts(const typename Shape::Scheduler &scheduler) {
+        shared.wait_until_initialized();
+        const bool is_elected = ptx::elect_sync();
+        for (const Tile tile : scheduler) {
+            if (!is_elected) continue;
+            ptx::BoxCorner corner = first_corner(tile);
+            if constexpr (Shape::RAGGED == RAGGED_K)
+                corner = clipped_corner(corner.inner, tile.begin + corner.outer, tile.end, 0);
+            load_operand(tile, corner);
+            if (has_c()) load_c(tile);
+        }
+        ptx::launch_dependents();
+    }
 
     __device__ static ptx::BoxCorner corner_at(int inner, int outer, const TilePlace &place,
                                                const int (&last_batch)[KERNEL_BATCH_AXES]) {
@@ -76,7 +99,8 @@ template <class Shape> class Producer {
     // Where K is split, only the blocks that store rows need it.
     __device__ bool has_c() const {
         return Shape::MAINLOOP != Mainloop::OF_DIGITS && Shape::MAINLOOP != Mainloop::OF_RESIDUES &&
-               arguments.loads_c && place_in(arguments.schedule.cluster).k < Shape::CONSUMERS;
+               !Shape::PAIRS && arguments.loads_c &&
+               place_in(arguments.schedule.cluster).k < Shape::CONSUMERS;
     }
 
     // Calls `act` with the corner and offset of each box of one step, and moves on to the next
@@ -105,15 +129,19 @@ template <class Shape> class Producer {
         do {
             const Stage stage = stages.wait_until_empty();
             const ptx::Mbarrier full = stage.full();
+            const bool has_gate = Shape::PAIRS && !is_a;
             take_step(corner, [&](const ptx::BoxCorner &box, int offset) {
-                const uint32_t to = stage.start + offset;
-                if constexpr (IS_SHARED) {
-                    ptx::tma_load_multicast(to, map, box, full);
-                } else {
-                    ptx::tma_load(to, map, box, full);
-                }
+                const auto load_box = [&](uint32_t to, const CUtensorMap &from) {
+                    if constexpr (IS_SHARED) {
+                        ptx::tma_load_multicast(to, from, box, full);
+                    } else {
+                        ptx::tma_load(to, from, box, full);
+                    }
+                };
+                load_box(stage.start + offset, map);
+                if (has_gate) load_box(stage.start + offset + load.bytes, arguments.gate_map);
             });
-            full.arrive_expecting(load.bytes);
+            full.arrive_expecting(load.bytes << has_gate);
         } while (--count > 0);
     }
 

@@ -9,7 +9,7 @@
 
 template <class Shape> struct TileInputs {
     static constexpr EpilogueClass CLASS = Shape::EPILOGUE;
-    using Vectors = std::conditional_t<CLASS == EPILOGUE_FULL, VectorInputs<Shape>, bool>;
+    using Vectors = std::conditional_t<Shape::HAS_VECTORS, VectorInputs<Shape>, bool>;
 
     const Arguments &arguments;
     const Vectors &vectors;

@@ -6,7 +6,8 @@
 
 template <class Shape> class VectorInputs {
     // A lane has the values of its own two rows, and of one column in 32.
-    static constexpr int ROWS = 2, COLUMNS = Shape::N / WARP;
+    static constexpr int ROWS = 2, COLUMNS = Shape::COLUMNS / WARP;
+    static constexpr bool HAS_EXPERTS = Shape::RAGGED == RAGGED_ROWS;
     static constexpr uint32_t ONE = 0x3F800000;
 
   public:
@@ -15,9 +16,9 @@ template <class Shape> class VectorInputs {
         const DeviceEpilogue &epilogue = arguments.epilogue;
         const Matrices &bias = VECTOR_INPUT(epilogue, ROLE_BIAS);
         if (bias.type == TYPE_F32) {
-            fetch<uint32_t, false>(biases, bias, arguments, place, 0);
+            fetch<uint32_t, HAS_EXPERTS>(biases, bias, arguments, place, 0);
         } else {
-            fetch<uint16_t, false>(biases, bias, arguments, place, 0);
+            fetch<uint16_t, HAS_EXPERTS>(biases, bias, arguments, place, 0);
         }
 #pragma unroll
         for (uint32_t &scale : column_scales) scale = ONE;
@@ -49,10 +50,11 @@ template <class Shape> class VectorInputs {
     }
 
     __device__ __forceinline__ static bool is_transposed(const DeviceEpilogue &epilogue) {
-        return VECTOR_INPUT(epilogue, ROLE_BIAS).extent == EXTENT_COLUMN;
+        return !Shape::PAIRS && !HAS_EXPERTS &&
+               VECTOR_INPUT(epilogue, ROLE_BIAS).extent == EXTENT_COLUMN;
     }
 
-    // A bias is the same for every matrix.
+    // A bias is the same for every matrix of a batch.
     template <class Bits, bool MAY_HAVE_BATCH = true, int COUNT>
     __device__ __forceinline__ static void fetch(uint32_t (&to)[COUNT], const Matrices &vector,
                                                  const Arguments &arguments, const TilePlace &place,

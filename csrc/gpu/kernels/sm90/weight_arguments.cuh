@@ -24,6 +24,8 @@ struct WeightArguments {
     GroupPlan groups;
     TransposedStore store;
     CUtensorMap weight_map, x_map;
+    Offsets offsets;
+    int last_expert; // of the weight: 0 if it is broadcast
 };
 
 Status describe_weight_only(WeightArguments &arguments, Geometry &geometry, const Launch &launch,

@@ -16,9 +16,12 @@ Status describe_loads(WeightArguments &arguments, const Launch &launch, WeightTi
     arguments.stage_bytes = tile.outputs * arguments.row_bytes + tile.rows * x_bytes;
     arguments.loaded_bytes = of_weight * arguments.row_bytes + of_x * x_bytes;
     find_last_batch(arguments.last_batch, x, shape);
+    const ResultShape of_weights = shape_with_experts(launch);
+    arguments.last_expert =
+        weight.batch_strides[EXPERT_AXIS] ? of_weights.batch[EXPERT_AXIS] - 1 : 0;
     TRY(make_tensor_map(arguments.weight_map,
                         {weight, stored_bytes(type, launch.k), shape.n, weight.column_stride},
-                        {1, 1, 1}, of_weight, false, arguments.row_bytes));
+                        of_weights.batch, of_weight, false, arguments.row_bytes));
     return make_tensor_map(arguments.x_map, {x, launch.k, shape.m, x.row_stride}, shape.batch,
                            of_x);
 }
@@ -28,6 +31,7 @@ Status describe_loads(WeightArguments &arguments, const Launch &launch, WeightTi
 Status describe_weight_only(WeightArguments &arguments, Geometry &geometry, const Launch &launch,
                             WeightTile tile) {
     TRY(describe_loads(arguments, launch, tile));
+    arguments.offsets = launch.offsets;
     arguments.groups = GroupPlan::of(launch);
     arguments.store = TransposedStore::of(launch);
     Schedule &schedule = arguments.schedule;
@@ -36,7 +40,10 @@ Status describe_weight_only(WeightArguments &arguments, Geometry &geometry, cons
     // Blocks along K add up their sums in the stages, which cannot go on filling.
     const int splits = launch.cluster.k;
     const int64_t room = launch.multiprocessors * tile.blocks_per_multiprocessor;
-    schedule.clusters = ceil_div(schedule.units, splits > 1 ? 1 : ceil_div(schedule.units, room));
+    schedule.clusters =
+        launch.offsets.axis == RAGGED_ROWS
+            ? min(int64_t{schedule.units}, room)
+            : ceil_div(schedule.units, splits > 1 ? 1 : ceil_div(schedule.units, room));
 
     const int64_t blocks = int64_t{schedule.clusters} * splits;
     const int on_each =

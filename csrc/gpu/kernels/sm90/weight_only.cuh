@@ -5,7 +5,7 @@
 // Other instructions overlap wgmma only in part, so each one in the inner loops costs time.
 #pragma once
 
-#include "gpu/kernels/scheduler/persistent.cuh"
+#include "gpu/kernels/scheduler/grouped.cuh"
 #include "gpu/kernels/sm90/split_k.cuh"
 #include "gpu/kernels/sm90/stages.cuh"
 #include "gpu/kernels/sm90/weight_arguments.cuh"
@@ -13,7 +13,7 @@
 #include "gpu/ptx/tma.cuh"
 
 // A stage has the weight's tile, and then x's, as boxes. The barriers follow the stages.
-template <class X, int ROWS, int OUTPUTS> class HopperWeightOnly {
+template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOnly {
   public:
     // The widest tile has no registers for a unit's sums, so it takes only one scale for each row.
     static constexpr bool PROMOTES = ROWS <= 128;
@@ -22,30 +22,36 @@ template <class X, int ROWS, int OUTPUTS> class HopperWeightOnly {
     static constexpr WeightTile TILE = {ROWS, OUTPUTS, CONSUMER_WARPS * WARP + WARPGROUP,
                                         PROMOTES ? WEIGHT_STEP : BOX_DEPTH,
                                         ROWS <= 32 ? 4 * WARPGROUP_ROWS / OUTPUTS : 1};
-    static constexpr int CONSUMER_REGISTERS = TILE.blocks_per_multiprocessor == 1 ? 240 : 104,
-                         OTHER_REGISTERS = 24;
+    static constexpr int OTHER_REGISTERS = HAS_EXPERTS ? 32 : 24;
+    static constexpr int CONSUMER_REGISTERS =
+        TILE.blocks_per_multiprocessor == 1 ? (HAS_EXPERTS ? 232 : 240) : 104;
 
     __device__ __forceinline__ HopperWeightOnly(const WeightArguments &arguments, uint32_t memory,
                                                 unsigned warp)
         : arguments(arguments), warp(warp), first({memory, memory + arguments.all_stages_bytes}),
-          stages(first, arguments.stage_bytes, arguments.stages),
-          scheduler(arguments.schedule, {0, arguments.schedule.steps}) {}
+          stages(first, arguments.stage_bytes, arguments.stages) {}
 
     __device__ __forceinline__ void produce() {
         const bool loads = warp == CONSUMER_WARPS && ptx::elect_sync();
         if (loads) ptx::prefetch_tensormap(arguments.weight_map);
         if (loads) ptx::prefetch_tensormap(arguments.x_map);
         ptx::synchronize_block();
-        if (!loads) return;
+        if (HAS_EXPERTS ? warp != CONSUMER_WARPS : !loads) return;
         if (arguments.fills_multiprocessors) ptx::launch_dependents();
-        for (const auto tile : scheduler) load_tile(tile.place(), tile.is_first());
+        for (const auto tile : scheduler()) {
+            if (loads) load_tile(tile.place());
+        }
         ptx::launch_dependents();
     }
 
     __device__ __forceinline__ void consume() {
         initialize_barriers();
         if (takes_turns(TYPE_E4M3) && warp / 4 == 1) ptx::pass_turn(1);
-        for (const auto tile : scheduler) {
+        const auto tiles = scheduler();
+        if constexpr (HAS_EXPERTS)
+            clear_spare_rows(arguments.offsets, arguments.store.epilogue, arguments.store.n,
+                             blockIdx.x * CONSUMER_WARPS + warp, gridDim.x * CONSUMER_WARPS);
+        for (const auto tile : tiles) {
             uint32_t totals[SUMS];
 #pragma unroll
             for (int i = 0; i < SUMS; i++) totals[i] = 0;
@@ -74,7 +80,21 @@ template <class X, int ROWS, int OUTPUTS> class HopperWeightOnly {
     const unsigned warp;
     const Stage first;
     StageCursor stages;
-    PersistentScheduler<ROWS, OUTPUTS> scheduler;
+
+    __device__ __forceinline__ auto scheduler() const {
+        const Schedule &schedule = arguments.schedule;
+        if constexpr (HAS_EXPERTS) {
+            ptx::griddepcontrol_wait();
+            return GroupedScheduler<ROWS, OUTPUTS>(schedule, arguments.offsets);
+        } else {
+            return PersistentScheduler<ROWS, OUTPUTS>(schedule, {0, schedule.steps});
+        }
+    }
+
+    // Without experts, the batch shares its weight.
+    __device__ __forceinline__ static BatchIndex weight_of(const TilePlace &place) {
+        return HAS_EXPERTS ? place.matrix() : BatchIndex{};
+    }
 
     __device__ __forceinline__ void initialize_barriers() const {
         if (ptx::elect_sync()) {
@@ -87,7 +107,7 @@ template <class X, int ROWS, int OUTPUTS> class HopperWeightOnly {
         ptx::synchronize_block();
     }
 
-    __device__ __forceinline__ void load_tile(const TilePlace &place, bool is_first) {
+    __device__ __forceinline__ void load_tile(const TilePlace &place) {
         constexpr int STAGES_PER_STEP = WEIGHT_STEP / DEPTH;
         ptx::BoxCorner in_x = {place.k_begin * WEIGHT_STEP, place.row, {}};
         ptx::BoxCorner in_weight = {
@@ -95,7 +115,9 @@ template <class X, int ROWS, int OUTPUTS> class HopperWeightOnly {
 #pragma unroll
         for (int axis = 0; axis < KERNEL_BATCH_AXES; axis++)
             in_x.batch[axis] = min(place.group[axis], arguments.last_batch[axis]);
-        if (is_first) ptx::griddepcontrol_wait();
+        if (HAS_EXPERTS)
+            in_weight.batch[EXPERT_AXIS] = min(place.group[EXPERT_AXIS], arguments.last_expert);
+        ptx::griddepcontrol_wait();
 #pragma unroll 1
         for (int left = arguments.schedule.steps * STAGES_PER_STEP; left > 0; left--) {
             const Stage stage = stages.wait_until_empty();
@@ -170,8 +192,9 @@ template <class X, int ROWS, int OUTPUTS> class HopperWeightOnly {
     __device__ __forceinline__ void multiply_tile(uint32_t (&totals)[SUMS], Widener &widener,
                                                   const TilePlace &place) {
         const StageReader<Widener> reader(warp);
-        GroupReader<Widener> groups(arguments.groups, widener, place.column + warp * WARP_OUTPUTS,
-                                    place.k_begin, arguments.schedule.steps);
+        GroupReader<Widener> groups(arguments.groups, widener, weight_of(place),
+                                    place.column + warp * WARP_OUTPUTS, place.k_begin,
+                                    arguments.schedule.steps);
         if constexpr (PROMOTES) {
             add_unit_by_unit(totals, widener, reader, groups);
         } else {
@@ -247,21 +270,19 @@ template <class X, int ROWS, int OUTPUTS> class HopperWeightOnly {
                                                                          first.start, stores, true);
             ptx::cluster_arrive_relaxed();
         }
-        const int slice = place.in_result - place.group[2] * arguments.schedule.slices.value;
+        const int slice =
+            place.in_result - (HAS_EXPERTS ? 0 : place.group[2] * arguments.schedule.slices.value);
         if (stores)
             arguments.store(totals, place.matrix(), slice, place.row,
-                            place.column + warp * WARP_OUTPUTS);
+                            place.column + warp * WARP_OUTPUTS, place.end_row);
         // A block's shared memory must outlive its partners' last use of it.
         if (blocks > 1) ptx::cluster_wait();
     }
 };
 
-template <class X, int ROWS, int OUTPUTS>
-__global__ void
-__launch_bounds__(HopperWeightOnly<X, ROWS, OUTPUTS>::TILE.threads,
-                  HopperWeightOnly<X, ROWS, OUTPUTS>::TILE.blocks_per_multiprocessor)
+template <class Block>
+__global__ void __launch_bounds__(Block::TILE.threads, Block::TILE.blocks_per_multiprocessor)
     hopper_weight_only(const __grid_constant__ WeightArguments arguments) {
-    using Block = HopperWeightOnly<X, ROWS, OUTPUTS>;
     extern __shared__ __align__(1024) char memory[];
     const unsigned warp = ptx::uniform(threadIdx.x / WARP);
     Block block(arguments, ptx::uniform(ptx::shared_address(memory)), warp);
@@ -274,19 +295,28 @@ __launch_bounds__(HopperWeightOnly<X, ROWS, OUTPUTS>::TILE.threads,
     }
 }
 
-template <class X, int ROWS, int OUTPUTS>
-Status launch_hopper_weight_only(const Launch *launch, void *stream) {
+template <class Block> Status launch_hopper_weight_only(const Launch *launch, void *stream) {
     WeightArguments arguments;
     Geometry geometry = {};
-    TRY(describe_weight_only(arguments, geometry, *launch,
-                             HopperWeightOnly<X, ROWS, OUTPUTS>::TILE));
-    return launch_kernel<hopper_weight_only<X, ROWS, OUTPUTS>>(geometry, stream, arguments);
+    TRY(describe_weight_only(arguments, geometry, *launch, Block::TILE));
+    return launch_kernel<hopper_weight_only<Block>>(geometry, stream, arguments);
+}
+
+// Each instantiation adds seconds to the build, so experts get one tile for few rows, and one for
+// many.
+template <class X, int ROWS, int OUTPUTS> constexpr Launcher *launcher_for_experts() {
+    if constexpr ((ROWS == 16 || ROWS == 128) && OUTPUTS == 128) {
+        return launch_hopper_weight_only<HopperWeightOnly<X, ROWS, OUTPUTS, true>>;
+    } else {
+        return nullptr;
+    }
 }
 
 template <class X, int ROWS, int OUTPUTS>
 constexpr Kernel hopper_weight_only_row(const char *name) {
-    using Block = HopperWeightOnly<X, ROWS, OUTPUTS>;
-    constexpr Launcher *LAUNCH = launch_hopper_weight_only<X, ROWS, OUTPUTS>;
+    using Block = HopperWeightOnly<X, ROWS, OUTPUTS, false>;
+    constexpr Launcher *LAUNCH = launch_hopper_weight_only<Block>,
+                       *GROUPED = launcher_for_experts<X, ROWS, OUTPUTS>();
     return weight_only_row<X>(name, BACKEND_WGMMA, ROWS, OUTPUTS, Block::PROMOTES, 2048,
                               {&SM90_WEIGHT_ONLY_ARCHITECTURE,
                                90,
@@ -294,7 +324,7 @@ constexpr Kernel hopper_weight_only_row(const char *name) {
                                Block::TILE.blocks_per_multiprocessor,
                                1,
                                K_MAJOR,
-                               {LAUNCH, LAUNCH},
+                               {{LAUNCH, LAUNCH}, {GROUPED, GROUPED}},
                                Block::TILE.threads,
                                0,
                                0});

@@ -41,8 +41,9 @@ template <class Widener> class GroupReader {
     static constexpr bool HAS_ZEROS = Widener::TYPE != TYPE_E4M3;
 
   public:
-    // `output` is the warp's first. The batch shares one weight. It waits for the previous kernel.
-    __device__ __forceinline__ GroupReader(const GroupPlan &plan, Widener &widener, int64_t output,
+    // `output` is the warp's first. It waits for the previous kernel.
+    __device__ __forceinline__ GroupReader(const GroupPlan &plan, Widener &widener,
+                                           const BatchIndex &matrix, int64_t output,
                                            uint32_t first_step, int steps)
         : plan(plan), widener(widener), next_group(first_step * (WEIGHT_STEP / Widener::UNIT)) {
         units_left = -plan.units_per_group.take(next_group);
@@ -50,8 +51,8 @@ template <class Widener> class GroupReader {
         for (int row = 0; row < 2; row++) {
             const int64_t own = min(output + weight_row(lane, row), plan.last_output);
             const int64_t line = plan.lines_per_group == 1 ? own : own / plan.lines_per_group;
-            scales_of[row] = first_of(plan.scales, line, &NO_SCALE);
-            zeros_of[row] = first_of(plan.zeros, line, &NO_ZERO);
+            scales_of[row] = first_of(plan.scales, matrix, line, &NO_SCALE);
+            zeros_of[row] = first_of(plan.zeros, matrix, line, &NO_ZERO);
         }
         prefetch(first_step + steps);
         ptx::griddepcontrol_wait();
@@ -102,9 +103,9 @@ template <class Widener> class GroupReader {
     int coming_zeros[2] = {};
     uint32_t held_addends = 0;
 
-    __device__ __forceinline__ static const char *first_of(const Matrices &array, int64_t line,
-                                                           const void *if_absent) {
-        return array.data ? array.data + line * array.column_stride
+    __device__ __forceinline__ static const char *
+    first_of(const Matrices &array, const BatchIndex &matrix, int64_t line, const void *if_absent) {
+        return array.data ? matrix.of_expert(array) + line * array.column_stride
                           : static_cast<const char *>(if_absent);
     }
 

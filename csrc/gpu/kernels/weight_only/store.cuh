@@ -40,9 +40,9 @@ struct TransposedInputs : FragmentInputs<COUNT / 2, 2, 1, true, TransposedOffset
     }
 
     __device__ void store_preactivation(const float (&values)[COUNT]) const {
-        if (!this->epilogue.to_preactivation) return;
+        if (!this->epilogue.to_preactivation[OF_WEIGHT]) return;
         FragmentPlace beside = this->place;
-        beside.d += this->epilogue.to_preactivation;
+        beside.d += this->epilogue.to_preactivation[OF_WEIGHT];
         const FragmentInputs<COUNT / 2, 2, 1, true, TransposedOffsets> inputs = {
             this->epilogue, beside, this->offset_of};
         inputs.store(values);
@@ -52,14 +52,15 @@ struct TransposedInputs : FragmentInputs<COUNT / 2, 2, 1, true, TransposedOffset
 // What the launcher works out.
 struct TransposedStore {
     DeviceEpilogue epilogue;
-    int64_t m, n, slice_stride;
+    int64_t n, slice_stride;
     bool has_aligned_pairs;
 
     static TransposedStore of(const Launch &launch) {
         const ResultShape &shape = launch.shape;
         const int pair_bytes = 2 * type_size(launch.epilogue.d.type);
-        return {launch.epilogue, shape.m, shape.n, shape.slice_stride,
-                has_aligned_runs(launch, 2) && launch.epilogue.to_preactivation % pair_bytes == 0};
+        return {launch.epilogue, shape.n, shape.slice_stride,
+                has_aligned_runs(launch, 2) &&
+                    launch.epilogue.to_preactivation[OF_WEIGHT] % pair_bytes == 0};
     }
 
     // `row` and `column` are the warp's first, in the result. One part's code serves them all,
@@ -67,7 +68,7 @@ struct TransposedStore {
     template <int COUNT>
     __device__ __forceinline__ void operator()(const uint32_t (&sums)[COUNT],
                                                const BatchIndex &matrix, int64_t slice, int64_t row,
-                                               int64_t column) const {
+                                               int64_t column, int64_t end_row) const {
         constexpr int PART =
             COUNT == 8 || COUNT > 64 ? 8 : MOST_ACTIVATED_AT_ONCE; // as registers allow
         const unsigned lane = threadIdx.x % WARP;
@@ -75,7 +76,7 @@ struct TransposedStore {
         column += lane / 4 * 2;
         if (column >= n) return;
 #pragma unroll 1
-        for (int part = 0; part < COUNT / PART && row < m; part++, row += 2 * PART) {
+        for (int part = 0; part < COUNT / PART && row < end_row; part++, row += 2 * PART) {
             float taken[PART], values[PART];
             with_constant<0, COUNT / PART - 1>(part, [&](auto known) {
 #pragma unroll
@@ -86,17 +87,18 @@ struct TransposedStore {
                 const int at = i / 4 * 4 + i % 2 * 2 + i / 2 % 2;
                 values[i] = swaps_rows(lane) ? taken[at ^ 2] : taken[at];
             }
-            finish_part(values, matrix, slice, row, column);
+            finish_part(values, matrix, slice, row, column, end_row);
         }
     }
 
     template <int COUNT>
     __device__ __forceinline__ void finish_part(float (&values)[COUNT], const BatchIndex &matrix,
-                                                int64_t slice, int64_t row, int64_t column) const {
+                                                int64_t slice, int64_t row, int64_t column,
+                                                int64_t end_row) const {
         const FragmentPlace place = {
             matrix.element(epilogue.c, row, column),
             matrix.element(epilogue.d, row, column) + slice * slice_stride,
-            {int(min(m - row, int64_t{2 * COUNT})), int(min(n - column, int64_t{2}))},
+            {int(min(end_row - row, int64_t{2 * COUNT})), int(min(n - column, int64_t{2}))},
             has_aligned_pairs};
         const TransposedOffsets offsets = {};
         const TransposedInputs<COUNT> inputs = {{epilogue, place, offsets}, matrix, row, column};

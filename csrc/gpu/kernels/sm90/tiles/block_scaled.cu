@@ -1,5 +1,5 @@
 // Block float8: a weight with a scale for each 128 x 128, and an x with one for each 1 x 128.
-#include "gpu/kernels/sm90/kernel.cuh"
+#include "gpu/kernels/sm90/rows.cuh"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // For products that are small, or bound by memory.
-#include "gpu/kernels/sm90/kernel.cuh"
+#include "gpu/kernels/sm90/rows.cuh"
 
 constexpr Kernel WGMMA_NARROW_KERNELS[] = {
     HOPPER_ROWS(128, 96), HOPPER_ROWS(128, 80), HOPPER_ROWS(128, 64),

@@ -1,7 +1,4 @@
 // The kernel of a search. See docs/internals/nearest.md.
-#include "gpu/kernels/sm90/kernel.cuh"
+#include "gpu/kernels/sm90/rows.cuh"
 
-Status launch_reducing_gemm(const Launch *launch, void *stream) {
-    using Shape = HopperShape<128, POINTS_PER_ERROR, Mainloop::PLAIN, EPILOGUE_REDUCING>;
-    return launch_hopper_gemm<Shape>(launch, stream);
-}
+REDUCING_VARIANTS(DEFINE_VARIANT)

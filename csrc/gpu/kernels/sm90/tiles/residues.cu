@@ -1,5 +1,5 @@
 // The products of planes of residues. See docs/internals/residues.md.
-#include "gpu/kernels/sm90/kernel.cuh"
+#include "gpu/kernels/sm90/rows.cuh"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // The kernels behind the algorithms that split their operands. A rate counts the wide type's
 // multiply-adds, with all its components.
-#include "gpu/kernels/sm90/kernel.cuh"
+#include "gpu/kernels/sm90/rows.cuh"
 
 namespace {
 
