@@ -10,11 +10,11 @@ import torch
 
 import tcgemm
 from benchmarks import (
-    blocks,
     checker,
     device,
     einsum,
     epilogue,
+    experts,
     hopper,
     host,
     layers,
@@ -65,7 +65,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "portable": portable_kernels,
     "epilogue": epilogue.epilogues,
     "layers": layers.layers,
-    "blocks": blocks.blocks,
+    "experts": experts.gates_and_experts,
     "weight-only": quantized.weight_only,
     "quantized": quantized.others,
     "training": training.training,

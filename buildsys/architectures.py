@@ -16,7 +16,7 @@ _OWN_CODE_FOR_HOPPER = {
     "scale_rows.cu",
     "split.cu",
     "finish.cu",
-    "finish_block.cu",
+    "finish_rows.cu",
     "mirror.cu",
     "lines.cu",
     "prove.cu",

@@ -20,17 +20,17 @@ static float number_of_group(Line line, int64_t group, float if_absent) {
     return value;
 }
 
-// NOLINTBEGIN(clang-analyzer-security.ArrayBound): it takes a piece's bounds to be negative
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): it takes a run's bounds to be negative
 
 // The part of a chunk that lies in one group.
 typedef struct {
     int64_t group, first, end;
-} Piece;
+} GroupRun;
 
-#define FOR_EACH_PIECE(piece, start, length, depth)                                                \
-    for (Piece piece = {(start) / (depth), 0, min((depth) - (start) % (depth), length)};           \
-         (piece).first < (length);                                                                 \
-         (piece) = (Piece){(piece).group + 1, (piece).end, min((piece).end + (depth), length)})
+#define FOR_EACH_GROUP_RUN(part, start, length, depth)                                             \
+    for (GroupRun part = {(start) / (depth), 0, min((depth) - (start) % (depth), length)};         \
+         (part).first < (length);                                                                  \
+         (part) = (GroupRun){(part).group + 1, (part).end, min((part).end + (depth), length)})
 
 int32_t largest_magnitude(const float *values, int64_t count, int32_t least) {
     for (int64_t i = 0; i < count; i++) {
@@ -47,11 +47,11 @@ bool raise_scales(const QuantizedLine *to, Line from, int64_t count) {
         const int64_t length = min(CHUNK, count - start);
         overflowed |=
             convert_line(dense_line(values, TYPE_F32), line_from(from, start), TYPE_F32, length);
-        FOR_EACH_PIECE (piece, start, length, to->format.depth) {
+        FOR_EACH_GROUP_RUN(part, start, length, to->format.depth) {
             const int32_t largest =
-                largest_magnitude(values + piece.first, piece.end - piece.first, 0);
+                largest_magnitude(values + part.first, part.end - part.first, 0);
             const int32_t needed = magnitude_bits(quantization_scale(largest, to->format.type));
-            _Atomic int32_t *scale = (_Atomic int32_t *)line_from(to->scales, piece.group).data;
+            _Atomic int32_t *scale = (_Atomic int32_t *)line_from(to->scales, part.group).data;
             int32_t found = *scale;
             while (found < needed && !atomic_compare_exchange_weak(scale, &found, needed)) continue;
         }
@@ -77,9 +77,9 @@ void quantize_line(const QuantizedLine *to, Line from, int64_t count) {
         char *stored = to->values.data + stored_bytes(type, start);
         uint8_t *bytes = type == TYPE_I4 ? unpacked : (uint8_t *)stored;
         convert_line(dense_line(values, TYPE_F32), line_from(from, start), TYPE_F32, length);
-        FOR_EACH_PIECE (piece, start, length, to->format.depth) {
-            const float scale = number_of_group(to->scales, piece.group, 1);
-            for (int64_t i = piece.first; i < piece.end; i++) values[i] /= scale;
+        FOR_EACH_GROUP_RUN(part, start, length, to->format.depth) {
+            const float scale = number_of_group(to->scales, part.group, 1);
+            for (int64_t i = part.first; i < part.end; i++) values[i] /= scale;
         }
         if (type == TYPE_E4M3) minifloat_encode_all(FLOAT8_E4M3, bytes, values, length);
         for (int64_t i = 0; i < length && type != TYPE_E4M3; i++)
@@ -108,10 +108,10 @@ void dequantize_line(Line to, const QuantizedLine *from, Type through, int64_t s
         const Line stored = line_from(from->values, stored_bytes(type, start));
         if (type == TYPE_I4) unpack_int4(values, stored, length);
         if (type != TYPE_I4) convert_line(dense_line(values, TYPE_F32), stored, TYPE_F32, length);
-        FOR_EACH_PIECE (piece, start, length, from->format.depth) {
-            const float zero = number_of_group(from->zeros, piece.group, 0),
-                        scale = number_of_group(from->scales, piece.group, 1);
-            for (int64_t i = piece.first; i < piece.end; i++)
+        FOR_EACH_GROUP_RUN(part, start, length, from->format.depth) {
+            const float zero = number_of_group(from->zeros, part.group, 0),
+                        scale = number_of_group(from->scales, part.group, 1);
+            for (int64_t i = part.first; i < part.end; i++)
                 values[i] = dequantized(values[i], zero, scale);
         }
         convert_line(line_from(to, done), dense_line(values, TYPE_F32), through, length);

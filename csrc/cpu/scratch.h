@@ -1,5 +1,5 @@
-// Scratch memory. Fresh pages cost as much as a mid-sized product, so one piece is kept between
-// calls.
+// Scratch memory. Fresh pages cost as much as a mid-sized product, so one allocation is kept
+// between calls.
 #pragma once
 
 #include <stdint.h>

@@ -1,7 +1,7 @@
 #include "cpu/split_k.h"
 
 #include "base/integers.h"
-#include "cpu/finish_row.h"
+#include "cpu/epilogue/finish_row.h"
 
 enum {
     MOST_SHARES = 64,

@@ -70,7 +70,7 @@ static Status choose(Execution *e) {
         if (!wants_gpu(p, options, e->gpu))
             return move_to_cpu(e, "the CPU is faster than this GPU and its link here");
         e->memory_bytes = gpu_description(e->device)->memory_bytes;
-        if (!options->partition && !problem_reduces(p))
+        if (!options->partition && !problem_is_nearest(p))
             TRY(e->context->embedder->find_tuned(e->context, p, e->device, &e->choice));
     }
     return e->choice.kernel ? STATUS_OK : choose_kernel(&e->choice, p, options, e->gpu);

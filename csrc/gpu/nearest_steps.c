@@ -12,7 +12,7 @@ static bool is_aligned(const View *rows) {
            ((intptr_t)rows->data | rows->strides[0]) % min(RUN_LENGTH * size, GPU_ALIGNMENT) == 0;
 }
 
-Status pass_of_search_on_gpu(const GpuScope *scope, const Step *step) {
+Status pass_of_nearest_on_gpu(const GpuScope *scope, const Step *step) {
     const NearestPass *pass = &step->nearest;
     const SearchPass job = {
         .filter = pass->filter,

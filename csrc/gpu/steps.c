@@ -30,9 +30,9 @@ Status gpu_launch_step(const GpuScope *scope, const Step *step) {
         [STEP_GATE_GRADIENTS] = gate_gradients_on_gpu,
         [STEP_MIRROR] = mirror_on_gpu,
         [STEP_FINISH] = finish_on_gpu,
-        [STEP_CENTRE] = pass_of_search_on_gpu,
-        [STEP_SKETCH] = pass_of_search_on_gpu,
-        [STEP_SELECT] = pass_of_search_on_gpu,
+        [STEP_CENTRE] = pass_of_nearest_on_gpu,
+        [STEP_SKETCH] = pass_of_nearest_on_gpu,
+        [STEP_SELECT] = pass_of_nearest_on_gpu,
     };
     return LAUNCHERS[step->kind](scope, step);
 }

@@ -11,7 +11,7 @@ StepLauncher gpu_launch_step;
 // What that chooses among.
 StepLauncher copy_on_gpu, conjugate_on_gpu, scale_rows_on_gpu, quantize_on_gpu, dequantize_on_gpu,
     split_on_gpu, multiply_on_gpu, mirror_on_gpu, finish_on_gpu, pass_over_lines_on_gpu,
-    pass_over_product_on_gpu, pass_of_search_on_gpu, gate_gradients_on_gpu;
+    pass_over_product_on_gpu, pass_of_nearest_on_gpu, gate_gradients_on_gpu;
 
 Guard bound_guard(const Step *step);
 

@@ -20,7 +20,6 @@ void plan_quantize_x(Plan *plan, Problem *p) {
     const QuantizedView to = {&p->a, scales, NULL, {p->format.type, 1, p->format.depth}};
     plan_add_quantize(plan, role_name(p, ROLE_A), &to, &from);
     p->groups |= ROLE_BIT(ROLE_X_GROUP_SCALE);
-    p->scales_x = false;
 }
 
 static View add_dequantized(Plan *plan, const Problem *p, Role operand, const QuantizedView *from) {

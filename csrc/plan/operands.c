@@ -14,7 +14,7 @@ Type value_type_of(const Problem *p, Role input) {
     const Type own = p->views[input].type;
     if ((p->groups && (B_ROLES & ROLE_BIT(input))) || input == ROLE_GATE_SCALE) return own;
     if (input == ROLE_OFFSETS) return own == TYPE_I32 ? own : TYPE_I64;
-    if (problem_is_search(p)) return nearest_row_type(own);
+    if (problem_is_nearest(p)) return nearest_row_type(own);
     if (problem_is_complex(p) && input == ROLE_C) return type_complex(types->epilogue);
     if (type_is_complex(own)) return type_complex(arithmetic_operand(types, input));
     if (problem_scales(p, input)) return own == TYPE_F64 ? problem_x_scale_type(p) : own;
@@ -134,7 +134,6 @@ void plan_scale_x(Plan *plan, Problem *p) {
     scales->strides[column_axis(scales)] = 0;
     view_broadcast(scales, &p->d);
     p->epilogue.vectors |= ROLE_BIT(ROLE_X_SCALE);
-    p->scales_x = false;
     if (was_transposed) problem_transpose(p);
 }
 

@@ -27,7 +27,7 @@ typedef struct {
     // The launch runs if this diagonal is in use. With PREDICATE_DIAGONAL it multiplies that one,
     // and its K holds a's digits from `first_digit` on.
     int diagonal, first_digit, digit_depth;
-    // Of a and of b. For floats, the findings of problem/formulas/components.h; for integers, each
+    // Of a and of b. For floats, the flags of problem/formulas/components.h; for integers, each
     // value's digits are or-ed into its bytes.
     const uint64_t *operand_flags[2];
     Guard guard; // its step's, which must hold too
@@ -56,8 +56,8 @@ PORTABLE DigitRange predicate_digits(const Predicate *predicate) {
 }
 
 // The operand's components are less than this power of two.
-PORTABLE int component_exponent(uint64_t findings) {
-    return (64 - LEADING_ZEROS((uint32_t)findings | 1)) * 8 - 127 + bfloat16_shift(findings);
+PORTABLE int component_exponent(uint64_t flags) {
+    return (64 - LEADING_ZEROS((uint32_t)flags | 1)) * 8 - 127 + bfloat16_shift(flags);
 }
 
 // A shift must not take a value, or a sum of 2^22 products, out of float32's range.

@@ -10,7 +10,7 @@
 
 static const Algorithm *algorithm_for(const Problem *p, const Choice *choice) {
     const Kernel *kernel = choice->kernel;
-    return problem_is_search(p) && !kernel_is_on_host(kernel) ? &NEAREST : kernel->algorithm;
+    return problem_is_nearest(p) && !kernel_is_on_host(kernel) ? &NEAREST : kernel->algorithm;
 }
 
 // The CPU's driver packs as it goes, so it needs only host memory.

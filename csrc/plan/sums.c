@@ -11,6 +11,12 @@ static bool writes_type(const Problem *p) {
     return problem_has_complex_operand(p) && type_part(types->result) == types->epilogue;
 }
 
+// Whether the sums above the diagonal are to be copied from those below it.
+static bool must_mirror(const Problem *p, const Choice *choice) {
+    return p->is_symmetric && problem_m(p) > 1 &&
+           (choice->is_triangular || choice->kernel->algorithm->rounds_asymmetrically);
+}
+
 bool can_fuse(const Problem *p, const Choice *choice) {
     const Arithmetic *arithmetic = &p->arithmetic;
     const Kernel *kernel = choice->kernel;
@@ -24,11 +30,6 @@ bool can_fuse(const Problem *p, const Choice *choice) {
     return choice->partition.slices == 1 && has_every_sum && has_type && writes_type(p) &&
            (can_mirror || !must_mirror(p, choice)) &&
            kernel->gpu.launch[p->ragged.axis][epilogue_class(&p->epilogue)];
-}
-
-bool must_mirror(const Problem *p, const Choice *choice) {
-    return p->is_symmetric && problem_m(p) > 1 &&
-           (choice->is_triangular || choice->kernel->algorithm->rounds_asymmetrically);
 }
 
 Type type_of_sums(const Problem *p, const Kernel *kernel) {

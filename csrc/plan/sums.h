@@ -6,9 +6,6 @@
 // Whether the kernel can apply the problem's epilogue itself.
 bool can_fuse(const Problem *problem, const Choice *choice);
 
-// Whether the sums above the diagonal are to be copied from those below it.
-bool must_mirror(const Problem *problem, const Choice *choice);
-
 // As a kernel writes them.
 Type type_of_sums(const Problem *problem, const Kernel *kernel);
 

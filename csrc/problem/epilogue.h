@@ -2,8 +2,8 @@
 //   d = alpha * activation(sum * weight scale * x scale + bias) + beta * c
 // or, with a gate, whose sums have their own scales,
 //   d = activation(the gate's sum) * (sum * weight scale * x scale + bias) + c
-// or else a Reduction of each row. This is its description. The CPU applies it in cpu/epilogue.c,
-// and every GPU kernel through gpu/kernels/epilogue/apply.cuh.
+// or else a Reduction of each row. This is its description. The CPU applies it in
+// cpu/epilogue/apply.c, and every GPU kernel through gpu/kernels/epilogue/apply.cuh.
 #pragma once
 
 #include <stdint.h>

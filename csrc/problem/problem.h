@@ -41,12 +41,12 @@ static inline bool problem_reduces(const Problem *problem) {
     return problem->epilogue.reduction.kind != REDUCE_NOTHING;
 }
 
-static inline bool problem_is_search(const Problem *problem) {
+static inline bool problem_is_nearest(const Problem *problem) {
     return problem->epilogue.reduction.kind == REDUCE_TO_NEAREST;
 }
 
 static inline RoleSet problem_outputs(const Problem *problem) {
-    return ROLE_BIT(ROLE_D) | (problem_is_search(problem) ? ROLE_BIT(ROLE_INDICES) : 0);
+    return ROLE_BIT(ROLE_D) | (problem_is_nearest(problem) ? ROLE_BIT(ROLE_INDICES) : 0);
 }
 
 static inline Type problem_output_type(const Problem *problem, Role output) {

@@ -13,6 +13,7 @@
 #include "python/inspect/machine.h"
 #include "python/inspect/tuned.h"
 #include "python/options.h"
+#include "python/products/gate_gradients.h"
 #include "python/products/products.h"
 
 // Each product's docstring ends in the options' own: see tcgemm/_products.py.

@@ -28,7 +28,8 @@ static Choice choose_for_cpu(const Problem *problem, const Options *options) {
         Choice choice;
     } last;
     static const Arithmetic OF_SKETCHES = {TYPE_F32, TYPE_F32, TYPE_F32, TYPE_F32, TYPE_F32};
-    const Arithmetic *arithmetic = problem_is_search(problem) ? &OF_SKETCHES : &problem->arithmetic;
+    const Arithmetic *arithmetic =
+        problem_is_nearest(problem) ? &OF_SKETCHES : &problem->arithmetic;
     if (memcmp(&last.arithmetic, arithmetic, sizeof last.arithmetic) != 0 ||
         last.backends != options->backends || last.named != options->kernel) {
         last.arithmetic = *arithmetic;

@@ -26,9 +26,3 @@ void search_candidates(const Workload *work, const Options *options, Visitor vis
 // Completes a choice that no search has made. It has no kernel if its proof would not pay.
 Choice search_fallback_for(Choice choice, const Problem *problem, const Options *options,
                            const GpuTraits *gpu);
-
-// The plain int8 kernel with the same tile and cluster, for one slice of K, whose depth is not set.
-Choice choose_bytes_beside(const Choice *beside);
-
-// For a product that an algorithm adds beside that of `beside`, with the same slices of K.
-Choice choose_simt_beside(const Choice *beside, Type sum, RaggedAxis ragged);

@@ -30,7 +30,7 @@ static int weight_traits(const Problem *p) {
 }
 
 // Its queries become one matrix, and a larger one always runs in chunks.
-static Workload workload_of_search(const Problem *p, int traits, const GpuTraits *gpu) {
+static Workload workload_of_nearest(const Problem *p, int traits, const GpuTraits *gpu) {
     const int64_t LONGEST_EDGE = 1 << 18;
     Arithmetic of_estimates = p->arithmetic;
     of_estimates.result = of_estimates.sum;
@@ -57,7 +57,7 @@ Workload workload_of(const Problem *p, const Options *options, const GpuTraits *
         (type_is_complex(p->b.type) ? B_IS_COMPLEX : 0) |
         (problem_is_symmetric(p) ? IS_SYMMETRIC : 0) | (problem_reads_c(p) ? READS_C : 0) |
         weight_traits(p);
-    if (problem_reduces(p)) return workload_of_search(p, traits, gpu);
+    if (problem_is_nearest(p)) return workload_of_nearest(p, traits, gpu);
     Workload work = {problem_m(p) << type_is_complex(p->a.type),
                      problem_n(p) << type_is_complex(p->b.type),
                      problem_k(p),

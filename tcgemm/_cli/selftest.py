@@ -74,6 +74,8 @@ class _Cases:
             yield f"{rows} rows, long K", functools.partial(self.plain, rows, 10, _LONG_K, "CF")
         if "mma_i32" not in self.kernel.name and "mma_i64" not in self.kernel.name:
             yield "a layer", self.layer  # which never has wide integers to slice
+        if self.types[0].name in ("float16", "bfloat16"):
+            yield "experts", self.experts
 
     def small_integers(self, shape: tuple[int, ...], k: int = 1) -> Array:
         """So sparse at a long K that no sum passes 2,048, after which float16 skips integers."""
@@ -124,6 +126,20 @@ class _Cases:
             weight /= 2
         y = tcgemm.linear(x, given, bias, activation="relu", residual=residual, **options)
         _assert_equal(y, np.maximum(x @ weight.T + bias, 0) + residual)
+        y = tcgemm.linear(x, given, bias, gate=given, activation="relu", **options)
+        _assert_equal(y, np.maximum(x @ weight.T, 0) * (x @ weight.T + bias))
+
+    def experts(self) -> None:
+        """Not every kernel takes them, so this names only the back end."""
+        m, n, k = self.kernel.tile
+        ends = [1, 1, m + 4, 3 * m]
+        x, weights = self.small_integers((3 * m + 2, k + 8)), self.small_integers((4, n + 8, k + 8))
+        expected = np.zeros((len(x), n + 8), np.float32)
+        for weight, rows in zip(weights, map(slice, [0, *ends], ends), strict=True):
+            expected[rows] = x[rows] @ weight.T
+        typed = x.astype(self.types[0]), weights.astype(self.types[0])
+        options: dict[str, Any] = self.options | {"backend": self.kernel.backend}
+        _assert_equal(tcgemm.linear(*typed, offsets=ends, out_dtype="f4", **options), expected)
 
     def groups(self, weight_type: str, depth: int) -> None:
         m, n, k = 2 * self.kernel.tile[0] + 3, 2 * self.kernel.tile[1] + 5, 35 * 128 + 9

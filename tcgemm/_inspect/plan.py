@@ -41,14 +41,18 @@ class Plan(Table):
     workspace: int  # bytes
     others: "tuple[Plan, ...]" = ()  # of an einsum, whose largest product this is
     fallback: str | None = None  # the kernel for the tiles where residues are not proven accurate
+    gated: bool = False
+    experts: int | None = None  # among which the M rows are shared
 
     def _rows(self) -> Rows:
         split = f", K in {self.splits} slices" if self.splits > 1 else ""
         if (blocks := max(self.cluster)) > 1:
             split += f", clusters of {blocks} along {'MNK'[self.cluster.index(blocks)]}"
         chunks = f", in {self.tiles} chunks" if self.tiles > 1 else ""
+        count = f"batch {self.batch}" if self.experts is None else f"{self.experts} experts"
+        gate = ", with a gate" if self.gated else ""
         return [
-            ("product", f"batch {self.batch}, M {self.m}, N {self.n}, K {self.k}{chunks}"),
+            ("product", f"{count}, M {self.m}, N {self.n}, K {self.k}{gate}{chunks}"),
             ("backend", f"{self.backend}: {self.reason}"),
             ("kernel", f"{self.kernel}{split}{'' if self.fused else ', then a finishing pass'}"),
             *([("fallback", self.fallback)] if self.fallback else []),

@@ -122,7 +122,7 @@ def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         operands[i] = quantized
     options, way = _backward_options(keywords), _way_for(grads)
     if "offsets" in rule.inputs:
-        gemm: Gemm = functools.partial(_gemm_of_block, way or Rule.run, **options)
+        gemm: Gemm = functools.partial(_gemm_with_offsets, way or Rule.run, **options)
     elif ctx.quantized or rule.in_floats:
         options |= {name: keywords[name] for name in LAYOUT if name in keywords}
         gemm = _dequantizing_gemm(way or Rule.run, options, operands[2] if rule.kept else None)
@@ -145,7 +145,7 @@ def _dequantizing_gemm(way: _Way, options: Keywords, scale: Tensor | None) -> Ge
     return lambda a, b, **settings: way(rule, (a, b, scale), settings | options)
 
 
-def _gemm_of_block(
+def _gemm_with_offsets(
     way: _Way, a: Tensor, b: Any, *, offsets: Tensor | None, c: Any = None, **settings: Any
 ) -> Any:
     settings.pop("alpha", None)  # which is 1 for a layer

@@ -15,7 +15,7 @@ _KEYWORDS = {
     name: {*rule.settings, *UNSET_OPTIONS, "_candidate", "_partition"}
     for name, rule in RULES.items()
 }
-_OF_BLOCK = "gate", "offsets"
+_GATE_AND_OFFSETS = "gate", "offsets"
 
 
 def _by_name(
@@ -51,9 +51,9 @@ def call_product(
         return rule.function(*arguments, **keywords)  # which says what is wrong
     settings.apply(given, positional[:2])
     if name == "linear":
-        for each in _OF_BLOCK:
+        for each in _GATE_AND_OFFSETS:
             if given.get(each) is not None:
-                rule = RULES["block"]
+                rule = RULES["gated_or_grouped"]
             else:
                 given.pop(each, None)
     arrays = [given.pop(each, None) for each in rule.inputs]

@@ -48,11 +48,11 @@ def trace(
     given = {key: arguments[i] for i, key in enumerate(positional[: len(arguments)])}
     given.update(keywords)
     is_recordable = fingerprint != "" and not given.get("progress")
-    is_block = given.get("gate") is not None or given.get("offsets") is not None
+    is_gated_or_grouped = given.get("gate") is not None or given.get("offsets") is not None
     for key, x in given.items():
         if x is not None and (key in ("out", "stream") or not isinstance(x, _RECORDABLE)):
             is_recordable = False
-        if is_block and isinstance(x, TensorWeight):  # which no operator takes apart
+        if is_gated_or_grouped and isinstance(x, TensorWeight):  # which no operator takes apart
             is_recordable = False
     if is_recordable:
         named = {key: _in_pieces(x) for key, x in keywords.items()}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tcgemm._array.spellings import plain_device, plain_dtype
 from tcgemm._options import UNSET_OPTIONS
-from tcgemm._torch.block_gradients import of_block, of_grouped_gemm
+from tcgemm._torch.gates_and_experts import of_gated_or_grouped, of_grouped_gemm
 from tcgemm._torch.rules import RULES, Keywords, Rule
 from tcgemm._torch.tensors import torch_dtype
 
@@ -153,7 +153,7 @@ def _describe_quantized(
     return _describe(in_floats, first, weight, *rest[:-1], **shared)
 
 
-def _describe_block(rule: Rule, *arrays: Any, **settings: Any) -> Any:
+def _describe_gated_or_grouped(rule: Rule, *arrays: Any, **settings: Any) -> Any:
     x, weight, bias, residual, gate, offsets = arrays
     if gate is not None and gate.shape != weight.shape:
         raise ValueError(f"linear: gate is {tuple(gate.shape)} and weight is {tuple(weight.shape)}")
@@ -181,7 +181,7 @@ def _describe_grouped_gemm(
 
 
 _DESCRIPTIONS: dict[Any, Callable[..., Any]] = {
-    of_block: _describe_block,
+    of_gated_or_grouped: _describe_gated_or_grouped,
     of_grouped_gemm: _describe_grouped_gemm,
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tcgemm import _core
-from tcgemm._torch.block_gradients import of_block, of_grouped_gemm
+from tcgemm._torch.gates_and_experts import of_gated_or_grouped, of_grouped_gemm
 from tcgemm._torch.gradients import Gradients, of_dequantized_gemm, of_gemm, of_linear
 from tcgemm._torch.quantized import LAYOUT, TensorWeight, dequantized_gemm, quantized_linear
 
@@ -41,7 +41,7 @@ class Rule(NamedTuple):
 _OF_GEMM = {"alpha": "Scalar", "beta": "Scalar", "out_dtype": "ScalarType"}
 _LAYER = ("x", "weight", "bias", "residual"), {"activation": "str", "out_dtype": "ScalarType"}
 _QUANTIZED_LAYER = (*_LAYER[0], "scale"), _LAYER[1] | LAYOUT
-_BLOCK = (*_LAYER[0], "gate", "offsets"), _LAYER[1], of_block  # a layer with either of those
+_GATED_OR_GROUPED = (*_LAYER[0], "gate", "offsets"), _LAYER[1], of_gated_or_grouped
 RULES = {
     rule.name: rule
     for rule in (
@@ -81,11 +81,11 @@ RULES = {
             in_floats="gemm",
             kept=(2,),
         ),
-        Rule("block", _core.linear, *_BLOCK, kept=(4, 5)),
+        Rule("gated_or_grouped", _core.linear, *_GATED_OR_GROUPED, kept=(4, 5)),
         Rule(
-            "block_with_preactivation",
+            "gated_or_grouped_with_preactivation",
             functools.partial(_core.linear, _preactivation=True),
-            *_BLOCK,
+            *_GATED_OR_GROUPED,
             outputs=2,
             kept=(4, 5),
         ),

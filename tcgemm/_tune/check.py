@@ -10,7 +10,7 @@ from tcgemm._array.quantized import Quantized
 from tcgemm._formats import Array
 from tcgemm._products import Arguments, Product
 from tcgemm._tune import references
-from tcgemm.testing._block import by_expert
+from tcgemm.testing._gates_and_experts import by_expert
 from tcgemm.testing._layer import Layer
 
 _MATRICES, _LINES = 3, 24

@@ -8,7 +8,7 @@ import numpy as np
 from tcgemm._float_mode import in_default_float_mode
 from tcgemm._formats import Array, is_integer, is_rounded
 from tcgemm._products import Arguments
-from tcgemm.testing import _block, _layer, assert_gemm_close
+from tcgemm.testing import _gates_and_experts, _layer, assert_gemm_close
 from tcgemm.testing._verdict import complaint_about
 
 
@@ -41,5 +41,7 @@ def check_matmul(actual: Array, arguments: Arguments) -> None:
 @in_default_float_mode
 def check_linear(actual: Array, arguments: Arguments) -> None:
     layer = _layer.Layer._make(map(arguments.get, _layer.Layer._fields))
-    if complaint := complaint_about(_block.prepare(actual, layer, is_fused=True), worst_case=True):
+    if complaint := complaint_about(
+        _gates_and_experts.prepare(actual, layer, is_fused=True), worst_case=True
+    ):
         raise AssertionError(complaint)

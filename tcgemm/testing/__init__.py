@@ -14,7 +14,7 @@ import numpy as np
 
 from tcgemm._float_mode import in_default_float_mode
 from tcgemm._namespaces import to_host
-from tcgemm.testing import _arguments, _block, _bound, _cases, _gemm, _layer
+from tcgemm.testing import _arguments, _bound, _cases, _gates_and_experts, _gemm, _layer
 from tcgemm.testing._cases import operands_like
 from tcgemm.testing._verdict import Check, complaint_about, note_on_settings
 
@@ -110,7 +110,7 @@ def assert_linear_close(
     layer = _layer.Layer(
         x, weight, bias, residual, activation, precision, accumulate, gate, offsets
     )
-    for where, check in _block.checks(actual, layer, out_dtype):
+    for where, check in _gates_and_experts.checks(actual, layer, out_dtype):
         _assert_passes(check, actual, worst_case, where)
 
 

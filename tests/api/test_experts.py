@@ -189,8 +189,9 @@ def test_a_float16_sum(backend):
 
 
 @pytest.mark.hopper
-def test_reproducible_experts_have_the_emulators_bits():
-    arguments = only(mixture(k=300), "bias") | {"reproducible": True, "out_dtype": "f4"}
+@pytest.mark.parametrize("names", [("bias",), ("gate", "residual")], ids=str)
+def test_reproducible_experts_have_the_emulators_bits(names):
+    arguments = only(mixture(k=300), *names) | {"reproducible": True, "out_dtype": "f4"}
     assert_same(tcgemm.linear(**arguments), tcgemm.linear(**arguments, backend="emulated"))
 
 

@@ -84,6 +84,11 @@ def test_the_plan_of_a_contraction():
     assert [(each.m, each.n, each.k) for each in (plan, *plan.others)] == [(5, 2, 40), (30, 5, 2)]
 
 
+def test_the_plan_of_gated_experts():
+    assert "4 experts, M 9, N 5, K 3, with a gate" in repr(load("plan_v4"))
+    assert (load("plan_v3").gated, load("plan_v3").experts) == (False, None)
+
+
 def test_errors(stored):
     assert list(map(type, stored["errors"])) == [tcgemm.BackendUnavailable, tcgemm.DeviceError]
 

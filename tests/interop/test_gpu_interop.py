@@ -16,11 +16,6 @@ SIZE = 256
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
 

@@ -33,11 +33,6 @@ products = pytest.mark.parametrize("product", [tcgemm.gemm, as_a_layer, dask_mat
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
 def pandas():
     return pytest.importorskip("pandas")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support.arrays import sample
 from support.cases import ALONE, GEMM_KERNELS
-from support.layers import assert_layer, steps_of
+from support.layers import assert_experts, assert_layer, steps_of
 from support.reference import assert_same
 
 import tcgemm
@@ -119,6 +119,28 @@ def test_split_k_and_the_finish_step(check, name):
 @pytest.mark.parametrize("has_residual", [False, True])
 def test_a_layer(name, has_residual):
     check_layer(kernel := find(name), *shape_for(kernel), has_residual)
+
+
+@pytest.mark.parametrize("name", ["wgmma_f16_128x256", "wgmma_f16_64x128", "wmma_f16_64x64"])
+@pytest.mark.parametrize("others", [("gate",), ("residual",)], ids=str)
+def test_experts(name, others):
+    m, n, k = shape_for(find(name), down=2, steps=5)
+    shapes = {"x": (m, k), "weight": (3, n, k), "gate": (3, n, k), "residual": (m, n)}
+    given = {
+        key: tcgemm.to_device(zeros_and_ones(*shapes[key]) / 4, "f2")
+        for key in ("x", "weight", *others)
+    }
+    given["offsets"] = tcgemm.to_device([5, 5, m - 2])
+    out = tcgemm.to_device(np.full((m, n), np.nan, "f2"))
+    assert_experts(tcgemm.linear(**given, out=out, backend=name), **given)
+
+
+@pytest.mark.parametrize("backend", [pytest.param("wgmma", marks=pytest.mark.hopper), "wmma"])
+def test_a_ragged_k(backend):
+    a, b = zeros_and_ones(700, 72).T, zeros_and_ones(700, 136)
+    x, y, out = (tcgemm.to_device(each, "f2") for each in (a, b, np.ones((3, 72, 136))))
+    tcgemm._core.grouped_gemm(x, y, [5, 5, 700], out=out, backend=backend)
+    assert_same(out, np.float16([a[:, :5] @ b[:5], 0 * a @ b, a[:, 5:] @ b[5:]]))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])

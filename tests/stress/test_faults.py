@@ -22,7 +22,7 @@ SWEEPS = [
     ("once", "overlapping_out"),
     ("once", "device_products_on_streams"),
     ("once", "layers"),
-    ("once", "blocks"),
+    ("once", "gated_experts"),
     ("once", "quantizing"),
     ("once", "algorithms"),
     ("once", "searches"),

@@ -100,7 +100,7 @@ def layers():
     check(tcgemm.linear(x, tcgemm.to_device(QUANTIZED)), LAYER)
 
 
-def blocks():
+def gated_experts():
     for backend in "cpu", "simt":
         keywords = {"gate": EXPERTS, "offsets": OFFSETS, "backend": backend}
         check(tcgemm.linear(FULL_SCALE, EXPERTS, **keywords), GATED)

@@ -62,7 +62,7 @@ static uint64_t components_at(const Split *job, int64_t k, int64_t line) {
         return digits_of_integer(value, job->components);
     }
     const float x = float_at(job, k, line);
-    *job->flags |= findings_about(x) & (job->largest ? FOUND_NOT_FINITE : UINT64_MAX);
+    *job->flags |= operand_flags_of(x) & (job->largest ? FOUND_NOT_FINITE : UINT64_MAX);
     if (!job->largest) return three_bfloat16(job->shifts ? ldexpf(x, TINY_SHIFT) : x);
     const float scaled = ldexpf(x, float16_shift(job->largest[line]));
     const uint32_t high = minifloat_encode(FLOAT16, scaled);
@@ -99,14 +99,14 @@ Status launch_split(const Split *split, void *stream) {
 }
 
 double joined_components(Line line, int64_t k, int64_t block, const float *largest,
-                         uint64_t findings) {
+                         uint64_t flags) {
     const int components = FLOAT_COMPONENTS(line.type);
     double parts[3] = {0};
     line.data += (k + k / block * (components - 1) * block) * line.stride;
     line.stride *= block;
     convert_line(dense_line(parts, TYPE_F64), line, line.type, components);
     return ldexp(parts[0] + parts[1] + parts[2],
-                 largest ? -float16_shift(*largest) : -bfloat16_shift(findings));
+                 largest ? -float16_shift(*largest) : -bfloat16_shift(flags));
 }
 
 static void mirror_all(const void *argument) {

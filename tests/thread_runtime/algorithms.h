@@ -9,5 +9,4 @@ Status launch_mirror(const Mirror *mirror, void *stream);
 
 // The float that was split, from a line of its components. `largest` is null unless they are
 // scaled.
-double joined_components(Line line, int64_t k, int64_t block, const float *largest,
-                         uint64_t findings);
+double joined_components(Line line, int64_t k, int64_t block, const float *largest, uint64_t flags);

@@ -4,7 +4,7 @@
 
 #include "algorithms.h"
 #include "base/integers.h"
-#include "cpu/epilogue.h"
+#include "cpu/epilogue/apply.h"
 #include "cpu/row_scale.h"
 #include "faults.h"
 #include "host/convert.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/integers.h"
-#include "cpu/activate.h"
+#include "cpu/epilogue/activate.h"
 #include "faults.h"
 #include "kernels.h"
 #include "streams.h"

@@ -3,7 +3,6 @@
 // group's total exactly.
 #include <math.h>
 
-#include "base/integers.h"
 #include "base/minifloat.h"
 #include "cpu/kernels/kernels.h"
 

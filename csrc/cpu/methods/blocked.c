@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/integers.h"
-#include "cpu/finish_row.h"
+#include "cpu/epilogue/finish_row.h"
 #include "cpu/methods/methods.h"
 
 enum {

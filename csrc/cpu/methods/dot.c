@@ -1,7 +1,7 @@
 // The method for a long dot product. The kernel for small matrices takes a piece of K at a time,
 // and the pieces are added in float64.
 #include "base/integers.h"
-#include "cpu/finish_row.h"
+#include "cpu/epilogue/finish_row.h"
 #include "cpu/methods/methods.h"
 
 enum { PIECE = LONGEST_SMALL_DOT, PIECES_BETWEEN_CHECKS = 64 };

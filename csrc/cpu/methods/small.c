@@ -2,7 +2,7 @@
 // tall one by a small one, and a small one by a wide one. A block is a run of matrices, which the
 // kernel reads where they lie if it can.
 #include "base/integers.h"
-#include "cpu/finish_row.h"
+#include "cpu/epilogue/finish_row.h"
 #include "cpu/kernels/tile.h"
 #include "cpu/methods/methods.h"
 

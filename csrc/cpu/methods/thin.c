@@ -1,7 +1,7 @@
 // The method for a few rows by a large operand, which is read once, where it lies. It also takes a
 // K of 0.
 #include "base/integers.h"
-#include "cpu/finish_row.h"
+#include "cpu/epilogue/finish_row.h"
 #include "cpu/kernels/tile.h"
 #include "cpu/methods/methods.h"
 

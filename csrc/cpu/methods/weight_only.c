@@ -1,5 +1,5 @@
 // The method for a few rows by a quantized weight, which is read once, as it is stored.
-#include "cpu/finish_row.h"
+#include "cpu/epilogue/finish_row.h"
 #include "cpu/methods/methods.h"
 
 enum {

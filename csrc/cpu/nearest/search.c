@@ -6,7 +6,6 @@
 #include "cpu/nearest/rows.h"
 #include "cpu/pack.h"
 #include "cpu/scratch.h"
-#include "host/convert.h"
 #include "host/tasks.h"
 
 enum {
@@ -355,7 +354,7 @@ static Status search_panels(Search *search, int64_t all_queries) {
     return STATUS_OK;
 }
 
-Status cpu_search(const Kernel *kernel, const Problem *problem, Run *run) {
+Status cpu_nearest(const Kernel *kernel, const Problem *problem, Run *run) {
     const int64_t depth = problem_k(problem), queries = problem_batch(problem) * problem_m(problem);
     // A step's products are added in turn, and then the steps.
     const int64_t additions = min(depth, STEP_WORDS) + depth / STEP_WORDS;

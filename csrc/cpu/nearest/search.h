@@ -4,4 +4,4 @@
 #include "cpu/cpu.h"
 
 // The kernel is one for float32.
-Status cpu_search(const Kernel *kernel, const Problem *problem, Run *run);
+Status cpu_nearest(const Kernel *kernel, const Problem *problem, Run *run);

@@ -1,8 +1,8 @@
 #include "plan/algorithms/estimate.h"
 
+#include "plan/algorithms/companions.h"
 #include "plan/operands.h"
 #include "plan/sums.h"
-#include "select/search.h"
 
 // The first whose being in use could make a 64-bit sum wrap. A value of s digits is little more
 // than 2^(8 s - 1), and a and b together have one digit more than there are diagonals.

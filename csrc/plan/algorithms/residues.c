@@ -7,11 +7,11 @@
 
 #include "base/integers.h"
 #include "plan/algorithms/algorithms.h"
+#include "plan/algorithms/companions.h"
 #include "plan/derived.h"
 #include "plan/operands.h"
 #include "plan/sums.h"
 #include "problem/formulas/proof.h"
-#include "select/search.h"
 
 // What a product's three stages share. In all that they derive, b is transposed, so that its lines
 // are rows too.

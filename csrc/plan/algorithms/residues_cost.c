@@ -3,12 +3,12 @@
 #include <math.h>
 
 #include "base/integers.h"
+#include "plan/algorithms/companions.h"
 #include "problem/formulas/residues.h"
 #include "select/architecture.h"
 #include "select/card.h"
 #include "select/fitted.h"
 #include "select/passes.h"
-#include "select/search.h"
 
 FITTED(PROOF_LAUNCHES, 50000) // with those of the way that is not taken
 FITTED(RESIDUE_LAUNCHES, 20000)

@@ -3,11 +3,11 @@
 // cannot be split, that launch does nothing, and a simt kernel, which otherwise does nothing, takes
 // its place. A complex product is multiplied in its real form: see problem/formulas/components.h.
 #include "plan/algorithms/algorithms.h"
+#include "plan/algorithms/companions.h"
 #include "plan/algorithms/components.h"
 #include "plan/operands.h"
 #include "plan/sums.h"
 #include "problem/formulas/components.h"
-#include "select/search.h"
 
 // One value that cannot be split changes how all others are summed, which is not reproducible.
 static int64_t supports(const Kernel *kernel, const Workload *work) {

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "plan/chunking/fit_search.h"
+#include "plan/chunking/fit_nearest.h"
 #include "plan/chunking/layout.h"
 #include "plan/product.h"
 #include "select/host_cost.h"
@@ -270,7 +270,7 @@ static bool is_bound_by_transfers(const Chunking *chunking) {
 bool chunking_fit(Chunking *chunking, int64_t budget) {
     const double MOST_WORKSPACE = 2.5; // beside the three arrays
     const Problem *p = chunking->problem;
-    if (problem_is_search(p)) return fit_search(chunking, budget);
+    if (problem_is_nearest(p)) return fit_nearest(chunking, budget);
     if (!chunking->choice->fallback.kernel || chunking->options->kernel)
         return fit_chunks(chunking, budget);
     if (is_bound_by_transfers(chunking)) return false;

@@ -125,7 +125,8 @@ static void plan_multiplying(ChunkIterator *iterator, const LoopNest *nest, Plan
     if (nest_has_heaps(nest)) {
         View heaps;
         sums_part(iterator, nest, &nest->heaps, &heaps);
-        search_into(&chunk, &heaps, box->start[inner_loop(nest)], problem_n(&nest->problem));
+        continue_from_heaps(&chunk, &heaps, box->start[inner_loop(nest)],
+                            problem_n(&nest->problem));
     }
     problem_merge_batch_axes(&chunk);
     plan->retained = nest->retained;

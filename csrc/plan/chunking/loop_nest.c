@@ -64,7 +64,7 @@ static bool stays_whole(const LoopNest *nest, Role role, int axis) {
     // Where K is counted in other units, it is not cut.
     if (loop == k_loop(nest)) return p->groups || role == ROLE_GATE_SCALE;
     // Every chunk of b's columns has a share in all of a reduction's.
-    return problem_reduces(p) && role > ROLE_B && axis == inner_loop(nest);
+    return problem_is_nearest(p) && role > ROLE_B && axis == inner_loop(nest);
 }
 
 void box_narrow_view(const Box *box, const LoopNest *nest, Role role, int first_loop, View *view) {
@@ -105,7 +105,8 @@ void accumulate_into(Problem *chunk, const View *sums, bool is_first) {
     chunk->arithmetic = arithmetic_for_sums(chunk->arithmetic, sums->type);
 }
 
-void search_into(Problem *chunk, const View *heaps, int64_t first_point, int64_t all_points) {
+void continue_from_heaps(Problem *chunk, const View *heaps, int64_t first_point,
+                         int64_t all_points) {
     view_copy(&chunk->c, heaps);
     chunk->epilogue.reduction.first_point = first_point;
     if (first_point + problem_n(chunk) == all_points) return;

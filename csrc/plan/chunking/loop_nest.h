@@ -47,7 +47,7 @@ static inline bool nest_has_estimates(const LoopNest *nest) {
 }
 
 static inline bool nest_has_heaps(const LoopNest *nest) {
-    return problem_is_search(&nest->problem) && loop_is_cut(nest, inner_loop(nest));
+    return problem_is_nearest(&nest->problem) && loop_is_cut(nest, inner_loop(nest));
 }
 
 // Whether the loop is cut, and its chunks all read the same part of an input.
@@ -82,7 +82,8 @@ void accumulate_into(Problem *chunk, const View *sums, bool is_first);
 
 // Makes a chunk of a search's points go on from the heaps of the chunks before it. Only the last
 // keeps its outputs.
-void search_into(Problem *chunk, const View *heaps, int64_t first_point, int64_t all_points);
+void continue_from_heaps(Problem *chunk, const View *heaps, int64_t first_point,
+                         int64_t all_points);
 
 // As accumulate_into, for the float64 estimates of its integer sums.
 void estimate_into(Problem *chunk, const View *estimates, bool is_first);

@@ -45,7 +45,7 @@ PORTABLE uint64_t three_bfloat16(float x) {
 #define FOUND_TINY (UINT64_C(1) << 32) // below 2^-110, its last digit is less than any bfloat16
 #define FOUND_NOT_FINITE (UINT64_C(1) << 33) // the lower bits each stand for eight exponents
 
-PORTABLE uint64_t findings_about(float x) {
+PORTABLE uint64_t operand_flags_of(float x) {
     const uint32_t exponent = float_bits(x) >> 23 & 0xFF;
     return (exponent == 0xFF ? FOUND_NOT_FINITE : 0) |
            (x != 0 && exponent < 127 - 110 ? FOUND_TINY : 0) | 1U << exponent / 8;
@@ -55,7 +55,7 @@ PORTABLE uint64_t findings_about(float x) {
 // subnormal.
 enum { TINY_SHIFT = 23 };
 
-PORTABLE int bfloat16_shift(uint64_t findings) { return findings & FOUND_TINY ? TINY_SHIFT : 0; }
+PORTABLE int bfloat16_shift(uint64_t flags) { return flags & FOUND_TINY ? TINY_SHIFT : 0; }
 
 // The power of two that brings a line's largest magnitude to between 2^14 and 2^15.
 PORTABLE int float16_shift(float largest) { return 127 + 14 - (int)(float_bits(largest) >> 23); }

@@ -6,7 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/integers.h"
 #include "exec/placement.h"
 #include "host/thread_pool.h"
 #include "select/choice.h"

@@ -1,6 +1,5 @@
 #include "python/arrays/array.h"
 
-#include "base/integers.h"
 #include "python/arrays/owners.h"
 #include "python/arrays/packed_copies.h"
 #include "python/arrays/streams.h"

@@ -1,38 +1,16 @@
 #include "python/arrays/storage.h"
 
-#include "base/float_mode.h"
 #include "exec/placement.h"
-#include "plan/operands.h"
-#include "python/activation.h"
+#include "plan/moves.h"
 #include "python/arrays/host_array.h"
 #include "python/arrays/operand.h"
-#include "python/arrays/packed_copies.h"
+#include "python/arrays/operation.h"
 #include "python/arrays/quantized.h"
-#include "python/options.h"
 #include "python/supervise.h"
 
 // No product is made here.
 static const Embedder EMBEDDER = {count_gpus_without_gil,
                                   .warn_of_unusable_gpu = warn_once_of_unusable_gpu};
-
-typedef Status Operation(const char *function, Arguments arguments, const Options *options,
-                         PyObject **result);
-
-static PyObject *perform(Operation *operation, const Signature *signature, PyObject *const *values,
-                         Py_ssize_t count, PyObject *names) {
-    const char *function = count > 0 ? PyUnicode_AsUTF8AndSize(values[0], NULL) : NULL;
-    if (!function) return PyErr_Format(PyExc_TypeError, "the first argument must name a function");
-    Arguments arguments;
-    Options options;
-    PyObject *result = NULL;
-    FloatMode callers_mode;
-    float_mode_enter(&callers_mode);
-    Status status = arguments_parse(arguments, signature, values + 1, count - 1, names);
-    if (status == STATUS_OK) status = options_parse(&options, arguments);
-    if (status == STATUS_OK) status = operation(function, arguments, &options, &result);
-    float_mode_leave(&callers_mode);
-    return status == STATUS_OK ? result : raise_status(function, status);
-}
 
 static Status import(const char *function, Arguments arguments, const Options *options,
                      PyObject **result) {
@@ -93,26 +71,6 @@ PyObject *py_empty_on_host(PyObject *Py_UNUSED(module), PyObject *model) {
     Status status = describe_array(model, "x", &view);
     if (status == STATUS_OK) status = host_array_allocate(&view, view.device != HOST, &array);
     return status == STATUS_OK ? array : raise_status("numpy", status);
-}
-
-enum { MOST_ARRAYS = 1 + QUANTIZED_ARRAYS };
-
-// The plan writes the first array, which may have been there before.
-static Status run_and_clear(const char *function, Plan *plan, const Options *options,
-                            PyObject *const arrays[MOST_ARRAYS], PyObject **result) {
-    Buffer *buffers[ROLE_COUNT] = {0};
-    for (int i = 0; i < MOST_ARRAYS; i++) buffers[i] = buffer_of(arrays[i]);
-    Options settled = *options;
-    Status status = plan->works_on_host ? options_settle_threads(&settled) : STATUS_OK;
-    if (status == STATUS_OK) status = arrays_follow_streams(&settled, arrays, MOST_ARRAYS);
-    if (status == STATUS_OK) status = note_write(array_lender(arrays[0]));
-    if (status == STATUS_OK)
-        status = supervise(function, &(Submission){plan, NULL, &settled, .buffers = buffers});
-    plan_clear(plan);
-    packed_copies_drop(buffers[0]);
-    TRY(status);
-    *result = Py_NewRef(Py_None);
-    return STATUS_OK;
 }
 
 static Status copy(const char *function, Arguments arguments, const Options *options,
@@ -209,37 +167,4 @@ PyObject *py_quantize(FASTCALL_PARAMETERS) {
 
 PyObject *py_dequantize(FASTCALL_PARAMETERS) {
     return perform(dequantize, &OF_BOTH, values, count, names);
-}
-
-static bool is_dense_like(const View *view, const View *model, int64_t copies) {
-    View dense = *view;
-    view_lay_out(&dense);
-    return view->device == model->device && view->type == model->type &&
-           view_size(view) == copies * view_size(model) && views_coincide(view, &dense);
-}
-
-// Takes the result's gradient as a, and the preactivations as b.
-static Status gate_gradients(const char *function, Arguments arguments, const Options *options,
-                             PyObject **result) {
-    PyObject *const arrays[MOST_ARRAYS] = {arguments[KEY_OUT], arguments[KEY_A], arguments[KEY_B]};
-    GatePass pass;
-    const View *model = &pass.of_result;
-    TRY(parse_activation(arguments[KEY_ACTIVATION], &pass.activation));
-    TRY(describe_output(arrays[0], "out", &pass.of_preactivations));
-    TRY(describe_array(arrays[1], "a", &pass.of_result));
-    TRY(describe_array(arrays[2], "b", &pass.preactivations));
-    if (model->device == HOST || !is_fusable(model->type, TYPE_F32) ||
-        !is_dense_like(model, model, 1) || !is_dense_like(&pass.preactivations, model, 2) ||
-        !is_dense_like(&pass.of_preactivations, model, 2))
-        return fail(STATUS_VALUE_ERROR, "the arrays must be dense floats of one type, on one GPU");
-    Plan plan;
-    plan_begin(&plan, model->device);
-    if (view_size(model) > 0) plan_add(&plan, STEP_GATE_GRADIENTS, plan.device)->gate_pass = pass;
-    return run_and_clear(function, &plan, options, arrays, result);
-}
-
-PyObject *py_gate_gradients(FASTCALL_PARAMETERS) {
-    static const Signature SIGNATURE = {
-        {KEY_OUT, KEY_A, KEY_B}, 3, 3, OPTION_KEYS | KEY_BIT(KEY_ACTIVATION)};
-    return perform(gate_gradients, &SIGNATURE, values, count, names);
 }

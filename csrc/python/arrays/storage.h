@@ -18,9 +18,5 @@ PyObject *py_conjugate(FASTCALL_PARAMETERS);
 PyObject *py_quantize(FASTCALL_PARAMETERS);
 PyObject *py_dequantize(FASTCALL_PARAMETERS);
 
-// (function, out, the result's gradient, the preactivations, *, activation), of imported arrays:
-// see GateGradients.
-PyObject *py_gate_gradients(FASTCALL_PARAMETERS);
-
 // An ndarray in C order to download a DeviceArray into.
 PyObject *py_empty_on_host(PyObject *module, PyObject *model);

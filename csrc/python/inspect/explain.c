@@ -46,7 +46,7 @@ static Status describe_plan(Execution *execution, PyObject **fields) {
 
 static Status list_candidates(Execution *execution, PyObject **survey) {
     const Options *options = &execution->context->options;
-    if (problem_reduces(execution->problem))
+    if (problem_is_nearest(execution->problem))
         return fail(STATUS_VALUE_ERROR,
                     "nearest is not tuned: it takes the kernel that can fuse it");
     if (!(options->backends & GPU_BACKENDS) || options->device == HOST) {

@@ -135,7 +135,7 @@ PyObject *plan_fields(const Chunking *chunking) {
     const Cluster *cluster = &choice->partition.cluster;
     // clang-format off
     return Py_BuildValue(
-        "{ss ss sz ss sL sL sL sL sL sL s(iii) sO sN sL}",
+        "{ss ss sz ss sL sL sL sL sL sL s(iii) sO sN sL sO sN}",
         "backend", BACKEND_NAMES[choice->kernel->backend],
         "kernel", choice->kernel->name,
         "fallback", choice->fallback.kernel ? choice->fallback.kernel->name : NULL,
@@ -149,6 +149,9 @@ PyObject *plan_fields(const Chunking *chunking) {
         "cluster", cluster->m, cluster->n, cluster->k,
         "fused", is_fused(whole) && k_chunks == 1 ? Py_True : Py_False,
         "copies", copies_as_list(&summary),
-        "workspace", (long long)workspace);
+        "workspace", (long long)workspace,
+        "gated", problem_has_gate(p) ? Py_True : Py_False,
+        "experts", problem_is_grouped(p) ? PyLong_FromLongLong(problem_experts(p))
+                                         : Py_NewRef(Py_None));
     // clang-format on
 }

@@ -58,7 +58,7 @@ def test_reads_version_1(name, store, pair, layer):
 @gpu
 def test_an_entry_for_gated_experts_serves_only_those(store, layer):
     x, weight = layer[0], tcgemm.to_device([layer[1].numpy()] * 2)
-    shutil.copy(ROOT / "tests/data/tuning_v1_blocks.json", store)
+    shutil.copy(ROOT / "tests/data/tuning_v1_experts.json", store)
     restart()
     own = [e for e in entries_of(store) if e["product"]["gpu"] == tcgemm.info().gpus[0][0]]
     if not own:

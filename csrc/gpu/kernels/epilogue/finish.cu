@@ -163,7 +163,7 @@ template <class Number> Status launch_in(const Finish &finish, void *stream) {
 
 Status launch_finish(const Finish *finish, void *stream) {
     if (finish->gate_sums.data || finish->offsets.axis != RAGGED_NONE)
-        return launch_finish_of_block(*finish, stream);
+        return launch_finish_rows(*finish, stream);
     switch (finish->epilogue.type) {
     case TYPE_F32: return launch_in<float>(*finish, stream);
     case TYPE_F64: return launch_in<double>(*finish, stream);

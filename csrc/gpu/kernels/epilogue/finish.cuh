@@ -4,7 +4,7 @@
 #include "gpu/kernels/epilogue/complex.cuh"
 
 // For a product with a gate or with experts.
-Status launch_finish_of_block(const Finish &finish, void *stream);
+Status launch_finish_rows(const Finish &finish, void *stream);
 
 // Loads many slices before it adds any, since each load waits for L2.
 template <class Total, class Stored>

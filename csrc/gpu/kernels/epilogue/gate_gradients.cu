@@ -2,11 +2,33 @@
 // would move more than twice the bytes.
 #include "gpu/kernels/epilogue/apply.cuh"
 #include "gpu/kernels/grid.cuh"
-#include "problem/formulas/slope.h"
 
 namespace {
 
 constexpr int THREADS = 256;
+
+// The sigmoid's own, with no cancellation on either side.
+FORMULA float sigmoid_slope(float x) { return sigmoid(x) * sigmoid(-x); }
+
+// It has no default, so that the compiler asks for a new activation's.
+FORMULA float slope(Activation activation, float x) {
+    const float ONE_OVER_ROOT_TWO_PI = 0.398942280F;
+    const float linear = (float)GELU_TANH_LINEAR, cubic = (float)GELU_TANH_CUBIC * x * x;
+    switch (activation) {
+    case ACTIVATION_RELU: return x <= 0 ? 0 : 1;
+    case ACTIVATION_GELU:
+        return erfcf(x * -(float)M_SQRT1_2) / 2 +
+               x * ONE_OVER_ROOT_TWO_PI * power_of_two(x * x * (-LOG2_E / 2));
+    case ACTIVATION_GELU_TANH:
+        return sigmoid(x * (linear + cubic)) +
+               x * sigmoid_slope(x * (linear + cubic)) * (linear + 3 * cubic);
+    case ACTIVATION_SILU: return sigmoid(x) * (1 + x * (1 - sigmoid(x)));
+    case ACTIVATION_TANH: return 4 * sigmoid_slope(2 * x);
+    case ACTIVATION_SIGMOID: return sigmoid_slope(x);
+    case ACTIVATION_NONE: break;
+    }
+    return 1;
+}
 
 template <class Stored, int COUNT> __global__ void gate_gradients(const GateGradients job) {
     using Run = Vector<Stored, COUNT>;

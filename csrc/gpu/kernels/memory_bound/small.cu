@@ -21,7 +21,7 @@ enum { MATRICES, LINES, DEPTH, AXES }; // of an operand's part of a box
 
 // How the threads go through such a part. Each keeps its place along the two faster axes, and moves
 // along the slowest, so that it need not divide for each element.
-struct Walk {
+struct CopyIterator {
     int axes[AXES]; // from the fastest
     int64_t strides[AXES];
     int shared_strides[AXES]; // in numbers
@@ -51,7 +51,7 @@ struct Walk {
 };
 
 struct Operand {
-    Walk walk;
+    CopyIterator iterator;
     SmallPitches pitches; // between matrices, 0 if they are all the same
     int start;            // in numbers
     int size;             // of a number in device memory
@@ -68,31 +68,32 @@ struct SmallPlan {
 };
 
 template <int BYTES, class Sum>
-__device__ __forceinline__ void copy_along(const Walk &walk, const char *from, Sum *to, int left) {
+__device__ __forceinline__ void copy_along(const CopyIterator &iterator, const char *from, Sum *to,
+                                           int left) {
 #pragma unroll 1
-    for (; left > 0; left -= AT_ONCE * walk.stride) {
+    for (; left > 0; left -= AT_ONCE * iterator.stride) {
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++, from += walk.step, to += walk.shared_step)
-            ptx::cp_async_unit<BYTES>(to, from, true, i * walk.stride < left);
+        for (int i = 0; i < AT_ONCE; i++, from += iterator.step, to += iterator.shared_step)
+            ptx::cp_async_unit<BYTES>(to, from, true, i * iterator.stride < left);
     }
 }
 
 template <class Sum>
 __device__ __forceinline__ void widen_along(const Operand &operand, Type type, const char *from,
                                             Sum *to, int left) {
-    const Walk &walk = operand.walk;
+    const CopyIterator &iterator = operand.iterator;
 #pragma unroll 1
-    for (; left > 0; left -= AT_ONCE * walk.stride) {
+    for (; left > 0; left -= AT_ONCE * iterator.stride) {
         Bits<Sum> bits[AT_ONCE];
         with_size<Sum>(operand.size, [&](auto zero) {
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; i++, from += walk.step)
-                bits[i] = i * walk.stride < left ? read_global<decltype(zero)>(from) : 0;
+            for (int i = 0; i < AT_ONCE; i++, from += iterator.step)
+                bits[i] = i * iterator.stride < left ? read_global<decltype(zero)>(from) : 0;
         });
         widen<Sum>(bits, type, operand.size);
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++, to += walk.shared_step) {
-            if (i * walk.stride < left) *to = decode<Sum>(bits[i]);
+        for (int i = 0; i < AT_ONCE; i++, to += iterator.shared_step) {
+            if (i * iterator.stride < left) *to = decode<Sum>(bits[i]);
         }
     }
 }
@@ -100,15 +101,15 @@ __device__ __forceinline__ void widen_along(const Operand &operand, Type type, c
 template <class Sum>
 __device__ __forceinline__ void load(Sum *shared, const Operand &operand, const Matrices &array,
                                      const char *origin, int matrices, int lines, int depth) {
-    const Walk &walk = operand.walk;
+    const CopyIterator &iterator = operand.iterator;
     const auto for_each_start = [&](const auto &act) {
-        walk.for_each_start(origin, shared + operand.start, operand.pitches.matrix ? matrices : 1,
-                            lines, depth, act);
+        iterator.for_each_start(origin, shared + operand.start,
+                                operand.pitches.matrix ? matrices : 1, lines, depth, act);
     };
     if (HAS_CP_ASYNC && operand.size == sizeof(Sum)) {
         for_each_start([&](const char *from, Sum *to, int left) {
-            if (part_bits(array)) return copy_along<2 * sizeof(Sum)>(walk, from, to, left);
-            copy_along<sizeof(Sum)>(walk, from, to, left);
+            if (part_bits(array)) return copy_along<2 * sizeof(Sum)>(iterator, from, to, left);
+            copy_along<sizeof(Sum)>(iterator, from, to, left);
         });
     } else {
         for_each_start([&](const char *from, Sum *to, int left) {
@@ -297,26 +298,27 @@ __global__ void __launch_bounds__(THREADS,
 }
 
 // Axes of one element come first, so that the slowest is one that is worth walking.
-Walk plan_walk(const int (&lengths)[AXES], const int64_t (&strides)[AXES],
-               const int (&shared_strides)[AXES]) {
+CopyIterator plan_copy(const int (&lengths)[AXES], const int64_t (&strides)[AXES],
+                       const int (&shared_strides)[AXES]) {
     const auto slowness = [&](int axis) {
         return lengths[axis] == 1 ? -1 : strides[axis] == 0 ? INT64_MAX : magnitude(strides[axis]);
     };
-    Walk walk;
-    std::iota(walk.axes, walk.axes + AXES, 0);
-    std::sort(walk.axes, walk.axes + AXES, [&](int x, int y) { return slowness(x) < slowness(y); });
+    CopyIterator iterator;
+    std::iota(iterator.axes, iterator.axes + AXES, 0);
+    std::sort(iterator.axes, iterator.axes + AXES,
+              [&](int x, int y) { return slowness(x) < slowness(y); });
     for (int i = 0; i < AXES; i++) {
-        walk.strides[i] = strides[walk.axes[i]];
-        walk.shared_strides[i] = shared_strides[walk.axes[i]];
+        iterator.strides[i] = strides[iterator.axes[i]];
+        iterator.shared_strides[i] = shared_strides[iterator.axes[i]];
     }
-    walk.first = Divisor(lengths[walk.axes[0]]);
-    walk.second = Divisor(lengths[walk.axes[1]]);
-    const int places = walk.first.value * walk.second.value;
-    walk.stride = max(THREADS / places, 1);
-    walk.items = places * walk.stride;
-    walk.step = walk.stride * walk.strides[2];
-    walk.shared_step = walk.stride * walk.shared_strides[2];
-    return walk;
+    iterator.first = Divisor(lengths[iterator.axes[0]]);
+    iterator.second = Divisor(lengths[iterator.axes[1]]);
+    const int places = iterator.first.value * iterator.second.value;
+    iterator.stride = max(THREADS / places, 1);
+    iterator.items = places * iterator.stride;
+    iterator.step = iterator.stride * iterator.strides[2];
+    iterator.shared_step = iterator.stride * iterator.shared_strides[2];
+    return iterator;
 }
 
 // Returns where the next may start.
@@ -329,8 +331,8 @@ int plan_operand(Operand &operand, int start, const SmallPlan &plan, const Launc
     const int64_t matrix_stride = array.batch_strides[plan.batch_axis];
     const int matrices = matrix_stride == 0 ? 1 : plan.box.matrices;
     const SmallPitches pitches = small_pitches(plan.box.side, extent << lines.part_bits, depth);
-    operand.walk =
-        plan_walk({matrices, extent, depth}, {matrix_stride, lines.stride, lines.k_stride},
+    operand.iterator =
+        plan_copy({matrices, extent, depth}, {matrix_stride, lines.stride, lines.k_stride},
                   {pitches.matrix, pitches.line << lines.part_bits, pitches.k});
     operand.pitches = {matrix_stride == 0 ? 0 : pitches.matrix, pitches.line, pitches.k};
     operand.start = start;

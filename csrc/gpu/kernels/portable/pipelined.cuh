@@ -127,20 +127,20 @@ template <class Warp> class Stages {
 template <class Warp>
 __device__ __forceinline__ void mainloop(Warp &warp, SharedMemory<Warp> &shared,
                                          const Launch &launch, const Pipeline<Warp> &pipeline,
-                                         const Tile &tile, const Piece &piece) {
+                                         const Tile &tile, const WorkTile &work) {
     constexpr int K_BLOCKS = Warp::STEP / Warp::K_BLOCK;
     static_assert(K_BLOCKS % 2 == 0, "every step must start on the same set of fragments");
     const auto [first_k, depth] =
         Scheduler<Warp>::template k_range<Warp::TileA::ELEMENT_BYTES == 1,
-                                          may_be_ragged<Warp>(RAGGED_K)>(launch, tile, piece);
+                                          may_be_ragged<Warp>(RAGGED_K)>(launch, tile, work);
     Stages<Warp> stages(shared.stages, launch, pipeline, tile, first_k, depth);
     typename Warp::Fragments fragments[2];
 
     ptx::griddepcontrol_wait();
     stages.fill();
-    if (!piece.is_head) prefetch_c<typename Warp::Shape>(launch, tile);
+    if (!work.is_head) prefetch_c<typename Warp::Shape>(launch, tile);
     if constexpr (MAY_STREAM_K<Warp>) {
-        if (piece.first_step > 0) Handoff<Warp>::take(launch.stream_k, piece.handoff, warp);
+        if (work.first_step > 0) Handoff<Warp>::take(launch.stream_k, work.handoff, warp);
     }
     stages.wait_for_oldest();
     stages.load(warp, fragments[0], 0);
@@ -196,17 +196,18 @@ __device__ __forceinline__ bool is_left_out(const Launch &launch, const Tile &ti
 }
 
 template <class Warp>
-__device__ __forceinline__ void multiply_piece(SharedMemory<Warp> &shared, const Launch &launch,
-                                               const Pipeline<Warp> &pipeline, const Piece &piece) {
-    Tile tile = Scheduler<Warp>::place(pipeline.grid, launch.shape, piece.tile);
+__device__ __forceinline__ void multiply_work_tile(SharedMemory<Warp> &shared, const Launch &launch,
+                                                   const Pipeline<Warp> &pipeline,
+                                                   const WorkTile &work) {
+    Tile tile = Scheduler<Warp>::place(pipeline.grid, launch.shape, work.tile);
     if (may_be_ragged<Warp>(RAGGED_ROWS) && !Scheduler<Warp>::find_rows(tile, launch)) return;
     if (may_be_ragged<Warp>(RAGGED_K) && Scheduler<Warp>::is_empty_slice(tile, launch)) return;
     if (is_left_out<Warp>(launch, tile)) return;
     Warp warp;
-    mainloop(warp, shared, launch, pipeline, tile, piece);
+    mainloop(warp, shared, launch, pipeline, tile, work);
     ptx::launch_dependents();
     if constexpr (MAY_STREAM_K<Warp>) {
-        if (piece.is_head) return Handoff<Warp>::give(launch.stream_k, piece.handoff, warp);
+        if (work.is_head) return Handoff<Warp>::give(launch.stream_k, work.handoff, warp);
     }
     store_tile(warp, shared, launch, pipeline.store, tile);
 }
@@ -227,8 +228,8 @@ __global__ void __launch_bounds__(Warp::Shape::THREADS, HAS_CP_ASYNC ? FEWEST_BL
             ptx::uniform(ptx::shared_address(shared_bytes) + threadIdx.x % WARP)));
         if (predicate_reads_memory(&launch.predicate)) ptx::griddepcontrol_wait();
         if (!predicate_holds(&launch.predicate)) return;
-        const Piece piece = Scheduler<Warp>::piece(pipeline.grid);
-        if (piece.exists) multiply_piece(shared, launch, pipeline, piece);
+        const WorkTile work = Scheduler<Warp>::work_tile(pipeline.grid);
+        if (work.exists) multiply_work_tile(shared, launch, pipeline, work);
     }
 }
 

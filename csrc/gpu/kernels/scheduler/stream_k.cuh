@@ -34,7 +34,7 @@ __device__ __forceinline__ int64_t end_row_of(const Tile &tile, const Launch &la
 }
 
 // What a block does of its tile.
-struct Piece {
+struct WorkTile {
     int64_t tile;
     int first_step, end_step;
     int handoff; // its number, if the tile is cut
@@ -61,7 +61,7 @@ template <int M, int N, int STEP> struct StreamKScheduler {
         return {down, across, tiles, first_cut, wave, int(ceil_div(launch.k, STEP)), places};
     }
 
-    __device__ static Piece piece(const TileGrid &grid) {
+    __device__ static WorkTile work_tile(const TileGrid &grid) {
         constexpr int TO_THE_END = INT32_MAX / STEP;
         const int64_t block = block_number();
         const bool is_tail = block >= grid.tiles;
@@ -69,8 +69,8 @@ template <int M, int N, int STEP> struct StreamKScheduler {
         if (handoff < 0 || handoff >= grid.cut) return {block, 0, TO_THE_END, 0, !is_tail, false};
         const int cut_at = int(handoff) * grid.places / grid.cut * grid.steps / grid.places;
         const int64_t tile = grid.first_cut + handoff;
-        return is_tail ? Piece{tile, cut_at, TO_THE_END, int(handoff), true, false}
-                       : Piece{tile, 0, cut_at, int(handoff), cut_at > 0, true};
+        return is_tail ? WorkTile{tile, cut_at, TO_THE_END, int(handoff), true, false}
+                       : WorkTile{tile, 0, cut_at, int(handoff), cut_at > 0, true};
     }
 
     // Blocks that run together walk down bands of tiles, so that they share operands in L2.
@@ -119,7 +119,7 @@ template <int M, int N, int STEP> struct StreamKScheduler {
 
     // Digits that are all zeros are left out.
     template <bool MAY_HAVE_DIGITS, bool MAY_BE_RAGGED>
-    __device__ static KRange k_range(const Launch &launch, const Tile &tile, const Piece &piece) {
+    __device__ static KRange k_range(const Launch &launch, const Tile &tile, const WorkTile &work) {
         const Predicate &predicate = launch.predicate;
         if (MAY_HAVE_DIGITS && predicate.kind == PREDICATE_DIAGONAL) {
             const DigitRange digits = predicate_digits(&predicate);
@@ -134,8 +134,8 @@ template <int M, int N, int STEP> struct StreamKScheduler {
             const int64_t left = end_of_expert(launch.offsets, expert) - first;
             return {left > 0 ? first : 0, int(min(max(left, int64_t{0}), launch.slice_depth))};
         }
-        const int depth = min(launch.k - begin, min(launch.slice_depth, piece.end_step * STEP));
-        return {begin + piece.first_step * STEP, depth - piece.first_step * STEP};
+        const int depth = min(launch.k - begin, min(launch.slice_depth, work.end_step * STEP));
+        return {begin + work.first_step * STEP, depth - work.first_step * STEP};
     }
 };
 

@@ -1,5 +1,5 @@
 // What a consumer does with each step of K. `for_each_step(multiply)` calls
-// multiply(instruction, cursor, is_not_first) until all of a tile's stages are taken.
+// multiply(instruction, cursor, adds) until all of a tile's stages are taken.
 #pragma once
 
 #include "gpu/kernels/element.cuh"

@@ -20,7 +20,7 @@ template <bool SHIFTS> struct ThreeBfloats {
 
     __device__ static uint64_t split(const Split &, float x, int64_t, uint64_t &components) {
         components = three_bfloat16(SHIFTS ? x * (1 << TINY_SHIFT) : x);
-        return SHIFTS ? 0 : findings_about(x);
+        return SHIFTS ? 0 : operand_flags_of(x);
     }
 };
 

@@ -1,5 +1,5 @@
 // bfloat16 times a quantized weight.
-#include "gpu/kernels/sm90/weight_only.cuh"
+#include "gpu/kernels/sm90/weight_only/kernel.cuh"
 
 constexpr Kernel WGMMA_WEIGHT_BF16_KERNELS[] = {
     hopper_weight_only_row<nv_bfloat16, 256, 128>("wgmma_weight_bf16_256x128"),

@@ -1,5 +1,5 @@
 // float16 times a quantized weight.
-#include "gpu/kernels/sm90/weight_only.cuh"
+#include "gpu/kernels/sm90/weight_only/kernel.cuh"
 
 constexpr Kernel WGMMA_WEIGHT_F16_KERNELS[] = {
     hopper_weight_only_row<half, 256, 128>("wgmma_weight_f16_256x128"),

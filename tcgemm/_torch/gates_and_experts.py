@@ -26,7 +26,7 @@ from tcgemm._torch.gradients import (
 _FUSED_TYPES = torch.float16, torch.bfloat16, torch.float32
 
 
-def of_block(gemm: Gemm, saved: Saved, *grads: Tensor | None) -> Gradients:
+def of_gated_or_grouped(gemm: Gemm, saved: Saved, *grads: Tensor | None) -> Gradients:
     for_x, for_weight, for_bias, for_residual, for_gate, _ = saved.inputs
     x, weight, gate, offsets = saved.operands
     of_residual = _of_addend(grads[0], offsets, for_residual)

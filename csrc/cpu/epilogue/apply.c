@@ -1,7 +1,7 @@
-#include "cpu/epilogue.h"
+#include "cpu/epilogue/apply.h"
 
 #include "base/minifloat.h"
-#include "cpu/activate.h"
+#include "cpu/epilogue/activate.h"
 #include "problem/formulas/complex.h"
 
 typedef union {

@@ -1,4 +1,4 @@
-#include "plan/chunking/fit_search.h"
+#include "plan/chunking/fit_nearest.h"
 
 #include "plan/chunking/layout.h"
 #include "select/host_cost.h"
@@ -76,7 +76,7 @@ static void begin_nest(Chunking *chunking) {
     for (int loop = 0; loop <= k_loop(nest); loop++) nest->chunk[loop] = loop_length(nest, loop);
 }
 
-bool fit_search(Chunking *chunking, int64_t budget) {
+bool fit_nearest(Chunking *chunking, int64_t budget) {
     chunking->is_cut = false;
     if (chunking->whole->step_count == 0) return true;
     LoopNest *nest = &chunking->nest;

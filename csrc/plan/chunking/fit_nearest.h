@@ -4,4 +4,4 @@
 #include "plan/chunking/chunking.h"
 
 // As chunking_fit.
-bool fit_search(Chunking *chunking, int64_t budget);
+bool fit_nearest(Chunking *chunking, int64_t budget);

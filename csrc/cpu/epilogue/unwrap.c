@@ -1,7 +1,7 @@
 // Only sums of very large values get here, so a plain loop makes their estimates.
-#include "cpu/unwrap.h"
+#include "cpu/epilogue/unwrap.h"
 
-#include "cpu/epilogue.h"
+#include "cpu/epilogue/apply.h"
 #include "problem/formulas/unwrap.h"
 
 static void read_doubles(double *to, const Operand *operand, char *from, int count) {

@@ -1,6 +1,6 @@
 #include "gpu/kernels/sm90/stages.cuh"
 #include "gpu/kernels/sm90/tensor_map.cuh"
-#include "gpu/kernels/sm90/weight_arguments.cuh"
+#include "gpu/kernels/sm90/weight_only/arguments.cuh"
 
 namespace {
 

@@ -1,9 +1,9 @@
-#include "cpu/finish_row.h"
+#include "cpu/epilogue/finish_row.h"
 
 #include "base/integers.h"
 #include "base/minifloat.h"
-#include "cpu/epilogue.h"
-#include "cpu/unwrap.h"
+#include "cpu/epilogue/apply.h"
+#include "cpu/epilogue/unwrap.h"
 
 // Returns the totals so far.
 static Line add_to_totals(char *totals, Line sums, int64_t count) {

@@ -1,4 +1,4 @@
-#include "cpu/activate.h"
+#include "cpu/epilogue/activate.h"
 
 #include <math.h>
 

@@ -63,7 +63,7 @@ __device__ void add_up(Number (&totals)[COUNT], const Finish &finish, const Resu
 }
 
 template <class Number>
-__global__ void finish_block(const __grid_constant__ Finish finish, const int size) {
+__global__ void finish_rows(const __grid_constant__ Finish finish, const int size) {
     ptx::launch_dependents();
     ResultShape shape = finish.shape;
     int64_t number = (block_number() * THREADS + threadIdx.x) / WARP;
@@ -109,14 +109,14 @@ __global__ void finish_block(const __grid_constant__ Finish finish, const int si
 template <class Number> Status launch_in(const Finish &finish, void *stream) {
     const ResultShape &shape = finish.shape;
     const int64_t warps = matrix_count(shape) * shape.m * ceil_div(shape.n, COUNT * WARP);
-    return launch_kernel<finish_block<Number>>(
+    return launch_kernel<finish_rows<Number>>(
         {ceil_div(warps, THREADS / WARP), THREADS, 0, 1, true}, stream, finish,
         type_size(finish.epilogue.d.type));
 }
 
 } // namespace
 
-Status launch_finish_of_block(const Finish &finish, void *stream) {
+Status launch_finish_rows(const Finish &finish, void *stream) {
     return finish.epilogue.type == TYPE_F32 ? launch_in<float>(finish, stream)
                                             : launch_in<double>(finish, stream);
 }

@@ -27,7 +27,7 @@ def same(actual, expected):
     np.testing.assert_array_equal(actual.astype("f4"), expected.astype(actual.dtype).astype("f4"))
 
 
-class ExactBlock:
+class ExactLayer:
     def __init__(self, kernel, counts, n, k, layouts="CC", *, is_grouped=True):
         name, ends = kernel.operand_types[0], np.cumsum(counts)
         m, experts = ends[-1] + 5 * is_grouped, np.repeat(np.arange(len(counts)), counts)
@@ -141,28 +141,28 @@ def counts_around(rows):
 def test_experts_around_the_tile(kernel):
     rows, columns, depth = kernel.tile
     for n, dtype in (columns - 1, "f4"), (columns + 8, "bfloat16"), (2 * columns + 72, "f4"):
-        block = ExactBlock(kernel, counts_around(rows), n, min(depth + 8, 136))
-        block.check_plain(dtype)
-        block.check_gated(dtype)
+        layer = ExactLayer(kernel, counts_around(rows), n, min(depth + 8, 136))
+        layer.check_plain(dtype)
+        layer.check_gated(dtype)
 
 
 @kernels(takes_offsets)
 def test_experts_in_slices_of_k(kernel):
     if kernel.sum_type == "float16":
         pytest.skip("such a sum is never split")
-    block = ExactBlock(kernel, [3, 0, 70], 72, 3 * kernel.tile[2])
-    block.check_plain("f4", _partition=(ALONE, 3))
-    block.check_gated("f4", _partition=(ALONE, 3))
+    layer = ExactLayer(kernel, [3, 0, 70], 72, 3 * kernel.tile[2])
+    layer.check_plain("f4", _partition=(ALONE, 3))
+    layer.check_gated("f4", _partition=(ALONE, 3))
 
 
 @kernels(lambda kernel: takes_offsets(kernel) and kernel.name.startswith("wgmma_bf16"))
 @pytest.mark.parametrize("layouts", LAYOUTS)
 def test_many_tiles_for_each_block(kernel, layouts):
     counts = np.random.default_rng(0).integers(0, 200, 70).tolist()
-    block = ExactBlock(kernel, [*counts, 2500], 1032, 136, layouts)
+    layer = ExactLayer(kernel, [*counts, 2500], 1032, 136, layouts)
     for cluster, dtype in zip([ALONE, *PAIRS], ["bfloat16", "f4", "f2"], strict=True):
-        block.check_plain(dtype, _partition=(cluster, 1))
-        block.check_gated(dtype, _partition=(cluster, 1))
+        layer.check_plain(dtype, _partition=(cluster, 1))
+        layer.check_gated(dtype, _partition=(cluster, 1))
 
 
 @kernels(pairs)
@@ -170,21 +170,21 @@ def test_a_gate_around_the_tile_in_every_cluster(kernel):
     rows, columns, depth = kernel.tile
     sizes = itertools.product((1, rows + 24), (5, columns // 2, columns + 24))
     for cluster, (m, n), layouts in zip(CLUSTERS, sizes, itertools.cycle(LAYOUTS), strict=False):
-        block = ExactBlock(kernel, [m], n, 3 * depth + 7, layouts, is_grouped=False)
+        layer = ExactLayer(kernel, [m], n, 3 * depth + 7, layouts, is_grouped=False)
         plan = tcgemm.explain(
-            tcgemm.linear, block.x, block.weight, gate=block.gate, **block.options
+            tcgemm.linear, layer.x, layer.weight, gate=layer.gate, **layer.options
         )
         assert plan.fused
         for dtype, own in itertools.product(("f4", "bfloat16"), {ALONE, cluster}):
-            block.check_gated(dtype, _partition=(own, 1))
+            layer.check_gated(dtype, _partition=(own, 1))
 
 
 @kernels(pairs)
 @pytest.mark.parametrize("k", [8, 600])
 def test_a_gate_with_many_tiles_for_each_block(kernel, k):
-    block = ExactBlock(kernel, [3000], 2056, k, is_grouped=False)
+    layer = ExactLayer(kernel, [3000], 2056, k, is_grouped=False)
     for cluster, dtype in zip([ALONE, *PAIRS], ["bfloat16", "f4", "bfloat16"], strict=True):
-        block.check_gated(dtype, _partition=(cluster, 1))
+        layer.check_gated(dtype, _partition=(cluster, 1))
 
 
 @pytest.mark.hopper

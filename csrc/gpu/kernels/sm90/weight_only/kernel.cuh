@@ -8,7 +8,7 @@
 #include "gpu/kernels/scheduler/grouped.cuh"
 #include "gpu/kernels/sm90/split_k.cuh"
 #include "gpu/kernels/sm90/stages.cuh"
-#include "gpu/kernels/sm90/weight_arguments.cuh"
+#include "gpu/kernels/sm90/weight_only/arguments.cuh"
 #include "gpu/ptx/griddepcontrol.cuh"
 #include "gpu/ptx/tma.cuh"
 

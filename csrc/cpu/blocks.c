@@ -207,7 +207,7 @@ static Status drive(const Kernel *kernel, const Problem *problem, Run *run) {
 }
 
 Status cpu_drive(const Kernel *kernel, const Problem *problem, Run *run) {
-    if (problem_is_search(problem)) return cpu_search(kernel, problem, run);
+    if (problem_is_nearest(problem)) return cpu_nearest(kernel, problem, run);
     if (problem_is_grouped(problem)) return drive_each_expert(cpu_drive, kernel, problem, run);
     if (problem_scales_x(problem)) return drive_with_scaled_rows(cpu_drive, kernel, problem, run);
     if (problem_has_gate(problem)) return drive_gate_first(cpu_drive, kernel, problem, run);

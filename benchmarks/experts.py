@@ -98,7 +98,7 @@ def time_training(tokens: int, width: int, hidden: int) -> tuple[float, float]:
     return race_steps(first, second, 10, 2e-2)
 
 
-def blocks() -> Table:
+def gates_and_experts() -> Table:
     """Gated layers and mixtures of experts, in bfloat16."""
     yield RATIO_HEADER
     torch.manual_seed(0)
