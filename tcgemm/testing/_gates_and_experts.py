@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tcgemm._array.quantized import Quantized
-from tcgemm._formats import Array, format_of, widened
-from tcgemm._namespaces import namespace_of, to_host
+from tcgemm._formats import Array, format_of, is_integer, widened
+from tcgemm._namespaces import dtype_of, namespace_of, to_host
 from tcgemm.testing import _bound, _layer
 from tcgemm.testing._arguments import together
 from tcgemm.testing._causes import Epilogue, Finish
@@ -47,9 +47,17 @@ def by_expert(function: str, layer: Layer) -> Iterator[tuple[int, slice, Layer]]
             f"{function}: x, weight and offsets are {shapes}, but they must be "
             "(rows, in_features), (experts, out_features, in_features) and (experts,)"
         )
-    ends = to_host(layer.offsets).tolist()
+    ends, dtype = to_host(layer.offsets).tolist(), dtype_of(layer.offsets)
+    if ends and (dtype.kind == "b" or not is_integer(dtype)):
+        raise TypeError(f"{function}: offsets is {dtype}, but it must be an integer type")
     if (bounds := [0, *ends, x.shape[0]]) != sorted(bounds):
         raise ValueError(f"{function}: offsets must not decrease, nor pass the rows of x")
+    bias = _layer.without_leading_ones(bias)
+    if bias is not None and tuple(bias.shape[:-1]) not in ((), shapes[2]):
+        raise ValueError(
+            f"{function}: bias is {tuple(layer.bias.shape)}, which does not broadcast to "
+            f"{shapes[1][:2]}"
+        )
 
     def of(stack: Any, expert: int, rank: int) -> Any:
         if isinstance(stack, Quantized):
@@ -86,9 +94,10 @@ def prepare(actual: Any, layer: Layer, out_dtype: Any = None, *, is_fused: bool)
     """Each half may be rounded to the result's type. The gate's is held only to its worst case."""
     if layer.gate is None:
         return _layer.prepare(actual, layer, out_dtype, is_fused=is_fused)
+    weights = _on_one_route([layer.weight, layer.gate])
     halves = (
-        layer._replace(activation=None, residual=None),
-        layer._replace(weight=layer.gate, bias=None, residual=None),
+        layer._replace(weight=weights[0], activation=None, residual=None),
+        layer._replace(weight=weights[1], bias=None, residual=None),
     )
     check, of_gate = (_layer.prepare(actual, each, out_dtype, is_fused=is_fused) for each in halves)
     own, xp = check.expected, namespace_of(check.expected.value)
@@ -118,6 +127,19 @@ def prepare(actual: Any, layer: Layer, out_dtype: Any = None, *, is_fused: bool)
         own.gain * (abs(gate) + gates_bound),
     )
     return check._replace(expected=expected, epilogue=_epilogue(check, gate, residual))
+
+
+def _on_one_route(weights: list[Any]) -> list[Any]:
+    """The core takes both by groups, or as huge, if either needs it. A zero of 0 says the first."""
+    are_quantized = all(isinstance(w, Quantized) for w in weights)
+    if not are_quantized or all(w._is_scaled_by_row for w in weights):
+        return weights
+    is_huge = any(w._is_huge for w in weights)
+    zeros = (np.zeros((), np.int8) if w._is_scaled_by_row else w._zero for w in weights)
+    return [
+        Quantized._of(w._stored, w.shape, w._scale, zero, w.group_size, is_huge)
+        for w, zero in zip(weights, zeros, strict=True)
+    ]
 
 
 def _epilogue(of_half: Check, gate: Any, residual: Any) -> Epilogue:

@@ -106,7 +106,7 @@ def rounded_operands(
 
 
 def _scaled(x: Quantized) -> Scaled:
-    if x._is_scaled_by_row:
+    if x._is_scaled_by_row and x.shape[-1]:  # with no columns, there may be no scales
         return Scaled(np.asarray(x.values), widened(np.asarray(x.scale)))
     return Scaled(np.asarray(x.dequantize()))
 
@@ -122,6 +122,12 @@ def import_array(name: str, x: Any) -> Any:
     return x if x is None or isinstance(x, Quantized) else imported(_FUNCTION, name, x)
 
 
+def without_leading_ones(bias: Any) -> Any:
+    while bias is not None and bias.ndim > 1 and bias.shape[0] == 1:
+        bias = bias[0]
+    return bias
+
+
 def parse(layer: Layer, actual: Any) -> tuple[Layer, Any]:
     """Imports the arrays, and checks the arguments."""
     arrays = dict(zip(Layer._fields[:4], layer, strict=False))
@@ -131,7 +137,7 @@ def parse(layer: Layer, actual: Any) -> tuple[Layer, Any]:
             f"{_FUNCTION}: x is {tuple(x.shape)} and weight is {tuple(weight.shape)}, but they "
             "must be (..., in_features) and (out_features, in_features)"
         )
-    shape = *x.shape[:-1], weight.shape[0]
+    shape, bias = (*x.shape[:-1], weight.shape[0]), without_leading_ones(bias)
     for name, addend, fit in ("bias", bias, shape[-1:]), ("residual", residual, shape):
         given = () if addend is None else tuple(addend.shape)
         pairs = zip(given[::-1], fit[::-1], strict=False)

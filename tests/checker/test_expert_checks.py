@@ -90,3 +90,62 @@ def test_a_row_with_the_wrong_expert_is_named(offsets, message):
 def test_bad_arguments_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
         assert_linear_close(sample((30, 24)), **block(experts=(4,)) | change)
+
+
+@pytest.mark.parametrize("experts", [(), (4,)], ids=str)
+@pytest.mark.parametrize("name", ["weight", "gate"])
+@pytest.mark.parametrize(
+    "option",
+    [{"reproducible": True}, {"backend": "emulated"}, {"backend": "emulated", "precision": "int8"}],
+    ids=str,
+)
+def test_only_one_of_weight_and_gate_may_have_a_zero(option, name, experts):
+    arguments = block("int8", "float32", experts, k=64) | {"bias": None, "residual": None}
+    arguments[name] = tcgemm.Quantized(arguments[name].values, arguments[name].scale, zero=2)
+    actual = tcgemm.linear(**arguments, **option)
+    assert_linear_close(actual, **arguments, precision=option.get("precision"))
+
+
+@pytest.mark.parametrize("name", ["weight", "gate"])
+def test_only_one_of_weight_and_gate_may_be_huge(backend, name):
+    arguments = block("int8", "float32", k=64) | {"bias": None, "residual": None}
+    arguments[name] = tcgemm.Quantized(arguments[name].values, arguments[name].scale * 2.0**80)
+    arguments |= {"activation": None}
+    assert_linear_close(tcgemm.linear(**arguments), **arguments)
+
+
+@pytest.mark.parametrize("experts", [(), (4,)], ids=str)
+@pytest.mark.parametrize("group_size", [None, 32])
+@pytest.mark.parametrize("precision", [None, "int8"])
+def test_quantized_weights_may_have_no_columns(precision, group_size, experts):
+    weight = tcgemm.quantize(np.zeros((*experts, 24, 0), "f4"), group_size=group_size)
+    arguments = block(experts=experts, k=0) | {"weight": weight, "precision": precision}
+    for gate in None, weight:
+        arguments["gate"] = gate
+        assert_linear_close(actual := tcgemm.linear(**arguments), **arguments)
+        with pytest.raises(AssertionError):
+            assert_linear_close(actual + 1, **arguments)
+
+
+@pytest.mark.parametrize("experts", [(), (4,)], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 24), (1, 1, 24), (4, 1), (1, 4, 24), (1, 1, 4, 1), (4, 1, 24), (2, 24), (30, 24)],
+    ids=str,
+)
+def test_it_takes_the_biases_that_linear_takes(shape, experts):
+    arguments = block(experts=experts, k=8) | {"bias": sample(shape)}
+    if shape[-2] in (1, *experts) and set(shape[:-2]) <= {1}:
+        assert_linear_close(tcgemm.linear(**arguments), **arguments)
+        return
+    with pytest.raises(ValueError, match="bias is"):
+        tcgemm.linear(**arguments)
+    with pytest.raises(ValueError, match="bias is"):
+        assert_linear_close(sample((30, 24)), **arguments)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bool"])
+def test_offsets_must_be_integers(dtype):
+    arguments = block(experts=(4,)) | {"offsets": np.array([0, 9, 10, 28], dtype)}
+    with pytest.raises(TypeError, match=f"offsets is {dtype}, but it must be an integer type"):
+        assert_linear_close(sample((30, 24)), **arguments)
