@@ -17,6 +17,7 @@ from tcgemm import _core
 from tcgemm._array.quantized import Quantized
 from tcgemm._options import UNSET_OPTIONS, option_defaults
 from tcgemm._torch import operators
+from tcgemm._torch.gates_and_experts import of_gemm_with_quantized
 from tcgemm._torch.gradients import Gemm, Gradients, Input, Saved, needs_preactivation
 from tcgemm._torch.quantized import LAYOUT, widened
 from tcgemm._torch.rules import RULES, Keywords, Rule, taken_apart
@@ -84,11 +85,19 @@ def _with_tensors(rule: Rule, arrays: Sequence[Any]) -> Sequence[Any]:
         if arrays[i] is not None and not isinstance(arrays[i], (Tensor, Quantized)):
             source = _core.operand(rule.public_name, arrays[i], rule.inputs[i])
             if rule.inputs[i] == "offsets" and source.device == "cpu":  # where they are checked
-                copy = torch.from_numpy(np.array(source, source.dtype.newbyteorder("=")))
+                copy = _host_offsets(source)
             else:
                 copy = copy_to_tensor(rule.public_name, source, arrays[0].device)
             arrays = [*arrays[:i], copy, *arrays[i + 1 :]]
     return arrays
+
+
+def _host_offsets(source: Any) -> Any:
+    """Any but integers are left for the core to refuse."""
+    if source.size and source.dtype.kind not in "iu":
+        return source
+    name = source.dtype.name if source.size else "int64"
+    return torch.from_numpy(np.array(source, name).view(name))  # or ulonglong would stay that
 
 
 def save(ctx: Any, rule: Rule, arrays: Sequence[Any], keywords: Keywords, outputs: Any) -> None:
@@ -121,11 +130,11 @@ def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
     for i, quantized in ctx.quantized.items():
         operands[i] = quantized
     options, way = _backward_options(keywords), _way_for(grads)
-    if "offsets" in rule.inputs:
+    if "offsets" in rule.inputs or ctx.quantized:
         gemm: Gemm = functools.partial(_gemm_with_offsets, way or Rule.run, **options)
-    elif ctx.quantized or rule.in_floats:
+    elif rule.in_floats:
         options |= {name: keywords[name] for name in LAYOUT if name in keywords}
-        gemm = _dequantizing_gemm(way or Rule.run, options, operands[2] if rule.kept else None)
+        gemm = _dequantizing_gemm(way or Rule.run, options, operands[2])
     else:
         gemm = _plain_gemm(way, options)
     saved = Saved(ctx.inputs, operands, output, keywords, way is None)
@@ -139,21 +148,47 @@ def _plain_gemm(way: _Way | None, options: Keywords) -> Gemm:
     return lambda a, b, **settings: way(RULES["gemm"], (a, b, None), settings | options)
 
 
-def _dequantizing_gemm(way: _Way, options: Keywords, scale: Tensor | None) -> Gemm:
-    """Its second operand is a Quantized, or the stored values that go with `scale`."""
+def _dequantizing_gemm(way: _Way, options: Keywords, scale: Tensor) -> Gemm:
+    """Its second operand is the stored values that go with `scale`."""
     rule = RULES["dequantized_gemm"]
     return lambda a, b, **settings: way(rule, (a, b, scale), settings | options)
 
 
 def _gemm_with_offsets(
-    way: _Way, a: Tensor, b: Any, *, offsets: Tensor | None, c: Any = None, **settings: Any
+    way: _Way, a: Tensor, b: Any, *, offsets: Tensor | None = None, c: Any = None, **settings: Any
 ) -> Any:
     settings.pop("alpha", None)  # which is 1 for a layer
     if isinstance(b, Quantized):
-        b = widened(b, a, settings)
+        if way is operators.call:  # no operator takes a Quantized
+            return _widen_and_multiply(a, b, offsets, c=c, way=way, **settings)
+        return way(_WITH_QUANTIZED, (a, b, offsets, c), settings)
     if offsets is None:
         return way(RULES["gemm"], (a, b, c), settings)
     return way(RULES["grouped_gemm"], (a, b, offsets, c), settings)
+
+
+def _widen_and_multiply(
+    a: Tensor,
+    b: Quantized,
+    offsets: Tensor | None,
+    *,
+    way: _Way = Rule.run,
+    transposed: bool = False,
+    **settings: Any,
+) -> Any:
+    wide, offsets = widened(b, offsets, a, settings)
+    return _gemm_with_offsets(way, a, wide.mT if transposed else wide, offsets=offsets, **settings)
+
+
+# As one product, the wide copy is made beneath torch.func's wrappers, and autograd cannot keep it.
+_WITH_QUANTIZED = Rule(
+    "gemm_with_quantized",
+    _widen_and_multiply,
+    ("a", "b", "offsets", "c"),
+    {"transposed": "bool", "out_dtype": "ScalarType"},
+    of_gemm_with_quantized,
+    kept=(2,),
+)
 
 
 def _backward_options(keywords: Keywords) -> Keywords:
@@ -241,14 +276,19 @@ class TcgemmTransformed(torch.autograd.Function):
                 if mapped[i]:
                     arrays[i] = x[:, *(None,) * (max(ranks) + 1 - x.ndim)]
             return multiply(rule, arrays, call.keywords), 0
+        if not info.batch_size:  # a slice of zeros gives the results their shapes and types
+            arrays = [
+                torch.cat([x, x.new_zeros(1, *x.shape[1:])]) if is_mapped else x
+                for x, is_mapped in zip(arrays, mapped, strict=True)
+            ]
         slices = (
             [x[i] if is_mapped else x for x, is_mapped in zip(arrays, mapped, strict=True)]
-            for i in range(info.batch_size)
+            for i in range(info.batch_size or 1)
         )
         results = [multiply(rule, each, call.keywords) for each in slices]
         if rule.outputs == 1:
-            return torch.stack(results), 0
-        return tuple(map(torch.stack, zip(*results, strict=True))), 0
+            return torch.stack(results)[: info.batch_size], 0
+        return tuple(torch.stack(each)[: info.batch_size] for each in zip(*results, strict=True)), 0
 
 
 def _save_for_operator(

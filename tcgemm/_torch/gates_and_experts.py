@@ -60,6 +60,14 @@ def of_grouped_gemm(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
     return summed(of_a, for_a), summed(of_b, for_b), None, _of_addend(grad, offsets, for_c)
 
 
+def of_gemm_with_quantized(gemm: Gemm, saved: Saved, grad: Tensor) -> Gradients:
+    for_a, _, _, for_c = saved.inputs
+    _, b, offsets = saved.operands
+    gemm = functools.partial(gemm, offsets=offsets, transposed=not saved.keywords.get("transposed"))
+    of_a = for_a and gemm(grad, b, out_dtype=for_a.dtype)
+    return summed(of_a, for_a), None, None, _of_addend(grad, offsets, for_c)
+
+
 def _through_gate(saved: Saved, grad: Tensor, has_preactivation: bool) -> Tensor:
     """The gradients of the weight's preactivation and the gate's, stacked as those are."""
     both = saved_output(saved if has_preactivation else saved._replace(output=None))

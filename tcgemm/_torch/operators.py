@@ -165,7 +165,7 @@ def _describe_gated_or_grouped(rule: Rule, *arrays: Any, **settings: Any) -> Any
                 "(rows, in_features), (experts, out_features, in_features) and (experts,)"
             )
         if bias is not None:
-            bias.expand(weight.shape[:2])  # which raises unless it fits
+            bias.expand(*(1,) * (bias.ndim - 2), *weight.shape[:2])  # which raises unless it fits
         weight, bias = weight.new_empty(weight.shape[1:]), None
     result = _describe(RULES["linear"], x, weight, bias, residual, **settings)
     if rule.outputs == 1:

@@ -1,5 +1,6 @@
 """A quantized weight that lies in tensors, and products that take those tensors one by one."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -39,10 +40,8 @@ class TensorWeight(Quantized):
         return {name: int(getattr(self._parts, name)) for name in LAYOUT}
 
 
-def _assembled(weight: Any, scale: Tensor | None, keywords: dict[str, Any]) -> Quantized:
-    """Takes the layout out of `keywords`. Without a scale, the weight was never taken apart."""
-    if scale is None:
-        return weight
+def _assembled(weight: Tensor, scale: Tensor, keywords: dict[str, Any]) -> Quantized:
+    """Takes the layout out of `keywords`."""
     columns, rows, depth = (keywords.pop(name) for name in LAYOUT)
     return TensorWeight(weight, scale, columns, (rows, depth))
 
@@ -53,18 +52,31 @@ def quantized_linear(x: Tensor, weight: Any, bias: Any, *, scale: Tensor, **keyw
 
 
 def dequantized_gemm(
-    grad: Tensor, weight: Any, scale: Tensor | None, *, transposed: bool = False, **keywords: Any
+    grad: Tensor, weight: Tensor, scale: Tensor, *, transposed: bool = False, **keywords: Any
 ) -> Any:
     """Both steps are one product, so neither autograd nor a compiler can keep the wide copy."""
-    wide = widened(_assembled(weight, scale, keywords), grad, keywords)
+    wide, _ = widened(_assembled(weight, scale, keywords), None, grad, keywords)
     return _core.gemm(grad, wide.mT if transposed else wide, **keywords)
 
 
-def widened(quantized: Quantized, grad: Tensor, keywords: dict[str, Any]) -> Tensor:
-    """Also changes `keywords` to those with which its back end multiplies that."""
+def widened(
+    quantized: Quantized, offsets: Tensor | None, grad: Tensor, keywords: dict[str, Any]
+) -> tuple[Tensor, Tensor | None]:
+    """With its offsets. If those are on the host, the experts that have no rows are left out.
+
+    Also changes `keywords` to those with which its back end multiplies that.
+    """
     dtype = torch.bfloat16 if grad.dtype is torch.bfloat16 else torch.float32
-    wide = torch.empty(quantized.shape, dtype=dtype, device=grad.device)
-    quantized._dequantize_into(_core.operand("linear", wide))
+    ends = offsets.tolist() if offsets is not None and offsets.is_cpu else []
+    busy = [i for i, (start, end) in enumerate(itertools.pairwise([0, *ends])) if start < end]
+    if len(busy) == len(ends):
+        wide = torch.empty(quantized.shape, dtype=dtype, device=grad.device)
+        quantized._dequantize_into(_core.operand("linear", wide))
+    else:
+        wide = torch.empty((len(busy), *quantized.shape[1:]), dtype=dtype, device=grad.device)
+        for expert, matrix in zip(busy, wide, strict=True):
+            quantized._expert(expert)._dequantize_into(_core.operand("linear", matrix))
+        offsets = torch.tensor([ends[i] for i in busy], dtype=torch.int64, device="cpu")
     if dtype is torch.float32 and keywords.get("backend") in _WITHOUT_FLOAT32:
         keywords["precision"] = keywords.get("precision") or "tf32"  # as in the forward pass
-    return wide
+    return wide, offsets

@@ -87,9 +87,11 @@ def _autocast(given: dict[str, Any], operands: tuple[str, ...]) -> None:
     if dtype is None or given.get("out") is not None or given.get("dtype") is not None:
         return
     gates = ["gate"] if autocast_type(given[operands[0]].device, [given.get("gate")]) else []
+    # The precision rounds float32 weights as they are read. A cast would be saved by every call.
+    weights = [name for name in (*names, *gates) if name in ("weight", "gate")]
+    are_float32 = all(given[name].dtype is torch.float32 for name in weights)
     for name in *names, *gates:
-        # The precision rounds such a weight as it is read. A cast would be saved by every call.
-        if name not in ("weight", "gate") or given[name].dtype is not torch.float32:
+        if not (are_float32 and name in weights):
             given[name] = given[name].to(dtype)
     if len(names) == len(operands):  # which rounds the gradient of a float32 result too
         given["precision"] = _AUTOCAST_PRECISIONS.get(dtype)

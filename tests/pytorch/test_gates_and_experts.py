@@ -177,10 +177,84 @@ def test_gradients_pass_through_quantized_weights(random, offsets):
     assert_near(ours, theirs, 2e-3)
 
 
+def quantized_block(random, offsets, is_gated=True):
+    """An x, and its layer: ours, and PyTorch's with the floats that the weights stand for."""
+    x, weight, _, _, gate = inputs_of(random, (5,) if offsets else (), dtype=torch.float32)
+    quantized = [tcgemm.quantize(w.detach()) for w in (weight, gate)]
+    floats = [as_floats(w).to(x.device) for w in quantized]
+
+    def layer(function, weight, gate, x):
+        gate = gate if is_gated else None
+        return function(x, weight, None, None, gate, offsets=offsets, activation="silu")
+
+    ours = functools.partial(layer, our_block, *quantized)
+    return x, ours, functools.partial(layer, pytorch_block, *floats)
+
+
+def second_derivative(layer, x):
+    return torch.func.grad(lambda x: torch.func.grad(lambda x: layer(x).sum())(x).square().sum())(x)
+
+
+DERIVATIVES = {
+    "grad": lambda layer, x: torch.func.grad(lambda x: layer(x).sum())(x),
+    "jacrev": lambda layer, x: torch.func.jacrev(layer)(x),
+    "vectorized": functools.partial(torch.autograd.functional.jacobian, vectorize=True),
+    "second": second_derivative,
+}
+
+
+@pytest.mark.parametrize("name", DERIVATIVES)
+@pytest.mark.parametrize("is_gated", [False, True])
+@pytest.mark.parametrize("offsets", [None, ENDS], ids=str)
+def test_transforms_pass_through_quantized_weights(random, offsets, is_gated, name):
+    x, ours, theirs = quantized_block(random, offsets, is_gated)
+    assert_near([DERIVATIVES[name](ours, x)], [DERIVATIVES[name](theirs, x)], 2e-3)
+
+
+@pytest.mark.parametrize("offsets", [ENDS, [0, 0, 4, 4, 4], [0] * 5, [1, 2, 3, 4, 9]], ids=str)
+def test_only_experts_that_have_rows_are_widened(random, monkeypatch, offsets):
+    x, ours, theirs = quantized_block(random, offsets)
+    sizes, dequantize_into = [], tcgemm.Quantized._dequantize_into
+
+    def counted(self, result):
+        sizes.append(result.size)
+        return dequantize_into(self, result)
+
+    monkeypatch.setattr(tcgemm.Quantized, "_dequantize_into", counted)
+    assert_near(with_gradients(ours, x), with_gradients(theirs, x), 2e-3)
+    assert sum(sizes) == 2 * len(set(offsets) - {0}) * 4 * 3
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_vmap_over_an_empty_batch(random, is_gated):
+    _, weight, bias, residual, gate = inputs_of(random, (5,))
+    others, xs = (weight, bias, residual, gate if is_gated else None), random(0, 9, 3)
+    y = torch.vmap(lambda x: our_block(x, *others, offsets=ENDS))(xs)
+    assert y.shape == (0, 9, 4)
+    of_xs, of_weight = torch.autograd.grad(y.sum(), (xs, weight))
+    assert of_xs.shape == xs.shape
+    assert not of_weight.any()
+
+
+@pytest.mark.parametrize("offsets", [[2, 2, 2**70], [None] * 3, "abc", [1.0, 2.0, 3.0]], ids=str)
+def test_offsets_of_a_wrong_type_are_refused_where_gradients_are_wanted(random, offsets):
+    x, *others = inputs_of(random, (3,))
+    with pytest.raises(TypeError, match="linear: offsets"):
+        our_block(x, *others, offsets=offsets)
+    with pytest.raises(TypeError, match="linear: offsets"):
+        torch.vmap(lambda x: our_block(x, *others, offsets=offsets))(x[None])
+
+
+@pytest.mark.parametrize("dtype", [np.ulonglong, ">i4"], ids=str)
+def test_offsets_may_be_of_a_type_that_pytorch_lacks(random, dtype):
+    assert_near(*both_ways(inputs_of(random, (5,)), offsets=np.array(ENDS, dtype)), 1e-12)
+
+
+@pytest.mark.parametrize("gate_type", [torch.float32, torch.float16], ids=str)
 @pytest.mark.parametrize("weight_type", [torch.float32, torch.float16], ids=str)
-def test_autocast(random, weight_type):
+def test_autocast(random, weight_type, gate_type):
     x, weight, bias, _, gate = inputs_of(random, (5,), dtype=torch.float32)
-    inputs = [x, weight.to(weight_type), bias, None, gate.to(weight_type)]
+    inputs = [x, weight.to(weight_type), bias, None, gate.to(gate_type)]
     with torch.autocast(x.device.type, torch.bfloat16):
         ours, theirs = both_ways(inputs, offsets=ENDS, activation="silu")
     assert [each.dtype for each in ours[:3]] == [torch.bfloat16, torch.float32, weight_type]
@@ -216,8 +290,10 @@ def test_per_sample_gradients(random, offsets):
     assert_near([gradients(our_block)], [gradients(pytorch_block)], 1e-12)
 
 
-def test_meta_tensors():
+@pytest.mark.parametrize("bias_shape", [(5, 4), (1, 5, 4)], ids=str)
+def test_meta_tensors(bias_shape):
     inputs = inputs_of(functools.partial(torch.empty, device="meta", requires_grad=True), (5,))
+    inputs[2] = inputs[2].reshape(bias_shape)
     y = our_block(*inputs, offsets=torch.empty(5, dtype=torch.int32, device="meta"))
     assert [x.shape for x in torch.autograd.grad(y.sum(), inputs)] == [x.shape for x in inputs]
 
