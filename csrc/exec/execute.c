@@ -1,6 +1,7 @@
 #include "exec/execute.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "exec/in_place.h"
 #include "exec/placement.h"
@@ -25,7 +26,9 @@ static Status lay_out_new_result(Problem *p) {
     return STATUS_OK;
 }
 
-Status execution_begin(Execution *e, Problem *problem, Context *context) {
+Status execution_begin(Execution **execution, Problem *problem, Context *context) {
+    Execution *e = *execution = malloc(sizeof *e); // it would fill a quarter of a small stack
+    if (!e) return fail(STATUS_OUT_OF_MEMORY, "out of host memory");
     memset(e, 0, offsetof(Execution, plan));
     e->problem = problem;
     e->context = context;
@@ -35,7 +38,10 @@ Status execution_begin(Execution *e, Problem *problem, Context *context) {
     return context->has_result ? STATUS_OK : lay_out_new_result(problem);
 }
 
-void execution_end(Execution *e) { plan_clear(&e->plan); }
+void execution_end(Execution *e) {
+    if (e) plan_clear(&e->plan);
+    free(e);
+}
 
 void execution_pretend(Execution *e, const GpuTraits *gpu, int64_t memory_bytes) {
     e->device = 0;
@@ -211,12 +217,12 @@ static Status choose_and_allocate(Execution *e) {
 }
 
 Status execute_product(Problem *problem, Context *context) {
-    Execution e;
+    Execution *e = NULL;
     Status status = execution_begin(&e, problem, context);
-    if (status == STATUS_OK) status = context->has_result ? choose(&e) : choose_and_allocate(&e);
-    if (status == STATUS_OK && e.gpu)
-        status = context->embedder->reuse_packed(context, problem, &e.choice, e.device);
-    if (status == STATUS_OK) status = run_anywhere(&e);
-    execution_end(&e);
+    if (status == STATUS_OK) status = context->has_result ? choose(e) : choose_and_allocate(e);
+    if (status == STATUS_OK && e->gpu)
+        status = context->embedder->reuse_packed(context, problem, &e->choice, e->device);
+    if (status == STATUS_OK) status = run_anywhere(e);
+    execution_end(e);
     return status;
 }

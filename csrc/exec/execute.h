@@ -22,7 +22,7 @@ typedef struct {
 } Execution;
 
 // For looking at one without running it. execution_end must follow, whatever this returns.
-Status execution_begin(Execution *execution, Problem *problem, Context *context);
+Status execution_begin(Execution **execution, Problem *problem, Context *context);
 void execution_end(Execution *execution);
 
 // Makes it plan for a GPU that is not at hand. With a memory of 0 bytes, nothing is chunked.

@@ -95,18 +95,22 @@ void plan_bring_input(Plan *plan, Problem *p, Role input) {
         convert_on_gpu(plan, p, input, type);
 }
 
-// Where all of a's rows, or all of b's columns, are the same memory, one is enough: the finish step
-// spreads its sums over the result. But it cannot where they meet other experts, or another weight.
+bool must_repeat_lines(const Problem *p, Role operand) {
+    const View *view = &p->views[operand];
+    const int axis = mn_axis_of(view, operand);
+    return view->strides[axis] == 0 && view->shape[axis] > 1 &&
+           (p->ragged.axis == RAGGED_ROWS || problem_has_gate(p));
+}
+
 static void settle_repeats(Plan *plan, Problem *p, Role operand) {
     View *view = &p->views[operand];
     const int axis = mn_axis_of(view, operand);
-    if (view->strides[axis] != 0 || view->shape[axis] == 1) return;
-    if (p->ragged.axis != RAGGED_ROWS && !problem_has_gate(p)) {
-        view->shape[axis] = 1;
-        return;
+    if (must_repeat_lines(p, operand)) {
+        plan_bring_input(plan, p, operand);
+        restage(plan, STEP_COPY, p, operand, view->type, axis, true);
+    } else if (view->strides[axis] == 0) {
+        view->shape[axis] = min(view->shape[axis], 1);
     }
-    plan_bring_input(plan, p, operand);
-    restage(plan, STEP_COPY, p, operand, view->type, axis, true);
 }
 
 void plan_bring_operand(Plan *plan, Problem *p, Role operand, Type type) {

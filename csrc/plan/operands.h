@@ -28,6 +28,10 @@ bool is_fusable(Type type, Type epilogue);
 // Whether a copy to `input_type` must go through one of `value_type`.
 bool must_round_first(const View *view, Type value_type, Type input_type);
 
+// Where all of a's rows, or all of b's columns, are the same memory, one is enough: the finish step
+// spreads its sums over the result. But it cannot where they meet other experts, or another weight.
+bool must_repeat_lines(const Problem *problem, Role operand);
+
 // The operand's own, if the kernel takes that for this product. A gate has the weight's.
 Major operand_major(const Problem *problem, const Kernel *kernel, Role operand);
 

@@ -4,10 +4,8 @@
 
 #include "base/integers.h"
 
-enum { OWN_STEPS = sizeof((Plan *)0)->own_steps / sizeof(Step) };
-
 void plan_begin(Plan *plan, int device) {
-    memset(plan, 0, offsetof(Plan, own_steps));
+    memset(plan, 0, offsetof(Plan, own_step));
     plan->device = device;
 }
 
@@ -17,7 +15,7 @@ void plan_begin_trial(Plan *plan, int device) {
 }
 
 void plan_clear(Plan *plan) {
-    Step *step = plan->step_count > OWN_STEPS ? plan->own_steps[OWN_STEPS - 1].next : NULL;
+    Step *step = plan->first ? plan->first->next : NULL;
     for (Step *next = NULL; step; step = next) {
         next = step->next;
         free(step);
@@ -31,10 +29,8 @@ Status plan_check(const Plan *plan) {
 
 // Without memory for another, the last step is written over, so that planning can go on.
 static Step *append_step(Plan *plan) {
-    const int index = plan->step_count++;
-    Step *step = index < OWN_STEPS ? &plan->own_steps[index]
-                 : plan->is_trial  ? NULL
-                                   : malloc(sizeof *step);
+    const bool is_first = plan->step_count++ == 0;
+    Step *step = is_first ? &plan->own_step : plan->is_trial ? NULL : malloc(sizeof *step);
     if (!step) {
         plan->lacks_steps = true;
         return plan->last;

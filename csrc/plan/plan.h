@@ -6,6 +6,10 @@
 
 enum { WORKSPACE_ALIGNMENT = 256 };
 
+// Plans and problems are large, and a thread's stack may be 256 KiB. This keeps a function's own
+// off the stack while its caller calls others.
+#define OWN_FRAME __attribute__((noinline))
+
 // Where chunk after chunk reads the same part of an operand, what an algorithm derives from that
 // is made only for the first, in a part of the workspace that outlasts their plans.
 typedef struct {
@@ -29,7 +33,7 @@ typedef struct Plan {
 
     // The rest is plan.c's.
     bool is_trial, lacks_steps;
-    Step own_steps[2]; // so that most products allocate none
+    Step own_step; // so that most products allocate none
 } Plan;
 
 // `device` is the GPU to use for kernels or transfers, or HOST if none takes part. plan_clear must

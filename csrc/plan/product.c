@@ -37,7 +37,7 @@ static bool must_scale_x(const Problem *p, const Algorithm *algorithm) {
 }
 
 // Both products read the same x, so it is brought first.
-static void multiply_gate(Plan *plan, Problem *p, const Choice *choice) {
+OWN_FRAME static void multiply_gate(Plan *plan, Problem *p, const Choice *choice) {
     if (p->a.device == HOST) plan_bring_input(plan, p, ROLE_A);
     Problem gate;
     problem_of_gate(&gate, p);
@@ -135,8 +135,9 @@ bool plan_reserve_staged(Plan *plan, const Problem *problem, const Choice *choic
     Problem p;
     plan_begin_trial(&trial, plan->device);
     problem_copy(&p, problem);
-    // Each chunk scales its own rows of x, and a weight in groups is kept only as it is stored.
-    if (!role_is_operand(input) || problem_scales(&p, input) || (input != ROLE_A && p.groups)) {
+    // Each chunk scales or repeats its own lines, and a weight in groups is kept as it is stored.
+    if (!role_is_operand(input) || problem_scales(&p, input) || must_repeat_lines(&p, input) ||
+        (input != ROLE_A && p.groups)) {
         plan_bring_input(&trial, &p, input);
     } else {
         algorithm_for(&p, choice)->prepare(&trial, &p, choice, input);

@@ -110,6 +110,15 @@ def test_one_token_for_several_experts(backend, place, weight_type, dtype):
     check(arguments, x=place(np.broadcast_to(arguments["x"][0], (3, 72))))
 
 
+@pytest.mark.parametrize("weight_type", ["float16", "int8"])
+@pytest.mark.parametrize(("rows", "n"), [(900, 8), (2, 1500), (400, 400)])
+def test_lines_that_are_all_one_in_chunks(backend, place, weight_type, rows, n):
+    arguments = mixture([rows, 0, rows], n, 40, weight_type) | {"memory_limit": 1 << 19}
+    for name in ("x", "weight", "gate")[: 3 if weight_type == "float16" else 1]:
+        whole = arguments[name]
+        check(arguments, **{name: place(np.broadcast_to(whole[..., :1, :], whole.shape))})
+
+
 def test_what_all_experts_share(backend, place):
     arguments = mixture()
     shared = np.broadcast_to(arguments["weight"][0], arguments["weight"].shape)

@@ -80,11 +80,15 @@ def test_x_of_any_shape(backend, shape):
     check(sample((*shape[:-1], 2, shape[-1]))[..., ::-1, :][..., 0, :], weight, gate, bias)
 
 
-def test_operands_whose_lines_are_all_one(backend, place):
-    x, weight, gate, bias, _ = block(20, 24, 40)
+@pytest.mark.parametrize(("m", "n"), [(20, 24), (1500, 8), (4, 1500), (700, 700)])
+@pytest.mark.parametrize("memory_limit", [None, 1 << 19])
+def test_operands_whose_lines_are_all_one(backend, place, m, n, memory_limit):
+    x, weight, gate, bias, _ = block(m, n, 40)
     repeated = [place(np.broadcast_to(each[0], each.shape)) for each in (x, weight, gate)]
     for i in range(3):
-        check(*(repeated[j] if i == j else each for j, each in enumerate((x, weight, gate))), bias)
+        operands = (repeated[j] if i == j else each for j, each in enumerate((x, weight, gate)))
+        check(*operands, bias, memory_limit=memory_limit)
+    check(x, *repeated[1:], bias, memory_limit=memory_limit)
 
 
 @pytest.mark.parametrize("m", [3, 70])

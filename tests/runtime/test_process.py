@@ -118,6 +118,12 @@ def test_a_small_stack_is_enough(backend):
             options = {"out_dtype": result, "memory_limit": 1 << 19}
             multiply = lambda: tcgemm.gemm(x[:, :40], x[:40], **options)
             assert (ThreadPoolExecutor(1).submit(multiply).result() == 40).all()
+        x, experts = np.ones((600, 64), "f4"), np.ones((2, 300, 64), "f4")
+        for w in experts, experts.astype("f2"), tcgemm.quantize(experts, "int4", group_size=32):
+            options = {"gate": w, "offsets": [3, 600], "memory_limit": 1 << 20}
+            multiply = lambda: tcgemm.linear(x, w, **options)
+            result = ThreadPoolExecutor(1).submit(multiply).result()
+            np.testing.assert_allclose(result, 64 * 64, rtol=0.01)
         """,
         TCGEMM_BACKEND=backend,
     )

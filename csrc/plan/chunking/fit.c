@@ -222,10 +222,11 @@ static bool fit_chunks(Chunking *chunking, int64_t budget) {
     begin_nest(chunking);
     chunking->load_bytes = min(budget / CHUNKS_SHARE / CHUNKS_IN_FLIGHT, MOST_LOAD_BYTES);
     const double keeping_k = fit(chunking, count, false, budget);
-    // A row's scale depends on all of it. Neither groups nor offsets are counted along chunks of K,
-    // and only one weight's sums can wait for the next.
+    // A row's scale depends on all of it. Groups are not counted along chunks of K, and only one
+    // weight's sums can wait for the next.
     const bool may_cut_k = problem_k(p) > LEAST_EDGE && !problem_scales_x(p) && !p->groups &&
-                           !p->is_reproducible && !problem_is_grouped(p) && !problem_has_gate(p);
+                           !p->is_reproducible && p->ragged.axis != RAGGED_ROWS &&
+                           !problem_has_gate(p);
     if (keeping_k > worth_cutting_k && may_cut_k) {
         if (fit(chunking, count, true, budget) * worth_cutting_k < keeping_k) return true;
         if (isfinite(keeping_k)) fit(chunking, count, false, budget);

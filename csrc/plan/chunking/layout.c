@@ -24,9 +24,7 @@ static int first_kept_loop(const LoopNest *nest, Role input, Keeping keeping) {
     return first;
 }
 
-// Out of line, so that its plan does not lie on the stack beside the others.
-__attribute__((noinline)) static void retain_derived(LoopNest *nest, const Problem *chunk,
-                                                     Plan *store) {
+OWN_FRAME static void retain_derived(LoopNest *nest, const Problem *chunk, Plan *store) {
     Plan trial;
     plan_begin_trial(&trial, store->device);
     plan_product(&trial, chunk, &nest->choice);
@@ -37,7 +35,7 @@ __attribute__((noinline)) static void retain_derived(LoopNest *nest, const Probl
     store->device_workspace_bytes += bytes;
 }
 
-static void keep_estimates(Chunking *chunking, const Problem *chunk, Plan *store) {
+OWN_FRAME static void keep_estimates(Chunking *chunking, const Problem *chunk, Plan *store) {
     LoopNest *nest = &chunking->nest;
     view_copy(&nest->estimates, &chunk->d);
     nest->estimates.type = TYPE_F64;
@@ -51,7 +49,7 @@ static void keep_estimates(Chunking *chunking, const Problem *chunk, Plan *store
 }
 
 // Chooses the nest's kernel, and reserves what it keeps in `store`.
-static void furnish(Chunking *chunking, Keeping keeping, Plan *store) {
+OWN_FRAME static void furnish(Chunking *chunking, Keeping keeping, Plan *store) {
     LoopNest *nest = &chunking->nest;
     int64_t *edges = &nest->chunk[outer_loop(nest)];
     if (nest->is_symmetric) edges[0] = edges[1] = min(edges[0], edges[1]);

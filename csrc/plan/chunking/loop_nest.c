@@ -82,9 +82,12 @@ void box_problem(const Box *box, const LoopNest *nest, Problem *problem) {
     FOR_EACH_ROLE (role, problem_roles(problem)) {
         box_narrow_view(box, nest, role, 0, &problem->views[role]);
     }
-    if (problem->ragged.axis == RAGGED_K) problem->ragged.first_expert = box->start[0];
-    if (problem->ragged.axis == RAGGED_ROWS)
+    if (problem->ragged.axis == RAGGED_K) {
+        problem->ragged.first_expert = box->start[0];
+        problem->ragged.first_row = box->start[k_loop(nest)];
+    } else if (problem->ragged.axis == RAGGED_ROWS) {
         problem->ragged.first_row = box->start[loop_of_axis(nest, ROLE_D, outer_loop(nest))];
+    }
 }
 
 void first_box(const LoopNest *nest, int first_loop, Problem *problem) {

@@ -16,10 +16,10 @@ static Status inspect(Inspection *inspection, Call *call, PyObject **result) {
                     call->product->name);
     }
     TRY(call_fill_context(call));
-    Execution execution;
+    Execution *execution = NULL;
     Status status = execution_begin(&execution, &call->problem, &call->context);
-    if (status == STATUS_OK) status = inspection(&execution, result);
-    execution_end(&execution);
+    if (status == STATUS_OK) status = inspection(execution, result);
+    execution_end(execution);
     return status;
 }
 
