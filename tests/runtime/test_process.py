@@ -110,7 +110,7 @@ def test_other_threads_run_meanwhile(backend):
 def test_a_small_stack_is_enough(backend):
     run_script(
         """
-        import threading
+        import os, threading
         from concurrent.futures import ThreadPoolExecutor
         threading.stack_size(256 << 10)
         for dtype, result in [("i1", None), ("i8", None), ("i8", "c8")]:
@@ -118,7 +118,8 @@ def test_a_small_stack_is_enough(backend):
             options = {"out_dtype": result, "memory_limit": 1 << 19}
             multiply = lambda: tcgemm.gemm(x[:, :40], x[:40], **options)
             assert (ThreadPoolExecutor(1).submit(multiply).result() == 40).all()
-        x, experts = np.ones((600, 64), "f4"), np.ones((2, 300, 64), "f4")
+        dtype = "f2" if os.environ["TCGEMM_BACKEND"] == "wmma" else "f4"
+        x, experts = np.ones((600, 64), dtype), np.ones((2, 300, 64), dtype)
         for w in experts, experts.astype("f2"), tcgemm.quantize(experts, "int4", group_size=32):
             options = {"gate": w, "offsets": [3, 600], "memory_limit": 1 << 20}
             multiply = lambda: tcgemm.linear(x, w, **options)
