@@ -250,11 +250,12 @@ def test_a_ragged_k_in_chunks():
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("backend", ["gpu", "simt"])
 @pytest.mark.parametrize("width", [24, 136])
-def test_a_memory_limit_cuts_a_ragged_k(backend, dtype, width):
+@pytest.mark.parametrize("limit", [1 << 20, 1 << 22, 1 << 24])  # many chunks add up in float64
+def test_a_memory_limit_cuts_a_ragged_k(backend, dtype, width, limit):
     ends = [5, 5, 9_001, 9_130, 19_990]
     a, b = small((width, 20_000), 1), small((20_000, 72), 2)
     result = _core.grouped_gemm(
-        a.astype(dtype), b.astype(dtype), ends, backend=backend, memory_limit=1 << 20
+        a.astype(dtype), b.astype(dtype), ends, backend=backend, memory_limit=limit
     )
     np.testing.assert_array_equal(result, weight_gradient(a, b, ends))
 
