@@ -101,6 +101,12 @@ __device__ __forceinline__ unsigned read_lane() {
     return lane;
 }
 
+__device__ __forceinline__ unsigned read_thread() {
+    unsigned thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return thread;
+}
+
 // True in one lane of a converged warp. Unlike `lane == 0`, the compiler knows that it is only one.
 __device__ __forceinline__ bool elect_sync() {
     uint32_t elected;

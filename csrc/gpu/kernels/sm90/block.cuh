@@ -19,9 +19,6 @@ enum class Mainloop {
     OF_RESIDUES,   // as PLAIN, and each sum leaves as one byte
 };
 
-// Its compiler needs more help to keep the accumulators in place, or it serializes the products.
-constexpr bool IS_CUDA_12 = CUDART_VERSION < 13000;
-
 template <int M_, int N_, Mainloop MAINLOOP_ = Mainloop::PLAIN,
           EpilogueClass EPILOGUE_ = EPILOGUE_LINEAR, RaggedAxis RAGGED_ = RAGGED_NONE>
 struct HopperShape {

@@ -28,15 +28,16 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
 
     __device__ __forceinline__ HopperWeightOnly(const WeightArguments &arguments, uint32_t memory,
                                                 unsigned warp)
-        : arguments(arguments), warp(warp), first({memory, memory + arguments.all_stages_bytes}),
+        : arguments(arguments), own_warp(warp),
+          first({memory, memory + arguments.all_stages_bytes}),
           stages(first, arguments.stage_bytes, arguments.stages) {}
 
     __device__ __forceinline__ void produce() {
-        const bool loads = warp == CONSUMER_WARPS && ptx::elect_sync();
+        const bool loads = warp() == CONSUMER_WARPS && ptx::elect_sync();
         if (loads) ptx::prefetch_tensormap(arguments.weight_map);
         if (loads) ptx::prefetch_tensormap(arguments.x_map);
         ptx::synchronize_block();
-        if (HAS_EXPERTS ? warp != CONSUMER_WARPS : !loads) return;
+        if (HAS_EXPERTS ? warp() != CONSUMER_WARPS : !loads) return;
         if (arguments.fills_multiprocessors) ptx::launch_dependents();
         for (const auto tile : scheduler()) {
             if (loads) load_tile(tile.place());
@@ -46,11 +47,11 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
 
     __device__ __forceinline__ void consume() {
         initialize_barriers();
-        if (takes_turns(TYPE_E4M3) && warp / 4 == 1) ptx::pass_turn(1);
+        if (takes_turns(TYPE_E4M3) && warp() / 4 == 1) ptx::pass_turn(1);
         const auto tiles = scheduler();
         if constexpr (HAS_EXPERTS)
             clear_spare_rows(arguments.offsets, arguments.store.epilogue, arguments.store.n,
-                             blockIdx.x * CONSUMER_WARPS + warp, gridDim.x * CONSUMER_WARPS);
+                             blockIdx.x * CONSUMER_WARPS + warp(), gridDim.x * CONSUMER_WARPS);
         for (const auto tile : tiles) {
             uint32_t totals[SUMS];
 #pragma unroll
@@ -77,9 +78,14 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
     }
 
     const WeightArguments &arguments;
-    const unsigned warp;
+    const unsigned own_warp;
     const Stage first;
     StageCursor stages;
+
+    // CUDA 12 has no register left to hold it.
+    __device__ __forceinline__ unsigned warp() const {
+        return IS_CUDA_12 ? ptx::read_thread() / WARP : own_warp;
+    }
 
     __device__ __forceinline__ auto scheduler() const {
         const Schedule &schedule = arguments.schedule;
@@ -99,7 +105,7 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
     __device__ __forceinline__ void initialize_barriers() const {
         if (ptx::elect_sync()) {
 #pragma unroll 1
-            for (int index = warp; index < arguments.stages; index += CONSUMER_WARPS)
+            for (int index = warp(); index < arguments.stages; index += CONSUMER_WARPS)
                 Stage{0, first.barriers + index * Stage::BARRIER_BYTES}.initialize(1,
                                                                                    CONSUMER_WARPS);
             ptx::Mbarrier::publish();
@@ -191,9 +197,9 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
     template <class Widener>
     __device__ __forceinline__ void multiply_tile(uint32_t (&totals)[SUMS], Widener &widener,
                                                   const TilePlace &place) {
-        const StageReader<Widener> reader(warp);
+        const StageReader<Widener> reader(warp());
         GroupReader<Widener> groups(arguments.groups, widener, weight_of(place),
-                                    place.column + warp * WARP_OUTPUTS, place.k_begin,
+                                    place.column + warp() * WARP_OUTPUTS, place.k_begin,
                                     arguments.schedule.steps);
         if constexpr (PROMOTES) {
             add_unit_by_unit(totals, widener, reader, groups);
@@ -210,7 +216,9 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
                                                      const StageReader<Widener> &reader,
                                                      GroupReader<Widener> &groups) {
         constexpr int UNITS = WEIGHT_STEP / Widener::UNIT;
-        constexpr bool LOADS_AHEAD = Widener::TYPE == TYPE_I4 && ROWS != 32; // as registers allow
+        // As registers allow.
+        constexpr bool LOADS_AHEAD = Widener::TYPE == TYPE_I4 && ROWS != 32,
+                       ADVANCES_AHEAD = !IS_CUDA_12 || ROWS != 32;
         constexpr bool TAKES_TURNS = takes_turns(Widener::TYPE);
         uint32_t sums[SUMS] = {};
         groups.advance();
@@ -225,16 +233,17 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
                 uint32_t weights[Widener::K_BLOCKS][4];
                 if (!LOADS_AHEAD) stored = reader.load(stage, unit);
                 reader.widen(weights, widener, stored);
-                if (TAKES_TURNS) ptx::wait_for_turn(warp / 4);
+                if (TAKES_TURNS) ptx::wait_for_turn(warp() / 4);
                 reader.multiply(sums, weights, stage, unit, false);
-                if (TAKES_TURNS) ptx::pass_turn(warp / 4);
+                if (TAKES_TURNS) ptx::pass_turn(warp() / 4);
                 const float scales[] = {groups.scales[0], groups.scales[1]};
-                groups.advance();
+                if (ADVANCES_AHEAD) groups.advance();
                 if (unit == UNITS - 1 && left > 1) next = stages.wait_until_full();
                 if (LOADS_AHEAD) stored = reader.load(next, (unit + 1) % UNITS);
                 ptx::wait_for_accumulators(sums);
                 if (unit == UNITS - 1) reader.release(stage);
                 add_unit(totals, sums, scales);
+                if (!ADVANCES_AHEAD) groups.advance();
             }
         }
     }
@@ -264,7 +273,7 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
 
     __device__ __forceinline__ void finish(uint32_t (&totals)[SUMS], const TilePlace &place) const {
         const int blocks = arguments.schedule.cluster.k;
-        const bool stores = stores_rows_of(warp / 4, arguments.schedule);
+        const bool stores = stores_rows_of(warp() / 4, arguments.schedule);
         if (blocks > 1) { // and so this is its only tile
             gather_accumulators<CONSUMER_WARPS * WARP, PARTNERS_AT_ONCE>(totals, false, blocks,
                                                                          first.start, stores, true);
@@ -274,7 +283,7 @@ template <class X, int ROWS, int OUTPUTS, bool HAS_EXPERTS> class HopperWeightOn
             place.in_result - (HAS_EXPERTS ? 0 : place.group[2] * arguments.schedule.slices.value);
         if (stores)
             arguments.store(totals, place.matrix(), slice, place.row,
-                            place.column + warp * WARP_OUTPUTS, place.end_row);
+                            place.column + warp() * WARP_OUTPUTS, place.end_row);
         // A block's shared memory must outlive its partners' last use of it.
         if (blocks > 1) ptx::cluster_wait();
     }
