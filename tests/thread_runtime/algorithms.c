@@ -7,7 +7,7 @@
 #include "base/minifloat.h"
 #include "faults.h"
 #include "host/convert.h"
-#include "kernels.h"
+#include "numbers.h"
 #include "problem/formulas/components.h"
 #include "streams.h"
 

@@ -4,8 +4,7 @@
 
 #include "base/integers.h"
 #include "cpu/epilogue/activate.h"
-#include "faults.h"
-#include "kernels.h"
+#include "numbers.h"
 #include "streams.h"
 
 static int64_t end_of_expert(const Offsets *offsets, int64_t expert) {

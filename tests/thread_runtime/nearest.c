@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 #include "cpu/nearest/rows.h"
-#include "faults.h"
-#include "kernels.h"
+#include "numbers.h"
 #include "streams.h"
 
 // The CPU's own functions of rows, over a job's arrays.

@@ -2,7 +2,7 @@
 
 #include "cpu/quantize.h"
 #include "faults.h"
-#include "kernels.h"
+#include "numbers.h"
 #include "streams.h"
 
 enum { LAST = COPY_AXES - 1 };

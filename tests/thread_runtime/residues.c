@@ -1,8 +1,8 @@
 #include "residues.h"
 
 #include "base/integers.h"
-#include "faults.h"
-#include "kernels.h"
+#include "finish.h"
+#include "numbers.h"
 #include "problem/formulas/proof.h"
 #include "streams.h"
 

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 #include "algorithms.h"
+#include "copies.h"
 #include "faults.h"
+#include "finish.h"
 #include "kernels.h"
 #include "layers.h"
 #include "nearest.h"

@@ -4,10 +4,17 @@
 
 #include <stddef.h>
 
+#include "faults.h"
 #include "gpu/runtime/runtime.h"
 
 // Runs `action` in the stream's order, on a copy of `size` bytes of arguments.
 Status enqueue(void *stream, void (*action)(const void *), const void *arguments, size_t size);
+
+#define DEFINE_JOB_LAUNCHER(name, Job, run)                                                        \
+    Status name(const Job *job, void *stream) {                                                    \
+        TRY(attempt(__func__));                                                                    \
+        return enqueue(stream, run, job, sizeof *job);                                             \
+    }
 
 // For a call that needs a context.
 void use_context(void);
