@@ -6,10 +6,6 @@
 
 enum { WORKSPACE_ALIGNMENT = 256 };
 
-// Plans and problems are large, and a thread's stack may be 256 KiB. This keeps a function's own
-// off the stack while its caller calls others.
-#define OWN_FRAME __attribute__((noinline))
-
 // Where chunk after chunk reads the same part of an operand, what an algorithm derives from that
 // is made only for the first, in a part of the workspace that outlasts their plans.
 typedef struct {

@@ -1,6 +1,7 @@
 #include "plan/product.h"
 
 #include "base/integers.h"
+#include "base/stack.h"
 #include "plan/algorithms/algorithms.h"
 #include "plan/groups.h"
 #include "plan/operands.h"
@@ -123,6 +124,7 @@ void plan_finish(Plan *plan, const Problem *problem, const PartialSums *sums,
                  const PartialSums *estimates) {
     Problem p;
     problem_copy(&p, problem);
+    p.ragged.axis = RAGGED_NONE; // every expert has its sums, so no offsets need be brought
     bring_epilogue_inputs(plan, &p, problem_roles(&p));
     const bool is_staged = stage_result(plan, &p, &problem->d, plan->device);
     plan_add_finish(plan, &p, sums, estimates);

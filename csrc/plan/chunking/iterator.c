@@ -103,7 +103,6 @@ static void plan_finishing(ChunkIterator *iterator, const LoopNest *nest, Plan *
     iterator->is_repeating = !iterator->is_repeating && box_has_mirror_image(&box, nest);
     Problem chunk;
     describe_chunk(&box, nest, &chunk);
-    chunk.ragged.axis = RAGGED_NONE; // every expert has its sums, so no offsets need be brought
     plan_finish(plan, &chunk, &sums, nest_has_estimates(nest) ? &estimates : NULL);
 }
 

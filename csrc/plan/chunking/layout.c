@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/stack.h"
 #include "plan/algorithms/nearest.h"
 #include "plan/chunking/iterator.h"
 #include "plan/product.h"

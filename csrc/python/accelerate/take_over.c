@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "base/float_mode.h"
+#include "base/stack.h"
 #include "exec/execute.h"
 #include "python/accelerate/float_errors.h"
 #include "python/accelerate/gain.h"
@@ -99,9 +100,8 @@ static bool has_room_on_stack(void) {
     return bytes >= LEAST_BYTES;
 }
 
-// Out of line, so that its frame lies past that check.
-__attribute__((noinline)) static Status take_if_faster(const LoopCall *call, Policy policy,
-                                                       Backend *backend, int *float_errors) {
+OWN_FRAME static Status take_if_faster(const LoopCall *call, Policy policy, Backend *backend,
+                                       int *float_errors) {
     const Options options = {.device = policy.device, .threads = policy.threads};
     const BackendSet gains = policy.takes_all ? 0 : backends_that_gain(call, &options);
     if (!policy.takes_all && !gains) return STATUS_UNAVAILABLE;

@@ -9,15 +9,15 @@ namespace {
 constexpr int THREADS = 128;
 constexpr int COUNT = 8; // of a lane's elements, which lie a warp apart
 
-template <EpilogueClass CLASS_> struct RowInputs : LinearInputs<COUNT> {
+template <class Number, EpilogueClass CLASS_> struct RowInputs : LinearInputs<COUNT> {
     static constexpr EpilogueClass CLASS = CLASS_;
     const BatchIndex &matrix;
     int64_t row, column;
-    const void *gates;
+    const Number (&gates)[COUNT];
 
     __device__ static constexpr bool defers_activation() { return false; }
 
-    template <class Number, class Action> __device__ void for_each_vector(const Action &act) const {
+    template <class, class Action> __device__ void for_each_vector(const Action &act) const {
         if (!epilogue.vectors) return;
         const auto read = [&](Role role, int i, Number if_absent) {
             const int64_t own = column + min(i, run.count - 1) * WARP;
@@ -29,9 +29,9 @@ template <EpilogueClass CLASS_> struct RowInputs : LinearInputs<COUNT> {
             act(i, read(ROLE_WEIGHT_SCALE, i, 1), x_scale, read(ROLE_BIAS, i, -0.0));
     }
 
-    template <class Number> __device__ void read_gates(Number (&to)[COUNT]) const {
+    __device__ void read_gates(Number (&to)[COUNT]) const {
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) to[i] = static_cast<const Number *>(gates)[i];
+        for (int i = 0; i < COUNT; i++) to[i] = gates[i];
     }
 };
 
@@ -101,8 +101,10 @@ __global__ void finish_rows(const __grid_constant__ Finish finish, const int siz
     }
     if (finish.gate_sums.data)
         return finish_totals(
-            totals, RowInputs<EPILOGUE_GATED>{{epilogue, run}, matrix, row, column, gates}, size);
-    finish_totals(totals, RowInputs<EPILOGUE_FULL>{{epilogue, run}, matrix, row, column, nullptr},
+            totals, RowInputs<Number, EPILOGUE_GATED>{{epilogue, run}, matrix, row, column, gates},
+            size);
+    finish_totals(totals,
+                  RowInputs<Number, EPILOGUE_FULL>{{epilogue, run}, matrix, row, column, gates},
                   size);
 }
 
