@@ -47,7 +47,7 @@ bool raise_scales(const QuantizedLine *to, Line from, int64_t count) {
         const int64_t length = min(CHUNK, count - start);
         overflowed |=
             convert_line(dense_line(values, TYPE_F32), line_from(from, start), TYPE_F32, length);
-        FOR_EACH_GROUP_RUN(part, start, length, to->format.depth) {
+        FOR_EACH_GROUP_RUN (part, start, length, to->format.depth) {
             const int32_t largest =
                 largest_magnitude(values + part.first, part.end - part.first, 0);
             const int32_t needed = magnitude_bits(quantization_scale(largest, to->format.type));
@@ -77,7 +77,7 @@ void quantize_line(const QuantizedLine *to, Line from, int64_t count) {
         char *stored = to->values.data + stored_bytes(type, start);
         uint8_t *bytes = type == TYPE_I4 ? unpacked : (uint8_t *)stored;
         convert_line(dense_line(values, TYPE_F32), line_from(from, start), TYPE_F32, length);
-        FOR_EACH_GROUP_RUN(part, start, length, to->format.depth) {
+        FOR_EACH_GROUP_RUN (part, start, length, to->format.depth) {
             const float scale = number_of_group(to->scales, part.group, 1);
             for (int64_t i = part.first; i < part.end; i++) values[i] /= scale;
         }
@@ -108,7 +108,7 @@ void dequantize_line(Line to, const QuantizedLine *from, Type through, int64_t s
         const Line stored = line_from(from->values, stored_bytes(type, start));
         if (type == TYPE_I4) unpack_int4(values, stored, length);
         if (type != TYPE_I4) convert_line(dense_line(values, TYPE_F32), stored, TYPE_F32, length);
-        FOR_EACH_GROUP_RUN(part, start, length, from->format.depth) {
+        FOR_EACH_GROUP_RUN (part, start, length, from->format.depth) {
             const float zero = number_of_group(from->zeros, part.group, 0),
                         scale = number_of_group(from->scales, part.group, 1);
             for (int64_t i = part.first; i < part.end; i++)
