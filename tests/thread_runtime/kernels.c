@@ -20,6 +20,9 @@ DEFINE_LAUNCHER(SIMT, F64)
 DEFINE_LAUNCHER(SIMT, I32)
 DEFINE_LAUNCHER(SIMT, I64)
 
+#define ARCHITECTURE_OF_WMMA PORTABLE_ARCHITECTURE
+#define ARCHITECTURE_OF_SIMT STRIDED_ARCHITECTURE
+
 // The rate is low, so that small products are cut into chunks too.
 #define ROW(kernel_name, kind, operands, packed, sum, layouts)                                     \
     {.name = (kernel_name),                                                                        \
@@ -33,7 +36,7 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
      .rate = 4,                                                                                    \
-     GPU_SIDE(kind, layouts,                                                                       \
+     GPU_SIDE(kind, ARCHITECTURE_OF_##kind, layouts,                                               \
               {launch_##kind##_##sum, launch_##kind##_##sum,                                       \
                BACKEND_##kind == BACKEND_WMMA ? launch_WMMA_BINS : NULL, PAIRING(kind, sum)},      \
               {launch_##kind##_##sum, launch_##kind##_##sum, NULL, PAIRING(kind, sum)},            \
@@ -55,7 +58,8 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
      .rate = 2,                                                                                    \
-     GPU_SIDE(WMMA, layouts, {launch_WMMA_##launcher}, {launch_WMMA_##launcher})}
+     GPU_SIDE(WMMA, PORTABLE_ARCHITECTURE, layouts, {launch_WMMA_##launcher},                      \
+              {launch_WMMA_##launcher})}
 
 #define RESIDUE_ROW(kernel_name, type)                                                             \
     {.name = (kernel_name),                                                                        \
@@ -68,7 +72,7 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_m = 32,                                                                                 \
      .tile_n = 32,                                                                                 \
      .tile_k = TILE_K,                                                                             \
-     GPU_SIDE(WMMA, K_MAJOR, {launch_WMMA_RESIDUES, launch_WMMA_RESIDUES})}
+     GPU_SIDE(WMMA, PORTABLE_ARCHITECTURE, K_MAJOR, {launch_WMMA_RESIDUES, launch_WMMA_RESIDUES})}
 
 #define WEIGHT_ROW(kernel_name, kind, x)                                                           \
     {.name = (kernel_name),                                                                        \
@@ -82,12 +86,11 @@ DEFINE_LAUNCHER(SIMT, I64)
      .tile_n = 32,                                                                                 \
      .tile_k = WEIGHT_STEP,                                                                        \
      .rate = 8,                                                                                    \
-     GPU_SIDE(WMMA, K_MAJOR, {launch_WMMA_F32, launch_WMMA_F32},                                   \
-              {launch_WMMA_F32, launch_WMMA_F32})}
+     GPU_SIDE(WMMA, PORTABLE_WEIGHT_ONLY_ARCHITECTURE, K_MAJOR,                                    \
+              {launch_WMMA_F32, launch_WMMA_F32}, {launch_WMMA_F32, launch_WMMA_F32})}
 
-#define GPU_SIDE(kind, layouts, ...)                                                               \
-    .gpu = {.architecture =                                                                        \
-                BACKEND_##kind == BACKEND_SIMT ? &STRIDED_ARCHITECTURE : &PORTABLE_ARCHITECTURE,   \
+#define GPU_SIDE(kind, runs_on, layouts, ...)                                                      \
+    .gpu = {.architecture = &(runs_on),                                                            \
             .handoff_bytes = BACKEND_##kind == BACKEND_SIMT ? HANDOFF_BYTES : 0,                   \
             .threads = 128,                                                                        \
             .blocks_per_multiprocessor = 1,                                                        \
