@@ -13,6 +13,9 @@ constexpr int COMPILED_ARCHITECTURE = __CUDA_ARCH__ / 10;
 constexpr int COMPILED_ARCHITECTURE = 0;
 #endif
 
+// Its compiler needs more help with registers, or it spills them or serializes the products.
+constexpr bool IS_CUDA_12 = CUDART_VERSION < 13000;
+
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 

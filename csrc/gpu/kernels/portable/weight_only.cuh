@@ -110,12 +110,13 @@ __global__ void __launch_bounds__(PortableWeightOnly<X, ROWS>::THREADS,
     if (block_number() >= arguments.grid.tiles) return;
     Tile tile = Block::Scheduler::place(arguments.grid, launch.shape, block_number());
     if (!Block::Scheduler::find_rows(tile, launch)) return;
+    const int slice = tile.slice; // which saves the register that CUDA 12 would spill
     uint32_t totals[Block::SUMS] = {};
     with_widener<X>(arguments.groups.type, arguments.groups.unit, [&](auto widener) {
         Block::mainloop(totals, widener, launch, arguments.groups, tile);
     });
     ptx::launch_dependents();
-    arguments.store(totals, tile.group, tile.slice, tile.row,
+    arguments.store(totals, tile.group, slice, tile.row,
                     tile.column + threadIdx.x / WARP * WARP_OUTPUTS, end_row_of(tile, launch));
 }
 

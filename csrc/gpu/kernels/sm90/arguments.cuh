@@ -5,9 +5,6 @@
 
 #include "gpu/kernels/scheduler/guarded.cuh"
 
-// Its compiler needs more help with registers, or it spills them or serializes the products.
-constexpr bool IS_CUDA_12 = CUDART_VERSION < 13000;
-
 constexpr int WARPGROUP = 4 * WARP;
 constexpr int WARPGROUP_ROWS = 64;
 constexpr int WARP_ROWS = 16;

@@ -46,7 +46,8 @@ __device__ void write_run(char *to, Type type, const Run<Stored> &run, float sca
 
 // Each thread keeps its first runs, so only a very long row is read twice.
 template <class Stored>
-__global__ void __launch_bounds__(MOST_THREADS, 2) quantize_kernel(const RowScaling job) {
+__global__ void __launch_bounds__(MOST_THREADS, IS_CUDA_12 ? 1 : 2)
+    quantize_kernel(const RowScaling job) {
     ptx::launch_dependents();
     const DeviceCopy &copy = job.copy;
     int64_t number = block_number();
