@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import in_layout, sample
-from support.cases import BACKENDS, LAYOUTS
+from support.cases import BACKENDS, LAYOUTS, skip_turings_tensor_cores
 from support.layers import QUANTIZING, assert_experts, make_weight, one_expert
 from support.reference import assert_same
 
@@ -39,6 +39,8 @@ def check(arguments, **keywords):
 
 @pytest.mark.parametrize("weight_type", ["float16", "bfloat16", "int8", "float8_e4m3fn"])
 def test_a_whole_mixture(backend, place, weight_type):
+    if weight_type == "bfloat16":
+        skip_turings_tensor_cores(backend)
     arguments = {name: place(x) for name, x in mixture(weight_type=weight_type).items()}
     assert type(check(only(arguments))) is type(arguments["x"])
     check(only(arguments, "residual"))
@@ -156,6 +158,8 @@ def test_offsets_of_any_integer_type_and_stride(backend, place, dtype):
     ids=str,
 )
 def test_quantized_experts(backend, place, dtype, layout, precision, counts):
+    if precision or layout.get("group_size") == 48:
+        skip_turings_tensor_cores(backend)
     arguments = mixture(counts, 160, 256, "float32", spare=0)
     weight, gate = (tcgemm.quantize(arguments[w], dtype, **layout) for w in ("weight", "gate"))
     x, bias, ends = arguments["x"], arguments["bias"], arguments["offsets"].tolist()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.arrays import in_layout, sample
-from support.cases import LAYOUTS
+from support.cases import LAYOUTS, skip_turings_tensor_cores
 from support.layers import QUANTIZING, assert_layer, make_weight
 from support.reference import assert_same
 
@@ -26,6 +26,8 @@ def check(x, weight, gate, bias=None, activation="silu", **keywords):
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
 @pytest.mark.parametrize("weight_type", ["float16", "bfloat16", "int8", "float8_e4m3fn"])
 def test_a_whole_block(backend, place, weight_type, activation):
+    if weight_type == "bfloat16":
+        skip_turings_tensor_cores(backend)
     x, weight, gate, bias, residual = map(place, block(70, 48, 130, weight_type))
     assert type(check(x, weight, gate, bias, activation, residual=residual)) is type(x)
     assert check(x, weight, gate, None, activation).dtype == x.dtype
@@ -102,6 +104,8 @@ def test_operands_whose_lines_are_all_one(backend, place, m, n, memory_limit):
     ],
 )
 def test_weights_in_groups(backend, place, dtype, group_size, precision, m):
+    if precision or group_size == 48:
+        skip_turings_tensor_cores(backend)
     x, *weights, bias, _ = block(m, 160, 256, "float32")
     weight, gate = (place(tcgemm.quantize(w, dtype, group_size=group_size)) for w in weights)
     result = tcgemm.linear(x, weight, bias, gate=gate, activation="silu", precision=precision)
@@ -114,6 +118,8 @@ def test_weights_in_groups(backend, place, dtype, group_size, precision, m):
 
 @pytest.mark.parametrize("zeros", [(3, None), (None, 3), (1, 0.5)], ids=str)
 def test_each_weight_has_its_own_zeros(backend, zeros):
+    if 0.5 in zeros:
+        skip_turings_tensor_cores(backend)
     x = sample((5, 64), "i1") % 4
     values = [sample((24, 64), "i1", seed) % 8 for seed in (1, 2)]
     scales = np.float32(0.5), np.float32(2.0 ** (np.arange(24) % 3))[:, None]

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.arrays import in_layout, operands, rounded_to_tf32, sample
-from support.cases import LAYOUTS
+from support.cases import LAYOUTS, skip_turings_tensor_cores
 from support.reference import assert_product, assert_same
 
 import tcgemm
@@ -14,8 +14,7 @@ ROUNDINGS = {"bf16": lambda x: x.astype(ml_dtypes.bfloat16).astype("f4"), "tf32"
 
 @pytest.fixture(params=ROUNDINGS)
 def precision(request, backend):
-    if backend == "wmma" and tcgemm.info().gpus[0].architecture < 80:
-        pytest.skip("Turing's tensor cores lack the type")
+    skip_turings_tensor_cores(backend)
     with tcgemm.options(precision=request.param):
         yield request.param
 

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from support.arrays import sample
+from support.cases import skip_turings_tensor_cores
 from support.layers import QUANTIZING
 from support.quantized import (
     FLOAT8,
@@ -38,11 +39,6 @@ each_format = pytest.mark.parametrize("form", FORMATS, ids=str)
 def relative_error(actual, expected):
     difference = np.asarray(actual).astype("f8") - expected
     return np.linalg.norm(difference) / np.linalg.norm(expected)
-
-
-def skip_turings_tensor_cores(backend):
-    if backend == "wmma" and tcgemm.info().gpus[0].architecture < 80:
-        pytest.skip("they have no bfloat16, nor tf32 for a dequantized weight")
 
 
 @each_format

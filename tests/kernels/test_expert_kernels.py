@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 import pytest
 from support.arrays import in_layout
-from support.cases import ALONE, CARDS, CLUSTERS, LAYOUTS, PAIRS
+from support.cases import ALONE, CARDS, CLUSTERS, LAYOUTS, PAIRS, skip_turings_tensor_cores
 from support.reference import assert_same
 
 import tcgemm
@@ -210,6 +210,8 @@ def weight_gradient(a, b, ends):
 @pytest.mark.parametrize("dtype", ["f2", "bfloat16", "f4", "f8"])
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (70, 1), (136, 264)])
 def test_a_ragged_k(backend, place, dtype, layouts, m, n):
+    if dtype == "bfloat16":
+        skip_turings_tensor_cores(backend)
     ends = np.cumsum(counts_around(64))
     a, b = small((m, ends[-1] + 3), 1), small((ends[-1] + 3, n), 2)
     a[:, ends[-1] :] = b[ends[-1] :] = b[ends[5] - 1] = np.nan

@@ -18,6 +18,11 @@ fills_the_gpu = pytest.mark.skipif(
 )
 
 
+def skip_turings_tensor_cores(backend):
+    if backend == "wmma" and tcgemm.info().gpus[0].architecture < 80:
+        pytest.skip("they have no bfloat16, nor tf32, which a dequantized weight takes too")
+
+
 def sanitizer_marks(kernel):
     """wgmma's rows share one kernel's code, so a few stand for all under compute-sanitizer."""
     chosen = (
