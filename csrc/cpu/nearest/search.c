@@ -274,7 +274,8 @@ static void search_block(void *context, int64_t task, int seat_number) {
     } else {
         score_every_point(search, &seat, &block, first_query, queries);
     }
-    const int64_t done = search->scores_done += queries * block.count;
+    const int64_t scores = queries * block.count,
+                  done = atomic_fetch_add(&search->scores_done, scores) + scores;
     if (seat_number == 0)
         search->run->multiply_adds = (double)done * (double)problem_k(search->rows.problem);
 }
