@@ -46,14 +46,11 @@ enum {
 
 static inline bool role_is_operand(Role role) { return role <= ROLE_B || role == ROLE_GATE; }
 
-// The first of `roles` from `role` on, or ROLE_COUNT.
-static inline Role role_from(RoleSet roles, int role) {
-    return (Role)__builtin_ctz((roles | ROLE_BIT(ROLE_COUNT)) & -ROLE_BIT(role));
-}
-
+// It evaluates `roles` once.
 #define FOR_EACH_ROLE(role, roles)                                                                 \
-    for (Role role = role_from(roles, 0); (role) < ROLE_COUNT;                                     \
-         (role) = role_from(roles, (role) + 1))
+    for (RoleSet role##s_left = (roles), role;                                                     \
+         role##s_left && ((role) = __builtin_ctz(role##s_left), true);                             \
+         role##s_left &= role##s_left - 1)
 
 // The epilogue reads whichever member suits its type.
 typedef struct {

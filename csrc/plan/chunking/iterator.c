@@ -142,7 +142,7 @@ bool iterator_next(ChunkIterator *iterator, Plan *plan) {
     iterator->plan_count++;
     plan->device_workspace_bytes = iterator_share_start(iterator);
     while (iterator->next_slab == iterator->load.count && iterator->unloaded) {
-        iterator->loading = role_from(iterator->unloaded, 0);
+        iterator->loading = (Role)__builtin_ctz(iterator->unloaded);
         iterator->unloaded &= ~ROLE_BIT(iterator->loading);
         begin_load(iterator, nest, iterator->loading);
     }
