@@ -65,9 +65,9 @@ TABLES: dict[str, Callable[[], Table]] = {
     "portable": portable_kernels,
     "epilogue": epilogue.epilogues,
     "layers": layers.layers,
-    "experts": experts.gates_and_experts,
     "weight-only": quantized.weight_only,
     "quantized": quantized.others,
+    "experts": experts.gates_and_experts,  # after weight-only, as it holds the clock down
     "training": training.training,
     "einsum": einsum.contractions,
     "nearest": nearest.on_gpu,
