@@ -93,10 +93,7 @@ static void split_all(const void *argument) {
     }
 }
 
-Status launch_split(const Split *split, void *stream) {
-    TRY(attempt(__func__));
-    return enqueue(stream, split_all, split, sizeof *split);
-}
+DEFINE_JOB_LAUNCHER(launch_split, Split, split_all)
 
 double joined_components(Line line, int64_t k, int64_t block, const float *largest,
                          uint64_t flags) {
@@ -123,7 +120,4 @@ static void mirror_all(const void *argument) {
     }
 }
 
-Status launch_mirror(const Mirror *mirror, void *stream) {
-    TRY(attempt(__func__));
-    return enqueue(stream, mirror_all, mirror, sizeof *mirror);
-}
+DEFINE_JOB_LAUNCHER(launch_mirror, Mirror, mirror_all)

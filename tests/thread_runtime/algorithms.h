@@ -4,8 +4,8 @@
 #include "host/convert.h"
 
 Status clear(void *address, int64_t bytes, void *stream);
-Status launch_split(const Split *split, void *stream);
-Status launch_mirror(const Mirror *mirror, void *stream);
+Status launch_split(const Split *job, void *stream);
+Status launch_mirror(const Mirror *job, void *stream);
 
 // The float that was split, from a line of its components. `largest` is null unless they are
 // scaled.

@@ -1,7 +1,6 @@
 #include "quantized.h"
 
 #include "cpu/quantize.h"
-#include "faults.h"
 #include "numbers.h"
 #include "streams.h"
 
@@ -51,15 +50,9 @@ static void dequantize_all(const void *argument) {
     }
 }
 
-Status launch_quantize(const Quantization *quantization, void *stream) {
-    TRY(attempt(__func__));
-    return enqueue(stream, quantize_all, quantization, sizeof *quantization);
-}
+DEFINE_JOB_LAUNCHER(launch_quantize, Quantization, quantize_all)
 
-Status launch_dequantize(const Quantization *quantization, void *stream) {
-    TRY(attempt(__func__));
-    return enqueue(stream, dequantize_all, quantization, sizeof *quantization);
-}
+DEFINE_JOB_LAUNCHER(launch_dequantize, Quantization, dequantize_all)
 
 float dequantized_at(const Launch *launch, Role operand, int64_t matrix, int64_t line, int64_t k) {
     const Groups *groups = &launch->groups;
