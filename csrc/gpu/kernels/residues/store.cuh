@@ -12,7 +12,7 @@
 struct PlaneReducers {
     Reducer of[2][MOST_PLANES] = {}; // real, and complex
 
-    constexpr PlaneReducers() noexcept {
+    __host__ __device__ constexpr PlaneReducers() noexcept {
         for (const Type type : {TYPE_F64, TYPE_C128}) {
             const bool is_complex = type == TYPE_C128;
             for (int plane = 0; plane < RESIDUE_PLANES(type); plane++)
@@ -21,11 +21,11 @@ struct PlaneReducers {
     }
 };
 
-__constant__ const PlaneReducers PLANE_REDUCERS;
-
-// The planes are a launch's last batch axis.
+// The planes are a launch's last batch axis. The table is local, so that only files that read it
+// have it: constant memory adds 0.3 µs to the launch of every kernel in a file.
 __device__ __forceinline__ Reducer reducer_of_plane(bool is_complex, int plane) {
-    return PLANE_REDUCERS.of[is_complex][plane];
+    static __constant__ const PlaneReducers REDUCERS;
+    return REDUCERS.of[is_complex][plane];
 }
 
 // The lowest byte of each.
