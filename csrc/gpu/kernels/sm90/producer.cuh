@@ -46,7 +46,6 @@ template <class Shape> class Producer {
         if (ptx::elect_sync()) prefetch(corner);
         shared.wait_until_initialized();
         if (!ptx::elect_sync()) return;
-        ptx::griddepcontrol_wait();
         for (const Tile tile : scheduler) {
             if (tile.unit >= load.first_resident_unit) {
                 pass_steps(tile.steps.count);
@@ -125,6 +124,7 @@ template <class Shape> class Producer {
     }
 
     template <bool IS_SHARED> __device__ void load_steps(ptx::BoxCorner &corner, int count) {
+        ptx::griddepcontrol_wait(); // so late that the way here overlaps the previous kernel
 #pragma unroll 1
         do {
             const Stage stage = stages.wait_until_empty();
