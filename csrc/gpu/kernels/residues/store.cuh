@@ -22,7 +22,7 @@ struct PlaneReducers {
 };
 
 // The planes are a launch's last batch axis. The table is local, so that only files that read it
-// have it: constant memory adds 0.3 µs to the launch of every kernel in a file.
+// have it: constant memory slows the launch of every kernel in a file.
 __device__ __forceinline__ Reducer reducer_of_plane(bool is_complex, int plane) {
     static __constant__ const PlaneReducers REDUCERS;
     return REDUCERS.of[is_complex][plane];
